@@ -1,0 +1,100 @@
+"""Square roots of covariance matrices, singular ones included."""
+
+import math
+
+from .algebra import add, fill, scale
+from .jit import inline, kernel, quick_entry
+from .lanes import aligned
+from .structs import Struct
+from .views import Integers, Matrix, Stack, Vector
+
+EXHAUSTED = 2e-15
+"""A variance that has fallen to this share of its first value is rounding error."""
+TOLERANCE = 1e-6
+"""How far, as a correlation, a matrix may be from a covariance. Single precision passes."""
+
+
+class Cholesky(Struct):
+    """Room to factor matrices of one size."""
+
+    n: int
+    rest: Matrix
+    """What the rows found so far leave unexplained."""
+    weights: Vector
+    """One over each variance, or zero once that element has been a pivot."""
+    order: Integers
+    """The pivot of each row."""
+
+    def __init__(self, n: int) -> None:
+        work = aligned(n + 2, n)
+        super().__init__(n=n, rest=work[:n], weights=work[n], order=work[n + 1].view("int64"))
+
+
+@inline
+def _next_pivot(work: Cholesky) -> int:
+    """Return the first element that has nearly as much of its variance left as any, or -1 if none has."""
+    pivot, best = -1, 0.0
+    for i in range(work.n):
+        share = work.rest[i, i] * work.weights[i]
+        if share > EXHAUSTED and share > 16.0 * best:
+            pivot, best = i, share
+    return pivot
+
+
+@kernel
+def _is_explained(work: Cholesky, cov: Matrix, floor: float) -> bool:
+    """Say whether the matrix is symmetric, and nothing is left of it."""
+    for i in range(work.n):
+        for j in range(i + 1):
+            error = abs(cov[i, j] - cov[j, i]) + abs(work.rest[i, j])
+            if error != 0.0:
+                bound = TOLERANCE * math.sqrt(max(cov[i, i], floor)) * math.sqrt(max(cov[j, j], floor))
+                if not error <= bound < math.inf:
+                    return False
+    return True
+
+
+@kernel
+def factor(work: Cholesky, rows: Matrix, cov: Matrix, floor: float) -> int:
+    """Find rows with rowsᵀ rows = cov, and return how many there are, or -1 if it is not a covariance.
+
+    Each element is judged against its own variance, so units do not matter, unless that is below `floor`.
+    """
+    n, rest, weights = work.n, work.rest, work.weights
+    for i in range(n):
+        fill(rest[i], cov[i], n, n)
+        variance = max(cov[i, i], floor)
+        weights[i] = 1.0 / variance if variance > 1e-300 else 0.0
+    rank = 0
+    while (pivot := _next_pivot(work)) >= 0:
+        row = rows[rank]
+        scale(row, 1.0 / math.sqrt(rest[pivot, pivot]), rest[pivot], n)
+        for i in range(n):
+            if row[i] != 0.0:
+                if weights[i] == 0.0:
+                    row[i] = 0.0
+                else:
+                    add(rest[i], -row[i], row, n)
+        weights[pivot], work.order[rank] = 0.0, pivot
+        rank += 1
+    return rank if _is_explained(work, cov, floor) else -1
+
+
+class Roots(Struct):
+    """A stack of covariances to factor. `rows` and `rank` describe the last."""
+
+    work: Cholesky
+    covariances: Stack
+    count: int
+    rows: Matrix
+    rank: int
+
+
+@quick_entry
+def factor_all(roots: Roots) -> int:
+    """Return the index of the first matrix that is not a covariance, or -1."""
+    for t in range(roots.count):
+        roots.rank = factor(roots.work, roots.rows, roots.covariances[t], 0.0)
+        if roots.rank < 0:
+            return t
+    return -1

@@ -1,0 +1,112 @@
+"""How kernels are compiled and cached.
+
+A `kernel` is called by other compiled code. An `entry` is called from Python, or through its address as a *hook*, and
+is cached on disk with all that it calls. Features that a job does not use are hooks, so it never compiles them.
+"""
+
+import ctypes
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from importlib import resources
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core.registry import CPUDispatcher
+from numba.extending import intrinsic
+
+from .structs import numba_type
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Fused multiply-adds are the only liberty taken with floating point: NaN and infinity keep their meaning.
+_OPTIONS: dict[str, Any] = {"nopython": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+
+Hook = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+"""The C type of every hook: it takes the address of a struct and returns a status."""
+
+
+class _Kernel(CPUDispatcher):
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        # Otherwise numba compiles the function again for every constant that is passed to it.
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+
+def kernel(function: F, **options: Any) -> F:
+    """Compile a function for use by other kernels."""
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, _Kernel(function, targetoptions=_OPTIONS | options))
+
+
+def inline(function: F) -> F:
+    """Compile a kernel that is too small, or too hot, to be worth a call."""
+    return kernel(function, forceinline=True)
+
+
+@functools.cache
+def _fingerprint() -> str:
+    sources = sorted((f.name, f.read_bytes()) for f in resources.files(__package__).iterdir() if f.name.endswith(".py"))
+    return hashlib.sha256(b"".join(text for _, text in sources)).hexdigest()[:12]
+
+
+class Entry:
+    """A function that is compiled on first use, for the types in its annotations. Structs are passed by address."""
+
+    def __init__(self, function: Callable[..., Any], nogil: bool = True) -> None:
+        self._function, self._options = function, _OPTIONS | {"nogil": nogil}
+        self.__doc__ = function.__doc__
+        # numba notices edits to a function's own file only. With a hash of every kernel in its name, a cached
+        # function can never hold the old body of one that it calls.
+        function.__qualname__ += "_" + _fingerprint()
+
+    @functools.cached_property
+    def _compiled(self) -> Any:
+        signature = tuple(numba_type(p.annotation) for p in inspect.signature(self._function).parameters.values())
+        try:
+            dispatcher = numba.jit(cache=True, **self._options)(self._function)
+            dispatcher.compile(signature)
+        except (RuntimeError, OSError):  # Nowhere to write a cache.
+            dispatcher = numba.jit(**self._options)(self._function)
+            dispatcher.compile(signature)
+        return dispatcher.overloads[signature]
+
+    @functools.cached_property
+    def call(self) -> Callable[..., Any]:
+        """The compiled function itself, with no dispatch on the types of its arguments."""
+        return self._compiled.entry_point
+
+    @functools.cached_property
+    def address(self) -> int:
+        """The function as a hook."""
+        return hook_address(self._compiled)
+
+
+def entry(function: Callable[..., Any]) -> Entry:
+    """Mark a function as callable from Python. It releases the interpreter lock."""
+    return Entry(function)
+
+
+def quick_entry(function: Callable[..., Any]) -> Entry:
+    """Mark an entry that is over too soon for releasing the lock to pay."""
+    return Entry(function, nogil=False)
+
+
+def hook_address(compiled: Any) -> int:
+    """Return the address of the C wrapper of one compiled signature."""
+    return int(types.CompileResultWAP(compiled).address)
+
+
+@intrinsic
+def _call(typing: Any, hook: Any, struct: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        prototype = ir.FunctionType(ir.IntType(64), [args[1].type])
+        return builder.call(builder.inttoptr(args[0], prototype.as_pointer()), [args[1]])
+
+    return types.int64(types.int64, struct), emit
+
+
+call = cast(Callable[[int, Any], int], _call)
+"""`call(hook, struct)` runs a hook from compiled code and returns its status."""

@@ -1,0 +1,182 @@
+"""Gaussian observations: read a row, decorrelate it, and update by one element at a time."""
+
+import math
+
+from . import status
+from .algebra import add, dot, fill
+from .belief import Belief, condition, shift
+from .cholesky import Cholesky, factor
+from .exact import exact_add, exact_dot
+from .jit import inline, kernel
+from .structs import Struct
+from .tracks import wrap
+from .views import IntegerMatrix, Integers, Matrix, Stack, Vector, given
+
+ABSENT, GAUSSIAN = -1, 0
+
+
+class Sensors(Struct):
+    """The m elements that are observed: y = H x + offset + noise."""
+
+    m: int
+    n: int
+    y: Matrix
+    H: Stack
+    offset: Matrix
+    variance: Matrix
+    R: Stack
+    """Given in place of `variance` if the noise is correlated."""
+    varying: bool
+    """Whether H or the noise differ from row to row."""
+    family: IntegerMatrix
+    """`GAUSSIAN`, or another of `families`."""
+    angles: Integers
+
+    # The present row. A nonlinear sensor puts its linearisation here.
+    kind: Integers
+    """The family of each element, or `ABSENT`."""
+    slope: Matrix
+    base: Vector
+    covariance: Matrix
+
+    # The same, as independent observations of design · x. They were worked out for the elements in `pattern`.
+    design: Matrix
+    value: Vector
+    noise: Vector
+    pattern: Integers
+    whitened: Matrix
+    mixing: Matrix
+    rank: int
+    masked: Matrix
+    cholesky: Cholesky
+
+    # What the covariance half of the last update found. With a stride in time, that of every update.
+    gain: Stack
+    precision: Matrix
+    constant: Matrix
+    innovation: Matrix
+
+
+@inline
+def read(sensors: Sensors, t: int) -> bool:
+    """Make row t the present one, and say whether it has the same elements as the last."""
+    same, y, family, kinds = True, sensors.y[t], sensors.family[t], sensors.kind
+    for i in range(sensors.m):
+        kind = ABSENT if math.isnan(y[i]) else family[i]
+        same &= kind == kinds[i]
+        kinds[i] = kind
+    sensors.slope, sensors.base, sensors.covariance = sensors.H[t], sensors.offset[t], sensors.R[t]
+    return same
+
+
+@kernel
+def _decorrelate(sensors: Sensors) -> int:
+    """Find the multiple of each element to take from those after it, so that their noises are independent."""
+    m, n, kind, mixing, order = sensors.m, sensors.n, sensors.kind, sensors.mixing, sensors.cholesky.order
+    for i in range(m):
+        for j in range(m):
+            sensors.masked[i, j] = sensors.covariance[i, j] if kind[i] == kind[j] == GAUSSIAN else 0.0
+        fill(sensors.whitened[i], sensors.slope[i], n, n)
+        sensors.noise[i], sensors.pattern[i] = 0.0, ABSENT
+    sensors.rank = factor(sensors.cholesky, mixing, sensors.masked, 0.0)
+    if sensors.rank < 0:
+        return status.BAD_NOISE
+    for k in range(sensors.rank):
+        pivot = order[k]
+        std, mixing[k, pivot] = mixing[k, pivot], 0.0
+        sensors.noise[pivot] = std * std
+        for i in range(m):
+            mixing[k, i] /= std
+            if sensors.rank < m:
+                exact_add(sensors.whitened[i], -mixing[k, i], sensors.whitened[pivot], n)
+            else:
+                add(sensors.whitened[i], -mixing[k, i], sensors.whitened[pivot], n)
+    for i in range(m):
+        sensors.pattern[i] = kind[i]
+    return status.DONE
+
+
+@kernel
+def _whiten(sensors: Sensors) -> int:
+    stale, present = sensors.varying != 0, False
+    for i in range(sensors.m):
+        stale |= sensors.pattern[i] != sensors.kind[i]
+        present |= sensors.kind[i] == GAUSSIAN
+    if not present:
+        return status.DONE
+    if stale and _decorrelate(sensors) != status.DONE:
+        return status.BAD_NOISE
+    for k in range(sensors.rank):
+        add(sensors.value, -sensors.value[sensors.cholesky.order[k]], sensors.mixing[k], sensors.m)
+    sensors.design = sensors.whitened
+    return status.DONE
+
+
+@kernel
+def _unwrap(sensors: Sensors, belief: Belief) -> None:
+    """Move each observed angle by whole turns, to lie beside its prediction."""
+    for i in range(sensors.m):
+        if sensors.angles[i] and sensors.kind[i] == GAUSSIAN:
+            predicted = dot(sensors.slope[i], belief.mean, sensors.n)
+            sensors.value[i] = predicted + wrap(sensors.value[i] - predicted)
+
+
+@kernel
+def _contradicts(sensors: Sensors, belief: Belief, t: int, i: int, innovation: float) -> bool:
+    """Say whether an innovation that has no variance is more than rounding error."""
+    terms = 0.0
+    for k in range(sensors.m):
+        if sensors.kind[k] == GAUSSIAN and (k == i or given(sensors.covariance)):
+            terms += abs(sensors.y[t, k]) + abs(sensors.base[k])
+    for k in range(sensors.n):
+        terms += abs(sensors.design[i, k] * belief.mean[k])
+    return abs(innovation) > 1e-8 * terms
+
+
+@inline
+def assimilate(belief: Belief, sensors: Sensors, t: int, mean_only: bool) -> int:
+    """Update a belief by the Gaussian elements of the present row. With `mean_only`, reuse the gains."""
+    kind, value, y, base = sensors.kind, sensors.value, sensors.y[t], sensors.base
+    for i in range(sensors.m):
+        value[i] = y[i] - base[i]
+    if given(sensors.angles):
+        _unwrap(sensors, belief)
+    if given(sensors.covariance):
+        if _whiten(sensors) != status.DONE:
+            return status.BAD_NOISE
+    else:
+        sensors.design, sensors.noise = sensors.slope, sensors.variance[t]
+    for i in range(sensors.m):
+        if kind[i] != GAUSSIAN:
+            continue
+        h, gain, noise = sensors.design[i], sensors.gain[t, i], sensors.noise[i]
+        if not mean_only:
+            if not 0.0 <= noise < math.inf:
+                return status.BAD_NOISE
+            variance, sensors.constant[t, i] = condition(belief, h, noise, gain)
+            sensors.precision[t, i] = 1.0 / (variance + noise)
+        sensors.innovation[t, i] = innovation = value[i] - dot(h, belief.mean, sensors.n)
+        if sensors.precision[t, i] == math.inf:
+            if _contradicts(sensors, belief, t, i, innovation):
+                return status.CONTRADICTION
+            misfit = 0.0 * innovation
+        else:
+            misfit = innovation * sensors.precision[t, i] * innovation
+        shift(belief, gain, innovation)
+        belief.misfit += misfit
+        belief.loglik += sensors.constant[t, i] - 0.5 * misfit
+    return status.DONE if math.isfinite(belief.loglik) else status.NOT_FINITE
+
+
+@kernel
+def project(signal: Belief, belief: Belief, sensors: Sensors) -> None:
+    """Set `signal` to the belief about the present row's H x + offset."""
+    n = sensors.n
+    signal.count, signal.diffuse = belief.count, belief.diffuse
+    for i in range(sensors.m):
+        h = sensors.slope[i]
+        signal.mean[i] = dot(h, belief.mean, n) + sensors.base[i]
+        for j in range(belief.count):
+            signal.rows[j, i] = dot(h, belief.rows[j], n)
+        for j in range(belief.diffuse):
+            signal.flat[j, i] = exact_dot(h, belief.flat[j], n)

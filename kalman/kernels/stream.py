@@ -1,0 +1,57 @@
+"""The entries for a filter that is fed one row at a time. A call that fails leaves the belief as it was."""
+
+import math
+from typing import Annotated, Any
+
+from numba import types
+
+from . import status
+from .belief import assign
+from .forward import Run, step, write_signal
+from .jit import inline, quick_entry
+from .tracks import write
+
+Doubles = Annotated[Any, types.Array(types.float64, 1, "A", readonly=True)]
+MOVE, OBSERVE, STEP = 1, 2, 3
+REFUSED = -1
+"""The row has the wrong length, the step is not a step, or the model has no values for the row."""
+STATE, SIGNAL, PREDICTED_SIGNAL = 0, 1, 2
+
+
+@inline
+def _advance(run: Run, dt: float, action: int) -> int:
+    move = action == MOVE or (action == STEP and run.started != 0)
+    if not 0.0 <= dt < math.inf or run.t + move >= run.limit:
+        return REFUSED
+    run.motion.dt[0, 0] = dt
+    assign(run.undo, run.belief)
+    run.t += move
+    outcome = step(run, move, action != MOVE)
+    if outcome == status.DONE or outcome == status.OPENING:
+        run.started = True
+    else:
+        run.t -= move
+        assign(run.belief, run.undo)
+    return outcome
+
+
+@quick_entry
+def advance(run: Run, z: Doubles, dt: float, action: int) -> int:
+    """Predict, update by z, or both."""
+    if action != MOVE:
+        if len(z) != run.sensors.m:
+            return REFUSED
+        for i in range(len(z)):
+            run.sensors.y[0, i] = z[i]
+    return _advance(run, dt, action)
+
+
+@quick_entry
+def describe(run: Run, what: int) -> int:
+    """Write the state, its signal or the signal that was predicted, to the run's track of that name."""
+    if what == STATE:
+        write(run.state, run.t, run.belief, run.belief.n, -1)
+        return status.DONE
+    if what == SIGNAL:
+        return write_signal(run, run.signal, run.belief, True)
+    return write_signal(run, run.predicted_signal, run.prior, True)

@@ -1,0 +1,127 @@
+"""Arrays as kernels see them: a pointer and the strides of the leading axes.
+
+Unlike numba's own arrays, these carry no shape and no reference count and do not wrap negative indices, which for
+matrices of a few elements is most of the cost. The last axis is contiguous. A stride of zero repeats one value for all
+time. `a[i]`, `a[i, j]` and `a[i:]` mean what they do in NumPy.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Annotated, Any, cast
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+Vector = Annotated[Any, 1, "float64"]
+Matrix = Annotated[Any, 2, "float64"]
+Stack = Annotated[Any, 3, "float64"]
+Integers = Annotated[Any, 1, "int64"]
+IntegerMatrix = Annotated[Any, 2, "int64"]
+
+
+class View(types.Type):
+    """The numba type of a view."""
+
+    def __init__(self, ndim: int, dtype: str, transposed: bool = False) -> None:
+        self.ndim, self.element, self.transposed = ndim, getattr(types, dtype), transposed
+        super().__init__(f"View({ndim}, {dtype}, {transposed})")
+
+    def indexed(self, axes: int) -> Any:
+        """The type that is left when the first `axes` axes have been indexed."""
+        return self.element if axes == self.ndim else View(self.ndim - axes, self.element.name)
+
+
+@register_model(View)
+class _ViewModel(models.StructModel):
+    def __init__(self, manager: Any, view: View) -> None:
+        strides = [(f"stride{axis}", types.int64) for axis in range(view.ndim - 1)]
+        super().__init__(manager, view, [("data", types.CPointer(view.element)), *strides])
+
+
+def _result(view: Any, index: Any) -> Any:
+    if not isinstance(view, View):
+        return None
+    if isinstance(index, types.SliceType):
+        return view
+    return view.indexed(len(index) if isinstance(index, types.BaseTuple) else 1)
+
+
+def _locate(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, list[Any]]:
+    """Return the pointer that an index selects, and the strides that remain."""
+    view, index = signature.args[:2]
+    pointer, *strides = cgutils.unpack_tuple(builder, args[0], view.ndim)
+    if isinstance(index, types.SliceType):
+        indices, left = [context.make_helper(builder, index, args[1]).start], strides
+    else:
+        indices = cgutils.unpack_tuple(builder, args[1]) if isinstance(index, types.BaseTuple) else [args[1]]
+        left = strides[len(indices) :]
+    for axis, i in enumerate(indices[::-1] if view.transposed else indices):
+        pointer = builder.gep(pointer, [builder.mul(i, strides[axis]) if axis < len(strides) else i])
+    # Loops here are short and already use vectors, so unrolling or vectorising them only adds set-up.
+    builder.function.attributes.add("optsize")
+    return pointer, left
+
+
+@type_callable(operator.getitem)
+def _type_getitem(context: Any) -> Any:
+    return lambda view, index: _result(view, index)
+
+
+@type_callable(operator.setitem)
+def _type_setitem(context: Any) -> Any:
+    return lambda view, index, value: types.none if isinstance(_result(view, index), types.Number) else None
+
+
+@lower_builtin(operator.getitem, View, types.Any)
+def _getitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    pointer, strides = _locate(context, builder, signature, args)
+    if isinstance(signature.return_type, View):
+        return cgutils.make_anonymous_struct(builder, [pointer, *strides])
+    return builder.load(pointer)
+
+
+@lower_builtin(operator.setitem, View, types.Any, types.Any)
+def _setitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    value = context.cast(builder, args[2], signature.args[2], signature.args[0].element)
+    builder.store(value, _locate(context, builder, signature, args)[0])
+    return context.get_dummy_value()
+
+
+@intrinsic
+def _transposed(typing: Any, matrix: Any) -> Any:
+    return View(2, "float64", True)(matrix), lambda context, builder, signature, args: args[0]
+
+
+@intrinsic
+def _as_matrix(typing: Any, vector: Any, stride: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.make_anonymous_struct(builder, [builder.extract_value(args[0], 0), args[1]])
+
+    return View(2, "float64")(vector, types.int64), emit
+
+
+@intrinsic
+def _pointer(typing: Any, view: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_value(args[0], 0)
+
+    return types.CPointer(view.element)(view), emit
+
+
+@intrinsic
+def _given(typing: Any, thing: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.is_not_null(builder, builder.extract_value(args[0], 0) if isinstance(thing, View) else args[0])
+
+    return types.boolean(thing), emit
+
+
+transposed = cast(Callable[[Matrix], Matrix], _transposed)
+"""A matrix whose `[i, j]` reads the original's `[j, i]`."""
+as_matrix = cast(Callable[[Vector, int], Matrix], _as_matrix)
+"""`as_matrix(vector, width)` reads a vector as rows of that width."""
+pointer = cast(Callable[[Any], Any], _pointer)
+"""The address of a view's first element, for `numba.carray`."""
+given = cast(Callable[[Any], bool], _given)
+"""Whether a view or a struct has been set."""
