@@ -52,7 +52,7 @@ def backward(rewind: Rewind) -> int:
     run, tape, sources, joint = rewind.run, rewind.tape, rewind.sources, rewind.joint
     n, end, settled, last_full = run.motion.n, tape.end, False, 0
     joint.n = n
-    while end > 0:
+    while end > 0 and run.t >= 0:
         full, width, extra, diffuse = shape_at(tape, end)
         start = full - 1 - (n + diffuse + 1) * width
         link = as_matrix(tape.data[start:], width)

@@ -9,6 +9,7 @@ conditioned with the state at no cost in code, and end the step as the link that
 """
 
 import math
+from typing import NamedTuple
 
 from .algebra import UNDERFLOW, add, dot, fill, multiply, padded, reflect, scale, triangularise
 from .exact import exact_add, exact_dot, exact_product, isolate
@@ -18,6 +19,14 @@ from .structs import Struct
 from .views import Matrix, Vector, as_matrix
 
 LOG_TWO_PI = math.log(2 * math.pi)
+
+
+class Root(NamedTuple):
+    """A belief as plain arrays: `mean` (n,), `rows` (n, n) and `flat` (d, n)."""
+
+    mean: Vector
+    rows: Matrix
+    flat: Matrix
 
 
 class Belief(Struct):
@@ -45,6 +54,20 @@ class Belief(Struct):
         memory = aligned(6 * n + 4, columns)
         super().__init__(n=n, width=n, count=n, mean=memory[0], flat=memory[1 : n + 1], with_noise=memory[n + 1 :])
         self.rows, self.scratch = memory[n + 2 :], aligned(5 * n + 4 + columns)
+
+    def load(self, root: Root, loglik: float = 0.0) -> None:
+        """Start from a belief."""
+        d, n = root.flat.shape
+        self.n, self.width, self.count, self.diffuse = n, n, n, d
+        self.loglik, self.misfit = loglik, 0.0
+        self.mean[:n], self.rows[:n, :n] = root.mean, root.rows
+        if d:
+            self.flat[:d, :n] = root.flat
+
+    def root(self) -> Root:
+        """Return a copy of the belief about the state."""
+        n = self.n
+        return Root(self.mean[:n].copy(), self.rows[:n, :n].copy(), self.flat[: self.diffuse, :n].copy())
 
 
 @inline
@@ -167,6 +190,15 @@ def condition(belief: Belief, h: Vector, noise: float, gain: Vector) -> tuple[fl
 def shift(belief: Belief, gain: Vector, innovation: float) -> None:
     """Move the mean by an innovation."""
     add(belief.mean, innovation, gain, belief.width)
+
+
+@inline
+def std_of(belief: Belief, i: int) -> float:
+    """Return the standard deviation of one element, leaving flat sources aside."""
+    variance = 0.0
+    for j in range(belief.count):
+        variance += belief.rows[j, i] ** 2
+    return math.sqrt(variance)
 
 
 @kernel

@@ -66,7 +66,10 @@ def factor(work: Cholesky, rows: Matrix, cov: Matrix, floor: float) -> int:
         variance = max(cov[i, i], floor)
         weights[i] = 1.0 / variance if variance > 1e-300 else 0.0
     rank = 0
-    while (pivot := _next_pivot(work)) >= 0:
+    for _ in range(n):
+        pivot = _next_pivot(work)
+        if pivot < 0:
+            break
         row = rows[rank]
         scale(row, 1.0 / math.sqrt(rest[pivot, pivot]), rest[pivot], n)
         for i in range(n):

@@ -4,8 +4,6 @@ F, Q and B are power series in dt. For a trend or a constant velocity the series
 are summed for a short step, which is then doubled.
 """
 
-import math
-
 from . import status
 from .algebra import add, fill, multiply, padded
 from .jit import kernel, quick_entry
@@ -55,8 +53,6 @@ def _double(series: Series, n: int, controls: int) -> None:
 def discretise(motion: Motion) -> int:
     """Fill in the motion's F, Q and B for the step that was asked."""
     series, step, doublings = motion.series, motion.asked, 0
-    if not math.isfinite(step):
-        return status.BAD_TRANSITION
     while step > series.reach:
         step, doublings = 0.5 * step, doublings + 1
     step /= series.unit

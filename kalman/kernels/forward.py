@@ -61,9 +61,13 @@ class Run(Struct):
     predicted_signal: Track
     tape: Tape
 
+    # For streams.
     undo: Belief
     limit: int
-    """In a stream, the number of rows for which the model has values."""
+    """The number of rows for which the model has values."""
+    last_prior: Belief
+    last_t: int
+    """The prior and the row of the last update that succeeded."""
 
 
 @kernel

@@ -47,9 +47,11 @@ def inline(function: F) -> F:
 
 
 @functools.cache
-def _fingerprint() -> str:
-    sources = sorted((f.name, f.read_bytes()) for f in resources.files(__package__).iterdir() if f.name.endswith(".py"))
-    return hashlib.sha256(b"".join(text for _, text in sources)).hexdigest()[:12]
+def _fingerprint(package: str) -> str:
+    """Hash the sources that a package's kernels may call: its own, and those of this one."""
+    files = [file for name in sorted({package, __package__}) for file in resources.files(name).iterdir()]
+    sources = sorted(file.read_bytes() for file in files if file.name.endswith(".py"))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
 
 
 class Entry:
@@ -60,7 +62,7 @@ class Entry:
         self.__doc__ = function.__doc__
         # numba notices edits to a function's own file only. With a hash of every kernel in its name, a cached
         # function can never hold the old body of one that it calls.
-        function.__qualname__ += "_" + _fingerprint()
+        function.__qualname__ += "_" + _fingerprint(function.__module__.rpartition(".")[0])
 
     @functools.cached_property
     def _compiled(self) -> Any:

@@ -149,7 +149,9 @@ def with_one(typing: Any, lanes: Any, position: Any) -> Any:
     """Set one element to 1, if there is such a position."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(_positions(builder, "==", args[1], lanes.width), args[0].type([1.0] * lanes.width), args[0])
+        return builder.select(
+            _positions(builder, "==", args[1], lanes.width), args[0].type([1.0] * lanes.width), args[0]
+        )
 
     return lanes(lanes, types.int64), emit
 

@@ -44,6 +44,12 @@ class Motion(Struct):
     """Rows of noise that stand for the curvature of a nonlinear function."""
 
 
+@inline
+def _is_rounded_zero(element: float, mirrored: float) -> bool:
+    """Spot the likes of sin(π) in a rotation, which would spoil a diffuse start. Such pairs have no units."""
+    return 0.0 < abs(element) < 1e-14 and 0.5 * abs(element) < abs(mirrored) < 2.0 * abs(element)
+
+
 @kernel
 def _load(motion: Motion, t: int) -> int:
     """Prepare the transition of row t in the present slot."""
@@ -51,14 +57,11 @@ def _load(motion: Motion, t: int) -> int:
     sum_of_all, largest = 0.0, 0.0
     for i in range(n):
         for j in range(n):
-            slot[j, i] = F[i, j]
+            slot[j, i] = 0.0 if _is_rounded_zero(F[i, j], F[j, i]) else F[i, j]
             sum_of_all += F[i, j]
         for k in range(motion.controls):
             slot[n + k, i] = B[i, k]
             sum_of_all += B[i, k]
-        # A diagonal element has no units, so this is a rounded zero, such as cos(π / 2). It would spoil a diffuse start.
-        if abs(F[i, i]) < 4e-15:
-            slot[i, i] = 0.0
         largest = max(largest, Q[i, i])
     rank = factor(motion.cholesky, slot[n + motion.controls :], Q, 0.0)
     if rank < 0 and not motion.varying:

@@ -2,12 +2,15 @@
 
 import math
 
+import numpy as np
+
 from . import status
 from .algebra import add, dot, fill
 from .belief import Belief, condition, shift
 from .cholesky import Cholesky, factor
 from .exact import exact_add, exact_dot
-from .jit import inline, kernel
+from .jit import inline, kernel, quick_entry
+from .lanes import aligned
 from .structs import Struct
 from .tracks import wrap
 from .views import IntegerMatrix, Integers, Matrix, Stack, Vector, given
@@ -31,6 +34,8 @@ class Sensors(Struct):
     family: IntegerMatrix
     """`GAUSSIAN`, or another of `families`."""
     angles: Integers
+    last_y: Vector
+    """In a stream, the last row that was accepted."""
 
     # The present row. A nonlinear sensor puts its linearisation here.
     kind: Integers
@@ -45,6 +50,7 @@ class Sensors(Struct):
     noise: Vector
     pattern: Integers
     whitened: Matrix
+    residual: Vector
     mixing: Matrix
     rank: int
     masked: Matrix
@@ -55,6 +61,26 @@ class Sensors(Struct):
     precision: Matrix
     constant: Matrix
     innovation: Matrix
+
+    def __init__(self, m: int, n: int) -> None:
+        super().__init__(m=m, n=n, value=aligned(m), kind=np.zeros(m, np.int64), family=np.zeros((1, m), np.int64))
+        self.keep_gains(1)
+
+    def keep_gains(self, rows: int) -> None:
+        """Make room for the gains of that many rows. With one, each row overwrites the last."""
+        self.gain = aligned(rows, self.m, 3 * self.n)
+        self.precision, self.constant, self.innovation = np.zeros((3, rows, self.m))
+
+    def correlate(self, R: Stack) -> None:
+        """Set the noise to full matrices, or with None go back to `variance`."""
+        m = self.m
+        if R is not None and self.cholesky is None:
+            self.cholesky, self.whitened, self.residual = Cholesky(m), aligned(m, self.n), np.zeros(m)
+            self.mixing, self.masked = aligned(2, m, m)
+            self.pattern = np.empty(m, np.int64)
+        if R is not None:
+            self.pattern.fill(ABSENT)
+        self.R = R
 
 
 @inline
@@ -77,14 +103,14 @@ def _decorrelate(sensors: Sensors) -> int:
         for j in range(m):
             sensors.masked[i, j] = sensors.covariance[i, j] if kind[i] == kind[j] == GAUSSIAN else 0.0
         fill(sensors.whitened[i], sensors.slope[i], n, n)
-        sensors.noise[i], sensors.pattern[i] = 0.0, ABSENT
+        sensors.residual[i], sensors.pattern[i] = 0.0, ABSENT
     sensors.rank = factor(sensors.cholesky, mixing, sensors.masked, 0.0)
     if sensors.rank < 0:
         return status.BAD_NOISE
     for k in range(sensors.rank):
         pivot = order[k]
         std, mixing[k, pivot] = mixing[k, pivot], 0.0
-        sensors.noise[pivot] = std * std
+        sensors.residual[pivot] = std * std
         for i in range(m):
             mixing[k, i] /= std
             if sensors.rank < m:
@@ -108,7 +134,7 @@ def _whiten(sensors: Sensors) -> int:
         return status.BAD_NOISE
     for k in range(sensors.rank):
         add(sensors.value, -sensors.value[sensors.cholesky.order[k]], sensors.mixing[k], sensors.m)
-    sensors.design = sensors.whitened
+    sensors.design, sensors.noise = sensors.whitened, sensors.residual
     return status.DONE
 
 
@@ -166,6 +192,13 @@ def assimilate(belief: Belief, sensors: Sensors, t: int, mean_only: bool) -> int
         belief.misfit += misfit
         belief.loglik += sensors.constant[t, i] - 0.5 * misfit
     return status.DONE if math.isfinite(belief.loglik) else status.NOT_FINITE
+
+
+@quick_entry
+def update_once(belief: Belief, sensors: Sensors) -> int:
+    """Update a belief by the only row."""
+    read(sensors, 0)
+    return assimilate(belief, sensors, 0, False)
 
 
 @kernel

@@ -6,9 +6,12 @@ from typing import Annotated, Any
 from numba import types
 
 from . import status
+from .algebra import copy
 from .belief import assign
 from .forward import Run, step, write_signal
 from .jit import inline, quick_entry
+from .sensors import read
+from .tape import record
 from .tracks import write
 
 Doubles = Annotated[Any, types.Array(types.float64, 1, "A", readonly=True)]
@@ -29,6 +32,10 @@ def _advance(run: Run, dt: float, action: int) -> int:
     outcome = step(run, move, action != MOVE)
     if outcome == status.DONE or outcome == status.OPENING:
         run.started = True
+        if action != MOVE:
+            run.last_t = run.t
+            assign(run.last_prior, run.prior)
+            copy(run.sensors.last_y, run.sensors.y[0], run.sensors.m)
     else:
         run.t -= move
         assign(run.belief, run.undo)
@@ -52,6 +59,14 @@ def describe(run: Run, what: int) -> int:
     if what == STATE:
         write(run.state, run.t, run.belief, run.belief.n, -1)
         return status.DONE
+    read(run.sensors, run.t)
     if what == SIGNAL:
         return write_signal(run, run.signal, run.belief, True)
-    return write_signal(run, run.predicted_signal, run.prior, True)
+    return write_signal(run, run.predicted_signal, run.last_prior, True)
+
+
+@quick_entry
+def keep(run: Run) -> int:
+    """Put the belief on tape."""
+    record(run.tape, run.belief, False)
+    return status.DONE

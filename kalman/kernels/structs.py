@@ -1,7 +1,8 @@
 """Records that Python and kernels share, so that a call into compiled code passes one address.
 
 Annotate a subclass of `Struct` with `int`, `bool`, `float`, views and other structs. In Python a view field holds a NumPy
-array; in a kernel the same name is a view of that array's memory.
+array; in a kernel the same name is a view of that array's memory. A leading axis of length one repeats
+for every index, so a constant serves as a table over time.
 """
 
 import ctypes
@@ -13,7 +14,15 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import NativeValue, infer_getattr, lower_getattr_generic, lower_setattr_generic, models, register_model, unbox
+from numba.extending import (
+    NativeValue,
+    infer_getattr,
+    lower_getattr_generic,
+    lower_setattr_generic,
+    models,
+    register_model,
+    unbox,
+)
 
 from .views import View
 
@@ -53,18 +62,19 @@ class _Link:
     def __set__(self, struct: "Struct", value: Any) -> None:
         words, word = struct._words, self.word
         if value is None:
-            words[word] = 0
+            for part in range(self.ndim or 1):
+                words[word + part] = 0
         elif self.ndim == 0:
             words[word] = value.address
         else:
-            strides = value.strides
+            shape, strides = value.shape, value.strides
             if len(strides) != self.ndim or value.dtype != self.dtype:
                 raise TypeError(f"{self.name} must be a {self.ndim}-D array of {self.dtype}")
-            if strides[-1] != 8 and value.shape[-1] > 1 and value.size:
+            if strides[-1] != 8 and shape[-1] > 1 and value.size:
                 raise TypeError(f"the last axis of {self.name} must be contiguous")
             words[word] = value.ctypes.data
             for axis in range(self.ndim - 1):
-                words[word + 1 + axis] = strides[axis] >> 3
+                words[word + 1 + axis] = strides[axis] >> 3 if shape[axis] > 1 else 0
         struct.__dict__[self.name] = value
 
 

@@ -3,7 +3,7 @@
 import math
 
 from .algebra import copy, multiply
-from .belief import Belief
+from .belief import Belief, std_of
 from .jit import inline, kernel
 from .structs import Struct
 from .views import Integers, Matrix, Stack, given, transposed
@@ -31,9 +31,7 @@ def _finish(track: Track, t: int, belief: Belief, n: int) -> None:
     for i in range(n):
         if given(track.angles) and track.angles[i]:
             track.mean[t, i] = wrap(track.mean[t, i])
-        variance = 0.0
-        for j in range(belief.count):
-            variance += belief.rows[j, i] ** 2
+        variance = std_of(belief, i) ** 2
         for j in range(belief.diffuse):
             if belief.flat[j, i] != 0.0:
                 variance = math.inf

@@ -1,0 +1,125 @@
+"""Turning what users pass into checked arrays."""
+
+import numbers
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .kernels.cholesky import Cholesky, Roots, factor_all
+from .kernels.lanes import aligned
+
+Array = NDArray[np.float64]
+
+MOST_STATES = 2_000
+MOST_SENSORS = 100_000
+
+
+def _number(value: Any, name: str, where: tuple[int, ...]) -> float:
+    pandas = sys.modules.get("pandas")
+    if value is None or value is np.ma.masked or (pandas and value is pandas.NA):
+        return np.nan
+    if isinstance(value, str | bytes | complex) or not hasattr(value, "__float__"):
+        row = f" in row {where[0]}" if where else ""
+        raise TypeError(f"{name} must hold real numbers, but has {value!r}{row}")
+    return float(value)
+
+
+def floats(value: Any, name: str) -> Array:
+    """Return the value as an array of doubles, which may be the caller's own. None, NA and masked become NaN."""
+    if type(value) is np.ndarray and value.dtype == np.float64 and value.flags.aligned:
+        return value
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} must be a rectangular array, but its rows have different lengths") from None
+    if array.dtype.kind in "mM":
+        raise TypeError(f"{name} must hold real numbers, but holds dates or durations ({array.dtype})")
+    if array.dtype.kind not in "fiub":
+        items = np.asarray(value, dtype=object)
+        array = np.array([_number(item, name, where) for where, item in np.ndenumerate(items)]).reshape(items.shape)
+    array = array.astype(np.float64)
+    if hasattr(value, "_mask") and isinstance(value, np.ma.MaskedArray):
+        array[np.ma.getmaskarray(value)] = np.nan
+    return array
+
+
+def frozen(array: Array) -> Array:
+    """Return a copy that cannot be changed."""
+    array = np.array(array, order="C")
+    array.flags.writeable = False
+    return array
+
+
+def finite(value: Any, name: str) -> Array:
+    """Return a frozen copy of numbers that must all be finite."""
+    array = floats(value, name)
+    bad = ~np.isfinite(array)
+    if bad.any():
+        where = f" at index {np.argwhere(bad)[0].tolist()}" if array.ndim else ""
+        raise ValueError(f"{name} must be finite, but has {array[bad].flat[0]}{where}")
+    return frozen(array)
+
+
+def whole(value: Any, name: str, low: int = 0, high: float = np.inf) -> int:
+    """Return an integer that must lie within bounds."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if not low <= float(value) <= high or not float(value).is_integer():
+        bounds = f"from {low} to {high:,.0f}" if high < np.inf else f"of at least {low}"
+        raise ValueError(f"{name} must be a whole number {bounds}, not {value!r}")
+    return int(float(value))
+
+
+def fraction(value: Any, name: str) -> float:
+    """Return a probability that must lie strictly between 0 and 1."""
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+        raise ValueError(f"{name} must be a probability between 0 and 1, such as 0.95, not {value!r}")
+    return float(value)
+
+
+def square(value: Array, n: int, name: str) -> Array:
+    """Spell out a covariance that was given as a scalar (times the identity), a diagonal, or matrices."""
+    if value.shape in ((), (n,)):
+        return np.diag(np.broadcast_to(value, n))
+    if value.ndim in (2, 3) and value.shape[-2:] == (n, n):
+        return value
+    raise ValueError(f"{name} must be a scalar, {n} variances or a {n} x {n} matrix, but has shape {value.shape}")
+
+
+def root(cov: Array, name: str) -> Array:
+    """Return a square matrix with rootᵀ root = cov. For a stack, check them all and return the last one's."""
+    n = cov.shape[-1]
+    stack = np.ascontiguousarray(cov).reshape(-1, n, n)
+    variances = np.diagonal(stack, axis1=1, axis2=2)
+    if np.count_nonzero(stack) == np.count_nonzero(variances) and ((variances >= 0) & (variances < np.inf)).all():
+        return np.diag(np.sqrt(variances[-1]))
+    roots = Roots(work=Cholesky(n), covariances=stack, count=len(stack), rows=aligned(n, n))
+    bad = factor_all.call(roots.address)
+    if bad >= 0:
+        raise ValueError(f"{name}{f'[{bad}]' if cov.ndim == 3 else ''} is not a covariance: {_fault(stack[bad])}")
+    roots.rows[roots.rank :] = 0.0
+    return roots.rows[:, :n].copy()
+
+
+def _fault(matrix: Array) -> str:
+    if not np.isfinite(matrix).all():
+        return "it is not finite"
+    if np.diag(matrix).min() < 0:
+        return f"it has a negative variance, {np.diag(matrix).min():g}"
+    if not np.allclose(matrix, matrix.T, rtol=1e-6, atol=0):
+        return "it is not symmetric"
+    return "it is not positive semidefinite (its correlations are impossible together)"
+
+
+def block_diagonal(blocks: list[Array]) -> Array:
+    """Join square matrices, or stacks of them, along the diagonal."""
+    if len(blocks) == 1:
+        return blocks[0]
+    n, at = sum(block.shape[-1] for block in blocks), 0
+    joined = np.zeros((*max(block.shape[:-2] for block in blocks), n, n))
+    for block in blocks:
+        end = at + block.shape[-1]
+        joined[..., at:end, at:end], at = block, end
+    return joined

@@ -1,0 +1,1 @@
+"""Inference: complete models and checked arrays in, arrays out. It sets the kernels up and guards them."""

@@ -1,0 +1,111 @@
+"""Users' log-densities as hooks, with numerical derivatives where they give none."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba.extending import is_jitted, register_jitable
+
+from ..kernels import status
+from ..kernels.jit import hook_address
+from ..kernels.sites import Density
+from ..observe import Custom
+from .callbacks import Callback, compile_hook
+
+FIRST_STEP = 0.02
+
+
+@register_jitable
+def _stencil(logpdf: Any, y: float, x: float, value: float, h: float) -> tuple[float, float, float, bool]:
+    """Return the slope and minus the curvature from five points, the second difference, and whether h is short enough."""
+    up, down = logpdf(y, x + h) - value, logpdf(y, x - h) - value
+    far_up, far_down = logpdf(y, x + 2 * h) - value, logpdf(y, x - 2 * h) - value
+    near, far = up + down, (far_up + far_down) / 4
+    slope = (8 * (up - down) - (far_up - far_down)) / (12 * h)
+    return slope, (far - 4 * near) / (3 * h * h), abs(near), abs(far - near) <= 3e-4 * abs(near) + 1e-13 * abs(value)
+
+
+@register_jitable
+def _differentiate(logpdf: Any, y: float, x: float, value: float, h: float) -> tuple[float, float, float]:
+    """Return the slope, minus the curvature, and a step that is short beside the density's scale but clear of rounding."""
+    slope, weight, second, is_short = _stencil(logpdf, y, x, value, h)
+    while not is_short and h > 1e-12 * abs(x) + 1e-100:
+        h /= 4
+        slope, weight, second, is_short = _stencil(logpdf, y, x, value, h)
+    while second <= 1e-7 * abs(value) and h < 1e100:
+        longer = _stencil(logpdf, y, x, value, 4 * h)
+        if not (longer[3] and math.isfinite(longer[2])):
+            break
+        h, (slope, weight, second, is_short) = 4 * h, longer
+    return slope, weight, h
+
+
+def _evaluator(logpdf: Any, grad: Any, hess: Any) -> Callable[[Any], int]:
+    """Return the body of the hook. It runs as it is, or compiled."""
+    has_grad, has_hess = grad is not None, hess is not None
+    grad, hess = grad or logpdf, hess or logpdf
+
+    def evaluate(call: Any) -> int:
+        y, x = call.y, call.signal
+        call.value = logpdf(y, x)
+        if call.derivatives and math.isfinite(call.value):
+            if not (has_grad and has_hess):
+                call.slope, call.weight, call.step = _differentiate(logpdf, y, x, call.value, call.step)
+            if has_grad:
+                call.slope = grad(y, x)
+            if has_hess:
+                call.weight = -hess(y, x)
+        elif call.derivatives:
+            call.slope = call.weight = math.nan
+        return status.DONE
+
+    return evaluate
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(logpdf: Any, grad: Any, hess: Any) -> Any:
+    return compile_hook(_evaluator(logpdf, grad, hess), Density)
+
+
+def _tolerant(function: Any) -> Any:
+    """Let a search overshoot: where the arithmetic overflows, the density is zero."""
+
+    def call(y: float, signal: float) -> float:
+        try:
+            with np.errstate(all="ignore"):
+                return float(function(y, signal))
+        except OverflowError:
+            return -math.inf
+
+    return function and call
+
+
+class Densities:
+    """The `Custom` observations of some sensors, set up for `kernels.sites`."""
+
+    def __init__(self, observations: list[Custom]) -> None:
+        self.call, self._callbacks, self._hooks = Density(), [], []
+        addresses = []
+        for observation in observations:
+            functions = observation.logpdf, observation.grad, observation.hess
+            evaluate: Any = functools.partial(_evaluator(*map(_tolerant, functions)), self.call)
+            self._callbacks.append(Callback(evaluate))
+            if all(map(is_jitted, filter(None, functions))):
+                self._hooks.append(_compiled(*functions))
+                addresses.append(hook_address(self._hooks[-1]))
+            else:
+                addresses.append(self._callbacks[-1].address)
+        self.call.hooks = np.array(addresses, np.int64)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the last series."""
+        self.call.step, self.call.failed = FIRST_STEP, False
+
+    def failure(self) -> BaseException:
+        """Return what went wrong in the last call."""
+        errors = [callback.errors.pop() for callback in self._callbacks if callback.errors]
+        self.reset()
+        return errors[0] if errors else ValueError(f"it failed, or was not finite and smooth, for y = {self.call.y:g}")

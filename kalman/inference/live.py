@@ -1,0 +1,145 @@
+"""Filtering one row at a time."""
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..kernels import status, stream
+from ..kernels.belief import Belief
+from ..kernels.tracks import Track
+from ..model import Model
+from ..observe import Observation
+from .engine import Engine
+from .errors import explain
+from .opening import Opening
+from .passes import Moments
+from .rig import Rig
+
+NO_LIMIT = 2**62
+NOTHING = np.zeros(0)
+
+
+class Live:
+    """An engine that is fed by hand.
+
+    Attributes:
+        last: The sensors and the row keywords of the last update, if there has been one.
+        plain: Whether the kernel can be called as things stand, for a row of the model's own sensors with no extras.
+    """
+
+    def __init__(self, model: Model, method: Any = None, gate: float | None = None) -> None:
+        self.engine = engine = Engine(model, method, gate)
+        self.run, n = engine.run, engine.structure.n
+        self.run.undo, self.run.prior, self.run.last_prior = (Belief(n, 3 * n) for _ in range(3))
+        engine.motion.dt = np.ones((1, 1))
+        self.run.belief.load(engine.start)
+        self.rigs: collections.OrderedDict[Any, Rig] = collections.OrderedDict()
+        self.opening: Opening | None = None
+        self.last: tuple[Rig, dict[str, Any]] | None = None
+        self.plain = False
+        self._u: Array | None = None
+        self._controlled: bool | None = None
+        self._tracks: dict[int, Track] = {}
+
+    def _select(self, sensors: tuple[Observation, ...], rows: dict[str, Any], width: int) -> Rig:
+        key = (sensors, width, *rows)
+        rig = self.rigs.get(key)
+        if rig is None:
+            rig = self.engine.new_rig(sensors, rows, width)
+            if width != rig.m:
+                raise ValueError(f"z must have {rig.m} element(s), one for each in the signal, but has {width}")
+            rig.sensors.y, rig.sensors.last_y = np.zeros((1, rig.m)), np.zeros(rig.m)
+            self._inherit_gate(rig)
+            self.rigs[key] = rig
+            if len(self.rigs) > 64:
+                self.rigs.popitem(last=False)
+        self.rigs.move_to_end(key)
+        self._use(rig, rows)
+        return rig
+
+    def _use(self, rig: Rig, rows: dict[str, Any]) -> None:
+        rig.bind(rows)
+        if rig.sensors is not self.run.sensors:
+            self.engine.use(rig)
+
+    def _inherit_gate(self, rig: Rig) -> None:
+        """Let sensors that read the same, such as one made afresh for each fix, count their rejections together."""
+        for old in reversed(self.rigs.values()):
+            pairs = zip(old.tables.sensors, rig.tables.sensors, strict=False)
+            same = all(a.family == b.family and (a.H is b.H or np.array_equal(a.H, b.H)) for a, b in pairs)
+            if same and rig.hooks.screen and old.tables.spans == rig.tables.spans:
+                rig.hooks.gate = old.hooks.gate
+                return
+
+    def absent(self, sensors: Any, rows: dict[str, Any]) -> Array:
+        """Return a row in which all is missing."""
+        sensors = sensors or self.engine.observations
+        known = [rig.m for key, rig in self.rigs.items() if key[0] == sensors]
+        return np.full(known[-1] if known and "H" not in rows else self.engine.new_rig(sensors, rows, None).m, np.nan)
+
+    def _set_control(self, u: Array | None) -> None:
+        if u is not None and self._controlled and self._u is not None and self._u.shape[1:] == u.shape:
+            self._u[0] = u
+            return
+        self.engine.control(None if u is None else (buffer := u[None].copy()))
+        self._u, self._controlled = None if u is None else buffer, u is not None
+
+    def advance(self, action: int, z: Array, dt: float, u: Any, sensors: Any, rows: dict[str, Any]) -> None:
+        """Predict, update by z, or both, as `kernels.stream` names them. The values in `rows` have one row."""
+        engine, run, self.plain = self.engine, self.run, False
+        moves = action == stream.MOVE or (action == stream.STEP and bool(run.started))
+        limit, what = engine.structure.rows or NO_LIMIT, "the dynamics' matrices"
+        if action != stream.MOVE:
+            rig = self._select(sensors or engine.observations, rows, len(z))
+            if rig.limit is not None and rig.limit < limit:
+                limit, what = rig.limit, rig.varying
+        if moves or (u is not None and self._controlled is None):
+            self._set_control(u)
+        if moves and engine.structure.rows and dt:
+            engine.structure.transition(dt)
+        if run.t + moves >= limit:
+            raise ValueError(f"the model has {what} for {limit} rows only. Pass later ones by keyword")
+        run.limit = limit
+        self.settle(stream.advance.call(run.address, z, dt, action), moves, action != stream.MOVE)
+        if action != stream.MOVE:
+            self.last = rig, rows
+        is_bare = action == stream.STEP and not (sensors or rows or engine.structure.rows or self.opening)
+        self.plain = is_bare and self._controlled is False
+
+    def settle(self, outcome: int, moved: bool, observed: bool) -> None:
+        """Deal with what a step returned."""
+        engine = self.engine
+        if outcome not in (status.DONE, status.OPENING):
+            raise explain(engine, outcome, self.run.t + moved)
+        if self.opening or outcome == status.OPENING:
+            opening, self.plain = self.opening or Opening.begin(engine), False
+            self.opening = opening if opening.follow(engine, self.run.t, moved, observed, outcome) else None
+        if observed and engine.rig.may_stall:
+            engine.warn_of_stalls()
+
+    def describe(self, what: int) -> Moments:
+        """Return the state, its signal, or the signal that was predicted for the last update."""
+        engine, run = self.engine, self.run
+        t = run.t
+        if what != stream.STATE and self.last:
+            self._use(*self.last)
+        if what == stream.PREDICTED_SIGNAL:
+            run.t = run.last_t
+        name = ("state", "signal", "predicted_signal")[what]
+        k, angles = (engine.structure.n, engine.angles) if what == stream.STATE else (engine.rig.m, run.sensors.angles)
+        track = self._tracks.get(what)
+        if track is None or track.mean.shape[1] != k or track.angles is not angles:
+            track = self._tracks[what] = Track(mean=np.empty((1, k)), cov=np.empty((1, k, k)), angles=angles)
+        if what != stream.STATE:
+            engine.rig.prepare_signal()
+            if engine.rig.functions:
+                run.hooks.linearisation.every = True
+        setattr(run, name, track)
+        try:
+            engine.check(stream.describe.call(run.address, what))
+        finally:
+            run.t = t
+            setattr(run, name, None)
+        return Moments(track.mean[0].copy(), track.cov[0].copy())

@@ -1,0 +1,53 @@
+"""One series of data, as inference takes it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, floats
+
+ROW_KEYWORDS = ("R", "H", "X", "offset", "exposure", "trials", "context")
+UNIT_STEP = np.ones((1, 1))
+
+
+@dataclass
+class Series:
+    """Observations, and all else that changes from row to row.
+
+    Attributes:
+        y: Shape (T, m), with NaN where an element is missing.
+        dt: The step into each row, shape (T, 1); or (1, 1) if they are all alike.
+        u: The control, shape (T, k), or None.
+        rows: The values of the keywords in `ROW_KEYWORDS`, each a scalar or with a leading axis of T.
+    """
+
+    y: Array
+    dt: Array = field(default_factory=lambda: UNIT_STEP)
+    u: Array | None = None
+    rows: dict[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, span: slice) -> "Series":
+        def cut(table: Any) -> Any:
+            return table[span] if np.ndim(table) else table
+
+        dt = self.dt if len(self.dt) == 1 else self.dt[span]
+        return Series(self.y[span], dt, cut(self.u), {name: cut(table) for name, table in self.rows.items()})
+
+
+def row_value(name: str, value: Any) -> Any:
+    """Return a copy of the value of a row keyword, as an array. A context may hold any objects."""
+    if name not in ROW_KEYWORDS:
+        raise TypeError(f"unexpected keyword {name!r}. What may change from row to row is {', '.join(ROW_KEYWORDS)}")
+    try:
+        return np.array(floats(value, name), order="C")
+    except (TypeError, ValueError):
+        if name != "context":
+            raise
+    objects = np.empty(len(value), object)
+    for t, item in enumerate(value):
+        objects[t] = item
+    return objects

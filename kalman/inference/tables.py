@@ -1,0 +1,201 @@
+"""The sensors' parameters as tables over time, each with one row or with one for each row of y."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import MOST_SENSORS, Array, block_diagonal, floats, square, whole
+from ..kernels.families import CUSTOM
+from ..observe import Custom, Normal, Observation
+from ..structure import Structure, arguments, side_by_side
+
+
+def takes_context(observation: Observation, given: bool) -> bool:
+    """Say whether a sensor's function is to be passed the context."""
+    if not callable(observation.H):
+        return False
+    fewest, most = arguments(observation.H)
+    if fewest > 1 and not given:
+        raise ValueError("H is a function of (x, context), so the call needs context=")
+    return given and most > 1
+
+
+def _by_element(value: Any, m: int, name: str, rows: int | None = None) -> Array:
+    """Shape a parameter as (rows, m). A keyword's first axis is always time; a model's is so unless it fits m."""
+    table = np.asarray(value)
+    if table.ndim == 1:
+        table = table[None] if rows is None and len(table) == m else table[:, None]
+    if table.ndim > 2 or (table.ndim == 2 and table.shape[1] not in (1, m)):
+        raise ValueError(f"{name} must be a number, or have shape (T,) or (T, {m}), but has shape {np.shape(value)}")
+    return np.array(np.broadcast_to(table, (len(table) if table.ndim else 1, m)), order="C")
+
+
+def _design(H: Array, n: int, per_row: bool) -> Array:
+    """Shape H as (rows, m, n)."""
+    if per_row:
+        table = H.reshape(-1, 1, 1) if H.ndim < 2 else H[:, None] if H.ndim == 2 else H
+    else:
+        table = H.reshape((1,) * (3 - H.ndim) + H.shape)
+    if table.ndim != 3 or table.shape[2] != n:
+        shape = H.shape[1:] if per_row else H.shape
+        raise ValueError(f"H must have a column for each of the {n} states, but has shape {shape}")
+    return table
+
+
+class Tables:
+    """Some sensors, side by side.
+
+    Attributes:
+        spans: The columns of y that each sensor has.
+        m: How many columns there are in all.
+    """
+
+    def __init__(self, sensors: tuple[Observation, ...], structure: Structure, state: Array, rows: Any, m: Any) -> None:
+        """`rows` and `m`, the width of y if it is known, say what the calls will bring."""
+        self.sensors, self.structure, self.spans, self.m = sensors, structure, [], 0
+        self._check_keywords(rows)
+        for sensor in sensors:
+            sets_own_size = callable(sensor.H) or "H" in rows
+            size = m if sets_own_size and len(sensors) == 1 and m else self._size(sensor, state, rows)
+            self.spans.append(slice(self.m, self.m + size))
+            self.m += size
+        whole(self.m, "the number of observed elements", 1, MOST_SENSORS)
+        self.customs = [sensor for sensor in sensors if isinstance(sensor, Custom)]
+        codes = [CUSTOM + self.customs.index(s) if isinstance(s, Custom) else s.family for s in sensors]
+        self.family = self._each(codes).astype(np.int64)
+        self.shape = self._each([getattr(s, s.shape_field) if s.shape_field else 1.0 for s in sensors])
+        self._own: dict[str, Array] = {}
+
+    def _each(self, values: list[Any]) -> Array:
+        return np.repeat(np.array(values, float), [span.stop - span.start for span in self.spans])[None]
+
+    def _check_keywords(self, rows: Any) -> None:
+        sensors = self.sensors
+        uses = {
+            "R": any(isinstance(s, Normal) for s in sensors),
+            "H": not any(callable(s.H) for s in sensors),
+            "X": self.structure.regressors and "H" not in rows and any(s.H is None for s in sensors),
+            "exposure": any(s.size_field == "exposure" for s in sensors),
+            "trials": any(s.size_field == "trials" for s in sensors),
+            "context": sum(takes_context(s, "context" in rows) for s in sensors),
+        }
+        for name in rows:
+            if not uses.get(name, True):
+                raise ValueError(f"{name}= was given, but nothing in this model can use it")
+
+    def _size(self, sensor: Observation, state: Array, rows: Any) -> int:
+        if not callable(sensor.H):
+            return (
+                self._own_design(sensor, rows).shape[1]
+                if "H" not in rows or len(self.sensors) > 1
+                else self.design(rows).shape[1]
+            )
+        if isinstance(sensor, Normal) and np.ndim(sensor.R):
+            return sensor.R.shape[-1]
+        context = []
+        if takes_context(sensor, "context" in rows):
+            contexts = np.atleast_1d(rows["context"])
+            context = [contexts[has_context(contexts).argmax()]]
+        with np.errstate(all="ignore"):
+            return floats(getattr(sensor.H, "py_func", sensor.H)(state.copy(), *context), "the result of H").size
+
+    def _own_design(self, sensor: Observation, rows: Any) -> Array:
+        if sensor.H is not None:
+            return _design(np.asarray(sensor.H), self.structure.n, False)
+        X, k = rows.get("X"), self.structure.regressors
+        if X is not None:
+            X = X.reshape(-1, 1) if X.ndim < 2 else X
+            if X.shape[1:] != (k,):
+                raise ValueError(f"X must have {k} columns in each row, but has shape {X.shape[1:]}")
+        return self.structure.signal(X)
+
+    def design(self, rows: Any) -> Array:
+        """Return H, with zeros for the sensors that have a function."""
+        if "H" in rows:
+            H = _design(rows["H"], self.structure.n, True)
+            if self.m and H.shape[1] != self.m:
+                raise ValueError(f"H must have a row for each of {self.m} observed elements, but has {H.shape[1]}")
+            return np.ascontiguousarray(H)
+        if "X" in rows or "H" not in self._own:
+            blocks = [
+                np.zeros((1, span.stop - span.start, self.structure.n)) if callable(s.H) else self._own_design(s, rows)
+                for s, span in zip(self.sensors, self.spans, strict=True)
+            ]
+            if "X" in rows:
+                return side_by_side(blocks, 1, "X and H")
+            self._own["H"] = side_by_side(blocks, 1, "the sensors' H")
+        return self._own["H"]
+
+    def offset(self, rows: Any) -> Array:
+        """Return the offsets."""
+        if "offset" in rows:
+            return _by_element(rows["offset"], self.m, "offset", 0)
+        if "offset" not in self._own:
+            self._own["offset"] = self._joined([(s.offset, "offset") for s in self.sensors])
+        return self._own["offset"]
+
+    def _joined(self, values: list[tuple[Any, str]]) -> Array:
+        blocks = [_by_element(v, s.stop - s.start, name) for (v, name), s in zip(values, self.spans, strict=True)]
+        return side_by_side(blocks, 1, "the sensors' parameters")
+
+    def size(self, rows: Any) -> Array:
+        """Return the exposures, trials and scales."""
+        if "size" in rows:
+            return rows["size"]
+        if "exposure" in rows or "trials" in rows or "size" not in self._own:
+            values = []
+            for sensor, span in zip(self.sensors, self.spans, strict=True):
+                name = sensor.size_field or ""
+                given = _by_element(rows[name], self.m, name, 0)[:, span] if name in rows else None
+                values.append((getattr(sensor, name, 1.0) if given is None else given, name))
+            if "exposure" in rows or "trials" in rows:
+                return self._joined(values)
+            self._own["size"] = self._joined(values)
+        return self._own["size"]
+
+    def noise(self, rows: Any) -> Array:
+        """Return R: as variances (rows, m) if the elements are independent, and otherwise as (rows, m, m)."""
+        m = self.m
+        if "R" in rows:
+            R = rows["R"]
+            if R.ndim == 3 and R.shape[1:] != (m, m):
+                raise ValueError(f"R must be a {m} x {m} matrix in each row, but has shape {R.shape[1:]}")
+            return R if R.ndim == 3 else _by_element(R, m, "R", 0)
+        if "R" not in self._own:
+            own = [np.asarray(s.R if isinstance(s, Normal) else 0.0) for s in self.sensors]
+            sizes = [span.stop - span.start for span in self.spans]
+            if all(R.shape in ((), (k,)) for R, k in zip(own, sizes, strict=True)):
+                self._own["R"] = self._joined([(R, "R") for R in own])
+            else:
+                R = block_diagonal([square(R, k, "R") for R, k in zip(own, sizes, strict=True)]).reshape(-1, m, m)
+                variances = np.diagonal(R, axis1=1, axis2=2)
+                self._own["R"] = np.array(
+                    variances if np.count_nonzero(R) == np.count_nonzero(variances) else R, order="C"
+                )
+        return self._own["R"]
+
+    def varying(self, rows: Any) -> str:
+        """Name a table of the model's own that varies in time and that `rows` does not override, if there is one."""
+        keywords = {"H": ("H", "X"), "offset": ("offset",), "R": ("R",), "size": ("exposure", "trials")}
+        for name, table in self._own.items():
+            if len(table) > 1 and not any(keyword in rows for keyword in keywords[name]):
+                return " or ".join(keywords[name])
+        return ""
+
+    def angles(self, H: Array) -> Any:
+        """Mark the elements that are said to be angles, and those that read nothing but an angle in the state."""
+        marks = np.zeros(self.m, np.int64)
+        for sensor, span in zip(self.sensors, self.spans, strict=True):
+            for index in getattr(sensor, "angles", ()):
+                marks[span.start + whole(index, "an index in Normal's angles", 0, span.stop - span.start - 1)] = 1
+        if self.structure.angles.any():
+            reads = np.nan_to_num(np.abs(H)).max(axis=0, initial=0.0)
+            marks |= (reads @ self.structure.angles == 1) & (reads.sum(axis=1) == 1)
+        return marks
+
+
+def has_context(contexts: Any) -> Any:
+    """Say which rows have a context."""
+    if contexts.dtype == object:
+        return np.array([context is not None for context in contexts], bool)
+    return ~np.isnan(contexts.reshape(len(contexts), -1)).all(axis=1)

@@ -1,0 +1,198 @@
+"""Filters that are fed one observation at a time."""
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, floats, whole
+from ..gaussian import Gaussian
+from ..inference.live import NOTHING, Live
+from ..inference.passes import Moments
+from ..inference.predictive import Readout
+from ..inference.series import row_value
+from ..inference.window import Window
+from ..kernels import stream
+from ..kernels.stream import MOVE, OBSERVE, REFUSED, STEP
+from ..model import Model, sensors_of
+from .inputs import checked_model
+from .quantities import Expected, Innovation, Quantity
+
+_DOUBLE, _ARRAY = np.dtype(float), np.ndarray
+
+
+def vector(value: Any, name: str) -> Array:
+    """Return a number, a vector, a row or a column as a vector."""
+    array = floats(value, name)
+    if array.ndim > 2 or (array.ndim == 2 and 1 not in array.shape):
+        raise ValueError(f"{name} must be a number or a vector, but has shape {array.shape}")
+    return array.reshape(-1)
+
+
+class _LastUpdate:
+    """A copy of one of a filter's signals, as a source of quantities."""
+
+    def __init__(self, live: Live, what: int) -> None:
+        if live.last is None:
+            raise ValueError("the filter has had no update yet")
+        (rig, rows), t = live.last, live.run.last_t
+        self._mean, self._cov = live.describe(what)
+        self.readout, self.y = Readout(rig.tables, rows, slice(t, t + 1)), rig.sensors.last_y[None].copy()
+
+    def track(self, name: str, full: bool) -> Moments:
+        return Moments(self._mean[None], (self._cov if full else np.diag(self._cov))[None])
+
+    def shaped(self, columns: Array) -> Array:
+        return columns[0]
+
+
+class Filter:
+    """A filter that is fed one observation at a time. A call that raises an error leaves it as it was.
+
+    Args:
+        model: A model with no unknown parameters.
+        method: As for `kalman.filter`.
+        gate: As for `kalman.filter`.
+    """
+
+    def __init__(self, model: Model, *, method: Any = None, gate: float | None = None) -> None:
+        self.model, self.method, self.gate = checked_model(model, {}), method, gate
+        self._live = live = self._start()
+        self._timed = False
+        self._advance, self._address = stream.advance.call, live.run.address
+        self._belief, self._mean = live.run.belief, live.run.belief.mean[: live.engine.structure.n]
+        self._buffer, self._pack, self._is_watched = NOTHING, struct.Struct("").pack_into, False
+
+    def _start(self) -> Live:
+        return Live(self.model, self.method, self.gate)
+
+    def step(self, z: Any, dt: Any = None, u: Any = None, **rows: Any) -> None:
+        """Predict over dt, and update by z. On an untouched filter there is no prediction: the prior is for this row.
+
+        NaN or None marks what is missing. The keywords are `kalman.filter`'s, with one row's values.
+        """
+        # The common case goes straight to the kernel, which checks the values. All else takes the long way.
+        if self._live.plain and u is None and not rows and (isinstance(dt, float) if self._timed else dt is None):
+            row = z if type(z) is _ARRAY and z.dtype is _DOUBLE and z.ndim == 1 else self._packed(z)
+            outcome = self._advance(self._address, row, 1.0 if dt is None else dt, STEP)
+            if not outcome and not self._is_watched:
+                return
+            if outcome != REFUSED:
+                return self._live.settle(outcome, True, True)
+        self._go(STEP, z, dt, u, None, rows)
+
+    def _packed(self, z: Any) -> Array:
+        """Return plain numbers as an array, and anything else as an empty one."""
+        try:
+            if isinstance(z, float) or type(z) is int or type(z) is np.int64:
+                self._pack(self._buffer, 0, z)
+            elif type(z) is list or type(z) is tuple:
+                self._pack(self._buffer, 0, *z)
+            else:
+                return NOTHING
+        except struct.error:
+            return NOTHING
+        return self._buffer
+
+    def predict(self, dt: Any = None, u: Any = None) -> None:
+        """Carry the state forward by dt, which is 1 unless the filter has ever been given one."""
+        self._go(MOVE, None, dt, u, None, {})
+
+    def update(self, z: Any, observation: Any = None, **rows: Any) -> None:
+        """Take in z, from the model's own sensors or from another `observation`."""
+        self._go(OBSERVE, z, None, None, None if observation is None else sensors_of(observation), rows)
+
+    def _step_length(self, dt: Any) -> float:
+        if dt is None and self._timed:
+            raise ValueError("this filter has been given a dt before, so it needs one in every step")
+        length = 1.0 if dt is None else floats(dt, "dt")
+        if np.ndim(length) or not 0 <= length < math.inf:
+            raise ValueError(f"dt must be a number that is finite and not negative, but is {dt}")
+        return float(length)
+
+    def _go(self, action: int, z: Any, dt: Any, u: Any, sensors: Any, rows: dict[str, Any]) -> None:
+        live = self._live
+        moves = action == MOVE or (action == STEP and live.run.started)
+        length = self._step_length(dt) if moves or (dt is not None and dt == dt) else 1.0
+        rows = {name: row_value(name, [value]) for name, value in rows.items() if value is not None}
+        row = NOTHING if action == MOVE else live.absent(sensors, rows) if z is None else vector(z, "z")
+        live.advance(action, row, length, None if u is None else vector(u, "u"), sensors, rows)
+        self._timed = self._timed or dt is not None
+        if live.plain and len(self._buffer) != len(row):
+            self._buffer, self._pack = np.empty(len(row)), struct.Struct(f"{len(row)}d").pack_into
+            self._is_watched = live.engine.rig.may_stall
+
+    @property
+    def mean(self) -> Array:
+        """The mean of the state, shape (n,)."""
+        if self._belief.diffuse or self._live.engine.angles is not None:
+            return self._live.describe(stream.STATE).mean
+        return self._mean.copy()
+
+    @property
+    def cov(self) -> Array:
+        """The covariance of the state, shape (n, n)."""
+        return self._live.describe(stream.STATE).spread
+
+    @property
+    def std(self) -> Array:
+        """The standard deviation of each element of the state."""
+        return np.sqrt(np.diag(self.cov))
+
+    @property
+    def belief(self) -> Gaussian:
+        """The state, as a `Gaussian`."""
+        return Gaussian.from_root(self._belief.root())
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood of all that has been observed."""
+        return self._belief.loglik
+
+    @property
+    def innovation(self) -> Innovation:
+        """The last observation less its prediction, with `.mean`, `.std` and `.cov`."""
+        return Innovation(_LastUpdate(self._live, stream.PREDICTED_SIGNAL), "signal")
+
+    @property
+    def signal(self) -> Quantity:
+        """`H x + offset` for the sensors of the last update."""
+        return Quantity(_LastUpdate(self._live, stream.SIGNAL), "signal")
+
+    @property
+    def expected(self) -> Expected:
+        """The mean of y for the sensors of the last update."""
+        return Expected(_LastUpdate(self._live, stream.SIGNAL), "signal")
+
+    @property
+    def rejected(self) -> bool:
+        """Whether the gate left out any of the last observation."""
+        last = self._live.last
+        return self.gate is not None and last is not None and bool(last[0].hooks.gate.rejected.any())
+
+
+class FixedLagSmoother(Filter):
+    """A `Filter` that also revises the last `lag` steps in the light of all that has come since, in constant memory.
+
+    `.mean` and `.cov` are for the present, as in any filter. `.smoothed` is for `lag` steps ago.
+    """
+
+    _live: Window
+
+    def __init__(self, model: Model, lag: int, *, method: Any = None, gate: float | None = None) -> None:
+        self.lag = whole(lag, "lag", 0, 10_000_000)
+        super().__init__(model, method=method, gate=gate)
+
+    def _start(self) -> Live:
+        return Window(self.model, self.lag, self.method, self.gate)
+
+    def window(self) -> tuple[Array, Array]:
+        """Return the means and covariances of the last `lag` steps and the present one, oldest first."""
+        return self._live.smooth()
+
+    @property
+    def smoothed(self) -> Gaussian:
+        """The state `lag` steps ago, or at the first step if there have been fewer."""
+        means, covs = self.window()
+        return Gaussian(means[0], covs[0])

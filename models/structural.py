@@ -1,0 +1,210 @@
+"""The parts of a structural time series. Each `q` is the variance that a step of 1 adds."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kalman.arrays import MOST_STATES, Array, block_diagonal, floats, frozen, square, whole
+from kalman.dynamics import Dynamics
+from kalman.parameters import holds_unknown, noise, settle
+
+Rates = tuple[Array, Array, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Level(Dynamics):
+    """A random walk."""
+
+    q: Any = noise()
+    names = ("level",)
+
+    def __post_init__(self) -> None:
+        settle(self, "q", "variance")
+
+    def continuous_form(self) -> Rates:
+        return np.zeros((1, 1)), np.full((1, 1), self.q), None
+
+
+@dataclass(frozen=True, eq=False)
+class Trend(Dynamics):
+    """The local linear trend: each step adds the slope to the level, and independent noise to both."""
+
+    q_level: Any = noise()
+    q_slope: Any = noise()
+    names, signal = ("level", "slope"), ((1.0, 0.0),)
+    advice = (
+        "A Trend's step can be split only if q_level is at least q_slope / 12. Count time in a smaller unit, or use "
+        "ConstantVelocity(1, q) for a smooth trend at any times"
+    )
+
+    def __post_init__(self) -> None:
+        settle(self, "q_level", "variance")
+        settle(self, "q_slope", "variance")
+
+    def continuous_form(self) -> Rates:
+        # This density integrates to diag(q_level, q_slope) over a step of 1.
+        q = self.q_slope
+        return np.eye(2, k=1), np.array([[self.q_level + q / 6, -q / 2], [-q / 2, q]]), None
+
+
+@dataclass(frozen=True, eq=False)
+class Cycle(Dynamics):
+    """An oscillation whose amplitude and phase drift. It shrinks by `damping` in each step, and if so is stationary."""
+
+    period: Any
+    q: Any = noise()
+    damping: Any = 1.0
+    names, signal = ("cycle", "cycle_aux"), ((1.0, 0.0),)
+
+    def __post_init__(self) -> None:
+        settle(self, "period", "positive")
+        settle(self, "q", "variance")
+        settle(self, "damping", "positive")
+        if not holds_unknown(self.damping) and self.damping > 1:
+            raise ValueError(f"Cycle's damping must be at most 1, but is {self.damping:g}")
+
+    def continuous_form(self) -> Rates:
+        decay, turn = math.log(self.damping), 2 * math.pi / self.period
+        density = self.q * 2 * decay / math.expm1(2 * decay) if decay else self.q
+        return np.array([[decay, turn], [-turn, decay]]), density * np.eye(2), None
+
+    @property
+    def stationary(self) -> float | None:
+        return self.q / (1 - self.damping**2) if self.damping < 1 else None
+
+
+@dataclass(frozen=True, eq=False)
+class Seasonal(Dynamics):
+    """A pattern that repeats every `period` steps and sums to about zero.
+
+    By default it has an effect for each step of a whole period, and moves in whole steps. With `harmonics=k` it is a
+    sum of k cycles, which takes any period and any times. The harmonic at half an even period only changes its sign
+    from step to step: it has one state, and needs whole steps.
+    """
+
+    period: Any
+    q: Any = noise()
+    harmonics: int | None = None
+
+    def __post_init__(self) -> None:
+        settle(self, "q", "variance")
+        if self.harmonics is None:
+            name = "a Seasonal's period (any other needs harmonics=)"
+            object.__setattr__(self, "period", whole(self.period, name, 2, MOST_STATES))
+        else:
+            settle(self, "period", "positive")
+            object.__setattr__(self, "harmonics", whole(self.harmonics, "harmonics", 1, MOST_STATES // 2))
+
+    @property
+    def _alternates(self) -> bool:
+        return self.harmonics is not None and 2 * self.harmonics == self.period
+
+    @property
+    def names(self) -> list[str]:
+        if self.harmonics is None:
+            return ["season", *(f"season_lag{lag}" for lag in range(1, self.period - 1))]
+        pairs = [f"season_{wave}{k + 1}" for k in range(self.harmonics) for wave in ("cos", "sin")]
+        return pairs[:-1] if self._alternates else pairs
+
+    @property
+    def signal(self) -> Array:
+        n = len(self.names)
+        return np.eye(1, n) if self.harmonics is None else np.resize([1.0, 0.0], (1, n))
+
+    def continuous_form(self) -> Any:
+        if self.harmonics is None or self._alternates:
+            return None
+        waves = [Cycle(self.period / (k + 1), self.q).continuous_form()[0] for k in range(self.harmonics)]
+        return block_diagonal(waves), self.q * np.eye(2 * self.harmonics), None
+
+    def discrete_form(self) -> tuple[Array, Array, None]:
+        n = len(self.names)
+        if self.harmonics is None:
+            return np.vstack([-np.ones(n), np.eye(n - 1, n)]), self.q * np.eye(n, 1) * np.eye(1, n), None
+        waves = [Cycle(self.period / k, 0.0).transition(1.0)[0] for k in range(1, self.harmonics)]
+        return block_diagonal([*waves, -np.eye(1)]), self.q * np.eye(n), None
+
+
+@dataclass(frozen=True, eq=False)
+class Regression(Dynamics):
+    """The effect of regressors, whose coefficients are the state. They are fixed, or drift if `q` is above zero.
+
+    Args:
+        X: The regressors, shape (T,) or (T, k); or just k, if each call is to pass them as `X=`.
+        q: A variance, one for each coefficient, or None to estimate it.
+    """
+
+    X: Any
+    q: Any = field(default=0.0, metadata={"noise": True})
+    names: Any = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.q is not None:
+            settle(self, "q", "variance", 2)
+        names = getattr(self.X, "columns", None)
+        if isinstance(self.X, int):
+            whole(self.X, "the number of regressors", 1, MOST_STATES)
+        else:
+            X = floats(self.X, "X")
+            if X.ndim not in (1, 2) or np.isinf(X).any():
+                raise ValueError(f"X must be finite, with shape (T,) or (T, k), but has shape {X.shape}")
+            names = [self.X.name] if getattr(self.X, "name", None) is not None and X.ndim == 1 else names
+            object.__setattr__(self, "X", frozen(X[:, None] if X.ndim == 1 else X))
+        names = self.names if self.names is not None else names
+        names = [f"beta{i}" for i in range(self.regressors)] if names is None else names
+        object.__setattr__(self, "names", tuple(map(str, names)))
+
+    @property
+    def regressors(self) -> int:
+        return self.X if isinstance(self.X, int) else self.X.shape[1]
+
+    @property
+    def signal(self) -> Array:
+        if isinstance(self.X, int):
+            raise ValueError(f"this Regression has no regressors of its own, so pass {self.X} for each row as X=")
+        return self.signal_for(self.X)
+
+    def signal_for(self, X: Array) -> Array:
+        return X[:, None, :]
+
+    def continuous_form(self) -> Rates:
+        k = self.regressors
+        return np.zeros((k, k)), square(np.asarray(self.q), k, "Regression's q"), None
+
+
+@dataclass(frozen=True, eq=False)
+class ARMA(Dynamics):
+    """x[t] = ar[0] x[t-1] + ... + e[t] + ma[0] e[t-1] + ..., where e has variance q. It moves in whole steps."""
+
+    ar: Any = ()
+    ma: Any = ()
+    q: Any = noise()
+
+    def __post_init__(self) -> None:
+        settle(self, "ar", ndim=1)
+        settle(self, "ma", ndim=1)
+        settle(self, "q", "variance")
+        whole(self._n, "an ARMA's order", 1, MOST_STATES)
+
+    @property
+    def _n(self) -> int:
+        return max(np.size(self.ar), np.size(self.ma) + 1)
+
+    @property
+    def names(self) -> list[str]:
+        return ["arma", *(f"arma_aux{i}" for i in range(1, self._n))]
+
+    @property
+    def signal(self) -> Array:
+        return np.eye(1, self._n)
+
+    @property
+    def stationary(self) -> bool:
+        return bool(np.abs(np.linalg.eigvals(self.discrete_form()[0])).max() < 1 - 1e-10)
+
+    def discrete_form(self) -> tuple[Array, Array, None]:
+        F, shock = np.eye(self._n, k=1), np.eye(self._n)[0]
+        F[: np.size(self.ar), 0], shock[1 : 1 + np.size(self.ma)] = self.ar, self.ma
+        return F, self.q * np.outer(shock, shock), None
