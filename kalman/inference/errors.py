@@ -58,7 +58,7 @@ def _bad_observation(engine: Any, t: int) -> str:
     y, sizes = at(rig.sensors.y, t), at(rig.hooks.sites.sizes, t)
     for sensor, span in zip(rig.tables.sensors, rig.tables.spans, strict=True):
         for value, size in zip(y[span], sizes[span], strict=True):
-            if sensor.family and not np.isnan(value) and not is_possible.py_func(sensor.family, value, size):  # type: ignore[attr-defined]
+            if sensor.family and not np.isnan(value) and not is_possible(sensor.family, value, size):
                 beside = f", with {sensor.size_field} {size:g}" if sensor.size_field else ""
                 return f"y is {value:g}{beside}, but a {type(sensor).__name__} observation must be {sensor.support}"
     return "y is not a possible observation"

@@ -15,8 +15,11 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core.registry import CPUDispatcher
-from numba.extending import intrinsic
+from numba.core import compiler
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin
 
 from .structs import numba_type
 
@@ -29,16 +32,41 @@ Hook = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 """The C type of every hook: it takes the address of a struct and returns a status."""
 
 
-class _Kernel(CPUDispatcher):
-    def get_call_template(self, args: Any, kws: Any) -> Any:
-        # Otherwise numba compiles the function again for every constant that is passed to it.
-        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+class _Unfinished(JITCodeLibrary):
+    """Code that is only ever linked into an entry. Optimising and assembling it alone would triple the compile time."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
 def kernel(function: F, **options: Any) -> F:
-    """Compile a function for use by other kernels."""
-    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(F, _Kernel(function, targetoptions=_OPTIONS | options))
+    """Let other kernels call a function. It is compiled for the types that they pass, once for all constants."""
+
+    @functools.cache
+    def compiled(args: tuple[Any, ...]) -> Any:
+        target = cpu_target.target_context
+        flags = cpu_target.options.parse_as_flags(compiler.Flags(), _OPTIONS | options)
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        library = _Unfinished(target.codegen(), function.__name__)
+        return compiler.compile_extra(cpu_target.typing_context, target, function, args, None, flags, {}, library)
+
+    class Calls(AbstractTemplate):
+        key = function
+
+        def generic(self, args: Any, keywords: Any) -> Any:
+            return None if keywords else compiled(tuple(map(types.unliteral, args))).signature
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = compiled(signature.args)
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, signature, args)
+
+    infer_global(function, types.Function(Calls))
+    lower_builtin(function, types.VarArg(types.Any))(emit)
+    return function
 
 
 def inline(function: F) -> F:
