@@ -208,7 +208,7 @@ def _climb(surface: _Surface, x: Array) -> tuple[Array, Array]:
         rounding = 1e3 * _EPS * abs(surface.height(x)) + np.linalg.norm(
             np.abs(np.linalg.inv(root)) @ np.spacing(abs(x))
         )
-        was_close, close = close, distance < min(1e-6 + rounding, 0.01)
+        was_close, close = close, bool(distance < min(1e-6 + rounding, 0.01))
         if close and bends[0] < -1e-3 * _BEND:
             raise surface.no_mode(x, "the search reached a saddle or a minimum")
         if close and was_close:
