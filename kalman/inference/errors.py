@@ -14,6 +14,11 @@ def at(table: Any, t: int) -> Any:
     return table[t if len(table) > 1 else 0]
 
 
+def _name(engine: Any) -> str:
+    """Return what the caller calls the observations."""
+    return "y" if engine.run.undo is None else "z"
+
+
 def _blame(name: str, error: BaseException, t: int) -> BaseException:
     if not isinstance(error, Exception):
         return error
@@ -44,7 +49,7 @@ def _not_finite(engine: Any, t: int) -> str:
     y = at(sensors.y, t)
     seen = ~np.isnan(y)
     if np.isinf(y).any():
-        return f"y must be finite, or NaN where it is missing, but is {y}"
+        return f"{_name(engine)} must be finite, or NaN where it is missing, but is {y}"
     for name, table in (("H (or X)", sensors.H), ("offset", sensors.offset)):
         if not np.isfinite(at(table, t)[seen]).all():
             return f"{name} must be finite beside an observation, but is {at(table, t)[seen]}"
@@ -60,7 +65,7 @@ def _bad_observation(engine: Any, t: int) -> str:
         for value, size in zip(y[span], sizes[span], strict=True):
             if sensor.family and not np.isnan(value) and not is_possible(sensor.family, value, size):
                 beside = f", with {sensor.size_field} {size:g}" if sensor.size_field else ""
-                return f"y is {value:g}{beside}, but a {type(sensor).__name__} observation must be {sensor.support}"
+                return f"{_name(engine)} is {value:g}{beside}, but a {type(sensor).__name__} observation must be {sensor.support}"
     return "y is not a possible observation"
 
 
@@ -84,5 +89,5 @@ def explain(engine: Any, outcome: int, t: int) -> BaseException:
     if outcome == status.BAD_OBSERVATION:
         cause = _bad_observation(engine, t)
     if outcome == status.CONTRADICTION:
-        cause = f"y is {at(sensors.y, t)}, which is impossible: R is zero, and the model is certain of another value"
+        cause = f"{_name(engine)} is {at(sensors.y, t)}, which is impossible: R is zero, and the model is certain of another value"
     return ValueError(f"in row {t}, {cause}")

@@ -12,12 +12,17 @@ import numpy as np
 from ..arrays import Array
 from ..kernels import sites as kernels
 from ..kernels import status
+from ..kernels.families import STUDENT
 from ..kernels.laplace import take_series
 from ..kernels.sites import BEGIN, CONVERGED, FAILED, HOLD_BACK, MOVING, NEWTON, NO_MODE, advance_sites
 from ..kernels.tracks import Track
 from .smoother import Smoother
 
 MOST_ITERATIONS = 2000
+
+
+class SearchError(ValueError):
+    """An iteration did not converge."""
 
 
 class NoModeError(ValueError):
@@ -69,7 +74,9 @@ class JointMode:
         if verdict == FAILED and self.engine.rig.densities:
             self.engine.run.t = int(np.isfinite(self.sites.value + self.sites.slope).argmin()) // self.engine.rig.m
             self.engine.check(status.FUNCTION_FAILED)
-        raise ValueError(f"{what} did not converge. Check that the model can explain the data, or give a tighter prior")
+        raise SearchError(
+            f"{what} did not converge. Check that the model can explain the data, or give a tighter prior"
+        )
 
     def climb(self, start: Array | None = None, hold_back: bool = False) -> None:
         """Iterate to the mode, from those signals or from the data. Observations with none may be held back."""
@@ -92,6 +99,25 @@ class JointMode:
             )
         if verdict != CONVERGED:
             self._give_up(verdict, "the search for the most probable path")
+
+    def climb_highest(self, filtered: Array) -> None:
+        """Heavy tails can make many modes. Keep the better of those that the data and the filter's signals lead to."""
+        from scipy.ndimage import median_filter
+
+        y, kind = (column.reshape(filtered.shape) for column in (self.sites.y, self.sites.kind))
+        robust = np.full(filtered.shape, np.nan)
+        for i in range(y.shape[1]):
+            if (seen := kind[:, i] == STUDENT).any():
+                robust[seen, i] = median_filter(y[seen, i], 7, mode="mirror")
+        found = []
+        for start in (robust, filtered):
+            try:
+                self.climb(start)
+                found.append((self.evidence(), self.result()))
+            except SearchError:
+                if start is filtered and not found:
+                    raise
+        self.restore(max(found, key=lambda pair: pair[0])[1])
 
     def follow(self, around: Array, start: Array) -> None:
         """For a nonlinear model, find the mode again and again, each time linearising along the last: Gauss-Newton."""
@@ -133,11 +159,11 @@ class JointMode:
     def result(self) -> Approximation:
         """Return a copy of what has been found."""
         sites = self.sites
-        table = np.stack([sites.point, sites.value, sites.slope, sites.weight])
+        table = np.stack([sites.point, sites.value, sites.slope, sites.weight, sites.curvature])
         return Approximation(table, sites.kind.astype(np.int8), self.engine.run.around)
 
     def restore(self, found: Approximation) -> None:
         """Take up an earlier result."""
         sites = self.sites
-        sites.point[:], sites.value[:], sites.slope[:], sites.weight[:] = found.sites
+        sites.point[:], sites.value[:], sites.slope[:], sites.weight[:], sites.curvature[:] = found.sites
         sites.kind[:], self.engine.run.around = found.kind, found.around

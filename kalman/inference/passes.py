@@ -126,15 +126,10 @@ def _approximate(mode: JointMode, filtered: dict[str, Track]) -> None:
     engine = mode.engine
     if engine.functions or engine.rig.functions:
         mode.follow(filtered["state"].mean, filtered["signal"].mean)
+    elif (engine.rig.tables.family >= families.STUDENT).any():
+        mode.climb_highest(filtered["signal"].mean)
     else:
         mode.climb()
-        if filtered and (engine.rig.tables.family >= families.STUDENT).any():
-            # Heavy tails can make many modes. Keep the better of those that the data and the filter lead to.
-            first, evidence = mode.result(), mode.evidence()
-            mode.climb(filtered["signal"].mean)
-            if mode.evidence() < evidence:
-                mode.restore(first)
-                mode.climb(mode.sites.point.copy())
     if engine.method.moments:
         mode.propagate()
 

@@ -186,6 +186,18 @@ def condition(belief: Belief, h: Vector, noise: float, gain: Vector) -> tuple[fl
     return variance, -0.5 * LOG_TWO_PI - math.log(std)
 
 
+@kernel
+def loosen(belief: Belief, h: Vector, weight: float, variance: float, gain: Vector) -> None:
+    """Add a negative precision to h · x, which has that variance. Set `gain` to the new covariance times h."""
+    n, width, f, share = belief.n, belief.width, belief.scratch, 1.0 / (1.0 + weight * variance)
+    fill(gain, h, 0, width)
+    for j in range(n):
+        f[j] = dot(belief.rows[j], h, n)
+        add(gain, share * f[j], belief.rows[j], width)
+    for j in range(n):
+        add(belief.rows[j], -f[j] * weight / (1.0 + math.sqrt(share)), gain, width)
+
+
 @inline
 def shift(belief: Belief, gain: Vector, innovation: float) -> None:
     """Move the mean by an innovation."""

@@ -14,6 +14,7 @@ from .views import IntegerMatrix, Integers, Matrix, Vector
 PATIENCE = 5
 """So many improbable observations in a row, all on one side of the track, mean that it has jumped."""
 PATIENCE_AFTER_JUMP = 3
+LARGEST_JUMP = 1e60
 PROBATION = 30
 """Until this many observations have passed since a jump, another casts doubt on the whole state."""
 
@@ -89,12 +90,12 @@ def _passes(run: Run, sensor: int) -> bool:
     if gate.streak[sensor] < 3 * (PATIENCE_AFTER_JUMP if gate.probation[sensor] else PATIENCE):
         return False
     jump = 1.0
-    while jump < 1e15 and _misfit(run, sensor, jump) > 0.5 * threshold:
+    while jump < LARGEST_JUMP and _misfit(run, sensor, jump) > 0.5 * threshold:
         jump *= 4.0
-    if jump < 1e15:
+    if jump < LARGEST_JUMP:
         _widen(belief, run, sensor, 4.0 * jump)
     gate.streak[sensor], gate.probation[sensor] = 0, PROBATION
-    return jump < 1e15
+    return jump < LARGEST_JUMP
 
 
 @quick_entry

@@ -4,12 +4,15 @@ import math
 
 from . import families, status
 from .algebra import dot
-from .belief import LOG_TWO_PI, Belief, assign, condition, shift, variance_of
+from .belief import LOG_TWO_PI, Belief, assign, condition, loosen, shift, variance_of
 from .families import CUSTOM, STUDENT
 from .forward import Run
 from .jit import call, entry, inline, kernel, quick_entry
 from .sensors import ABSENT, read
 from .sites import CONVERGED, FAILED, MOVING, NO_MODE, Sites, begin, expand, hold_back, is_informative, newton
+
+MOST_GROWTH = 10.0
+"""An outlier under heavy tails adds variance to its signal, but by no more than this factor."""
 
 
 @kernel
@@ -46,10 +49,17 @@ def _absorb(belief: Belief, run: Run, at: int, scoring: bool) -> None:
         if sites.kind[k] <= 0:
             continue
         h, gain, slope, weight = sensors.slope[i], sensors.gain[run.t, i], sites.slope[k], sites.weight[k]
-        noise = 1.0 / weight
-        variance, constant = condition(belief, h, noise, gain)
         d = dot(h, belief.mean, sensors.n) + sensors.base[i] - sites.point[k]
-        shift(belief, gain, slope * noise - d)
+        noise, constant = 1.0 / weight, 0.0
+        variance = variance_of(belief, h) if scoring and sites.curvature[k] < 0.0 else math.inf
+        if variance < math.inf:
+            # At the mode the weight moves no mean, so the true one can be used, as far as the covariance stays valid.
+            weight = max(sites.curvature[k], (1.0 / MOST_GROWTH - 1.0) / variance)
+            loosen(belief, h, weight, variance, gain)
+            shift(belief, gain, slope - weight * d)
+        else:
+            variance, constant = condition(belief, h, noise, gain)
+            shift(belief, gain, slope * noise - d)
         if not scoring:
             continue
         # The logarithm of the integral of the site against the prior, in a form that holds as the weight vanishes.

@@ -36,7 +36,9 @@ class Density(Struct):
     failed: bool
 
 
-_COLUMNS = "y size shape point value slope weight unit target variance pull step tug mode width prior spread".split()
+_COLUMNS = (
+    "y size shape point value slope weight curvature unit target variance pull step tug mode width prior spread".split()
+)
 
 
 class Sites(Struct):
@@ -51,6 +53,8 @@ class Sites(Struct):
     value: Vector
     slope: Vector
     weight: Vector
+    curvature: Vector
+    """The weight before it was raised to a floor. It is negative for an outlier under heavy tails."""
     unit: Vector
     """The scale on which the signal matters."""
     target: Vector
@@ -115,11 +119,14 @@ def expand(sites: Sites, i: int, signal: float, derivatives: bool) -> tuple[floa
 def place(sites: Sites, i: int, point: float) -> float:
     """Expand a site at a point, and return the log-likelihood there."""
     value, slope, weight = expand(sites, i, point, True)
-    safe = 0.0
+    safe, sites.curvature[i] = 0.0, weight
     if sites.kind[i] == STUDENT:
         safe = (sites.shape[i] + 1.0) / (sites.shape[i] * sites.size[i] ** 2 + (sites.y[i] - point) ** 2)
     elif sites.kind[i] >= CUSTOM and weight <= 0.0:
-        safe = max(-weight, slope * slope)
+        safe = max(-weight, min(slope * slope, abs(slope) / sites.unit[i]))
+    if safe and sites.diffuse:
+        # The site's peak must stay near, or its update of a flat prior would round away the other observations.
+        safe = max(safe, LEAST_CAUTION / sites.caution * abs(slope) / sites.unit[i])
     if weight < sites.caution * safe:
         weight, sites.floored = sites.caution * safe, True
     sites.point[i], sites.value[i], sites.slope[i], sites.weight[i] = point, value, slope, max(weight, LEAST_WEIGHT)
@@ -147,8 +154,8 @@ def begin(sites: Sites) -> None:
     sites.anchored, sites.floored, sites.caution, sites.change, sites.iterations = False, False, 1.0, math.inf, 0
     for i in range(sites.count):
         if sites.kind[i] > 0:
-            place(sites, i, guess(sites, i) if math.isnan(sites.target[i]) else sites.target[i])
             sites.unit[i] = sites.size[i] if sites.kind[i] == STUDENT else 1.0
+            place(sites, i, guess(sites, i) if math.isnan(sites.target[i]) else sites.target[i])
             if sites.kind[i] >= CUSTOM:
                 sites.unit[i] = 1.0 / math.sqrt(max(sites.weight[i], min(sites.slope[i] ** 2, 1.0)))
 
@@ -207,7 +214,7 @@ def newton(sites: Sites) -> int:
         return NO_MODE
     sites.change, sites.iterations, sites.floored = change, sites.iterations + 1, False
     if change < 0.3 or sites.iterations > 20:
-        sites.caution = min(sites.caution, LEAST_CAUTION if change < 0.03 else 0.03)
+        sites.caution = min(sites.caution, LEAST_CAUTION if change < 0.03 or sites.iterations > 40 else 0.03)
     if sites.anchored:
         _search(sites, change < 1e-3)
     else:
@@ -279,6 +286,7 @@ def match_moments(sites: Sites) -> int:
             return FAILED
         sites.point[i], sites.weight[i] = sites.target[i] + shift, weight + damping * (wanted - weight)
         sites.slope[i] = slope + (damping * precision - (1.0 - damping) * weight) * shift
+        sites.curvature[i] = sites.weight[i]
         cavity = (-slope - 0.5 * precision * shift) * shift
         sites.value[i] = log_integral - cavity - 0.5 * math.log(2 * math.pi / (precision + wanted))
     is_rounding = sites.iterations > 0 and sites.change <= change < 1e-5
