@@ -26,6 +26,7 @@ FAMILIES = {
         lambda s, size: stats.nbinom(2.5, 2.5 / (2.5 + size * np.exp(s))),
     ),
     "gamma": (lambda **H: observe.Gamma(3.0, **H), None, lambda s, size: stats.gamma(3, scale=np.exp(s) / 3)),
+    "student": (lambda **H: observe.StudentT(4.0, 1.5, **H), None, lambda s, size: stats.t(4, s, 1.5)),
 }
 
 
@@ -61,12 +62,12 @@ def test_each_family_equals_a_dense_newton_solve(make, size_name, given):
     assert_same(stream(y, model, **rows), kalman.filter(y, model, **rows))
 
 
-def test_the_student_t_smoother_ends_at_the_joint_mode():
+def test_student_t_outliers_keep_their_negative_curvature():
     system, dynamics, prior = calm_system(m=3)
     y = 1.5 * np.random.default_rng(0).standard_t(2, size=(20, 3))
     exact = dense_laplace(system, lambda y, s: stats.t.logpdf(y, 4, s, 1.5), y)
     run = kalman.smooth(y, Model(dynamics, observe.StudentT(4.0, 1.5, H=system.H), prior))
-    assert_allclose(run.mean, exact.mean, atol=1e-7)
+    assert_same(run, exact, 1e-7)
 
 
 def test_different_kinds_of_sensor_in_one_model():

@@ -39,7 +39,7 @@ def test_an_observation_is_never_broadcast(z):
 def test_a_bad_observation_is_refused_and_changes_nothing(z):
     live = kalman.Filter(plane())
     live.step([2, 4])
-    with pytest.raises((ValueError, TypeError), match="must"):
+    with pytest.raises((ValueError, TypeError), match=r"\bz\b"):
         live.step(z)
     assert_allclose(live.mean, [1, 2])
     assert_allclose(live.cov, np.eye(2) / 2)
