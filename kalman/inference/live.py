@@ -18,6 +18,7 @@ from .passes import Moments
 from .rig import Rig
 
 NO_LIMIT = 2**62
+MOST_RIGS = 64
 NOTHING = np.zeros(0)
 
 
@@ -25,6 +26,7 @@ class Live:
     """An engine that is fed by hand.
 
     Attributes:
+        rigs: The sets of sensors that were used lately, each with its latest row keywords, the most recent last.
         last: The sensors and the row keywords of the last update, if there has been one.
         plain: Whether the kernel can be called as things stand, for a row of the model's own sensors with no extras.
     """
@@ -35,7 +37,7 @@ class Live:
         self.run.undo, self.run.prior, self.run.last_prior = (Belief(n, 3 * n) for _ in range(3))
         engine.motion.dt = np.ones((1, 1))
         self.run.belief.load(engine.start)
-        self.rigs: collections.OrderedDict[Any, Rig] = collections.OrderedDict()
+        self.rigs: collections.OrderedDict[Any, tuple[Rig, dict[str, Any]]] = collections.OrderedDict()
         self.opening: Opening | None = None
         self.last: tuple[Rig, dict[str, Any]] | None = None
         self.plain = False
@@ -43,20 +45,21 @@ class Live:
         self._controlled: bool | None = None
         self._tracks: dict[int, Track] = {}
 
-    def _select(self, sensors: tuple[Observation, ...], rows: dict[str, Any], width: int) -> Rig:
+    def select(self, sensors: tuple[Observation, ...], rows: dict[str, Any], width: int) -> Rig:
+        """Observe through those sensors, with one row of keywords."""
         key = (sensors, width, *rows)
-        rig = self.rigs.get(key)
+        rig, _ = self.rigs.get(key, (None, None))
         if rig is None:
             rig = self.engine.new_rig(sensors, rows, width)
             if width != rig.m:
                 raise ValueError(f"z must have {rig.m} element(s), one for each in the signal, but has {width}")
             rig.sensors.y, rig.sensors.last_y = np.zeros((1, rig.m)), np.zeros(rig.m)
             self._inherit_gate(rig)
-            self.rigs[key] = rig
-            if len(self.rigs) > 64:
-                self.rigs.popitem(last=False)
-        self.rigs.move_to_end(key)
         self._use(rig, rows)
+        self.rigs[key] = rig, rows
+        self.rigs.move_to_end(key)
+        if len(self.rigs) > MOST_RIGS:
+            self.rigs.popitem(last=False)
         return rig
 
     def _use(self, rig: Rig, rows: dict[str, Any]) -> None:
@@ -66,7 +69,7 @@ class Live:
 
     def _inherit_gate(self, rig: Rig) -> None:
         """Let sensors that read the same, such as one made afresh for each fix, count their rejections together."""
-        for old in reversed(self.rigs.values()):
+        for old, _ in reversed(self.rigs.values()):
             pairs = zip(old.tables.sensors, rig.tables.sensors, strict=False)
             same = all(a.family == b.family and (a.H is b.H or np.array_equal(a.H, b.H)) for a, b in pairs)
             if same and rig.hooks.screen and old.tables.spans == rig.tables.spans:
@@ -76,7 +79,7 @@ class Live:
     def absent(self, sensors: Any, rows: dict[str, Any]) -> Array:
         """Return a row in which all is missing."""
         sensors = sensors or self.engine.observations
-        known = [rig.m for key, rig in self.rigs.items() if key[0] == sensors]
+        known = [rig.m for key, (rig, _) in self.rigs.items() if key[0] == sensors]
         return np.full(known[-1] if known and "H" not in rows else self.engine.new_rig(sensors, rows, None).m, np.nan)
 
     def _set_control(self, u: Array | None) -> None:
@@ -92,7 +95,7 @@ class Live:
         moves = action == stream.MOVE or (action == stream.STEP and bool(run.started))
         limit, what = engine.structure.rows or NO_LIMIT, "the dynamics' matrices"
         if action != stream.MOVE:
-            rig = self._select(sensors or engine.observations, rows, len(z))
+            rig = self.select(sensors or engine.observations, rows, len(z))
             if rig.limit is not None and rig.limit < limit:
                 limit, what = rig.limit, rig.varying
         if moves or (u is not None and self._controlled is None):
@@ -127,6 +130,10 @@ class Live:
             self._use(*self.last)
         if what == stream.PREDICTED_SIGNAL:
             run.t = run.last_t
+        elif what == stream.SIGNAL and engine.rig.limit is not None and t >= engine.rig.limit:
+            raise ValueError(
+                f"the model has {engine.rig.varying} for {engine.rig.limit} rows only, and this is row {t}"
+            )
         name = ("state", "signal", "predicted_signal")[what]
         k, angles = (engine.structure.n, engine.angles) if what == stream.STATE else (engine.rig.m, run.sensors.angles)
         track = self._tracks.get(what)

@@ -6,7 +6,8 @@ import numpy as np
 
 from ..arrays import Array
 from ..kernels import families, stream
-from ..kernels.tape import Tape
+from ..kernels.belief import Root
+from ..kernels.tape import Tape, shape_at
 from ..kernels.tracks import Track
 from ..model import Model
 from .live import Live
@@ -19,12 +20,15 @@ class Window(Live):
 
     def __init__(self, model: Model, lag: int, method: Any = None, gate: float | None = None) -> None:
         super().__init__(model, method, gate)
-        if len(self.engine.start.flat) and any(s.family not in (0, families.STUDENT) for s in model.sensors):
-            raise ValueError("a fixed-lag smoother needs a prior for counts: Model(..., Gaussian(mean, cov))")
+        self._require_prior(model.sensors)
         self.lag, self.smoother = lag, Smoother(self.engine)
         self.blocks: list[tuple[Tape, int]] = []
         """Each block, with the step that it starts at."""
         self._open_block()
+
+    def _require_prior(self, sensors: Any) -> None:
+        if self.run.belief.diffuse and any(s.family not in (0, families.STUDENT) for s in sensors):
+            raise ValueError("a fixed-lag smoother needs a prior for counts: Model(..., Gaussian(mean, cov))")
 
     def _open_block(self) -> None:
         t = self.run.t
@@ -33,7 +37,7 @@ class Window(Live):
         self.run.tape.end = 0
         self.blocks.append((self.run.tape, t))
 
-    def _keep(self) -> int:
+    def keep(self) -> int:
         """Put the present belief on tape, and return where to cut the tape to take it off again."""
         if self.run.tape.end > self.run.tape.limit:
             self._open_block()
@@ -42,7 +46,8 @@ class Window(Live):
         return end
 
     def advance(self, action: int, z: Array, dt: float, u: Any, sensors: Any, rows: dict[str, Any]) -> None:
-        t, end = self.run.t, self._keep()
+        self._require_prior(sensors or ())
+        t, end = self.run.t, self.keep()
         try:
             super().advance(action, z, dt, u, sensors, rows)
         finally:
@@ -50,10 +55,25 @@ class Window(Live):
             if self.run.t == t:
                 self.run.tape.end = end
 
+    def past(self) -> list[Root]:
+        """Return the beliefs of the last `lag` steps before the present one, passengers included, oldest first."""
+        n = self.engine.structure.n
+        beliefs: list[Root] = []
+        for tape, _ in reversed(self.blocks):
+            end = tape.end
+            while end and len(beliefs) < self.lag:
+                _, width, extra, diffuse = shape_at(tape, end)
+                start = end - 1 - (n + diffuse + 1) * width
+                link = tape.data[start : end - 1].reshape(-1, width)
+                rows, end = np.zeros((n + extra, width)), start - extra * (width - n)
+                rows[:n], rows[n:, n:] = link[:n], tape.data[end:start].reshape(extra, width - n)
+                beliefs.append(Root(link[-1].copy(), rows, link[n:-1].copy()))
+        return beliefs[::-1]
+
     def smooth(self) -> Moments:
         """Return the last `lag` steps and the present one, given all so far."""
         t, n, smoother = self.run.t, self.engine.structure.n, self.smoother
-        end, smoother.rows = self._keep(), min(t, self.lag) + 1
+        end, smoother.rows = self.keep(), min(t, self.lag) + 1
         smoother.tapes = [tape for tape, _ in self.blocks]
         track = Track(mean=np.empty((smoother.rows, n)), cov=np.empty((smoother.rows, n, n)), angles=self.engine.angles)
         try:

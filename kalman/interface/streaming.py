@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arrays import Array, floats, whole
 from ..gaussian import Gaussian
+from ..inference import snapshot
 from ..inference.live import NOTHING, Live
 from ..inference.passes import Moments
 from ..inference.predictive import Readout
@@ -20,6 +21,8 @@ from .inputs import checked_model
 from .quantities import Expected, Innovation, Quantity
 
 _DOUBLE, _ARRAY = np.dtype(float), np.ndarray
+_CONNECTIONS = {"_advance", "_address", "_belief", "_mean", "_buffer", "_pack", "_is_watched"}
+"""The attributes of a filter that point into its own engine, and that a copy makes afresh."""
 
 
 def vector(value: Any, name: str) -> Array:
@@ -58,14 +61,27 @@ class Filter:
 
     def __init__(self, model: Model, *, method: Any = None, gate: float | None = None) -> None:
         self.model, self.method, self.gate = checked_model(model, {}), method, gate
-        self._live = live = self._start()
         self._timed = False
+        self._connect()
+
+    def _connect(self) -> None:
+        self._live = live = self._start()
         self._advance, self._address = stream.advance.call, live.run.address
         self._belief, self._mean = live.run.belief, live.run.belief.mean[: live.engine.structure.n]
         self._buffer, self._pack, self._is_watched = NOTHING, struct.Struct("").pack_into, False
 
     def _start(self) -> Live:
         return Live(self.model, self.method, self.gate)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in _CONNECTIONS}
+        return state | {"_live": snapshot.capture(self._live)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+        self._connect()
+        snapshot.restore(self._live, state["_live"])
 
     def step(self, z: Any, dt: Any = None, u: Any = None, **rows: Any) -> None:
         """Predict over dt, and update by z. On an untouched filter there is no prediction: the prior is for this row.

@@ -1,0 +1,149 @@
+"""Models, beliefs, fits and filters as JSON values, and back. Only the library's own classes are ever built."""
+
+import base64
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import models, observe
+from ..arrays import MOST_STATES, floats, whole
+from ..dynamics import Dynamics, Sum
+from ..gaussian import Gaussian
+from ..inference.method import Unscented
+from ..inference.snapshot import checked_root
+from ..model import Model
+from ..parameters import Unknown
+from ..structure import Structure
+from .streaming import Filter, FixedLagSmoother
+
+MOST_DEPTH = 32
+MOST_SPELLED = 400
+"""Arrays with more numbers than this are stored as bytes."""
+
+_PARTS = [getattr(module, name) for module in (models, observe) for name in module.__all__ if name != "Observation"]
+_DATACLASSES = {kind.__name__: kind for kind in (Model, Unknown, Unscented, *_PARTS)}
+
+
+def encode(value: Any, where: str) -> Any:
+    """Return a value in JSON's own types. `where` names it in errors."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fiub" and value.ndim:
+        return _encode_array(value.astype(float))
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"type": "float", "value": str(value)}
+    if isinstance(value, bool | int | float | str | None):
+        return value
+    if isinstance(value, list | tuple | range):
+        return [encode(item, f"{where}[{i}]") for i, item in enumerate(value)]
+    if isinstance(value, dict) and all(isinstance(name, str) and name != "type" for name in value):
+        return {name: encode(item, f"{where}.{name}") for name, item in value.items()}
+    return {"type": type(value).__name__} | encode(_members(value, where), where)
+
+
+def _encode_array(array: Any) -> dict[str, Any]:
+    if array.size > MOST_SPELLED:
+        content: Any = {"base64": base64.b64encode(array.astype("<f8").tobytes()).decode()}
+    else:
+        content = {"values": [x if math.isfinite(x) else str(x) for x in array.ravel().tolist()]}
+    return {"type": "array", "shape": list(array.shape)} | content
+
+
+def _members(value: Any, where: str) -> dict[str, Any]:
+    """Return the arguments from which an object is built again."""
+    kind = type(value)
+    if kind is Sum or _DATACLASSES.get(kind.__name__) is kind:
+        members = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+        # A verb marks with NaN an R that was left out because the call brought its own.
+        is_left_out = kind is observe.Normal and isinstance(value.R, float) and math.isnan(value.R)
+        return members | {"R": None} if is_left_out else members
+    if kind is Gaussian:
+        return _gaussian_members(value)
+    if kind in (Filter, FixedLagSmoother):
+        state = value.__getstate__()
+        members = {name: state[name] for name in ("model", "lag", "method", "gate") if name in state}
+        return members | {"timed": state["_timed"], "state": state["_live"]}
+    what = "a function" if callable(value) else f"of the class {kind.__name__}, which a saved file has no place for"
+    raise TypeError(
+        f"{where} cannot be saved: it is {what}. A saved file holds no code, only the library's own models, "
+        "Gaussians, fits, Filters and FixedLagSmoothers. Use pickle for anything else"
+    )
+
+
+def _gaussian_members(belief: Gaussian) -> dict[str, Any]:
+    """Prefer the mean and covariance, which people can read, unless the square root holds more."""
+    try:
+        is_plain = all(map(np.array_equal, Gaussian(belief.mean, belief.cov).root, belief.root))
+    except ValueError:
+        is_plain = False
+    if is_plain:
+        return {"mean": belief.mean, "cov": belief.cov}
+    return {"root": belief.root._asdict(), "scalar": np.ndim(belief.mean) == 0}
+
+
+def decode(value: Any, depth: int = 0) -> Any:
+    """Return what `encode` was given. Each object is checked by its own constructor."""
+    if depth > MOST_DEPTH:
+        raise RecursionError
+    if isinstance(value, list):
+        return [decode(item, depth + 1) for item in value]
+    if not isinstance(value, dict):
+        return value
+    members = {name: decode(item, depth + 1) for name, item in value.items() if name != "type"}
+    if "type" not in value:
+        return members
+    build = _BUILDERS.get(value["type"]) if isinstance(value["type"], str) else None
+    if build is None:
+        raise ValueError(f"it has something of the unknown type {value['type']!r:.60}")
+    return build(**members)
+
+
+def _array(shape: list[int], **content: Any) -> Any:
+    if content.keys() == {"base64"}:
+        numbers = np.frombuffer(base64.b64decode(content["base64"], validate=True), "<f8").astype(float)
+    else:
+        numbers = floats([float(x) if x in ("nan", "inf", "-inf") else x for x in content["values"]], "an array")
+    whole(len(shape), "an array's number of axes", 1, 4)
+    lengths = [whole(length, "an array's length", 0, max(numbers.size, 3 * MOST_STATES)) for length in shape]
+    return numbers.reshape(lengths)
+
+
+def _gaussian(mean: Any = None, cov: Any = None, root: Any = None, scalar: bool = False) -> Gaussian:
+    n = whole(np.size(mean if root is None else root["mean"]), "a Gaussian's size", 1, MOST_STATES)
+    if root is None:
+        return Gaussian(mean, cov)
+    return Gaussian.from_root(checked_root(root, n, "a Gaussian"), bool(scalar) and n == 1)
+
+
+def _sum(terms: list[Any]) -> Sum:
+    if not all(isinstance(term, Dynamics) for term in terms):
+        raise TypeError("the terms of a sum must be dynamics")
+    parts = tuple(part for term in terms for part in term.parts)
+    whole(len(parts), "the number of terms in a sum", 1, MOST_STATES)
+    return Sum(parts)
+
+
+def _filter(kind: type[Filter], model: Any, timed: bool, state: Any, **options: Any) -> Filter:
+    if not isinstance(model, Model):
+        raise TypeError("a filter's model must be a Model")
+    # A few characters can ask for thousands of states, so compare sizes before making room for them.
+    room = state["belief"]["rows"].size
+    for part in model.dynamics.parts:
+        room -= len(part.names or Structure(part).names) ** 2
+        if room < 0:
+            raise ValueError("the filter's model has more states than its belief")
+    live = kind(model, **options)
+    live.__setstate__({"_timed": bool(timed), "_live": state})
+    return live
+
+
+_BUILDERS: dict[str, Callable[..., Any]] = _DATACLASSES | {
+    "array": _array,
+    "float": lambda value: float(value),
+    "Gaussian": _gaussian,
+    "Sum": _sum,
+    "Filter": lambda **members: _filter(Filter, **members),
+    "FixedLagSmoother": lambda **members: _filter(FixedLagSmoother, **members),
+}
