@@ -1,8 +1,9 @@
-"""Reading the arguments that all verbs share."""
+"""Reading the arguments that all verbs share. pandas is imported only for tables and timestamps."""
 
 import copy
 import dataclasses
-from dataclasses import dataclass
+import datetime
+import sys
 from typing import Any
 
 import numpy as np
@@ -11,27 +12,67 @@ from ..arrays import Array, floats
 from ..inference.series import UNIT_STEP, Series, row_value
 from ..model import Model
 from ..observe import Normal
+from .data import Data, Dataset, elapsed
+
+__all__ = ["Data", "Dataset", "checked_model", "gather", "per_row", "read"]
 
 
-@dataclass
-class Data:
-    """A series, with what is needed to give results back in the user's own terms.
-
-    Attributes:
-        flat: Whether y came as shape (T,).
-        times: The time of each row in the model's unit, or None if they are 0, 1, 2 and so on.
-    """
-
-    series: Series
-    flat: bool
-    times: Array | None = None
-
-    def shaped(self, columns: Array) -> Array:
-        """Return an array of shape (T, m) in y's own shape."""
-        return columns[:, 0] if self.flat else columns
+def is_pandas(value: Any) -> bool:
+    """Say whether a value is a Series or a DataFrame."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
 
 
-def _steps(times: Array, rows: int) -> Array:
+def stamps_in(times: Any) -> Any:
+    """Return times as a flat pandas index if they are dates, periods or durations, and otherwise None."""
+    kind = getattr(getattr(times, "dtype", None), "kind", None)
+    if kind in ("f", "i", "u"):
+        return None
+    if not hasattr(times, "to_numpy"):
+        times = np.ravel(times)
+        dates = datetime.date | datetime.timedelta | str
+        if times.dtype.kind not in "mMU" and not (len(times) and isinstance(times[0], dates)) and kind != "O":
+            return None
+    from .clock import as_stamps
+
+    return as_stamps(times, text=True)
+
+
+def check_stamps(stamps: Any, rows: int) -> None:
+    """Make sure that there is a timestamp for each row, and that they are in order."""
+    if len(stamps) != rows:
+        raise ValueError(f"times must have one entry for each of the {rows} rows, but has {len(stamps)}")
+    if stamps.is_monotonic_increasing and not (rows and stamps[:1].hasnans):
+        return
+    if stamps.hasnans:
+        raise ValueError(f"times must not be missing, but row {int(stamps.isna().argmax())} is NaT")
+    row = int(np.argmax(stamps[1:] < stamps[:-1])) + 1
+    raise ValueError(
+        f"times must not run backwards, but row {row} is {stamps[row]} after {stamps[row - 1]}. "
+        "Sort the rows, or if they hold several series say which is which with by="
+    )
+
+
+def step_table(steps: Array) -> Array:
+    """Return the steps between rows as `Series.dt`."""
+    if not len(steps):
+        return UNIT_STEP
+    return np.full((1, 1), steps[0]) if steps.min() == steps.max() else np.append(0.0, steps)[:, None]
+
+
+def _count(data: Data, stamps: Any, model: Model | None) -> None:
+    """Give a series the times that some timestamps stand for."""
+    from .clock import Timeline, choose_unit
+
+    check_stamps(stamps, len(data.series))
+    timeline = Timeline(stamps)
+    data.stamps, data.labels, data.unit = stamps, stamps, choose_unit(timeline, model)
+    data.series.dt = step_table(timeline.steps(data.unit or "s"))
+    data.times = elapsed(data.series)
+
+
+def numeric_steps(times: Array, rows: int) -> Array:
+    """Return the step into each row, shape (T, 1), or (1, 1) if they are all alike."""
     if times.shape != (rows,):
         raise ValueError(f"times must have one entry for each of the {rows} rows, but has shape {times.shape}")
     dt = np.zeros((rows, 1))
@@ -57,17 +98,23 @@ def per_row(name: str, value: Any, rows: int) -> Any:
     return table
 
 
-def read(y: Any, times: Any, u: Any, rows: dict[str, Any], keep: bool = True) -> Data:
+def read(y: Any, times: Any, u: Any, rows: dict[str, Any], keep: bool = True, model: Model | None = None) -> Data:
     """Check one series. With `keep` it is copied, so that results can be worked out later whatever becomes of y."""
     y = floats(y, "y")
     if not 1 <= y.ndim <= 2:
-        raise ValueError(f"y must have shape (T,) or (T, m), but has shape {y.shape}")
+        raise ValueError(f"y must have shape (T,), (T, m) or for many series (B, T, m), but has shape {y.shape}")
     flat, T = y.ndim == 1, len(y)
     y = y[:, None] if flat else y
-    series = Series(y.copy() if keep or y.strides[1] != 8 else y, UNIT_STEP, None, {})
+    series = Series(y.copy() if keep or (y.strides[1] != 8 and y.shape[1] > 1) else y, UNIT_STEP, None, {})
+    data = Data(series, flat)
     if times is not None:
-        times = np.array(floats(times, "times"))
-        series.dt = _steps(times, T)
+        if isinstance(times, str):
+            raise TypeError(f"times={times!r} names a column, so y must be a pandas DataFrame")
+        if (stamps := stamps_in(times)) is not None:
+            _count(data, stamps, model)
+        else:
+            data.times = np.array(floats(times, "times"))
+            series.dt = numeric_steps(data.times, T)
     if u is not None:
         u = np.array(floats(u, "u"), order="C")
         if u.ndim not in (1, 2) or len(u) != T:
@@ -75,36 +122,31 @@ def read(y: Any, times: Any, u: Any, rows: dict[str, Any], keep: bool = True) ->
         series.u = u[:, None] if u.ndim == 1 else u
     if rows:
         series.rows = {name: per_row(name, value, T) for name, value in rows.items() if value is not None}
-    return Data(series, flat, times)
+    return data
 
 
-@dataclass
-class Dataset:
-    """All the series of a call.
-
-    Attributes:
-        keys: What each of many series is called, or None if the call was for one.
-        unit: The unit in which timestamps were counted, if there were any.
-    """
-
-    items: list[Data]
-    keys: list[Any] | None = None
-    unit: str | None = None
-
-
-def gather(y: Any, model: Model | None, times: Any, u: Any, by: Any, rows: dict[str, Any]) -> Dataset:
+def gather(
+    y: Any, model: Model | None, times: Any, u: Any, by: Any, rows: dict[str, Any], keep: bool = True
+) -> Dataset:
     """Check one series or many. With no model, a unit for timestamps is chosen."""
+    if type(y) is not np.ndarray and is_pandas(y):
+        from . import frames, packing
+
+        table = frames.unpack(y, times, u, by, rows)
+        if table.by:
+            return packing.from_table(table, y.index, model)
+        data = read(table.y, table.times, table.u, table.rows, keep, model)
+        data.labels, data.columns = y.index.copy(), table.columns
+        return Dataset([data], None, data.unit)
     if by is not None:
-        raise TypeError("by= names a column, so y must be a table")
+        raise TypeError(f"by= is for a long table, so y must be a pandas DataFrame or Series, not {type(y).__name__}")
     y = floats(y, "y")
-    if y.ndim != 3:
-        return Dataset([read(y, times, u, rows)])
+    if y.ndim == 3:
+        from . import packing
 
-    def pick(value: Any, b: int) -> Any:
-        return value[b] if np.ndim(value) > 1 else value
-
-    items = [read(y[b], pick(times, b), pick(u, b), {k: pick(v, b) for k, v in rows.items()}) for b in range(len(y))]
-    return Dataset(items, list(range(len(y))))
+        return packing.from_array(y, model, times, u, rows, keep)
+    data = read(y, times, u, rows, keep, model)
+    return Dataset([data], None, data.unit)
 
 
 def checked_model(model: Any, rows: dict[str, Any]) -> Model:
@@ -118,37 +160,3 @@ def checked_model(model: Any, rows: dict[str, Any]) -> Model:
         if isinstance(sensor, Normal) and sensor.R is None:
             object.__setattr__(sensor, "R", np.nan)
     return dataclasses.replace(model, observation=sensors if isinstance(model.observation, tuple) else sensors[0])
-
-
-def future(data: Data, steps: Any, times: Any, dt: Any, u: Any, rows: dict[str, Any]) -> Data:
-    """Return the rows that follow a series, with nothing observed in them."""
-    series = data.series
-    last = len(series) - 1.0 if data.times is None else data.times[-1]
-    if times is not None:
-        times = np.atleast_1d(floats(times, "times"))
-        if dt is not None or steps not in (None, len(times)):
-            raise ValueError(
-                f"times already says how many steps to forecast and how long each is, so steps={steps} and dt={dt} cannot apply"
-            )
-    else:
-        dt = floats(_usual_step(series) if dt is None else dt, "dt")
-        if dt.shape not in ((), (steps,)):
-            raise ValueError(f"dt must be a number, or one for each of the {steps} steps, but has shape {dt.shape}")
-        times = last + np.cumsum(np.broadcast_to(dt, steps))
-    ahead = read(np.full((len(times), series.y.shape[1]), np.nan), None, u, rows)
-    between = _steps(np.append(last, times), len(times) + 1)
-    ahead.series.dt = between[1:] if len(between) > 1 else between
-    if dt is not None:
-        ahead.series.dt = np.array(dt).reshape(-1, 1)
-    return Data(ahead.series, data.flat, times)
-
-
-def _usual_step(series: Series) -> float:
-    """Return the spacing of the times, if they lie on a grid."""
-    steps = series.dt[series.dt > 0]
-    if not len(steps):
-        return 1.0
-    multiples = steps / steps.min()
-    if not np.allclose(multiples, multiples.round(), rtol=1e-6, atol=0):
-        raise ValueError("the times are uneven, so say when to forecast: with dt= for each step, or with times=")
-    return float(steps.min())

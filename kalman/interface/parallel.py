@@ -1,0 +1,105 @@
+"""Doing something to each of many series, on all cores or on the user's executor."""
+
+import os
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+from typing import Any
+
+PATIENCE = 2.0
+"""Seconds before a progress bar appears."""
+BATCHES = 200
+"""The most tasks that a call is split into."""
+_WORTH_A_THREAD = 3e-4
+"""Seconds. A shorter item is mostly Python, for which threads only contend."""
+
+
+def cores() -> int:
+    """Return the number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def checked_executor(executor: Any) -> Any:
+    """Return an executor, or None."""
+    if executor is not None and (not hasattr(executor, "submit") or hasattr(executor, "get_executor")):
+        raise TypeError(
+            f"executor must be a concurrent.futures executor, such as Dask's client.get_executor(), not {executor!r}"
+        )
+    return executor
+
+
+def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except Exception as error:
+        return error
+
+
+def _each(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+    return [item if isinstance(item, Exception) else _attempt(function, item) for item in items]
+
+
+def _finished(function: Callable[[Any], Any], items: Sequence[Any], executor: Any) -> Iterator[tuple[int, list[Any]]]:
+    """Yield the position and the results of each batch, as it ends."""
+
+    def batch(start: int, size: int) -> list[Any]:
+        return [_attempt(items.__getitem__, i) for i in range(start, min(start + size, len(items)))]
+
+    with ExitStack() as stack:
+        done, size = 0, -(-len(items) // BATCHES)
+        if executor is None:
+            # Work here until the items prove slow enough to share out.
+            slow = 0
+            while done < len(items) and (slow < 2 or cores() == 1) and (done or len(items) > 2 * cores() or cores() == 1):
+                began = time.perf_counter()
+                yield done, _each(function, batch(done, 1))
+                done, slow = done + 1, slow + 1 if time.perf_counter() - began > _WORTH_A_THREAD else 0
+            if done >= len(items) - 1:
+                yield done, _each(function, batch(done, 1))
+                return
+            executor = stack.enter_context(ThreadPoolExecutor(cores(), "kalman"))
+        futures = {}
+        stack.callback(lambda: [future.cancel() for future in futures if not future.done()])
+        for start in range(done, len(items), size or 1):
+            futures[executor.submit(_each, function, batch(start, size))] = start
+        for future in as_completed(futures):
+            results, start = _attempt(future.result), futures[future]
+            yield start, [results] * min(size, len(items) - start) if isinstance(results, Exception) else results
+
+
+def map_series(function: Callable[[Any], Any], items: Sequence[Any], executor: Any = None) -> list[Any]:
+    """Return `function(item)` for each item, or in its place the exception that it raised.
+
+    Without an executor the work goes to threads that end with the call, so it is safe under the user's own threads and
+    after a fork. With one that has worker processes, the function and the items must pickle.
+    """
+    results: list[Any] = [None] * len(items)
+    began, done, bar = time.perf_counter(), 0, None
+    with ExitStack() as stack:
+        batches: Any = _finished(function, items, checked_executor(executor))
+        stack.callback(batches.close)
+        for start, batch in batches:
+            results[start : start + len(batch)], done = batch, done + len(batch)
+            if bar is not None:
+                bar.update(len(batch))
+            elif time.perf_counter() - began > PATIENCE and done < len(items) and sys.stderr:
+                from tqdm import tqdm
+
+                bar = stack.enter_context(tqdm(total=len(items), initial=done, leave=False, disable=None, unit=""))
+    return results
+
+
+def report(errors: dict[Any, Exception], count: int) -> None:
+    """Warn of the series that failed, by key. If they all did, raise the first one's error."""
+    if not errors:
+        return
+    key, first = next(iter(errors.items()))
+    if len(errors) == count:
+        first.add_note(f"That was in series {key!r}, and no other series succeeded.")
+        raise first
+    shown = "; ".join(f"series {key!r}: {error}" for key, error in list(errors.items())[:3])
+    more = f"; and {len(errors) - 3} more" if len(errors) > 3 else ""
+    warnings.warn(f"{len(errors)} of {count} series failed, and their results are NaN: {shown}{more}", stacklevel=5)
