@@ -152,7 +152,7 @@ class Timeline:
             for guess in (_DAY, usual):
                 size = max(size, _grid(self._ticks(guess)[self.within][moves]) * self.tick)
         if size == _DAY and not self.durations and elapsed.max() * self.tick > 2 * _DAY:
-            weekday = self.stamps.dayofweek.to_numpy()
+            weekday = self.stamps.day_of_week.to_numpy()
             if weekday.max() < 5 and (np.diff(weekday)[self.within][moves] <= 0).any():
                 return "B"
         if monthly and (not size or np.ptp(elapsed[moves]) * self.tick > _HOUR and size % _LENGTHS["W"]):
@@ -240,7 +240,10 @@ def advance(stamps: Any, unit: str, counts: Array) -> Any:
 def following(stamps: Any, period: str, steps: int) -> Any:
     """Return the next timestamps of a series with that period, by its own calendar if it has one."""
     if isinstance(stamps, pd.DatetimeIndex):
-        freq = stamps.freq or (stamps.inferred_freq if parse(period).kind == "months" else None)
+        freq, (kind, size) = stamps.freq, parse(period)
+        if freq is None and kind == "months" and stamps.day.nunique() > 1 and not stamps.is_month_end.all():
+            calendars = pd.offsets.BMonthEnd(size), pd.offsets.BMonthBegin(size)
+            freq = next((offset for offset in calendars if all(map(offset.is_on_offset, stamps[-24:]))), None)
         if freq is not None:
             return pd.date_range(stamps[-1], periods=steps + 1, freq=freq, name=stamps.name, unit=stamps.unit)[1:]
     return advance(stamps, period, np.arange(1.0, steps + 1))
@@ -271,6 +274,8 @@ def like(stamps: Any, past: Any) -> Any:
         raise TypeError(f"times must be of the series' own kind, {past.dtype}, not {came}. Numbers can be given as dt=")
     if isinstance(past, pd.DatetimeIndex) and (past.tz or stamps.tz):
         if not (past.tz and stamps.tz):
-            raise TypeError(f"times must have a time zone if the series has one, but these are {stamps.tz} and {past.tz}")
+            raise TypeError(
+                f"times must have a time zone if the series has one, but these are {stamps.tz} and {past.tz}"
+            )
         stamps = stamps.tz_convert(past.tz)
     return stamps.rename(past.name)

@@ -77,7 +77,7 @@ class Packed(Sequence[Data]):
     def arranged(self, rows: Any) -> Any:
         """Return what has an entry for each row here in the caller's layout: (B, T, ...), or the table's order."""
         if self.order is None:
-            return rows.reshape(len(self), self.bounds[1] if len(self) else 0, *rows.shape[1:])
+            return rows.reshape(len(self), self.bounds[1], *rows.shape[1:])
         result = np.empty_like(rows)
         result[self.order] = rows
         return result

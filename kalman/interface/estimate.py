@@ -1,5 +1,6 @@
 """What `filter`, `smooth` and `forecast` return."""
 
+import html
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +11,14 @@ from ..inference import passes
 from ..inference.passes import Job, Moments, Outcome
 from ..inference.predictive import Readout
 from ..model import Model
-from . import inputs
-from .inputs import Data
+from .data import Data
+from .horizon import future
 from .quantities import Expected, Innovation, Quantity, Rows, tails
+
+
+def as_html(result: Any) -> str:
+    """Show a result in a notebook: what it is, and the two ends of its table."""
+    return f"<p>{html.escape(repr(result)[1:-1])}</p>{result.to_frame().to_html(max_rows=10, max_cols=20)}"
 
 
 class Estimate(Rows):
@@ -38,8 +44,15 @@ class Estimate(Rows):
         return len(self.mean)
 
     def __repr__(self) -> str:
-        kind = "forecast" if self._job.start else "smoothed" if self._job.smooth else "filtered"
-        return f"<Estimate: {kind}, {len(self)} rows of ({', '.join(self.names)}), loglik={self.loglik:.6g}>"
+        return f"<Estimate: {self.kind}, {len(self)} rows of ({', '.join(self.names)}), loglik={self.loglik:.6g}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
+    @property
+    def kind(self) -> str:
+        """Which it is: "filtered", "smoothed" or "forecast"."""
+        return "forecast" if self._job.start else "smoothed" if self._job.smooth else "filtered"
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "readout"}
@@ -105,6 +118,26 @@ class Estimate(Rows):
         rejected = np.zeros(self._job.series.y.shape, bool) if rejected is None else rejected
         return self.shaped(rejected).copy() if len(self.model.sensors) > 1 else rejected.any(axis=1)
 
+    @cached_property
+    def components(self) -> Any:
+        """What each part of the dynamics adds to the signal, by the part's label."""
+        from .components import components
+
+        return components(self)
+
+    def diagnose(self, truth: Any = None) -> Any:
+        """Check the model against the data, and against the true states if they are known."""
+        from .diagnosis import diagnose
+
+        return diagnose(self, truth)
+
+    def to_frame(self) -> Any:
+        """Return a DataFrame on y's index: each element of the state, and then each one's `_std`."""
+        from .frames import row_index, state_frame
+
+        index = row_index(self._data.labels, self._data.times, len(self))
+        return state_frame(self.mean, self.std, self.names, index, {})
+
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper bounds on a new y at each row, noise included. For counts they are counts."""
         moments = self.track("signal", False)
@@ -116,14 +149,14 @@ class Estimate(Rows):
     ) -> "Estimate":
         """Carry the last state forward, by so many steps or to the given times.
 
-        Steps have the data's own spacing unless `dt` says otherwise. `u[0]` carries the state into the first new row.
-        Whatever varies from row to row must be given for the new rows.
+        Steps have the data's own spacing unless `dt` says otherwise, in the model's unit or as a duration. `u[0]`
+        carries the state into the first new row. Whatever varies from row to row must be given for the new rows.
         """
         if not len(self):
             raise ValueError("there is nothing to forecast from, because the series has no rows")
         if times is None:
             steps = whole(steps, "steps", 0, 1e9)
-        data = inputs.future(self._data, steps, times, dt, u, rows)
+        data = future(self._data, steps, times, dt, u, rows)
         return Estimate(Job(self.model, data.series, method=self._job.method, start=self._outcome.last), data)
 
     def sample(self, n: int = 1, rng: Any = None) -> Array:

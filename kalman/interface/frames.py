@@ -1,4 +1,4 @@
-"""Taking pandas objects apart."""
+"""Taking pandas objects apart, and putting results into them."""
 
 from typing import Any, NamedTuple
 
@@ -7,6 +7,7 @@ import pandas as pd
 
 from ..arrays import Array, floats
 from .clock import as_stamps
+from .data import Packed
 
 
 class Table(NamedTuple):
@@ -52,9 +53,9 @@ class _Columns:
     def get(self, value: Any, argument: str) -> Any:
         if isinstance(value, str):
             return self.named(value, argument)
-        if isinstance(value, list) and value and all(isinstance(v, str) for v in value) and argument != "times":
-            if argument != "context" or value[0] in self.names:
-                return pd.concat([self.named(label, argument) for label in value], axis=1)
+        is_text = isinstance(value, list) and value and all(isinstance(v, str) for v in value)
+        if is_text and (argument not in ("times", "context") or value[0] in self.names):
+            return pd.concat([self.named(label, argument) for label in value], axis=1)
         if isinstance(value, pd.Series | pd.DataFrame):
             ours, theirs = self.y.index, value.index
             comparable = ours.dtype.kind == theirs.dtype.kind and not theirs.equals(pd.RangeIndex(len(theirs)))
@@ -124,9 +125,13 @@ def group(keys: list[Any]) -> tuple[Any, list[Any]]:
     return codes, distinct.tolist()
 
 
-def state_frame(mean: Array, std: Array, names: list[str], index: Any) -> Any:
-    """Return a table with each element of the state, and then each one's standard deviation."""
-    return pd.DataFrame(np.hstack([mean, std]), index, [*names, *(f"{name}_std" for name in names)])
+def state_frame(mean: Array, std: Array, names: list[str], index: Any, keys: dict[Any, Any]) -> Any:
+    """Return a table with the keys, each element of the state, and then each one's standard deviation."""
+    columns = [*names, *(f"{name}_std" for name in names)]
+    frame = pd.DataFrame(np.concatenate([mean.T, std.T]).T, index, columns, copy=False)
+    for position, (name, values) in enumerate(keys.items()):
+        frame.insert(position, name, values, allow_duplicates=True)
+    return frame
 
 
 def row_index(labels: Any, times: Array | None, rows: int) -> Any:
@@ -134,3 +139,21 @@ def row_index(labels: Any, times: Array | None, rows: int) -> Any:
     if labels is not None:
         return labels.copy()
     return pd.RangeIndex(rows) if times is None else pd.Index(times, name="time", copy=True)
+
+
+def long_index(packed: Packed, keys: list[Any], by: list[Any] | None) -> tuple[Any, dict[Any, Any]]:
+    """Return the index for the results of many series, and the columns of keys that it lacks."""
+    whole, owner = packed.whole, np.repeat(np.arange(len(keys)), np.diff(packed.bounds))
+    if by is None:
+        rows = np.arange(len(owner)) - packed.bounds[owner]
+        times = next(values for values in (whole.labels, whole.times, rows) if values is not None)
+        return pd.MultiIndex.from_arrays([owner, times], names=["series", "row" if times is rows else "time"]), {}
+    back = packed.arranged(np.arange(len(owner)))
+    index, owners = whole.labels[back], pd.Index(keys)[owner[back]]
+    names = ["series" if name is None else name for name in by]
+    return index, {name: owners.get_level_values(i) for i, name in enumerate(names) if name not in index.names}
+
+
+def stacked(frames: dict[Any, Any], by: list[Any] | None) -> Any:
+    """Join the tables of several series, under their keys."""
+    return pd.concat(frames, names=["series" if name is None else name for name in by or [None]])

@@ -14,6 +14,8 @@ from .data import Dataset, Packed
 def from_array(y: Array, model: Model | None, times: Any, u: Any, rows: dict[str, Any], keep: bool) -> Dataset:
     """Check an array of shape (B, T, m). Times may be shared, and everything else has y's leading axes."""
     B, T, m = y.shape
+    if not B:
+        raise ValueError(f"y must hold at least one series, but has shape {y.shape}")
 
     def flattened(name: str, table: Any) -> Any:
         if table.shape[:2] == (B, T):
@@ -49,12 +51,16 @@ def from_table(table: Any, index: Any, model: Model | None) -> Dataset:
     from .frames import group
 
     codes, keys = group(table.by)
+    if not keys:
+        raise ValueError("y must hold at least one series, but has no rows")
     whole = inputs.read(table.y, None, table.u, table.rows, False)
     times = stamps = table.times if table.times is None else inputs.stamps_in(table.times)
     if table.times is not None:
         times = floats(table.times, "times") if stamps is None else stamps
         if times.shape != codes.shape:
-            raise ValueError(f"times must have one entry for each of the {len(codes)} rows, but has shape {times.shape}")
+            raise ValueError(
+                f"times must have one entry for each of the {len(codes)} rows, but has shape {times.shape}"
+            )
     order = np.argsort(codes, kind="stable")
     if times is not None:
         ticks = times if stamps is None else stamps.asi8

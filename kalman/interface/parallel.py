@@ -53,7 +53,9 @@ def _finished(function: Callable[[Any], Any], items: Sequence[Any], executor: An
         if executor is None:
             # Work here until the items prove slow enough to share out.
             slow = 0
-            while done < len(items) and (slow < 2 or cores() == 1) and (done or len(items) > 2 * cores() or cores() == 1):
+            while (
+                done < len(items) and (slow < 2 or cores() == 1) and (done or len(items) > 2 * cores() or cores() == 1)
+            ):
                 began = time.perf_counter()
                 yield done, _each(function, batch(done, 1))
                 done, slow = done + 1, slow + 1 if time.perf_counter() - began > _WORTH_A_THREAD else 0
@@ -92,6 +94,15 @@ def map_series(function: Callable[[Any], Any], items: Sequence[Any], executor: A
     return results
 
 
+def _outside() -> int:
+    """Return the stack level of the nearest caller that is not in this package."""
+    frame: Any = sys._getframe(1)
+    level = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("kalman."):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
 def report(errors: dict[Any, Exception], count: int) -> None:
     """Warn of the series that failed, by key. If they all did, raise the first one's error."""
     if not errors:
@@ -102,4 +113,6 @@ def report(errors: dict[Any, Exception], count: int) -> None:
         raise first
     shown = "; ".join(f"series {key!r}: {error}" for key, error in list(errors.items())[:3])
     more = f"; and {len(errors) - 3} more" if len(errors) > 3 else ""
-    warnings.warn(f"{len(errors)} of {count} series failed, and their results are NaN: {shown}{more}", stacklevel=5)
+    warnings.warn(
+        f"{len(errors)} of {count} series failed, and their results are NaN: {shown}{more}", stacklevel=_outside()
+    )

@@ -1,0 +1,273 @@
+"""What the verbs return for many series."""
+
+import operator
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, whole
+from ..inference.passes import Moments
+from ..inference.series import Series
+from ..model import Model
+from . import batch
+from .data import Data, Dataset, Packed
+from .estimate import Estimate, as_html
+from .parallel import map_series, report
+
+
+class Quantities:
+    """A quantity of each series, such as its signal, laid out as the series were."""
+
+    def __init__(self, source: "Estimates", pick: Callable[[Estimate], Any]) -> None:
+        self._source, self._pick = source, pick
+
+    def _gathered(self, read: Callable[[Any], Any]) -> Any:
+        return self._source.gathered(lambda estimate: read(self._pick(estimate)))
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean of each element."""
+        return self._gathered(lambda quantity: quantity.mean)
+
+    @cached_property
+    def median(self) -> Array:
+        """For `expected`, the response at the mean of the signal."""
+        return self._gathered(lambda quantity: quantity.median)
+
+    @cached_property
+    def std(self) -> Array:
+        """The standard deviation of each element."""
+        return self._gathered(lambda quantity: quantity.std)
+
+    @cached_property
+    def cov(self) -> Array:
+        """The covariance matrix of each row."""
+        return self._gathered(lambda quantity: quantity.cov)
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """Return the lower and upper ends of the central interval with that probability."""
+        both = self._gathered(lambda quantity: np.stack(quantity.interval(level), axis=-1))
+        return both[..., 0], both[..., 1]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.array(self.mean, dtype=dtype)
+
+    def __repr__(self) -> str:
+        return f"Quantities(mean={self.mean!r}, std={self.std!r})"
+
+
+class Estimates:
+    """An `Estimate` for each of many series, with the same members.
+
+    Arrays have a leading axis of B, or for a long table one row for each of its rows, in its order. `estimates[key]` is
+    the estimate of one series. A series that failed has NaN results, and asking for it raises its error.
+
+    Attributes:
+        keys: What each series is called: its position in an array, or its value of `by`, in order of first appearance.
+        loglik: The log-likelihood of each series, shape (B,).
+        errors: The error of each series that failed, by key.
+    """
+
+    def __init__(self, dataset: Dataset, jobs: batch.Jobs, results: batch.Results) -> None:
+        self._jobs, self._packed, self._results, self._by = jobs, jobs.packed, results, dataset.by
+        self._built: dict[int, Estimate] = {}
+        self.keys, self.loglik = list(dataset.keys or ()), results.loglik
+        self.errors = {self.keys[position]: results.errors[position] for position in sorted(results.errors)}
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[Estimate]:
+        return map(self._at, range(len(self)))
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {key: position for position, key in enumerate(self.keys)}
+
+    def __getitem__(self, key: Any) -> Estimate:
+        if self._by is None:
+            return self._at(range(len(self))[operator.index(key)])
+        if key not in self._positions:
+            raise KeyError(f"there is no series {key!r}. The keys begin {self.keys[:5]}")
+        return self._at(self._positions[key])
+
+    def _at(self, position: int) -> Estimate:
+        if position in self._results.errors:
+            raise self._results.errors[position]
+        if position not in self._built:
+            outcome, span = self._results.outcomes.get(position), self._packed.span(position)
+            if outcome is not None:
+                state = Moments(*(half[span].copy() for half in self._results.tracks["state"]))
+                outcome = outcome._replace(tracks={"state": state})
+            self._built[position] = Estimate(self._jobs[position], self._packed[position], outcome)
+        return self._built[position]
+
+    def items(self) -> Iterator[tuple[Any, Estimate]]:
+        """Yield the key and the estimate of each series that succeeded."""
+        return ((key, self._at(position)) for position, key in enumerate(self.keys) if key not in self.errors)
+
+    def __repr__(self) -> str:
+        failed = f", {len(self.errors)} failed" if self.errors else ""
+        return f"<Estimates: {self._first.kind}, {len(self)} series of ({', '.join(self.names)}){failed}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
+    @property
+    def _first(self) -> Estimate:
+        return next(self.items())[1]
+
+    def _each(self, read: Callable[[Estimate], Any]) -> list[Any]:
+        """Return what `read` makes of each estimate, or the error of a series that had already failed."""
+        values = map_series(lambda position: read(self._at(position)), range(len(self)))
+        for position, value in enumerate(values):
+            if isinstance(value, Exception) and position not in self._results.errors:
+                value.add_note(f"That was in series {self.keys[position]!r}.")
+                raise value
+        return values
+
+    def gathered(self, read: Callable[[Estimate], Any]) -> Any:
+        """Lay out, as the series were, an array that `read` makes of each estimate with an entry for each row."""
+        return self._packed.arranged(batch.joined(self._each(read), self._packed.bounds))
+
+    @property
+    def model(self) -> Model:
+        """The model that all the series share."""
+        if self._jobs.models is not None:
+            raise AttributeError("each series has a model of its own, so use .models or estimates[key].model")
+        return self._jobs.template.model
+
+    @property
+    def models(self) -> dict[Any, Model]:
+        """The model of each series that succeeded, by key."""
+        return {key: self._jobs[position].model for position, key in enumerate(self.keys) if key not in self.errors}
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The name of each element of the state."""
+        return self._first.names
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean of the state."""
+        return self._packed.arranged(self._results.tracks["state"].mean)
+
+    @cached_property
+    def cov(self) -> Array:
+        """The covariance of the state."""
+        return self._packed.arranged(self._results.tracks["state"].spread)
+
+    @cached_property
+    def std(self) -> Array:
+        """The standard deviation of each element of the state."""
+        return np.sqrt(np.diagonal(self.cov, axis1=-2, axis2=-1))
+
+    @property
+    def y(self) -> Array:
+        """A copy of the observations, with a last axis of m."""
+        return self._packed.arranged(self._packed.whole.series.y.copy())
+
+    @property
+    def times(self) -> Array:
+        """The time of each row, in the model's unit."""
+        return self.gathered(lambda estimate: estimate.times)
+
+    @cached_property
+    def predicted(self) -> Quantities:
+        """The state given the earlier rows only."""
+        return Quantities(self, operator.attrgetter("predicted"))
+
+    @cached_property
+    def signal(self) -> Quantities:
+        """`H x + offset`, on the scale of the link."""
+        return Quantities(self, operator.attrgetter("signal"))
+
+    @cached_property
+    def expected(self) -> Quantities:
+        """The mean of y, exposure or trials included."""
+        return Quantities(self, operator.attrgetter("expected"))
+
+    @cached_property
+    def innovation(self) -> Quantities:
+        """y less its prediction from the earlier rows."""
+        return Quantities(self, operator.attrgetter("innovation"))
+
+    @property
+    def components(self) -> dict[str, Quantities]:
+        """What each part of the dynamics adds to the signal."""
+        return {name: Quantities(self, lambda e, name=name: e.components[name]) for name in self._first.components}  # type: ignore[misc]
+
+    @cached_property
+    def rejected(self) -> Array:
+        """What the gate left out."""
+        return self.gathered(lambda estimate: estimate.rejected)
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """Return the lower and upper bounds on a new y at each row, noise included."""
+        return Quantities(self, lambda estimate: estimate).interval(level)
+
+    def sample(self, n: int = 1, rng: Any = None) -> Array:
+        """Draw n paths for each series: shape (B, n, T, states), or for a long table (n, rows, states)."""
+        n, streams = whole(n, "n"), np.random.default_rng(rng).spawn(len(self))
+        stream = {id(self[key]): streams[self._positions[key]] for key, _ in self.items()}
+        paths = self.gathered(lambda estimate: estimate.sample(n, stream[id(estimate)]).swapaxes(0, 1))
+        return paths.swapaxes(-3, -2)
+
+    def diagnose(self, truth: Any = None) -> dict[Any, Any]:
+        """Check the model on each series that succeeded, by key. `truth` is laid out as `mean` is."""
+        if truth is None:
+            return {key: estimate.diagnose() for key, estimate in self.items()}
+        if np.shape(truth) != self.mean.shape:
+            raise ValueError(f"truth must have the shape of the mean, {self.mean.shape}, not {np.shape(truth)}")
+        order = slice(None) if self._packed.order is None else self._packed.order
+        rows = np.reshape(truth, (-1, len(self.names)))[order]
+        return {key: e.diagnose(rows[self._packed.span(self._positions[key])]) for key, e in self.items()}
+
+    def forecast(
+        self, steps: int | None = None, *, times: Any = None, dt: Any = None, u: Any = None, **rows: Any
+    ) -> "Estimates":
+        """Carry each series forward from its own last row. The results have shape (B, steps, ...).
+
+        What has a leading axis of B is each series' own. What is a scalar, or has shape (steps,), serves them all.
+        """
+        given = {"times": times, "dt": dt, "u": u} | rows
+        own = {name: np.asarray(value) for name, value in given.items() if np.ndim(value) > 1}
+        for name, value in own.items():
+            if len(value) != len(self):
+                raise ValueError(f"{name} must have shape (steps,) or ({len(self)}, steps, ...), not {value.shape}")
+
+        def ahead(position: int) -> Estimate:
+            return self._at(position).forecast(steps, **given | {name: own[name][position] for name in own})
+
+        forecasts = map_series(ahead, range(len(self)))
+        errors = {self.keys[b]: forecast for b, forecast in enumerate(forecasts) if isinstance(forecast, Exception)}
+        report(errors, len(self))
+        first = next(forecast for forecast in forecasts if isinstance(forecast, Estimate))
+        blank = Series(np.full((len(self) * len(first), first.y.shape[1]), np.nan))
+        packed = Packed(Data(blank, first._data.flat), np.arange(len(self) + 1) * len(first))
+        results = batch.collect([getattr(forecast, "_outcome", forecast) for forecast in forecasts], packed.bounds)
+        jobs = batch.Jobs(self._jobs.template, packed, self._jobs.models)
+        result = Estimates(Dataset(packed, self.keys, by=self._by), jobs, results)
+        result._built = {b: forecast for b, forecast in enumerate(forecasts) if b not in results.errors}
+        return result
+
+    def to_frame(self) -> Any:
+        """Return a DataFrame of the states and their standard deviations.
+
+        A long table's result has its index and its `by` columns. Any other is indexed by series and by time.
+        """
+        from . import frames
+
+        packed, n = self._packed, len(self.names)
+        if self._first.kind == "forecast":
+            return frames.stacked({key: estimate.to_frame() for key, estimate in self.items()}, self._by)
+        index, keys = frames.long_index(packed, self.keys, self._by)
+        return frames.state_frame(self.mean.reshape(-1, n), self.std.reshape(-1, n), self.names, index, keys)
+
+    def plot(self, ax: Any = None, level: float = 0.95) -> Any:
+        """Draw the first few series, a panel for each. Return the matplotlib axes."""
+        from .plots import plot_many
+
+        return plot_many(self, ax, level)

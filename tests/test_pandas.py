@@ -1,0 +1,193 @@
+"""pandas objects and timestamps give what the same numbers give as arrays."""
+
+import datetime
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import kalman
+from kalman import Model, models, observe
+
+LEVEL = Model(models.Level(0.5), observe.Normal(2.0))
+MOTION = Model(models.ConstantVelocity(1, 1e-6), observe.Normal(2.0))
+
+
+def values(count):
+    return np.random.default_rng(count).normal(size=count).cumsum()
+
+
+def level(unit):
+    return Model(LEVEL.dynamics, LEVEL.observation, unit=unit)
+
+
+def bare(index):
+    """The same timestamps, as if read from a file."""
+    return index[np.arange(len(index))]._with_freq(None) if hasattr(index, "_with_freq") else index
+
+
+INDEXES = {
+    freq: pd.date_range("2021-01-01", periods=43, freq=freq, name="when")
+    for freq in ["s", "250ms", "15min", "h", "D", "2D", "B", "W", "4W", "MS", "ME", "BME", "QS", "QE", "YS", "YE"]
+} | {
+    "days over a clock change": pd.date_range("2021-03-01", periods=43, tz="Europe/London"),
+    "days up to a clock change": pd.date_range(end="2021-03-29", periods=43, tz="Europe/London"),
+    "weeks over clock changes": pd.date_range("2021-03-01", periods=43, freq="W", tz="America/New_York"),
+    "hours over a clock change": pd.date_range("2021-10-30", periods=43, freq="h", tz="Europe/London"),
+    "days of another zone": pd.date_range("2021-03-01", periods=43, tz="UTC").tz_convert("Europe/Paris"),
+    "mid-month": pd.date_range("2021-01-01", periods=43, freq="MS") + pd.Timedelta(days=14),
+    "periods": pd.period_range("2021-01", periods=43, freq="M"),
+    "durations": pd.timedelta_range("0s", periods=43, freq="10min"),
+}
+
+
+@pytest.mark.parametrize("name", INDEXES)
+@pytest.mark.parametrize("strip", [False, True])
+def test_a_regular_index_counts_its_own_period_and_forecasts_continue_it(name, strip):
+    index, y = bare(INDEXES[name]) if strip else INDEXES[name], values(40)
+    result, plain = kalman.smooth(pd.Series(y, index[:40]), LEVEL), kalman.smooth(y, LEVEL)
+    assert_array_equal(result.mean, plain.mean)
+    assert result.to_frame().index.equals(index[:40])
+    ahead = result.forecast(3)
+    assert list(ahead.to_frame().index) == list(index[40:])
+    assert ahead.to_frame().index.name == index.name
+    assert_allclose(ahead.std, plain.forecast(3).std, rtol=1e-12)
+    assert list(result.forecast(1).forecast(2).to_frame().index) == list(index[41:])
+
+
+@pytest.mark.parametrize("name", INDEXES)
+def test_absent_rows_are_missing(name):
+    y, kept = values(43), np.delete(np.arange(43), [3, 4, 17, 30])
+    holes = np.full(43, np.nan)
+    holes[kept] = y[kept]
+    result, plain = kalman.smooth(pd.Series(y, INDEXES[name]).iloc[kept], LEVEL), kalman.smooth(holes, LEVEL)
+    assert_allclose(result.mean, plain.mean[kept], rtol=1e-10)
+    assert result.loglik == pytest.approx(plain.loglik)
+
+
+def test_motion_counts_elapsed_seconds_through_a_clock_change():
+    seconds = np.array([0, 1800, 3000, 3600.5, 7000, 7300, 11000])
+    index = (pd.Timestamp("2021-10-31 00:00", tz="UTC") + pd.to_timedelta(seconds, "s")).tz_convert("Europe/London")
+    result, plain = kalman.filter(pd.Series(values(7), index), MOTION), kalman.filter(values(7), MOTION, times=seconds)
+    assert_allclose(result.mean, plain.mean, rtol=1e-12)
+    later = index[-1] + pd.Timedelta("90s")
+    for ahead in result.forecast(1, dt="90s"), result.forecast(1, dt=90), result.forecast(times=[later]):
+        assert list(ahead.to_frame().index) == [later]
+        assert_allclose(ahead.cov, plain.forecast(1, dt=90).cov, rtol=1e-12)
+    with pytest.raises(ValueError, match="uneven"):
+        result.forecast(2)
+
+
+@pytest.mark.parametrize(
+    ("unit", "times"), [("D", [0, 1, 4, 5]), ("B", [0, 1, 2, 3]), ("h", [0, 24, 96, 120]), ("W", np.r_[0, 1, 4, 5] / 7)]
+)
+def test_the_unit_says_what_a_step_is(unit, times):
+    y = pd.Series(values(4), pd.to_datetime(["2024-01-04", "2024-01-05", "2024-01-08", "2024-01-09"]))
+    assert kalman.loglik(y, level(unit)) == pytest.approx(kalman.loglik(values(4), LEVEL, times=times))
+
+
+def test_a_business_week_is_followed_by_monday():
+    y = pd.Series(values(5), bare(pd.date_range("2024-01-08", periods=5)))
+    assert kalman.filter(y, level("B")).forecast(1).to_frame().index[0] == pd.Timestamp("2024-01-15")
+
+
+def test_irregular_timestamps_are_refused_with_a_suggestion():
+    index = pd.Timestamp("2024-01-01") + pd.to_timedelta([0, 7, 8, 21, 43, 48, 77], "min")
+    with pytest.raises(ValueError, match='no clear period.*unit="min"'):
+        kalman.smooth(pd.Series(values(7), index), LEVEL)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda index: index.to_numpy(),
+        lambda index: index.to_numpy().astype("M8[D]"),
+        lambda index: list(index.to_pydatetime()),
+        lambda index: list(index.date),
+        lambda index: [str(day) for day in index.date],
+        lambda index: pd.Series(index).astype("timestamp[us][pyarrow]"),
+        pd.Series,
+    ],
+)
+def test_every_spelling_of_timestamps(spell):
+    days = np.array([0, 1, 2, 5, 6])
+    result = kalman.filter(values(5), LEVEL, times=spell(pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")))
+    assert_array_equal(result.cov, kalman.filter(values(5), LEVEL, times=days).cov)
+    assert result.forecast(1).to_frame().index[0].date() == datetime.date(2024, 1, 8)
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "Float32", "float64[pyarrow]", object])
+def test_nullable_types(dtype):
+    model = Model(models.Level(1.0), observe.Normal(1.0), kalman.Gaussian(0.0, 1.0))
+    y = pd.Series([1, pd.NA, 3], dtype=dtype)
+    for table in y, y.to_frame():
+        assert_allclose(kalman.filter(table, model).mean[:, 0], [0.5, 0.5, 16 / 7])
+
+
+def test_a_numeric_index_is_kept_and_continued_but_is_not_times():
+    y = pd.Series(values(4), pd.Index([1990, 1995, 2000, 2005], name="year"))
+    result = kalman.smooth(y, LEVEL)
+    assert_array_equal(result.mean, kalman.smooth(values(4), LEVEL).mean)
+    expected = pd.DataFrame({"level": result.mean[:, 0], "level_std": result.std[:, 0]}, y.index)
+    pd.testing.assert_frame_equal(result.to_frame(), expected)
+    pd.testing.assert_index_equal(result.forecast(2).to_frame().index, pd.Index([2010, 2015], name="year"))
+
+
+def test_arguments_may_name_columns():
+    t, R, u = np.array([0.0, 1, 3, 4, 9]), np.arange(1.0, 6), values(5) ** 2
+    table = pd.DataFrame({"t": t, "x": values(5), "noise": R, "push": u})
+    result = kalman.smooth(table, MOTION, times="t", R="noise", u="push")
+    assert_array_equal(result.mean, kalman.smooth(values(5), MOTION, times=t, R=R, u=u).mean)
+
+
+def test_a_column_of_timestamps_is_the_times():
+    table = pd.DataFrame({"day": pd.to_datetime(["2024-01-01", "2024-01-02", "2024-01-04"]), "x": values(3)})
+    assert kalman.loglik(table, LEVEL) == kalman.loglik(values(3), LEVEL, times=[0, 1, 3])
+
+
+def test_results_outlive_changes_to_the_table():
+    y = pd.Series(values(5), INDEXES["D"][:5])
+    result, expected = kalman.smooth(y, LEVEL), kalman.smooth(values(5), LEVEL).innovation.mean
+    y.iloc[:], y.index.name = 0.0, "other"
+    assert_array_equal(result.innovation.mean, expected)
+    assert result.to_frame().index.name == "when"
+
+
+DAYS = pd.date_range("2024-01-04", periods=3)
+
+
+@pytest.mark.parametrize(
+    ("y", "model", "keywords", "message"),
+    [
+        (pd.Series(values(3), DAYS[::-1]), LEVEL, {}, "backwards, but row 1"),
+        (pd.Series(values(3), pd.to_datetime(["2024-01-01", None, "2024-01-03"])), LEVEL, {}, "row 1 is NaT"),
+        (pd.Series(values(3), DAYS), level("B"), {}, "2024-01-06 in row 2"),
+        (pd.Series(values(3), DAYS), level("fortnight"), {}, "unit must be"),
+        (pd.Series(values(3), DAYS), LEVEL, {"R": pd.Series([1, 2, 3], DAYS[::-1])}, "R must have the same index"),
+        (pd.DataFrame({"x": [1, "two", 3]}), LEVEL, {}, "column 'x' of y.*'two' in row 1"),
+        (pd.DataFrame({"x": values(3)}), LEVEL, {"times": "t"}, "times='t' must name a column"),
+        (pd.DataFrame({"x": values(3), "a": DAYS, "b": DAYS}), LEVEL, {}, "pick one as times="),
+        (values(3), LEVEL, {"by": "id"}, "must be a pandas"),
+    ],
+)
+def test_mistakes_are_named(y, model, keywords, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        kalman.smooth(y, model, **keywords)
+
+
+def test_a_notebook_shows_names_as_text():
+    model = Model(models.Regression(pd.DataFrame({"<b>x</b>": values(3)})), observe.Normal(1.0))
+    shown = kalman.smooth(values(3), model)._repr_html_()
+    assert "&lt;b&gt;x" in shown and "<b>" not in shown
+
+
+def test_arrays_never_import_pandas():
+    script = (
+        "import sys, numpy as np, kalman; model = kalman.Model(kalman.models.Level(1), kalman.observe.Normal(1));"
+        "kalman.smooth([1, 2], model, times=[0, 2]).forecast(2); kalman.smooth(np.ones((2, 3, 1)), model).forecast(1);"
+        "sys.exit('pandas' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], cwd=kalman.__path__[0] + "/..").returncode == 0
