@@ -1,0 +1,133 @@
+"""The recursion over where the present segment began, for a whole series or for a stream."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from ..inference.engine import Engine
+from ..inference.errors import explain
+from ..inference.passes import Job
+from ..inference.rig import Rig
+from ..inference.series import Series
+from ..kernels.belief import Belief
+from ..kernels.changes.bank import Bank, History, advance, look_back
+from ..kernels.forward import forward
+from ..kernels.lanes import aligned
+from ..model import Model
+
+_SCALARS = ("count", "rows", "clock", "evidence", "leader", "outliers")
+
+
+class Posterior(NamedTuple):
+    """The changes of the most probable segmentation, the probability of one at each row, and the evidence."""
+
+    changes: Any
+    probability: Array
+    log_evidence: float
+
+
+def log_odds(hazard: float, dt: Any) -> Any:
+    """Return the log-odds of a change within dt, where `hazard` is its chance within one unit of time."""
+    rate = -math.log1p(-hazard) * dt
+    with np.errstate(divide="ignore"):
+        return rate + np.log(-np.expm1(-rate))
+
+
+class Hypotheses:
+    """At most `capacity` filters for one model, each started from the prior at a different row."""
+
+    def __init__(self, model: Model, method: Any, capacity: int) -> None:
+        self.engine = engine = Engine(model, method)
+        if len(engine.start.flat):
+            raise ValueError(
+                "change points need a prior with finite variances, because each new segment's state is drawn from it: "
+                "Model(dynamics, observation, Gaussian(mean, cov))"
+            )
+        n, slots = engine.structure.n, capacity + 1
+        self.bank = bank = Bank(run=engine.run, forward=forward.address, fresh=Belief(n, n), capacity=capacity)
+        self._arrays = (np.tile(np.arange(slots), (2, 1)), np.zeros((5, slots)), aligned(slots, 5 * n + 4, n))
+        (bank.order, bank.start), numbers, bank.beliefs = self._arrays
+        bank.born, bank.loglik, bank.weight, bank.share, bank.score = numbers
+        bank.fresh.load(engine.start)
+        rates = engine.structure.rates
+        bank.still = bool(rates) and not any(matrix.any() for matrix in rates or ())
+        self._rigs: dict[Any, Rig] = {}
+
+    def load(self, series: Series, future: bool = False) -> None:
+        """Point the filters at some rows."""
+        engine, key = self.engine, (series.y.shape[1], *series.rows)
+        if key not in self._rigs:
+            rig = self._rigs[key] = engine.new_rig(engine.observations, series.rows, key[0])
+            # A filter with heavy tails watches for jumps by itself. Here they are the other hypotheses' business.
+            rig.hooks.screen, rig.hooks.any = 0, bool(rig.hooks.linearise)
+        engine.use(self._rigs[key])
+        engine.load(series, future)
+
+    def advance(self, first: int, stop: int) -> None:
+        """Take in those rows, pausing often enough to notice Ctrl-C."""
+        stride = 1 + 20_000_000 // (self.bank.capacity * (20 + self.engine.structure.n**3))
+        for t in range(first, stop, stride):
+            self.engine.check(advance.call(self.bank.address, t, min(t + stride, stop)))
+
+    def step(self) -> None:
+        """Take in the only row of a stream's tables."""
+        if outcome := advance.call(self.bank.address, 0, 1):
+            raise explain(self.engine, outcome, self.bank.rows)
+
+    def memory(self) -> tuple[list[float], list[Any]]:
+        """Return a copy of all that the rows so far have left behind."""
+        return [getattr(self.bank, name) for name in _SCALARS], [array.copy() for array in self._arrays]
+
+    def restore(self, memory: tuple[list[float], list[Any]]) -> None:
+        """Go back to a copy."""
+        for name, value in zip(_SCALARS, memory[0], strict=True):
+            setattr(self.bank, name, value)
+        for array, values in zip(self._arrays, memory[1], strict=True):
+            array[:] = values
+
+    @property
+    def slots(self) -> Any:
+        """The slots that are in use, oldest first."""
+        return self.bank.order[: self.bank.count]
+
+    def mixture(self) -> tuple[Array, Array]:
+        """Return the mean and covariance of the state, averaged over the hypotheses."""
+        n, angles, slots = self.engine.structure.n, self.engine.structure.angles == 1, self.slots
+        if not len(slots):
+            return self.engine.start.mean.copy(), self.engine.start.rows.T @ self.engine.start.rows
+        share, beliefs = self.bank.share[slots], self.bank.beliefs[slots, : n + 2, :n]
+        centre = beliefs[share.argmax(), 0]
+        offsets = _wrapped(beliefs[:, 0] - centre, angles)
+        shift = share @ offsets
+        beliefs[:, 1] = offsets - shift
+        sources = (np.sqrt(share)[:, None, None] * beliefs[:, 1:]).reshape(-1, n)
+        return _wrapped(centre + shift, angles), sources.T @ sources
+
+
+def _wrapped(states: Array, angles: Any) -> Array:
+    return np.where(angles, (states + np.pi) % (2 * np.pi) - np.pi, states) if angles.any() else states
+
+
+def started(job: Job, odds: Array, capacity: int) -> Hypotheses:
+    """Return hypotheses that are about to see a job's series, with those log-odds of a change at each row."""
+    hypotheses = Hypotheses(job.model, job.method, capacity)
+    hypotheses.load(job.series)
+    hypotheses.bank.odds = odds[:, None]
+    return hypotheses
+
+
+def scan(job: Job, odds: Array, capacity: int) -> Posterior:
+    """Run the recursion over a series and back. The evidence lacks the prior probability of no change at all."""
+    rows, hypotheses = len(job.series), started(job, odds, capacity)
+    bank = hypotheses.bank
+    bank.history = history = History(shares=np.empty((rows, capacity + 1)), portion=np.empty(rows))
+    history.events, history.previous = np.empty((rows, 3), np.int64), np.empty(rows, np.int64)
+    hypotheses.advance(0, rows)
+    look_back.call(bank.address)
+    starts = [rows]
+    while starts[-1]:
+        starts.append(history.previous[starts[-1] - 1])
+    history.portion[0] = 0.0
+    return Posterior(np.array(starts[-2:0:-1], np.int64), history.portion.clip(0.0, 1.0), bank.evidence)

@@ -1,0 +1,110 @@
+"""The default: straight segments, under a noise level that allows for drift and for correlated noise."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from ..inference.passes import Job
+from ..inference.series import Series
+from ..model import Model
+from .hypotheses import Posterior
+from .priors import with_prior
+from .search import search, steps
+
+SPIKE = 4.0
+"""One or two values that are this many standard deviations from those around them are left out."""
+UNIT_ROOT = 21.8
+"""Dickey and Fuller's 5% point for T (1 - ρ) about a line. Below it, a series cannot be told from a random walk."""
+
+
+class Lines(NamedTuple):
+    """The job that was settled on, whose series lacks the spikes, and its posterior."""
+
+    job: Job
+    posterior: Posterior
+
+
+def _jitter(values: Array) -> float:
+    """Return the variance of the noise from one value to the next, ignoring the few differences that are steps."""
+    differences = np.diff(values)
+    if len(differences) < 2:
+        return float(np.var(values)) if len(values) else 0.0
+    sizes = np.abs(differences - np.median(differences))
+    # Coarsely rounded values are mostly equal to their neighbours, so a median of the sizes would say nothing.
+    usual = max(np.quantile(sizes, 0.75) / 1.15, np.quantile(sizes, 0.9) / 1.645 / 3)
+    return float(np.mean(sizes[sizes <= 4 * usual] ** 2) / 2)
+
+
+def _without_spikes(column: Array) -> Array:
+    column, seen = column.copy(), np.flatnonzero(~np.isnan(column))
+    values = column[seen]
+    if len(values) >= 10:
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(values, 2, "reflect"), 5)
+        excess = np.abs(values - np.partition(windows, 2)[:, 2])
+        # On a slope, the ends of the series and the corners of a step differ from their medians too.
+        drift = 2.5 * abs(np.median(np.diff(values)))
+        column[seen[excess > SPIKE * np.sqrt(_jitter(values)) + drift]] = np.nan
+    return column
+
+
+def _residuals(values: Array, times: Array, labels: Any) -> Array:
+    """Return what is left after fitting a line to the values with each label."""
+    sizes = np.maximum(np.bincount(labels), 1)
+    values, times = (x - (np.bincount(labels, x) / sizes)[labels] for x in (values, times))
+    squares = np.bincount(labels, times**2)
+    return values - times * (np.bincount(labels, times * values) / np.where(squares > 0, squares, 1.0))[labels]
+
+
+def _correlation(residuals: Array) -> float:
+    squares = residuals @ residuals
+    return float(residuals[1:] @ residuals[:-1] / squares) if squares else 0.0
+
+
+def _noise(column: Array, times: Array, changes: Any) -> float:
+    """Return the variance of white noise that would blur a mean as much as the residuals do.
+
+    With no changes given, return a first value that errs on the low side.
+    """
+    seen = np.flatnonzero(~np.isnan(column))
+    values, times = column[seen], times[seen]
+    if len(values) < 3 or not np.ptp(values):
+        return float(np.max(values**2, initial=0.0)) or 1.0
+    least = max(1e-12 * np.var(values), 1e-26 * np.max(values**2))
+    if changes is None:
+        return max(_jitter(values), least)
+    residuals = _residuals(values, times, np.searchsorted(changes, seen, "right"))
+    freedom = len(values) - 3 * len(changes) - 2
+    if freedom < len(values) / 4:
+        return max(float(np.var(values)), least)
+    # Each fitted line takes some of the correlation with it.
+    rho = _correlation(residuals)
+    rho = min(max(rho + (2 + 4 * rho) * (len(changes) + 1) / len(values), 0.0), 0.999)
+    noise = residuals @ residuals / freedom * (1 + rho) / (1 - rho)
+    # A series that wanders has no such variance. There, mark what is large beside the series as a whole.
+    overall = _correlation(_residuals(values, times, np.zeros(len(values), np.int64)))
+    if len(values) * (1 - overall) < UNIT_ROOT:
+        noise = min(noise, np.var(values))
+    return float(max(noise, least))
+
+
+def fit_lines(series: Series, model_for: Callable[[Array], Model], hazard: float | None, capacity: int | None) -> Lines:
+    """Find changes and the noise of each column in turn, starting from little noise, until they agree.
+
+    A noise level that was fitted as if there were no change would hide the changes, and the more so the more there are.
+    """
+    y = np.column_stack([_without_spikes(column) for column in series.y.T])
+    series, times = Series(y, series.dt), np.cumsum(steps(series))
+    noise, pieces = np.array([_noise(column, times, None) for column in y.T]), 2
+    for attempt in range(12):
+        job = Job(model_for(noise), series, True)
+        job = job._replace(model=with_prior(job, pieces))
+        found = search(job, None, hazard, capacity)
+        wanted = np.array([_noise(column, times, found.changes) for column in y.T])
+        if attempt > 2:  # From here on it may only rise, so that it cannot go round in circles.
+            wanted = np.maximum(wanted, noise)
+        if (wanted < 1.1 * noise).all() and (wanted > 0.7 * noise).all():
+            break
+        noise, pieces = wanted, len(found.changes) + 2
+    return Lines(job, found)

@@ -1,0 +1,80 @@
+"""A prior for a new segment's state, taken from the data: any segment may look like any part of the series."""
+
+import dataclasses
+
+import numpy as np
+
+from ..arrays import Array
+from ..gaussian import Gaussian
+from ..inference import passes
+from ..inference.passes import Job
+from ..kernels import families
+from ..kernels.belief import Root
+from ..model import Model
+from .search import steps
+
+
+def signals(job: Job) -> Array:
+    """Return the `H x` that best explains each observation by itself, shape (T, m)."""
+    tables, y, rows = passes.tables(job), job.series.y, job.series.rows
+    size, family = tables.size(rows), tables.family
+    with np.errstate(all="ignore"):
+        logit, log = np.log((y + 0.5) / (size - y + 0.5)), np.log((y + 0.5 * (family != families.GAMMA)) / size)
+        is_logged = np.isin(family, (families.POISSON, families.NEGATIVE_BINOMIAL, families.GAMMA))
+        signal = np.where(family == families.BINOMIAL, logit, np.where(is_logged, log, y)) - tables.offset(rows)
+    return np.where(np.isfinite(signal), signal, np.nan)
+
+
+def column_means(values: Array) -> Array:
+    """Return the mean of each column without its NaNs, or zero if it has nothing else."""
+    return np.nansum(values, axis=0) / np.maximum(np.count_nonzero(~np.isnan(values), axis=0), 1)
+
+
+def _responses(job: Job, H: Array, horizon: int) -> Array:
+    """Return what each element of a segment's first state adds to each signal at some later rows, shape (k, m, n)."""
+    structure, dt = job.model.structure(), steps(job.series)
+    dt = np.sort(dt[dt > 0]) if dt.any() else np.ones(1)
+    F = structure.transition(float(dt[len(dt) // 2]))[0]
+    F = F[-1] if F.ndim == 3 else F
+    if (growth := np.abs(np.linalg.eigvals(F)).max()) > 1.001:
+        horizon = min(horizon, int(3 / np.log(growth)))
+    lags = np.append(np.arange(2 * structure.n), np.linspace(0, horizon, 32).astype(int))
+    return np.array([H @ np.linalg.matrix_power(F, lag) for lag in lags])
+
+
+def with_prior(job: Job, pieces: int) -> Model:
+    """Give the model a prior if it has none, for a series of about that many segments.
+
+    Stationary parts keep their own. The rest is centred where the signal stays at the data's mean, and each element is
+    vague enough to move the signal by the data's whole spread within a segment.
+    """
+    model, rows = job.model, job.series.rows
+    start = model.structure().start(model.prior)
+    if model.prior is not None or not len(start.flat):
+        return model
+    tables, free = passes.tables(job), start.flat.any(axis=0)
+    if tables.customs:
+        raise ValueError("a Custom observation does not say what its signal is like, so the model needs a prior")
+    signal, H = signals(job), np.nan_to_num(tables.design(rows))
+    typical = H[0] if len(H) == 1 else np.copysign(np.sqrt(np.mean(H**2, axis=0)), H.mean(axis=0))
+    responses = _responses(job, typical, len(signal) // pieces)
+    design = responses[:, :, free].reshape(-1, free.sum())
+    norms = np.where(design.any(axis=0), np.linalg.norm(design, axis=0), 1.0)
+    target = (column_means(signal) - responses @ start.mean).reshape(-1)
+    mean = start.mean.copy()
+    if len(H) == 1:
+        mean[free] = np.linalg.lstsq(design / norms, target, rcond=1e-10)[0] / norms
+    else:
+        seen = ~np.isnan(signal)
+        design = H[seen][:, free] / norms
+        mean[free] = np.linalg.lstsq(design, (signal - H @ start.mean)[seen], rcond=1e-10)[0] / norms
+    spread = column_means((signal - H @ mean) ** 2)
+    if len(H) > 1:  # Coefficients that nearly cancel can move far more than the residuals show.
+        spread = np.maximum(spread, column_means((signal - column_means(signal)) ** 2))
+    is_linked = (tables.family[0] > 0) & (tables.family[0] < families.STUDENT)
+    least = np.where(is_linked, 1.0, 1e-20 * column_means(signal**2))
+    spread = np.where(spread + least > 0, np.maximum(spread, least), 1.0)
+    precision = (np.mean(responses[:, :, free] ** 2, axis=0) / spread[:, None]).max(axis=0)
+    root = start.rows.copy()
+    root[free, free] = np.where(precision > 0, precision, 1.0) ** -0.5
+    return dataclasses.replace(model, prior=Gaussian.from_root(Root(mean, root, root[:0])))

@@ -1,0 +1,150 @@
+"""What `changepoints` returns."""
+
+import dataclasses
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..changes import segments
+from ..changes.hypotheses import Posterior
+from ..gaussian import Gaussian
+from ..inference.passes import Job
+from .estimate import Estimate
+from .inputs import Data, Dataset
+
+
+class Segmentation:
+    """The changes in one series. The estimates of the state are for the most probable segmentation.
+
+    Attributes:
+        index: The first row of each new segment, in the most probable segmentation.
+        probability: The probability that a new segment begins at each row, over all segmentations. Shape (T,).
+        log_evidence: The log-probability of the data, over all segmentations.
+        model: The model, with the prior and any parameters that were taken from the data.
+    """
+
+    def __init__(self, job: Job, data: Data, posterior: Posterior) -> None:
+        self._job, self._data, self.model = job, data, job.model
+        self.index, self.probability, self.log_evidence = posterior
+        self._spans = segments.spans(self.index, len(job.series))
+
+    def __repr__(self) -> str:
+        rows = np.array2string(self.index, separator=", ", threshold=12)
+        return f"<Segmentation: {len(self.probability)} rows, changes at {rows}, log_evidence={self.log_evidence:.6g}>"
+
+    @cached_property
+    def log_bayes_factor(self) -> float:
+        """`log_evidence`, less the log-evidence for no change."""
+        return self.log_evidence - segments.evidence(self._job, 0, len(self.probability))
+
+    @property
+    def bayes_factor(self) -> float:
+        """How many times more probable the data are than with no change. It is infinite beyond 1e308."""
+        with np.errstate(over="ignore"):
+            return float(np.exp(self.log_bayes_factor))
+
+    @property
+    def times(self) -> Array:
+        """The time of each row, in the model's unit."""
+        return np.arange(float(len(self.probability))) if self._data.times is None else self._data.times.copy()
+
+    @property
+    def _axis(self) -> Any:
+        labels = getattr(self._data, "labels", None)
+        return labels if labels is not None else np.arange(len(self.times)) if self._data.times is None else self.times
+
+    @property
+    def labels(self) -> Any:
+        """What `index` points to: y's pandas index, or else the times."""
+        return self._axis[self.index]
+
+    @property
+    def outliers(self) -> Any:
+        """The rows in which the default model left out a spike."""
+        return np.flatnonzero((np.isnan(self._job.series.y) & ~np.isnan(self._data.series.y)).any(axis=1))
+
+    @cached_property
+    def segments(self) -> list[Estimate]:
+        """The smoothed estimate of each segment. The last one can forecast."""
+        data, times, estimates = self._data, self.times, []
+        for start, stop in self._spans:
+            job = segments.cut(self._job, start, stop)
+            own = {name: v[start:stop] for name in ("labels", "stamps") if (v := getattr(data, name, None)) is not None}
+            estimates.append(
+                Estimate(job, dataclasses.replace(data, series=job.series, times=times[start:stop], **own))
+            )
+        return estimates
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean of the state at each row, shape (T, n)."""
+        return np.concatenate([segment.mean for segment in self.segments])
+
+    @cached_property
+    def cov(self) -> Array:
+        """Its covariance, shape (T, n, n)."""
+        return np.concatenate([segment.cov for segment in self.segments])
+
+    @cached_property
+    def std(self) -> Array:
+        """The standard deviation of each element of the state, shape (T, n)."""
+        return np.concatenate([segment.std for segment in self.segments])
+
+    @property
+    def before(self) -> list[Gaussian]:
+        """The state in the last row before each change."""
+        return [Gaussian(segment.mean[-1], segment.cov[-1]) for segment in self.segments[:-1]]
+
+    @property
+    def after(self) -> list[Gaussian]:
+        """The state in the first row after each change."""
+        return [Gaussian(segment.mean[0], segment.cov[0]) for segment in self.segments[1:]]
+
+    def to_frame(self) -> Any:
+        """Return a table with a row for each row of y: its segment, the probability of a change, and the state."""
+        import pandas as pd
+
+        segment = np.searchsorted(self.index, np.arange(len(self.probability)), "right")
+        names = [name + suffix for name in self.model.names for suffix in ("", "_std")]
+        table = pd.DataFrame(np.stack([self.mean, self.std], axis=2).reshape(len(segment), -1), self._axis, names)
+        table.insert(0, "segment", segment, allow_duplicates=True)
+        table.insert(1, "probability", self.probability, allow_duplicates=True)
+        return table
+
+    def plot(self, ax: Any = None, level: float = 0.95) -> Any:
+        """Draw the data with each segment's estimate, above the probability of a change. Return the axes."""
+        from .change_plots import plot_segmentation
+
+        return plot_segmentation(self, ax, level)
+
+
+class Segmentations:
+    """The changes in many series, each found by itself. `result[key]` is one series' `Segmentation`.
+
+    Attributes:
+        keys: What each series is called.
+        index: A list with each series' `index`.
+        log_evidence: Shape (B,).
+        probability: Shape (B, T), or for a long table an entry for each of its rows.
+    """
+
+    def __init__(self, each: list[Segmentation], dataset: Dataset) -> None:
+        self.keys = list(dataset.keys or ())
+        self._each = dict(zip(self.keys, each, strict=True))
+        self.index, self.log_evidence = [one.index for one in each], np.array([one.log_evidence for one in each])
+        self.probability = np.array([one.probability for one in each])
+
+    def __len__(self) -> int:
+        return len(self._each)
+
+    def __iter__(self) -> Iterator[Segmentation]:
+        return iter(self._each.values())
+
+    def __getitem__(self, key: Any) -> Segmentation:
+        return self._each[key]
+
+    def __repr__(self) -> str:
+        return f"<Segmentations: {len(self)} series, {sum(map(len, self.index))} changes>"
