@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .arrays import Array, finite, root
-from .inference.callbacks import _shaped
+from .inference.callbacks import shaped_result
 from .inference.series import row_value
 from .inference.tables import Tables, has_context, takes_context
 from .model import Model
@@ -99,7 +99,7 @@ class _Function(NamedTuple):
     angles: Any
 
     def value(self, x: Array, rest: tuple[Any, ...]) -> Array:
-        return _shaped(getattr(self.f, "py_func", self.f)(x.copy(), *rest), self.angles.shape, "it")
+        return shaped_result(getattr(self.f, "py_func", self.f)(x.copy(), *rest), self.angles.shape, "it")
 
     def slopes(self, x: Array, rest: tuple[Any, ...], scale: Array) -> tuple[Array, Array]:
         finite(self.value(x, rest), f"its result at the state {x}")
@@ -107,7 +107,7 @@ class _Function(NamedTuple):
 
     def stated_slopes(self, x: Array, rest: tuple[Any, ...]) -> Array:
         result = getattr(self.jacobian, "py_func", self.jacobian)(x.copy(), *rest)
-        return _shaped(result, (len(self.angles), len(x)), "its jacobian")
+        return shaped_result(result, (len(self.angles), len(x)), "its jacobian")
 
 
 def _differentiate(f: Callable[[Array], Array], x: Array, scale: Array, angles: Array) -> tuple[Array, Array]:

@@ -68,6 +68,10 @@ class Dynamics:
         """Return the natural signal of each row, shape (T, m, n), from its regressors."""
         raise TypeError(f"{type(self).__name__} has regressors, so it must define signal_for(self, X)")
 
+    def sized(self, n: int) -> "Dynamics":
+        """Return these dynamics for n states, if only the prior can say how many there are."""
+        return self
+
     @property
     def label(self) -> str:
         """What the parameters of this part are listed under, such as "level" in "level.q"."""
@@ -113,6 +117,11 @@ def _repeat(steps: int, F: Array, Q: Array, B: Array) -> tuple[Array, Array, Arr
     return (F @ F2, F @ Q2 @ F.T + Q, F @ B2 + B) if steps % 2 else (F2, Q2, B2)
 
 
+def distinct(names: list[str]) -> list[str]:
+    """Number the repeats in a list of names: level, level_2."""
+    return [f"{name}_{k + 1}" if (k := names[:i].count(name)) else name for i, name in enumerate(names)]
+
+
 def checked_transition(part: Dynamics, dt: float) -> tuple[Array, Array]:
     """Return a part's F and Q as matrices of one size, or stacks of them."""
     pair, name = part.transition(dt), type(part).__name__
@@ -134,6 +143,16 @@ class Sum(Dynamics):
     @property
     def parts(self) -> tuple[Dynamics, ...]:
         return self.terms
+
+    @property
+    def names(self) -> list[str] | None:
+        """The parts' names, if they all have them. `Model.names` always does."""
+        each = [part.names for part in self.terms]
+        return (
+            distinct([name for own in each for name in own])
+            if all(isinstance(own, list | tuple) for own in each)
+            else None
+        )
 
     def transition(self, dt: float) -> tuple[Array, Array]:
         Fs, Qs = zip(*(checked_transition(part, dt) for part in self.terms), strict=True)

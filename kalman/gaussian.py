@@ -52,14 +52,14 @@ class Gaussian:
 
     @classmethod
     def from_quadratic(cls, a: Any, b: Any) -> "Gaussian":
-        """Complete the square: the density proportional to exp(-(xᵀ a x - 2 bᵀ x) / 2) has precision a and mean a⁻¹ b."""
+        """Complete the square: a density proportional to exp(bᵀ x - xᵀ a x / 2) has precision a and mean a⁻¹ b."""
         b = finite(b, "b")
         if b.ndim > 1:
             raise ValueError(f"b must be a number or a vector, but has shape {b.shape}")
         rows = root(square(finite(a, "a"), b.size, "a"), "a")
         if not rows.any(axis=1).all():
             raise ValueError("a must be positive definite, or the density has no peak")
-        rows = np.linalg.inv(rows).T
+        rows = np.linalg.inv(rows).T.astype(float)
         return cls.from_root(Root(rows.T @ (rows @ b.reshape(-1)), rows, rows[:0]), b.ndim == 0)
 
     @property
@@ -90,7 +90,7 @@ class Gaussian:
         _, rows, flat = self._root
         # Take the directions that the flat prior leaves alone.
         seen = np.linalg.svd(flat)[2][np.linalg.matrix_rank(flat) :] if len(flat) else np.eye(len(rows))
-        whitened = self._solve(np.linalg.qr(rows @ seen.T, mode="r").T, seen, "precision")
+        whitened = self._solve(np.linalg.qr(rows @ seen.T).R.T, seen, "precision")
         return whitened.T @ whitened
 
     @staticmethod

@@ -3,11 +3,11 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from .dynamics import Dynamics
+from .dynamics import Dynamics, distinct
 from .gaussian import Gaussian
 from .observe import Observation
 from .parameters import unknown_fields
-from .structure import Structure, distinct
+from .structure import Structure
 
 
 def sensors_of(observation: Any) -> tuple[Observation, ...]:

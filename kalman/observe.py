@@ -75,9 +75,9 @@ class Observation:
 
 def normal_grid(spacing: float) -> tuple[Array, Array]:
     """Return evenly spaced nodes, and weights, for averaging over a standard normal."""
-    nodes = spacing * np.arange(-int(7 / spacing), int(7 / spacing) + 1)
+    nodes = np.multiply(spacing, np.arange(-int(7 / spacing), int(7 / spacing) + 1), dtype=float)
     weights = np.exp(-0.5 * nodes**2)
-    return nodes, weights / weights.sum()
+    return nodes, np.divide(weights, weights.sum())
 
 
 def _stats() -> Any:

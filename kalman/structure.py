@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .arrays import MOST_STATES, Array, block_diagonal, floats, root, whole
-from .dynamics import Dynamics, checked_transition
+from .dynamics import Dynamics, checked_transition, distinct
 from .gaussian import Gaussian
 from .kernels.belief import Root
 
@@ -20,11 +20,6 @@ def arguments(function: Callable[..., Any]) -> tuple[int, float]:
     positional = [p for p in given if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     most = np.inf if any(p.kind == p.VAR_POSITIONAL for p in given) else len(positional)
     return sum(p.default is p.empty for p in positional), most
-
-
-def distinct(names: list[str]) -> list[str]:
-    """Number the repeats in a list of names: level, level_2."""
-    return [f"{name}_{k + 1}" if (k := names[:i].count(name)) else name for i, name in enumerate(names)]
 
 
 class Part(NamedTuple):
@@ -77,20 +72,21 @@ class Structure:
 
     def __init__(self, dynamics: Dynamics, prior: Gaussian | None = None) -> None:
         self.parts: list[Part] = []
-        self.n, self.rows, self.controls, self.needs_control = 0, None, 0, False
+        self.rows: int | None = None
+        self.n, self.controls, self.needs_control = 0, 0, False
         rates = [_rates(part) for part in dynamics.parts]
-        for part, rate in zip(dynamics.parts, rates, strict=True):
-            if part.function is not None and len(rates) == 1 and prior is not None:
-                part = part.sized(len(prior.root.mean)) if hasattr(part, "sized") else part
-            F, Q, B = rate or (*checked_transition(part, 1.0), part.control(1.0))
+        for term, rate in zip(dynamics.parts, rates, strict=True):
+            if term.function is not None and len(rates) == 1 and prior is not None:
+                term = term.sized(len(prior.root.mean))
+            F, Q, B = rate or (*checked_transition(term, 1.0), term.control(1.0))
             n = F.shape[-1]
-            self.parts.append(Part(part, slice(self.n, self.n + n)))
+            self.parts.append(Part(term, slice(self.n, self.n + n)))
             self.n += n
             self._admit(self.parts[-1], F, Q, B)
         whole(self.n, "the number of states", 1, MOST_STATES)
         self.nonlinear = [part for part in self.parts if part.dynamics.function is not None]
         self.regressors = sum(part.dynamics.regressors for part in self.parts)
-        self.angles = np.zeros(self.n, np.int64)
+        self.angles: Any = np.zeros(self.n, np.int64)
         for part in self.parts:
             for index in part.dynamics.angles:
                 self.angles[part.span.start + whole(index, f"an index in {part.name}'s angles", 0, part.n - 1)] = 1

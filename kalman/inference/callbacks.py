@@ -17,6 +17,8 @@ from ..kernels.linearise import Function
 from ..kernels.structs import numba_type
 from ..kernels.views import pointer
 
+_njit: Any = numba.njit  # Its type hints leave out the options that are used here.
+
 
 class Callback:
     """Python code that kernels can call. An exception cannot pass through them, so it is kept in `errors`."""
@@ -33,14 +35,14 @@ class Callback:
             return status.DONE
 
         self.errors, self._hook = errors, Hook(guarded)
-        self.address = ctypes.cast(self._hook, ctypes.c_void_p).value
+        self.address: int = ctypes.cast(self._hook, ctypes.c_void_p).value or 0
 
 
 def compile_hook(body: Callable[[Any], int], struct: type) -> Any:
     """Compile a function of a struct, such that an exception becomes a status. Keep the result alive."""
-    inner = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)(body)
+    inner = _njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)(body)
 
-    @numba.njit((numba_type(struct),), no_cpython_wrapper=True)
+    @_njit((numba_type(struct),), no_cpython_wrapper=True)
     def guarded(argument: Any) -> int:
         try:
             return inner(argument)
@@ -84,13 +86,13 @@ def _put_for(target, result, rows, columns):  # type: ignore[no-untyped-def]
 
 @functools.lru_cache(maxsize=256)
 def _compiled(f: Any, jacobian: Any, timed: bool, extra: tuple[int, ...] | None) -> Any:
-    head = numba.njit(inline="always")((lambda call: (call.dt,)) if timed else (lambda call: ()))
+    head = _njit(inline="always")((lambda call: (call.dt,)) if timed else (lambda call: ()))
     if extra is None:
-        tail = numba.njit(inline="always")(lambda call: ())
+        tail = _njit(inline="always")(lambda call: ())
     elif extra == ():
-        tail = numba.njit(inline="always")(lambda call: (call.extra[call.t, 0],))
+        tail = _njit(inline="always")(lambda call: (call.extra[call.t, 0],))
     else:
-        tail = numba.njit(inline="always")(lambda call: (numba.carray(pointer(call.extra[call.t]), extra),))
+        tail = _njit(inline="always")(lambda call: (numba.carray(pointer(call.extra[call.t]), extra),))
     derivative = jacobian or f
 
     def evaluate(call: Any) -> int:
@@ -105,7 +107,8 @@ def _compiled(f: Any, jacobian: Any, timed: bool, extra: tuple[int, ...] | None)
     return compile_hook(evaluate, Function)
 
 
-def _shaped(result: Any, shape: tuple[int, ...], name: str) -> Any:
+def shaped_result(result: Any, shape: tuple[int, ...], name: str) -> Any:
+    """Return what a function gave in the shape that it should have had, give or take axes of length one."""
     array = floats(result, f"the result of {name}")
     if array.shape != shape and array.squeeze().shape != tuple(k for k in shape if k != 1):
         raise ValueError(f"{name} must return shape {shape}, but returned {array.shape}")
@@ -115,7 +118,7 @@ def _shaped(result: Any, shape: tuple[int, ...], name: str) -> Any:
 class UserFunction:
     """A function of the state, and perhaps its Jacobian, set up for `kernels.linearise`.
 
-    It is called with the state, then with dt if it is `timed`, and then with the row's control or context if it has one.
+    It is called with the state, then dt if it is `timed`, and then the row's control or context if it has one.
     """
 
     def __init__(self, name: str, f: Any, jacobian: Any, timed: bool, reads: slice, gives: slice, n: int) -> None:
@@ -164,9 +167,9 @@ class UserFunction:
         for p in range(count):
             value = f(points[p], *rest)
             is_ready = type(value) is np.ndarray and value.shape == shape and value.dtype is values.dtype
-            values[p] = value if is_ready else _shaped(value, shape, self.name)
+            values[p] = value if is_ready else shaped_result(value, shape, self.name)
         if call.differentiate:
-            call.jacobian[:] = _shaped(self.jacobian(points[1], *rest), call.jacobian.shape, "its jacobian")
+            call.jacobian[:] = shaped_result(self.jacobian(points[1], *rest), call.jacobian.shape, "its jacobian")
 
     def failure(self) -> BaseException | None:
         """Return what went wrong in the last call, if anything did."""

@@ -19,7 +19,7 @@ FIRST_STEP = 0.02
 
 @register_jitable
 def _stencil(logpdf: Any, y: float, x: float, value: float, h: float) -> tuple[float, float, float, bool]:
-    """Return the slope and minus the curvature from five points, the second difference, and whether h is short enough."""
+    """From five points, return the slope, the weight, the second difference, and whether h is short enough."""
     up, down = logpdf(y, x + h) - value, logpdf(y, x - h) - value
     far_up, far_down = logpdf(y, x + 2 * h) - value, logpdf(y, x - 2 * h) - value
     near, far = up + down, (far_up + far_down) / 4
@@ -29,7 +29,7 @@ def _stencil(logpdf: Any, y: float, x: float, value: float, h: float) -> tuple[f
 
 @register_jitable
 def _differentiate(logpdf: Any, y: float, x: float, value: float, h: float) -> tuple[float, float, float]:
-    """Return the slope, minus the curvature, and a step that is short beside the density's scale but clear of rounding."""
+    """Return the slope, the weight, and a step that is short beside the density's scale but clear of rounding."""
     slope, weight, second, is_short = _stencil(logpdf, y, x, value, h)
     while not is_short and h > 1e-12 * abs(x) + 1e-100:
         h /= 4

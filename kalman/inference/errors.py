@@ -65,7 +65,8 @@ def _bad_observation(engine: Any, t: int) -> str:
         for value, size in zip(y[span], sizes[span], strict=True):
             if sensor.family and not np.isnan(value) and not is_possible(sensor.family, value, size):
                 beside = f", with {sensor.size_field} {size:g}" if sensor.size_field else ""
-                return f"{_name(engine)} is {value:g}{beside}, but a {type(sensor).__name__} observation must be {sensor.support}"
+                wanted = f"a {type(sensor).__name__} observation must be {sensor.support}"
+                return f"{_name(engine)} is {value:g}{beside}, but {wanted}"
     return "y is not a possible observation"
 
 
@@ -89,5 +90,6 @@ def explain(engine: Any, outcome: int, t: int) -> BaseException:
     if outcome == status.BAD_OBSERVATION:
         cause = _bad_observation(engine, t)
     if outcome == status.CONTRADICTION:
-        cause = f"{_name(engine)} is {at(sensors.y, t)}, which is impossible: R is zero, and the model is certain of another value"
+        seen = f"{_name(engine)} is {at(sensors.y, t)}"
+        cause = f"{seen}, which is impossible: R is zero, and the model is certain of another value"
     return ValueError(f"in row {t}, {cause}")

@@ -15,6 +15,7 @@ from ..kernels import status
 from ..kernels.families import STUDENT
 from ..kernels.laplace import take_series
 from ..kernels.sites import BEGIN, CONVERGED, FAILED, HOLD_BACK, MOVING, NEWTON, NO_MODE, advance_sites
+from ..kernels.structs import UNSET
 from ..kernels.tracks import Track
 from .smoother import Smoother
 
@@ -60,7 +61,7 @@ class JointMode:
         finally:
             (hooks.sites, hooks.screen, hooks.iterate), engine.run.around = kept, None
 
-    def _respond(self, variances: bool = False, state: Track | None = None) -> None:
+    def _respond(self, variances: bool = False, state: Track = UNSET) -> None:
         """Find the posterior of each signal under the present sites."""
         sites, shape = self.sites, (self.rows, self.engine.rig.m)
         signal = Track(mean=sites.target.reshape(shape), variance=sites.variance.reshape(shape) if variances else None)

@@ -62,7 +62,7 @@ class Opening:
         return cls(prior.root(), prior.loglik, [], [], prior.diffuse)
 
     def follow(self, engine: Engine, t: int, moved: bool, observed: bool, outcome: int) -> bool:
-        """Keep the step that the engine has just made at row t, and mend its belief. Say whether the opening goes on."""
+        """Keep the engine's step at row t, and mend its belief. Say whether the opening goes on."""
         self._keep(engine, t, moved and bool(self.moves), observed)
         belief, reading = engine.run.belief, self.readings[-1]
         promising = belief.diffuse < self.diffuse

@@ -10,6 +10,7 @@ import numpy as np
 from ..arrays import Array
 from ..kernels import families, status, stream
 from ..kernels.belief import Root
+from ..kernels.structs import UNSET
 from ..kernels.tracks import Track
 from ..model import Model
 from .engine import Engine
@@ -173,9 +174,9 @@ _AS_IT_IS = contextlib.nullcontext()
 def infer(job: Job, wanted: tuple[str, ...] = ("state",), full: bool = True, known: Outcome | None = None) -> Outcome:
     """Run a job, keeping the wanted tracks, with covariances if `full` and otherwise with variances.
 
-    The tracks are "state" and "signal", and for a filter also "predicted" and "predicted_signal". With none, memory does
-    not grow with the length, for a Gaussian model. `known` is an earlier outcome of this job, whose search need not be
-    repeated.
+    The tracks are "state" and "signal", and for a filter also "predicted" and "predicted_signal". With none, memory
+    does not grow with the length, for a Gaussian model. `known` is an earlier outcome of this job, whose search need
+    not be repeated.
     """
     rows = len(job.series.y)
     with _Borrowed(job) as smoother:
@@ -185,12 +186,15 @@ def infer(job: Job, wanted: tuple[str, ...] = ("state",), full: bool = True, kno
             if job.smooth and tracks:
                 engine.restart(job.start)
                 smoother.forward(rows)
-                smoother.backward(tracks.get("state"), tracks.get("signal"))
+                smoother.backward(tracks.get("state", UNSET), tracks.get("signal", UNSET))
             else:
                 _filter(engine, job, tracks)
         rig, belief = engine.rig, engine.run.belief
         if rig.may_stall:
             engine.warn_of_stalls()
+        is_repeat = known is not None and (known.approximation is None) == (approximation is None)
+        if known and is_repeat and abs(known.loglik - belief.loglik) > 1e-6 * (rows + abs(known.loglik)):
+            raise ValueError("the model's functions no longer give what they did when this estimate was made")
         moments = {name: Moments(track.mean, track.cov if full else track.variance) for name, track in tracks.items()}
         rejected = None if job.gate is None else rig.hooks.gate.rejected == 1
         return Outcome(belief.loglik, moments, belief.root(), rejected, approximation)

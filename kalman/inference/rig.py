@@ -11,6 +11,7 @@ from ..kernels.forward import Hooks
 from ..kernels.lanes import aligned
 from ..kernels.linearise import Linearisation
 from ..kernels.sensors import Sensors
+from ..kernels.structs import UNSET
 from ..observe import Observation
 from ..structure import Structure
 from .callbacks import UserFunction
@@ -91,7 +92,7 @@ class Rig:
     def new_sites(self, count: int) -> sites.Sites:
         """Return room for that many sites."""
         room = sites.Sites(count)
-        room.shapes, room.density = self.tables.shape, self.densities and self.densities.call
+        room.shapes, room.density = self.tables.shape, self.densities.call if self.densities else UNSET
         room.sizes = self.hooks.sites and self.hooks.sites.sizes
         return room
 

@@ -1,5 +1,7 @@
 """Drawing states and observations from a model."""
 
+from typing import Any
+
 import numpy as np
 
 from ..arrays import Array, floats, root
@@ -22,7 +24,8 @@ def _nonlinear_path(job: Job, rng: np.random.Generator) -> Array:
             path[t] = path[t - 1]
             continue
         if dt != last or structure.rows:
-            F, Q, B = (m if m is None or m.ndim == 2 else m[t] for m in structure.transition(dt))
+            matrices: list[Any] = [m if m is None or m.ndim == 2 else m[t] for m in structure.transition(dt)]
+            F, Q, B = matrices
             rows, last = root(Q, "Q"), dt
         path[t] = F @ path[t - 1] + (0.0 if B is None or u is None else B @ u)
         for part, span in structure.nonlinear:

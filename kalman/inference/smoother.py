@@ -8,6 +8,7 @@ from ..arrays import Array
 from ..kernels.backward import Rewind, backward
 from ..kernels.belief import Belief
 from ..kernels.lanes import LANES
+from ..kernels.structs import UNSET
 from ..kernels.tape import Tape
 from ..kernels.tracks import Track
 from .engine import Engine
@@ -45,10 +46,10 @@ class Smoother:
                     self.tapes.append(run.tape)
                 engine.forward(rows)
         finally:
-            run.tape = None
+            run.tape = UNSET
 
     def backward(
-        self, state: Track | None, signal: Track | None = None, mean_only: bool = False, draws: Array | None = None
+        self, state: Track, signal: Track = UNSET, mean_only: bool = False, draws: Array | None = None
     ) -> None:
         """Write the smoothed tracks. With `draws`, write the means of one sampled path."""
         rewind, run = self.rewind, self.engine.run
@@ -67,7 +68,7 @@ class Smoother:
         for tape in reversed(self.tapes):
             rewind.tape = tape
             self.engine.check(backward.call(rewind.address))
-        rewind.state = rewind.signal = rewind.tape = None
+        rewind.state = rewind.signal = rewind.tape = UNSET
 
     def sample(self, count: int, rng: Any) -> Array:
         """Draw paths from the posterior, shape (count, T, n)."""

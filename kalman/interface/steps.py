@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import floats
 from ..gaussian import Gaussian
 from ..model import Model
 from ..models import Linear
@@ -24,7 +25,7 @@ def _result(live: Filter, like: Gaussian) -> Gaussian:
 def predict(belief: Gaussian, F: Any, Q: Any, B: Any = None, u: Any = None) -> Gaussian:
     """Return the belief about F x + B u + noise with covariance Q. A scalar F or Q is that times the identity."""
     n = _size(belief)
-    live = Filter(Model(Linear(F * np.eye(n) if np.isscalar(F) else F, Q, B), Normal(1.0), belief))
+    live = Filter(Model(Linear(floats(F, "F") * np.eye(n) if np.ndim(F) == 0 else F, Q, B), Normal(1.0), belief))
     live.predict(u=u)
     return _result(live, belief)
 

@@ -1,7 +1,7 @@
 """The log-likelihood of one observation as a function of its signal, for each built-in distribution.
 
-`size` is the exposure, the number of trials, or Student's scale. `shape` is r, the gamma's shape, or Student's degrees of
-freedom.
+`size` is the exposure, the number of trials, or Student's scale. `shape` is r, the gamma's shape, or Student's
+degrees of freedom.
 """
 
 import math

@@ -86,7 +86,8 @@ class Entry:
     """A function that is compiled on first use, for the types in its annotations. Structs are passed by address."""
 
     def __init__(self, function: Callable[..., Any], nogil: bool = True) -> None:
-        self._function, self._options = function, _OPTIONS | {"nogil": nogil}
+        self._function = function
+        self._options: dict[str, Any] = _OPTIONS | {"nogil": nogil}
         self.__doc__ = function.__doc__
         # numba notices edits to a function's own file only. With a hash of every kernel in its name, a cached
         # function can never hold the old body of one that it calls.
@@ -126,7 +127,7 @@ def quick_entry(function: Callable[..., Any]) -> Entry:
 
 def hook_address(compiled: Any) -> int:
     """Return the address of the C wrapper of one compiled signature."""
-    return int(types.CompileResultWAP(compiled).address)
+    return int(types.CompileResultWAP(compiled).__wrapper_address__())
 
 
 @intrinsic

@@ -36,11 +36,6 @@ class Density(Struct):
     failed: bool
 
 
-_COLUMNS = (
-    "y size shape point value slope weight curvature unit target variance pull step tug mode width prior spread".split()
-)
-
-
 class Sites(Struct):
     """Site i is value + slope d - weight d² / 2, where d is its signal less `point`."""
 
@@ -93,7 +88,8 @@ class Sites(Struct):
 
     def __init__(self, count: int) -> None:
         super().__init__(count=count, kind=np.zeros(count, np.int64), scoring=True)
-        for name, column in zip(_COLUMNS, np.zeros((len(_COLUMNS), count)), strict=True):
+        names = [name for name, kind in Sites.__annotations__.items() if kind is Vector]
+        for name, column in zip(names, np.zeros((len(names), count)), strict=True):
             setattr(self, name, column)
 
 

@@ -1,7 +1,7 @@
 """Records that Python and kernels share, so that a call into compiled code passes one address.
 
-Annotate a subclass of `Struct` with `int`, `bool`, `float`, views and other structs. In Python a view field holds a NumPy
-array; in a kernel the same name is a view of that array's memory. A leading axis of length one repeats
+Annotate a subclass of `Struct` with `int`, `bool`, `float`, views and other structs. In Python a view field holds a
+NumPy array; in a kernel the same name is a view of that array's memory. A leading axis of length one repeats
 for every index, so a constant serves as a table over time.
 """
 
@@ -26,6 +26,9 @@ from numba.extending import (
 
 from .views import View
 
+UNSET: Any = None
+"""The value of a field that points to nothing."""
+_Structure: Any = ctypes.Structure
 _NUMBERS = {int: types.int64, bool: types.int64, float: types.float64}
 _LAYOUTS: dict[str, dict[str, tuple[int, Any]]] = {}
 """For each struct, the byte offset and the numba type of each field."""
@@ -52,7 +55,7 @@ def numba_type(annotation: Any) -> Any:
 
 
 class _Link:
-    """A field that points to an array or a struct, and keeps it alive. Reads go straight to the instance's `__dict__`."""
+    """A field that points to an array or a struct, and keeps it alive. Reads go straight to `__dict__`."""
 
     def __init__(self, name: str, word: int, kind: Any) -> None:
         self.name, self.word = name, word
@@ -100,7 +103,7 @@ class _Layout(type(ctypes.Structure)):  # type: ignore[misc]
         return struct
 
 
-class Struct(ctypes.Structure, metaclass=_Layout):
+class Struct(_Structure, metaclass=_Layout):
     """A record whose fields start as zero or `None`."""
 
     _unset: ClassVar[dict[str, None]]
@@ -128,7 +131,7 @@ def _unbox(reference: Reference, address: Any, c: Any) -> Any:
 class _Fields(AttributeTemplate):
     key = Reference
 
-    def generic_resolve(self, reference: Reference, name: str) -> Any:
+    def generic_resolve(self, reference: Reference, name: str) -> Any:  # type: ignore[override]
         return _LAYOUTS[reference.struct].get(name, (0, None))[1]
 
 
