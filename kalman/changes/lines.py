@@ -1,5 +1,6 @@
 """The default: straight segments, under a noise level that allows for drift and for correlated noise."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -57,36 +58,51 @@ def _residuals(values: Array, times: Array, labels: Any) -> Array:
     return values - times * (np.bincount(labels, times * values) / np.where(squares > 0, squares, 1.0))[labels]
 
 
-def _correlation(residuals: Array) -> float:
-    squares = residuals @ residuals
-    return float(residuals[1:] @ residuals[:-1] / squares) if squares else 0.0
+class _Scatter(NamedTuple):
+    """Residuals about some lines, as an autoregression of order one."""
+
+    variance: float
+    rho: float
+    rows: int
+    lines: int
+
+    @classmethod
+    def about(cls, values: Array, times: Array, labels: Any) -> "_Scatter":
+        residuals = _residuals(values, times, labels)
+        squares = residuals @ residuals + 1e-24 * (values @ values)
+        return cls(squares / len(values), residuals[1:] @ residuals[:-1] / squares, len(values), labels[-1] + 1)
+
+    @property
+    def loglik(self) -> float:
+        return -0.5 * self.rows * math.log(self.variance * (1 - max(self.rho, 0.0) ** 2))
+
+    @property
+    def noise(self) -> float:
+        """The variance of white noise that would blur a mean as much, taken two standard errors high."""
+        freedom = max(self.rows - 3 * self.lines + 1, 1)
+        # Each fitted line takes some of the correlation with it.
+        rho = min(max(self.rho + (2 + 4 * self.rho) * self.lines / self.rows, 0.0), 0.999)
+        return self.variance * self.rows / freedom * (1 + rho) / (1 - rho) * (1 + 2 * math.sqrt(2 / freedom))
 
 
 def _noise(column: Array, times: Array, changes: Any) -> float:
-    """Return the variance of white noise that would blur a mean as much as the residuals do.
-
-    With no changes given, return a first value that errs on the low side.
-    """
+    """Return the noise variance that goes with those changes. With None, return a first value that errs low."""
     seen = np.flatnonzero(~np.isnan(column))
     values, times = column[seen], times[seen]
-    if len(values) < 3 or not np.ptp(values):
-        return float(np.max(values**2, initial=0.0)) or 1.0
+    if len(values) < 4 or not np.ptp(values):
+        return float(4 * np.ptp(values) ** 2 or values[0] ** 2 or 1.0) if len(values) else 1.0
     least = max(1e-12 * np.var(values), 1e-26 * np.max(values**2))
     if changes is None:
         return max(_jitter(values), least)
-    residuals = _residuals(values, times, np.searchsorted(changes, seen, "right"))
-    freedom = len(values) - 3 * len(changes) - 2
-    if freedom < len(values) / 4:
-        return max(float(np.var(values)), least)
-    # Each fitted line takes some of the correlation with it.
-    rho = _correlation(residuals)
-    rho = min(max(rho + (2 + 4 * rho) * (len(changes) + 1) / len(values), 0.0), 0.999)
-    noise = residuals @ residuals / freedom * (1 + rho) / (1 - rho)
-    # A series that wanders has no such variance. There, mark what is large beside the series as a whole.
-    overall = _correlation(_residuals(values, times, np.zeros(len(values), np.int64)))
-    if len(values) * (1 - overall) < UNIT_ROOT:
-        noise = min(noise, np.var(values))
-    return float(max(noise, least))
+    values = values - values.mean()
+    whole = _Scatter.about(values, times, np.zeros(len(seen), np.int64))
+    pieces = _Scatter.about(values, times, np.searchsorted(changes, seen, "right"))
+    if whole.rho > 0.5 and whole.rows * (1 - whole.rho) < UNIT_ROOT:
+        # A series that wanders has no such variance. There, mark what is large beside the series as a whole.
+        return float(max(min(pieces.noise, np.var(values)), least))
+    # Correlated noise can be cut into pieces that look white, so the changes must pay for their place and their line.
+    price = (pieces.lines - 1) * (math.log(whole.rows / pieces.lines) + 3)
+    return float(max((pieces if pieces.loglik - whole.loglik > price else whole).noise, least))
 
 
 def fit_lines(series: Series, model_for: Callable[[Array], Model], hazard: float | None, capacity: int | None) -> Lines:

@@ -34,7 +34,7 @@ class History(Struct):
 
 
 class Bank(Struct):
-    """The hypotheses. Each has a slot in the arrays, and `order` lists the slots from the oldest, then the free ones."""
+    """The hypotheses. Each has a slot in the arrays; `order` lists the slots from the oldest, then the free ones."""
 
     run: Run
     forward: int
