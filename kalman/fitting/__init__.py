@@ -1,0 +1,1 @@
+"""Estimating the unknown parameters of a model by maximum likelihood."""

@@ -1,0 +1,114 @@
+"""Maximum likelihood from beginning to end."""
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..inference.passes import Job, infer
+from ..inference.series import Series
+from ..model import Model
+from .likelihood import ExactLikelihood, Likelihood, Mapper, loglik_of
+from .score import linear_basis
+from .search import Peak, maximise
+from .space import Space
+from .starts import typical
+from .template import Template
+
+
+class Estimation(NamedTuple):
+    """The outcome of a search.
+
+    Attributes:
+        data: The series that were used, less what a gate left out.
+        failures: What was wrong with each of the others, by its position.
+    """
+
+    model: Model
+    likelihood: Likelihood
+    peak: Peak
+    data: list[Series]
+    failures: dict[int, ValueError]
+
+
+@contextlib.contextmanager
+def _progress(likelihood: Likelihood) -> Iterator[None]:
+    """Count evaluations on a terminal, once a search has taken two seconds."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield
+        return
+    from tqdm import tqdm
+
+    best = -np.inf
+    with tqdm(desc="fitting", unit=" evaluations", delay=2, leave=False) as bar:
+
+        def tick(value: float) -> None:
+            nonlocal best
+            best = max(best, value)
+            bar.set_postfix_str(f"loglik {best:.4f}", refresh=False)
+            bar.update()
+
+        likelihood.tick = tick
+        yield
+    likelihood.tick = float
+
+
+def _failures(model: Model, data: list[Series], method: Any) -> dict[int, ValueError]:
+    """Try each series once. Bad input shows here, before the search starts to take errors for impossible parameters."""
+    failures = {}
+    for k, series in enumerate(data):
+        try:
+            loglik_of(model, method, [series])
+        except ValueError as error:
+            failures[k] = error
+    if len(failures) == len(data):
+        raise failures[0]
+    return failures
+
+
+def _search(template: Template, data: list[Series], method: Any, mapper: Mapper | None) -> Estimation:
+    sizes = typical(template, data)
+    space = Space(template, sizes)
+    model = template.model(space.numbers(space.starts[0]))
+    if failures := _failures(model, data, method):
+        return _search(template, [s for k, s in enumerate(data) if k not in failures], method, mapper)._replace(
+            failures=failures
+        )
+    if not template.size:
+        peak = Peak(loglik_of(model, method, data), sizes, np.zeros((0, 0)), sizes > 0, True)
+        return Estimation(model, Likelihood(space, data, method, mapper), peak, data, {})
+    basis = linear_basis(template, sizes, data)
+    likelihood = ExactLikelihood(space, data, basis, mapper) if basis else Likelihood(space, data, method, mapper)
+    with _progress(likelihood):
+        peak = maximise(likelihood)
+    return Estimation(template.model(space.numbers(peak.z)), likelihood, peak, data, {})
+
+
+def _gated(model: Model, series: Series, method: Any, gate: float) -> Series:
+    rejected = infer(Job(model, series, False, method, gate), ()).rejected
+    return dataclasses.replace(series, y=np.where(rejected, np.nan, series.y))
+
+
+@np.errstate(all="ignore")
+def estimate(
+    template: Template, data: list[Series], method: Any = None, gate: float | None = None, mapper: Mapper | None = None
+) -> Estimation:
+    """Find the parameters that some series share.
+
+    A likelihood that counted only what passes a gate would reward rejecting everything. So with a gate, the search is
+    repeated without what the last model rejects, until that stops changing.
+    """
+    found = _search(template, data, method, mapper)
+    if gate is None:
+        return found
+    usable, tried = found.data, [found.data]
+    for _ in range(20):
+        kept = [_gated(found.model, series, method, gate) for series in usable]
+        if any(all(np.array_equal(a.y, b.y, True) for a, b in zip(kept, old, strict=True)) for old in tried):
+            return found
+        tried.append(kept)
+        found = _search(template, kept, method, mapper)._replace(failures=found.failures)
+    return found._replace(peak=found.peak._replace(converged=False))

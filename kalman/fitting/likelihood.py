@@ -1,0 +1,150 @@
+"""The log-likelihood as a function of the coordinates of a search, with its derivatives."""
+
+import functools
+import itertools
+import math
+import operator
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..inference.passes import Job, infer
+from ..inference.series import Series
+from ..model import Model
+from .score import Basis, Score
+from .space import Space
+
+Mapper = Callable[[Callable[[Any], Any], list[Any]], Any]
+"""Applies a function to each item, perhaps in parallel."""
+IMPOSSIBLE = (ValueError, ArithmeticError, RuntimeWarning)
+"""What a model may raise at parameters that make no sense."""
+
+
+def loglik_of(model: Model, method: Any, data: list[Series]) -> float:
+    """Return the log-likelihood of some independent series."""
+    return sum(infer(Job(model, series, True, method), ()).loglik for series in data)
+
+
+def _radius(coefficients: Any) -> float:
+    return float(np.abs(np.roots(np.append(1.0, coefficients))).max(initial=0.0))
+
+
+class Likelihood:
+    """The likelihood of any model, with derivatives by differences. Where a model is impossible it is minus infinity.
+
+    Attributes:
+        widths: For each coordinate, about how far it must move to matter. Differences are small beside this.
+        precision: The gain in log-likelihood that is too small to resolve.
+        tick: Called with each value that is worked out.
+    """
+
+    precision, is_exact = 1e-11, False
+
+    def __init__(self, space: Space, data: list[Series], method: Any, mapper: Mapper | None) -> None:
+        self.space, self.method, self.widths = space, method, np.full(space.size, 0.3)
+        shares = min(len(data), os.cpu_count() or 1) if mapper else 1
+        self.shares: list[Any] = [data[k::shares] for k in range(shares)]
+        self.map: Mapper = mapper or map
+        self.tick: Callable[[float], Any] = float
+
+    @functools.cached_property
+    def _first_regime(self) -> list[Any]:
+        return self._regime(self.space.template.values(self.space.numbers(self.space.starts[0])))[1]
+
+    def _regime(self, values: dict[str, Any]) -> tuple[Model, list[Any]]:
+        """Return a model, and what must not change in a search: which states are diffuse, and what is invertible."""
+        template = self.space.template
+        model, regime = template.build(values), []
+        if model.prior is None and not self.space.noises.all():
+            regime.append(model.structure().start(None).flat.any(axis=0).tolist())
+        for key in sorted({hole.key for hole in template.holes if hole.kind == "real"}):
+            if template.kinds[key] in ("ar", "ma"):
+                regime.append(_radius(values[key] * (-1 if template.kinds[key] == "ar" else 1)) < 1)
+        return model, regime
+
+    def _value(self, numbers: Array) -> float:
+        model, regime = self._regime(self.space.template.values(numbers))
+        if regime != self._first_regime:
+            return -math.inf
+        return sum(self.map(functools.partial(loglik_of, model, self.method), self.shares))
+
+    def value(self, z: Array) -> float:
+        """Return the log-likelihood."""
+        try:
+            value = self._value(self.space.numbers(z))
+        except IMPOSSIBLE:
+            value = -math.inf
+        self.tick(value)
+        return value if math.isfinite(value) else -math.inf
+
+    def _either_side(self, z: Array, step: Array) -> tuple[float, float]:
+        return self.value(z + step), self.value(z - step)
+
+    def calibrate(self, z: Array, value: float) -> None:
+        """Set each width to about one standard error, as the curvature at a point suggests."""
+        for k, axis in enumerate(np.eye(len(z))):
+            widest = 1e30 if self.space.is_unbounded[k] else 1.0
+            for _ in range(16):
+                bend = abs(sum(self._either_side(z, 0.1 * self.widths[k] * axis)) - 2 * value) * 100
+                factor = 0.1 if bend == math.inf else float(np.clip((bend + 1e-300) ** -0.5, 1e-2, 1e2))
+                self.widths[k] = min(widest, max(self.widths[k] * factor, 1e-9 * abs(z[k])))
+                if 0.3 < factor < 3 or self.widths[k] == widest:
+                    break
+
+    def gradient(self, z: Array) -> tuple[float, Array]:
+        """Return the log-likelihood and its gradient."""
+        value, gradient = self.value(z), np.zeros(len(z))
+        for k, step in enumerate(np.diag(1e-3 * self.widths) if value > -math.inf else ()):
+            up, down = self._either_side(z, step)
+            slopes = [slope for slope in (up - value, value - down) if math.isfinite(slope)]
+            gradient[k] = sum(slopes) / max(1, len(slopes)) / step[k]
+        return value, gradient
+
+    def curvature(self, z: Array, value: float, gradient: Array) -> Array:
+        """Return minus the Hessian, which is not finite beside an impossible model."""
+        self.calibrate(z, value)
+        sizes = 0.02 * self.widths
+        steps = np.diag(sizes)
+        bends = np.diag([2 * value - sum(self._either_side(z, step)) for step in steps])
+        for i, j in itertools.combinations(range(len(z)), 2):
+            both = 2 * value - sum(self._either_side(z, steps[i] + steps[j]))
+            bends[i, j] = bends[j, i] = (both - bends[i, i] - bends[j, j]) / 2
+        return bends / np.outer(sizes, sizes)
+
+
+class ExactLikelihood(Likelihood):
+    """The likelihood of a linear Gaussian model in its noise covariances, with the exact gradient."""
+
+    precision, is_exact = 1e-14, True
+
+    def __init__(self, space: Space, data: list[Series], basis: Basis, mapper: Mapper | None) -> None:
+        super().__init__(space, data, None, mapper)
+        self.shares = [Score(basis, share) for share in self.shares]
+        self.widths[:] = 1.0
+
+    def _score(self, numbers: Array, gradient: bool) -> Any:
+        each = self.map(operator.methodcaller("__call__", numbers, gradient), self.shares)
+        return tuple(map(sum, zip(*each, strict=True)))
+
+    def _value(self, numbers: Array) -> float:
+        return self._score(numbers, False)[0]
+
+    def calibrate(self, z: Array, value: float) -> None:
+        """These coordinates have no units, and their widths suit any data."""
+
+    def gradient(self, z: Array) -> tuple[float, Array]:
+        try:
+            value, slopes = self._score(self.space.numbers(z), True)
+        except IMPOSSIBLE:
+            return -math.inf, 0 * z
+        self.tick(value)
+        gradient = slopes @ self.space.jacobian(z)
+        return (value, gradient) if np.isfinite(gradient).all() else (-math.inf, 0 * z)
+
+    def curvature(self, z: Array, value: float, gradient: Array) -> Array:
+        each = [self.gradient(z + step) for step in 1e-5 * np.eye(len(z))]
+        bends = np.array([(gradient - other) * (1e5 if there > -math.inf else np.nan) for there, other in each])
+        return (bends + bends.T) / 2

@@ -1,0 +1,61 @@
+"""Errors on a standard scale, and the statistics that say whether they look like white noise."""
+
+import numpy as np
+
+from ..arrays import Array
+from ..inference.passes import Moments
+from ..inference.predictive import Readout
+
+
+def whiten(errors: Array, cov: Array) -> Array:
+    """Return errors (T, k) as independent standard normals, with NaN for the missing, undetermined and redundant."""
+    variances = np.diagonal(cov, axis1=1, axis2=2)
+    used = np.isfinite(errors) & np.isfinite(variances) & (variances > 0)
+    stds = np.sqrt(np.where(used, variances, 1.0))
+    left = np.where(used[:, :, None] & used[:, None], cov, 0.0) / stds[:, :, None] / stds[:, None]
+    rest, white = np.where(used, errors, 0.0) / stds, np.empty_like(errors)
+    for i in range(errors.shape[1]):
+        pivot = np.where(left[:, i, i] > 1e-10, left[:, i, i], np.inf)
+        white[:, i] = np.where(pivot < np.inf, rest[:, i] / np.sqrt(pivot), np.nan)
+        weights = left[:, i + 1 :, i] / pivot[:, None]
+        rest[:, i + 1 :] -= weights * rest[:, [i]]
+        left[:, i + 1 :, i + 1 :] -= weights[:, :, None] * left[:, [i], i + 1 :]
+    return white
+
+
+def quantile_residuals(y: Array, readout: Readout, predicted: Moments) -> Array:
+    """Return the standard normal quantile of each observation in its one-step prediction.
+
+    A count stands for a whole step of its distribution function, so a point is drawn within that step (Dunn and Smyth's
+    randomised quantile residuals). The seed is fixed.
+    """
+    from scipy.special import ndtri
+
+    tables = readout.tables
+    discrete = np.repeat([s.discrete for s in tables.sensors], [span.stop - span.start for span in tables.spans])
+    below, upto = readout.cdf(y - discrete, *predicted), readout.cdf(y, *predicted)
+    probability = below + np.random.default_rng(0).random(y.shape) * (upto - below)
+    return np.where(np.isfinite(y + predicted.spread), ndtri(probability.clip(1e-15, 1 - 1e-15)), np.nan)
+
+
+def _lagged_sums(columns: Array) -> Array:
+    """Return the sum of x[t] x[t + k] down each column, for every lag k."""
+    size = 1 << (2 * len(columns)).bit_length()
+    return np.fft.irfft(np.abs(np.fft.rfft(columns, size, axis=0)) ** 2, size, axis=0)[: len(columns)]
+
+
+def autocorrelation(residuals: Array, lags: int) -> tuple[Array, Array]:
+    """Return each column's autocorrelation at lags 1 to `lags`, and the number of pairs behind each."""
+    seen = np.isfinite(residuals)
+    centred = np.where(seen, residuals - np.nansum(residuals, axis=0) / seen.sum(axis=0).clip(1), 0.0)
+    sums, pairs = _lagged_sums(centred)[: lags + 1], _lagged_sums(seen * 1.0)[: lags + 1].round()
+    with np.errstate(all="ignore"):
+        products = np.where(pairs > 0, sums / pairs, np.nan)
+        return products[1:] / products[0], pairs[1:]
+
+
+def effective_count(white: Array) -> float:
+    """Return how many independent squares the squares of some standard normals are worth, if they persist in time."""
+    counts, sums = np.isfinite(white).sum(axis=0), _lagged_sums(np.nan_to_num(white))
+    persistence = 2 * ((sums / np.where(sums[0] > 0, sums[0], 1.0)) ** 2).sum(axis=0) - 1
+    return float(counts.sum() ** 2 / (counts * (2 * persistence).clip(1, counts.clip(1))).sum())

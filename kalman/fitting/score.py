@@ -1,0 +1,173 @@
+"""The log-likelihood and its exact gradient, for linear Gaussian models whose only unknowns are noise covariances.
+
+Q, R and the covariance of a stationary start are then linear in the unknown numbers. So one engine serves a whole
+search: its matrices are overwritten, and no model is built.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array, root
+from ..dynamics import expand
+from ..inference.engine import Engine
+from ..inference.series import Series
+from ..inference.tables import Tables
+from ..kernels.discretise import discretise
+from ..kernels.fitting.score import Rewinding, rewind
+from ..kernels.lanes import aligned
+from ..kernels.motion import Motion
+from ..model import Model
+from ..observe import Normal
+from ..structure import Structure
+from .template import Template
+
+MOST_NUMBERS = 60_000_000
+"""In the tables of transitions and of gains. Beyond this, differences of the log-likelihood take less memory."""
+
+
+class System(NamedTuple):
+    """A model's matrices, with F, Q and B for each distinct step. R is the last row's, and P the start's covariance."""
+
+    Q: Array
+    R: Array
+    P: Array
+    F: Array
+    B: Array
+    mean: Array
+    flat: Array
+
+
+def _transitions(structure: Structure, steps: Array) -> list[Array]:
+    """Return F, Q and B for each step, or for each row if they vary in time."""
+    n, count = structure.n, structure.rows or len(steps)
+    F, Q, B = np.empty((count, n, n)), np.empty((count, n, n)), np.zeros((count, n, structure.controls))
+    if structure.rates:
+        motion = Motion()
+        expand(motion, *structure.rates)
+        for k, motion.asked in enumerate(steps.tolist()):
+            discretise.call(motion.address)
+            F[k], Q[k], B[k] = motion.F[0], motion.Q[0], motion.B[0]
+        return [F, Q, B]
+    for k, dt in [(slice(None), 1.0)] if structure.rows else enumerate(steps.tolist()):
+        F[k], Q[k], control = structure.transition(dt) if dt else (np.eye(n), 0.0, None)
+        B[k] = 0.0 if control is None else control
+    return [F, Q, B]
+
+
+def _system(model: Model, steps: Array, series: Series) -> System:
+    structure = model.structure()
+    (F, Q, B), start = _transitions(structure, steps), structure.start(model.prior)
+    R = Tables(model.sensors, structure, start.mean, series.rows, series.y.shape[1]).noise({})[-1]
+    return System(Q, R if R.ndim == 2 else np.diag(R), start.rows.T @ start.rows, F, B, start.mean, start.flat)
+
+
+class Basis(NamedTuple):
+    """A system at zero, and what each unknown number adds to its Q, R and P."""
+
+    model: Model
+    steps: Array
+    zero: System
+    slopes: list[Array]
+
+    def at(self, numbers: Array) -> list[Array]:
+        """Return Q, R and P."""
+        return [z + (numbers @ slope).reshape(z.shape) for z, slope in zip(self.zero, self.slopes, strict=False)]
+
+
+def linear_basis(template: Template, typical: Array, data: list[Series]) -> Basis | None:
+    """Return the basis of a template, or None if the exact gradient does not apply to it."""
+    if any(hole.kind not in ("variance", "covariance") for hole in template.holes):
+        return None
+    model, longest = template.model(typical), max(data, key=len)
+    structure = model.structure()
+    if structure.nonlinear or any(type(s) is not Normal or callable(s.H) for s in model.sensors):
+        return None
+    steps = np.unique(np.concatenate([series.dt[int(len(series.dt) > 1) :, 0] for series in data]))
+    tables = (structure.rows or len(steps)) * (template.size + 6) + 2 * len(longest) * (len(steps) > 1)
+    if tables * structure.n**2 + longest.y.size * 3 * structure.n > MOST_NUMBERS:
+        return None
+    if any(np.ndim(s.R) == 3 for s in model.sensors) or (structure.rows and steps.tolist() != [1.0]):
+        return None
+
+    # Each probe turns on one number. To stay a covariance, one off the diagonal takes its two variances with it.
+    probes, sizes = np.eye(template.size), typical.copy()
+    for hole, span in zip(template.holes, template.spans, strict=True):
+        if hole.kind == "covariance":
+            diagonal = span.start + np.flatnonzero(hole.places == hole.mirrors)
+            i, j = (diagonal[index] for index in np.tril_indices(len(diagonal)))
+            own = np.arange(span.start, span.stop)
+            probes[own, i] = probes[own, j] = 1.0
+            sizes[span] = np.sqrt(typical[i] * typical[j])
+    zero = _system(template.model(0 * typical), steps, longest)
+    systems = [_system(template.model(probe * sizes), steps, longest) for probe in probes]
+    systems.append(actual := _system(model, steps, longest))
+    if not all(np.array_equal(a, b) for system in systems for a, b in zip(system[3:], zero[3:], strict=True)):
+        return None
+    apart = (2 * np.eye(template.size) - probes) / sizes[:, None]
+    slopes = [apart @ np.array([(system[k] - zero[k]).ravel() for system in systems[:-1]]) for k in range(3)]
+    basis = Basis(model, steps, zero, slopes)
+    # A user's dynamics may do anything with a noise parameter, so check at a point that no probe has visited.
+    for found, wanted in zip(
+        basis.at(0.7 * typical), _system(template.model(0.7 * typical), steps, longest), strict=False
+    ):
+        stds = np.sqrt(np.abs(np.diagonal(wanted, axis1=-2, axis2=-1)))
+        if not (np.abs(found - wanted) <= 1e-9 * stds[..., None] * stds[..., None, :]).all():
+            return None
+    return basis if np.isfinite(actual.Q).all() else None
+
+
+class Score:
+    """Works out the log-likelihood of some series, and its gradient, for one set of numbers after another."""
+
+    def __init__(self, basis: Basis, data: list[Series]) -> None:
+        self.basis, self.data = basis, data
+        self.engine = engine = Engine(basis.model)
+        engine.use(engine.new_rig(basis.model.sensors, data[0].rows, data[0].y.shape[1]))
+        n, m, sensors, zero = engine.structure.n, engine.rig.m, engine.rig.sensors, basis.zero
+        sensors.keep_gains(max(1, *map(len, data)))
+        engine.motion.supply, self.loaded = 0, None
+        self.back = back = Rewinding(sensors=sensors, F=aligned(*zero.F.shape), by_Q=aligned(*zero.F.shape))
+        back.F[:, :, :n] = zero.F
+        self.work = aligned(3 * n + 1, n)
+        back.N, back.scratch, back.by_start, back.r = *np.split(self.work[1:], 3), self.work[0]
+        back.by_R, back.D, back.u, back.links = aligned(m, m), aligned(m, m), aligned(m), aligned(m, n)
+        off_diagonal = ~np.eye(m, dtype=bool)
+        self.correlated = zero.R[off_diagonal].any() or basis.slopes[1][:, off_diagonal.ravel()].any()
+
+    def __reduce__(self) -> Any:
+        return Score, (self.basis, self.data)
+
+    def _load(self, series: Series) -> None:
+        self.loaded = None
+        self.engine.load(series)
+        motion, zero, rows = self.engine.motion, self.basis.zero, len(series)
+        which = np.searchsorted(self.basis.steps, series.dt[:, 0]).clip(max=len(zero.F) - 1)
+        self.which = np.arange(rows) if motion.varying else which[:1] if len(zero.F) == 1 else which
+        motion.F, motion.B = zero.F[self.which], zero.B[self.which]
+        self.back.which, self.back.rows, self.loaded = np.zeros(rows, np.int64) + self.which, rows, series
+
+    def __call__(self, numbers: Array, gradient: bool) -> tuple[float, Array]:
+        engine, back, (Q, R, P) = self.engine, self.back, self.basis.at(numbers)
+        motion, sensors, n, m = engine.motion, engine.rig.sensors, len(P), len(R)
+        start = engine.start._replace(rows=root(P, "the start")) if self.basis.slopes[2].any() else engine.start
+        loglik, by_start, back.by_Q[:], back.by_R[:] = 0.0, np.zeros((n, n)), 0.0, 0.0
+        for series in self.data:
+            if series is not self.loaded:
+                self._load(series)
+            motion.Q, motion.filled, motion.slot = Q[self.which], 0, 0
+            if "R" not in series.rows and self.correlated:
+                sensors.correlate(R[None])
+            elif "R" not in series.rows:
+                sensors.variance = R.diagonal().copy()[None]
+            engine.restart(start)
+            engine.run.started = False
+            while engine.run.t < len(series):
+                engine.forward(len(series))
+            loglik += engine.run.belief.loglik
+            if gradient:
+                self.work[:] = 0.0
+                rewind.call(back.address)
+                by_start += back.by_start[:, :n]
+        totals = back.by_Q[:, :, :n], back.by_R[:, :m], by_start
+        return loglik, sum(slope @ total.ravel() for slope, total in zip(self.basis.slopes, totals, strict=True)) / 2

@@ -1,0 +1,181 @@
+"""Finding the highest peak of a likelihood, and making sure that it is one.
+
+L-BFGS does the climbing. Newton's method, with the curvature that the standard errors need anyway, then takes the last
+steps and says how much could still be gained. That, and not the optimiser's own verdict, decides `converged`.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from .likelihood import Likelihood
+
+TOLERANCE = 1e-6
+"""A search has converged if it could gain no more log-likelihood than this."""
+FLAT = 1e-5
+"""A curvature below this, with the coordinates in units of their widths, counts as none."""
+
+
+class Point(NamedTuple):
+    """Coordinates, with the log-likelihood there."""
+
+    value: float
+    z: Array
+
+
+class Peak(NamedTuple):
+    """Where a search ended. `curvature` is minus the Hessian, and `at_bound` marks the coordinates that are on one."""
+
+    value: float
+    z: Array
+    curvature: Array
+    at_bound: Array
+    converged: bool
+
+
+def _best(*points: Point) -> Point:
+    return max(points, key=lambda point: point.value)
+
+
+def _stride(likelihood: Likelihood, point: Point, step: Array, most: int = 40) -> Point:
+    """Take a step, forwards or else backwards, for as long as that climbs."""
+    for signed in (step, -step):
+        first = point
+        for _ in range(most):
+            value = likelihood.value(point.z + signed)
+            if not value > point.value + TOLERANCE:
+                break
+            point = Point(value, point.z + signed)
+        if point is not first:
+            break
+    return point
+
+
+def _climb(likelihood: Likelihood, start: Point, axes: Array, slope: float, known: Peak | None = None) -> Point:
+    """Run L-BFGS along those axes until the gradient is below `slope`, or it is plainly bound for a known peak."""
+    from scipy.optimize import minimize
+
+    best = start
+
+    def objective(x: Array) -> tuple[float, Array]:
+        nonlocal best
+        z = start.z + axes @ x
+        value, gradient = likelihood.gradient(z)
+        best = _best(best, Point(value, z))
+        if known is not None and _is_on(likelihood, known, Point(value, z)):
+            raise StopIteration
+        # The line search cannot interpolate an infinity, so an impossible model is just worse than the start.
+        return -value if value > -math.inf else 10.0 - start.value, -gradient @ axes
+
+    options = {"gtol": slope, "ftol": 1e-14, "maxcor": 30, "maxfun": 200 + 30 * len(axes)}
+    try:
+        minimize(objective, np.zeros(len(axes)), jac=True, method="L-BFGS-B", options=options)
+    except StopIteration:
+        return start
+    return best
+
+
+def _is_on(likelihood: Likelihood, peak: Peak, point: Point) -> bool:
+    """Say whether a point is near the top of a peak, and as high as the peak's own curvature predicts."""
+    noises = likelihood.space.noises & (likelihood.space.edges(peak.z) == 0)
+    offset = np.where(noises, np.abs(point.z) - np.abs(peak.z), point.z - peak.z)
+    drop = offset @ peak.curvature @ offset / 2
+    return bool(drop < 2 and abs(peak.value - point.value - drop) < 0.3 * drop)
+
+
+def _principal_axes(likelihood: Likelihood, curvature: Array) -> tuple[Array, Array]:
+    """Return the curvatures along the principal axes, and those axes as columns."""
+    widths = likelihood.widths
+    bends, axes = np.linalg.eigh(np.where(np.isfinite(curvature), curvature, 0.0) * np.outer(widths, widths))
+    return bends, widths[:, None] * axes
+
+
+def _finish(likelihood: Likelihood, point: Point) -> Peak:
+    """Go from near a peak to its top."""
+    z, converged = point.z, False
+    for _ in range(8):
+        value, gradient = likelihood.gradient(z)
+        curvature = likelihood.curvature(z, value, gradient)
+        bends, axes = _principal_axes(likelihood, curvature)
+        scaled, before = axes / np.sqrt(np.maximum(np.abs(bends), FLAT)), Point(value, z)
+        remaining = first = np.sum((gradient @ scaled) ** 2) / 2
+        while remaining > likelihood.precision:
+            trial = z + scaled @ (gradient @ scaled)
+            height, slope = likelihood.gradient(trial)
+            left = np.sum((slope @ scaled) ** 2) / 2
+            if not (height > value - 1e-12 * abs(value) - 1e-9 and left < remaining / 2):
+                break
+            z, value, gradient, remaining = trial, height, slope, left
+        point = Point(value, z)
+        for axis in axes.T[bends < FLAT]:  # A saddle or a plateau, as around a variance that has sunk too far.
+            point = _stride(likelihood, point, axis, 12)
+        converged = bool(remaining < TOLERANCE and point.z is z and np.isfinite(curvature).all())
+        if converged and first < 1e-4:
+            break
+        if not converged:
+            point = _climb(likelihood, point, axes / np.sqrt(np.maximum(np.abs(bends), 0.1)), 1e-4)
+            if point.value < before.value + likelihood.precision:
+                break
+        z = point.z
+    return _snap(likelihood, point, curvature, converged)
+
+
+def _snap(likelihood: Likelihood, point: Point, curvature: Array, converged: bool) -> Peak:
+    """Put exactly on its bound whatever has all but reached it."""
+    (value, z), edges = point, likelihood.space.edges(point.z)
+    at_bound = np.abs(z - edges) < 0.02
+    for k in np.flatnonzero(at_bound):
+        trial = np.where(np.arange(len(z)) == k, edges, z)
+        height = likelihood.value(trial)
+        at_bound[k] = -TOLERANCE < height - value < 1e-3
+        if at_bound[k]:
+            value, z = height, trial
+    return Peak(value, z, curvature, at_bound, converged)
+
+
+def _first_guess(likelihood: Likelihood, z: Array) -> Point:
+    """Scale the noises to suit the data: all together, and then, if gradients are dear, each alone."""
+    noises = likelihood.space.noises
+    point = Point(likelihood.value(z), z)
+    if noises.any() and not likelihood.is_exact:
+        for step in (noises * 1.0, *np.eye(len(z))[noises]):
+            trial = _stride(likelihood, point, step)
+            point = Point(trial.value, trial.z) if (trial.z[noises] >= np.minimum(1.0, z[noises])).all() else point
+    return point
+
+
+def _rivals(likelihood: Likelihood, start: Array, peak: Peak) -> Iterator[Array]:
+    """Yield starts that may lead to a higher peak. Rival peaks give the same movement to different noises."""
+    space = likelihood.space
+    yield from space.starts[1:]
+    if space.noises.sum() < 2:
+        return
+    with np.errstate(divide="ignore"):
+        weak = space.noises & (peak.at_bound | ~(np.diag(peak.curvature) > 2))
+    for k in np.flatnonzero(weak)[:8]:
+        z = np.where(space.noises, np.minimum(np.abs(peak.z), start + 1) - 1.5, peak.z)
+        z = np.where(space.noises, np.maximum(z, np.minimum(start, 1.0)), z)
+        z[k] = start[k] + 1
+        yield z
+
+
+def maximise(likelihood: Likelihood) -> Peak:
+    """Return the highest peak that the starts lead to."""
+    space = likelihood.space
+
+    def ascend(point: Point, known: Any = None) -> Point:
+        likelihood.calibrate(point.z, point.value)
+        return _climb(likelihood, point, np.diag(likelihood.widths), 3e-3, known)
+
+    first = _first_guess(likelihood, space.starts[0])
+    peak = _finish(likelihood, ascend(first))
+    for z in list(_rivals(likelihood, space.starts[-1] if likelihood.is_exact else first.z, peak)):
+        widths, point = likelihood.widths.copy(), Point(likelihood.value(z), z)
+        if point.value > -math.inf and (point := ascend(point, peak)).value > peak.value + 10 * TOLERANCE:
+            peak = _finish(likelihood, point)
+        else:
+            likelihood.widths = widths
+    return peak

@@ -1,0 +1,85 @@
+"""The space that a search moves in: free coordinates for all the holes of a template."""
+
+import math
+
+import numpy as np
+
+from ..arrays import Array
+from .coordinates import Coordinates, Covariance, Interval, Line, Logarithm, Polynomial, Reciprocal
+from .template import Hole, Template
+
+LIGHTEST_TAIL = 1e6
+"""Degrees of freedom, or a negative binomial's r, that stand for infinity."""
+
+
+def _coordinates(hole: Hole, typical: Array) -> Coordinates:
+    kind, low, high, size = hole.kind, hole.low, hole.high, float(typical[0])
+    if kind in ("ar", "ma"):
+        return Polynomial(len(typical), kind == "ma")
+    if kind == "covariance":
+        return Covariance(typical[hole.places == hole.mirrors])
+    if kind == "tail":
+        return Reciprocal(max(low, 0.0), high if high < math.inf else max(LIGHTEST_TAIL, 2 * low), size)
+    if kind == "damping":  # At 1 the start would turn from stationary to diffuse.
+        return Interval(min(high, 1 - 1e-6), max(low, 1e-6), min(size, 0.9))
+    if kind in ("positive", "scale") and low <= 0 and high == math.inf:
+        return Logarithm()
+    low = low if kind == "real" else max(low, 0.0)
+    if high <= low:
+        raise ValueError(f"{hole.key} cannot be negative, so its upper bound must be above zero, not {high:g}")
+    if low > -math.inf:
+        return Interval(low, high, size if size > low else 2 * abs(low))
+    return Interval(high, low, size) if high < math.inf else Line(size)
+
+
+class Space:
+    """Coordinates for a template.
+
+    Attributes:
+        starts: The user's starting point and that from the data, or one if they are the same.
+        noises: Which coordinates set the size of some noise, about in proportion to its logarithm.
+        is_unbounded: Which coordinates are plain numbers, whose scale is not known.
+    """
+
+    def __init__(self, template: Template, typical: Array) -> None:
+        self.template, self.size = template, template.size
+        holes = list(zip(template.holes, template.spans, strict=True))
+        self.maps = [(_coordinates(hole, typical[span]), span) for hole, span in holes]
+        given, self.noises = typical.copy(), np.zeros(self.size, bool)
+        for (hole, span), (coordinates, _) in zip(holes, self.maps, strict=True):
+            given[span] = given[span] if hole.start is None else hole.start
+            if isinstance(coordinates, Interval | Covariance) and (hole.low == 0 or hole.kind.endswith("variance")):
+                self.noises[span] = hole.places == hole.mirrors
+            self.noises[span] |= hole.kind in ("scale", "tail")
+        self.is_unbounded = [isinstance(each, Line) for each, _ in self.maps for _ in range(each.size)]
+        self.starts = [self.inside(self.locate(given))]
+        if (given != typical).any():
+            self.starts.append(self.inside(self.locate(typical)))
+
+    def numbers(self, z: Array) -> Array:
+        """Return the numbers at a point."""
+        return np.concatenate([z[:0], *(coordinates.numbers(z[span]) for coordinates, span in self.maps)])
+
+    def locate(self, numbers: Array) -> Array:
+        """Return the point that has those numbers."""
+        return np.concatenate([numbers[:0], *(coordinates.locate(numbers[span]) for coordinates, span in self.maps)])
+
+    def edges(self, z: Array) -> Array:
+        """Return for each coordinate the nearest place where it meets a bound, or NaN."""
+        return np.concatenate([z[:0], *(coordinates.edges(z[span]) for coordinates, span in self.maps)])
+
+    def map_of(self, k: int) -> Coordinates:
+        """Return the map that coordinate k belongs to."""
+        return next(coordinates for coordinates, span in self.maps if k < span.stop)
+
+    def inside(self, z: Array) -> Array:
+        """Move a point off any bound, where the slope is always zero."""
+        return np.where(np.abs(z - self.edges(z)) < 1e-2, z + 0.1, z)
+
+    def jacobian(self, z: Array) -> Array:
+        """Return the derivative of each number (row) in each coordinate (column)."""
+        jacobian, stepped = np.zeros((self.size, self.size)), z + 1e-30j * np.eye(self.size)
+        for coordinates, span in self.maps:
+            for k in range(span.start, span.stop):
+                jacobian[span, k] = 1e30 * coordinates.numbers(stepped[k, span]).imag
+        return jacobian

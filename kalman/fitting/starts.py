@@ -1,0 +1,86 @@
+"""Typical sizes for the unknowns, worked out from the data so that a search is the same in any units."""
+
+import numpy as np
+
+from ..arrays import Array
+from ..inference.series import Series
+from ..inference.tables import Tables
+from ..model import Model
+from ..observe import Binomial, Custom
+from .template import Template
+
+
+def middle_step(data: list[Series]) -> float:
+    """Return a step that the series take, of middling length."""
+    steps = np.concatenate([series.dt[series.dt > 0] for series in data])
+    return float(np.sort(steps)[len(steps) // 2]) if len(steps) else 1.0
+
+
+def _roughness(columns: list[Array]) -> float:
+    """Return the variance of the changes between one value and the next, or else whatever size the values have."""
+    seen = [column[np.isfinite(column)] for column in columns]
+    changes, values = np.concatenate([np.diff(column) for column in seen]), np.concatenate(seen)
+    return float((len(changes) and changes.var()) or (len(values) and np.mean(values**2)) or 1.0)
+
+
+def _signal_roughness(tables: Tables, data: list[Series]) -> Array:
+    """Return the roughness of each column of y, on the scale of its link."""
+    roughness = np.ones(tables.m)
+    for sensor, span in zip(tables.sensors, tables.spans, strict=True):
+        for i in range(span.start, min(span.stop, data[0].y.shape[1])):
+            columns = [series.y[:, i] for series in data]
+            if sensor.size_field == "exposure":
+                columns = [np.log(column[column >= 0] + 0.5 * sensor.discrete) for column in columns]
+            if not isinstance(sensor, Binomial):
+                roughness[i] = _roughness(columns) / (100 if isinstance(sensor, Custom) else 1)
+    return roughness
+
+
+def _matching_variance(F: Array, Q: Array, H: Array, roughness: Array, prior: Array) -> float:
+    """Return the multiple of Q that would explain all the roughness of some column, as soon as it shows in one."""
+    spread = np.abs(np.diag(Q))
+    fallback = (prior / spread)[(spread > 0) & (prior > 0)]
+    for _ in range(len(F)):
+        effect = np.mean((H @ Q) * H, axis=0).sum(axis=1) / roughness
+        if effect.max() > 1e-12 * np.max(np.mean(H**2, axis=0).sum(axis=1) * np.abs(Q).max() / roughness):
+            return float(1 / effect.max())
+        Q = F @ Q @ F.T
+    return float(fallback.min() / 100) if len(fallback) else 1.0
+
+
+def motion_over(model: Model, dt: float) -> tuple[Array, Array]:
+    """Return F and Q over a step, or those of the last row if they vary."""
+    F, Q, _ = model.structure().transition(dt)
+    return F[-1] if F.ndim == 3 else F, Q[-1] if Q.ndim == 3 else Q
+
+
+def typical(template: Template, data: list[Series]) -> Array:
+    """Return the numbers from which to search: the user's own, except that variances are matched to the data."""
+    numbers = template.neutral(0.0)
+    if all(hole.start is not None and hole.kind not in ("variance", "covariance") for hole in template.holes):
+        return numbers
+    quiet, dt, series = template.model(numbers), middle_step(data), max(data, key=len)
+    structure = quiet.structure()
+    start = structure.start(quiet.prior)
+    tables = Tables(quiet.sensors, structure, start.mean, series.rows, series.y.shape[1])
+    roughness, (F, Q) = _signal_roughness(tables, data), motion_over(quiet, dt)
+    H = np.nan_to_num(tables.design(series.rows))
+    columns = dict(zip(list(quiet.components)[len(structure.parts) :], tables.spans, strict=True))
+    found = numbers.copy()
+    for hole, span in zip(template.holes, template.spans, strict=True):
+        label, _, name = hole.key.rpartition(".")
+        is_variance, shape = hole.kind in ("variance", "covariance"), template.blanks[hole.key].shape
+        if not is_variance and hole.start is not None:
+            continue
+        for k in np.flatnonzero(hole.places == hole.mirrors):
+            if label in columns:
+                own = roughness[columns[label]]
+                size = own[hole.places[k] % len(own)] if shape else own.mean()
+                sizes = {"r": 10.0, "shape": 2 / size, "scale": np.sqrt(size / 4)}
+                found[span.start + k] = sizes.get(name, size / 4)
+            else:
+                probe = numbers.copy()
+                probe[span.start + k] = 1.0
+                change = motion_over(template.model(probe), dt)[1] - Q
+                found[span.start + k] = _matching_variance(F, change, H, roughness, (start.rows**2).sum(axis=0)) / 20
+    return found
