@@ -1,0 +1,268 @@
+"""filterpy's `KalmanFilter`."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, finite, floats, whole
+from ..kernels.compat import steps
+from . import shapes
+from .attributes import LEAST, PREDICTED, SCORES, SETTINGS, UPDATED, Attributes, log_density
+from .batch import Results, filter_epochs, smooth_epochs
+from .shapes import elements, matrix
+
+_BARE = len(SETTINGS)
+_INV = np.linalg.inv
+
+
+class KalmanFilter(Attributes):
+    """A linear Kalman filter with filterpy's interface. Set its attributes, then call `predict` and `update`.
+
+    Any attribute may be assigned or edited in place at any time. A scalar `P`, `Q` or `R` is that times the identity.
+    A call that raises an error changes nothing.
+
+    Args:
+        dim_x: The number of states.
+        dim_z: The number of elements in a measurement.
+        dim_u: The number of elements in the control, for the record.
+
+    Attributes:
+        x, P: The state's mean, as a column or a flat vector, and its covariance. Other vectors follow x's form.
+        F, Q, B: The transition, its noise, and the matrix that applies a control.
+        H, R: The measurement's matrix and noise.
+        M: The covariance of the process noise with the measurement's, for `update_correlated`.
+        inv: The function that inverts S.
+        x_prior, P_prior, x_post, P_post: The state after the last prediction, and after the last update.
+        z, y, K, S, SI: The last measurement, its residual, the gain, the residual's covariance, and its inverse.
+    """
+
+    def predict(self, u: Any = None, B: Any = None, F: Any = None, Q: Any = None) -> None:
+        """Move the state one step on, under the control u. B, F and Q stand in for the attributes in this call."""
+        work, held = self._work, self._held
+        step = work.step
+        if len(held) > _BARE:
+            work.load_state(held)
+        F, Q = self.F if F is None else F, self.Q if Q is None else Q
+        if F is not work.F.current:
+            work.F.load(F)
+        if Q is not work.Q.current:
+            work.Q.load(Q)
+        if u is not None or work.drifting:
+            step.drift[:], work.drifting = shapes.drift(self.B if B is None else B, u, work.n), u is not None
+        step.fading = self._alpha_sq
+        if outcome := steps.predict.call(work.address):
+            raise work.failure(outcome, {"F": step.F, "Q": step.Q, "B u": step.drift})
+        if len(held) > _BARE:
+            self._release(PREDICTED)
+
+    def update(self, z: Any, R: Any = None, H: Any = None) -> None:
+        """Take in a measurement. None, or NaN in an element, is missing. R and H stand in for the attributes."""
+        work, held = self._work, self._held
+        if len(held) > _BARE:
+            work.load_state(held)
+        if z is None:
+            return self._skip()
+        sensor, H, R = work.sensor, self.H if H is None else H, self.R if R is None else R
+        if H is not sensor.H.current:
+            if getattr(H, "shape", None) != sensor.shape:
+                sensor = work.sensor_for(H)
+            sensor.H.load(H)
+        if R is not sensor.R.current:
+            sensor.R.load(R)
+        sensor.load_z(z)
+        outcome = steps.update.call(sensor.address, True, True) if self.inv is _INV else sensor.update_with(self.inv)
+        if outcome == steps.SILENT:
+            return self._skip()
+        if outcome:
+            raise work.failure(outcome, {"z": sensor.z, "H": sensor.step.H, "R": sensor.step.R})
+        if sensor is not work.sensor:
+            work.arrange(work.shape, sensor)
+        if len(held) > _BARE:
+            self._release(UPDATED)
+
+    def _skip(self) -> None:
+        """Record an update that had no measurement."""
+        self.x_post, self.P_post = copy.copy(self.x), copy.copy(self.P)
+        self._record_gap()
+
+    def _record_gap(self) -> None:
+        self.z, self.y = np.full((self.dim_z, 1), None), np.zeros((self.dim_z, 1))
+        self._release(SCORES)
+
+    def update_correlated(self, z: Any, R: Any = None, H: Any = None) -> None:
+        """Update, where the measurement's noise has the covariance `M` with the process noise."""
+        sensor = self._work.sensor_for(self.H if H is None else H)
+        sensor.step.M = finite(matrix(self.M, sensor.shape[::-1], "M"), "M")
+        try:
+            KalmanFilter.update(self, z, R, H)
+        finally:
+            sensor.step.M = None
+
+    def update_sequential(self, start: int, z_i: Any, R_i: Any = None, H_i: Any = None) -> None:
+        """Update by the elements of a measurement from `start` on. Their parts of z, y and K are filled in."""
+        n, m, size = self._work.n, self.dim_z, np.size(z_i)
+        first = whole(start, "start", 0, m - size)
+        part = slice(first, first + size)
+        R_i = matrix(self.R, (m, m), "R")[part, part] if R_i is None else R_i
+        H_i = matrix(self.H, (m, n), "H")[part] if H_i is None else elements(np.ravel(H_i), size * n, "H_i")
+        kept = {name: getattr(self, name) for name in ("z", "y", "K", "S", "SI")}
+        if np.shape(kept["K"]) != (n, m) or len(kept["y"]) != m:
+            kept |= {"z": np.full((m, 1), None), "y": np.zeros((m, 1)), "K": np.zeros((n, m))}
+        KalmanFilter.update(self, elements(z_i, size, "z_i"), R_i, H_i.reshape(size, n))
+        if self.z.dtype != object:
+            for name in ("z", "y"):
+                kept[name][part] = getattr(self, name).reshape(kept[name][part].shape)
+            kept["K"][:, part] = self.K
+        self._held.update(kept)
+
+    def predict_steadystate(self, u: Any = 0, B: Any = None) -> None:
+        """Move x one step on, and leave P as it is."""
+        n = self._work.n
+        x = matrix(self.F, (n, n), "F") @ elements(self.x, n, "x") + shapes.drift(self.B if B is None else B, u, n)
+        self.x = finite(x, "F x + B u").reshape(np.shape(self.x)).copy()
+        self.x_prior, self.P_prior = self.x.copy(), copy.copy(self.P)
+
+    def update_steadystate(self, z: Any) -> None:
+        """Update x with the gain `K` as it stands, and leave P as it is."""
+        if z is None:
+            return self._skip()
+        n, y = self._work.n, self.residual_of(z, self.x)
+        x = elements(self.x, n, "x") + matrix(self.K, (n, y.size), "K") @ np.where(np.isnan(y), 0.0, y).ravel()
+        self.x = finite(x, "x + K y").reshape(np.shape(self.x)).copy()
+        self.z, self.y = floats(z, "z").reshape(y.shape).copy(), y
+        self.x_post, self.P_post = self.x.copy(), copy.copy(self.P)
+        self._release(SCORES)
+
+    def get_prediction(self, u: Any = None, B: Any = None, F: Any = None, Q: Any = None) -> tuple[Array, Array]:
+        """Return the x and P that `predict` would give, and change nothing."""
+        trial = copy.copy(self)
+        KalmanFilter.predict(trial, u, B, F, Q)
+        return trial.x, trial.P
+
+    def get_update(self, z: Any = None) -> tuple[Array, Array]:
+        """Return the x and P that `update` would give, and change nothing."""
+        trial = copy.copy(self)
+        KalmanFilter.update(trial, z)
+        return trial.x, trial.P
+
+    def measurement_of_state(self, x: Any) -> Array:
+        """Return H x."""
+        n = self._work.n
+        return matrix(self.H, (shapes.height(self.H, n), n), "H") @ np.atleast_1d(floats(x, "x"))
+
+    def residual_of(self, z: Any, x: Any = None) -> Array:
+        """Return z less what x, by default `x_prior`, predicts for it."""
+        state = elements(self.x_prior if x is None else x, self._work.n, "x")
+        predicted = self.measurement_of_state(state)
+        residual = elements(z, len(predicted), "z") - predicted
+        return residual[:, None] if np.ndim(self.x) == 2 else residual
+
+    def log_likelihood_of(self, z: Any) -> float:
+        """Return the log-density of z about H x, with the covariance `S` of the last update."""
+        return math.log(LEAST) if z is None else log_density(self.residual_of(z, self.x), self.S)
+
+    def test_matrix_dimensions(self, z: Any = None, H: Any = None, R: Any = None, F: Any = None, Q: Any = None) -> None:
+        """Raise an `AssertionError` if an attribute, or an argument in its place, has a shape that cannot be used."""
+        n, H = self._work.n, self.H if H is None else H
+        m = shapes.height(H, n)
+        try:
+            elements(self.x, n, "x")
+            matrix(H, (m, n), "H")
+            for name, value, size in (("P", None, n), ("F", F, n), ("Q", Q, n), ("R", R, m)):
+                matrix(getattr(self, name) if value is None else value, (size, size), name)
+            if z is not None:
+                elements(z, m, "z")
+        except ValueError as error:
+            raise AssertionError(str(error)) from None
+
+    def batch_filter(
+        self,
+        zs: Any,
+        Fs: Any = None,
+        Qs: Any = None,
+        Hs: Any = None,
+        Rs: Any = None,
+        Bs: Any = None,
+        us: Any = None,
+        update_first: bool = False,
+        saver: Any = None,
+    ) -> Results:
+        """Predict and update for each of `zs`, in which None is missing, carrying on from the present state.
+
+        Each of `Fs` to `us` has an entry for each row, in place of the attribute. `saver.save()` is called after each.
+
+        Returns:
+            The means and covariances after each update, and then those after each prediction.
+        """
+        work, T = self._work, len(zs)
+        n, zs = work.n, zs if isinstance(zs, np.ndarray | list) else list(getattr(zs, "values", zs))
+        work.load_state(self._held)
+        F, Q = shapes.stack(Fs, self.F, T, (n, n), "Fs"), shapes.stack(Qs, self.Q, T, (n, n), "Qs")
+        drift = shapes.drifts(Bs, us, self.B, T, n)
+        is_list = Hs is not None and not shapes.is_single(Hs, (self.dim_z, n))
+        designs = shapes.per_epoch(Hs, T, "Hs") if is_list else [Hs]
+        designs = designs[:1] if isinstance(designs, np.ndarray) and designs.ndim > 1 else designs
+        sizes = {shapes.height(self.H if H is None else H, n) for H in designs}
+        methods = (self.predict, KalmanFilter.predict), (self.update, KalmanFilter.update)
+        is_plain = self.inv is _INV and all(getattr(own, "__func__", None) is base for own, base in methods)
+        if T and saver is None and is_plain and len(sizes) == 1:
+            (m,) = sizes
+            H, R = shapes.stack(Hs, self.H, T, (m, n), "Hs"), shapes.stack(Rs, self.R, T, (m, m), "Rs")
+            results = self._all_at_once(
+                bool(update_first), z=shapes.measurements(zs, m), F=F, Q=Q, H=H, R=R, drift=drift
+            )
+        else:
+            given = {"z": zs, "F": Fs, "Q": Qs, "H": Hs, "R": Rs, "B": Bs, "u": us}
+            results = self._one_by_one(given, update_first, saver)
+        self._controls = (results[0].copy(), np.roll(drift, bool(update_first), axis=0)) if drift.any() else None
+        return results
+
+    def _all_at_once(self, update_first: bool, **tables: Array) -> Results:
+        work = self._work
+        sensor, work.step.fading = work.sensor_for(tables["H"][0]), self._alpha_sq
+        results, observed = filter_epochs(work, sensor, update_first, **tables)
+        self._release((*PREDICTED, "x_post", "P_post", *(UPDATED if observed else ())))
+        if observed and sensor is not work.sensor:
+            work.arrange(work.shape, sensor)
+        if np.isnan(tables["z"][-1]).all():
+            self._record_gap()
+        return results
+
+    def _one_by_one(self, given: dict[str, Any], update_first: bool, saver: Any) -> Results:
+        """Go through `predict` and `update`, for a saver, a subclass, or measurements of different sizes."""
+        T, n, m, before = len(given["z"]), self._work.n, self.dim_z, copy.copy(self)
+        single = {"F": (n, n), "Q": (n, n), "H": (m, n), "R": (m, m), "B": (n, self.dim_u)}
+        for name, values in given.items():
+            is_shared = values is None or (name in single and shapes.is_single(values, single[name]))
+            given[name] = [values] * T if is_shared else shapes.per_epoch(values, T, name + "s")
+        means, covariances = np.empty((2, T, *np.shape(self.x))), np.empty((2, T, n, n))
+        for t, (z, F, Q, H, R, B, u) in enumerate(zip(*given.values(), strict=True)):
+            try:
+                for predicting in (0, 1) if update_first else (1, 0):
+                    self.predict(u=u, B=B, F=F, Q=Q) if predicting else self.update(z, R=R, H=H)
+                    means[predicting, t], covariances[predicting, t] = self.x, matrix(self.P, (n, n), "P")
+            except (ValueError, TypeError) as error:
+                self._release(SCORES)
+                self._held.update(vars(before))
+                error.add_note(f"in row {t}")
+                raise
+            if saver is not None:
+                saver.save()
+        return means[0], covariances[0], means[1], covariances[1]
+
+    def rts_smoother(
+        self, Xs: Any, Ps: Any, Fs: Any = None, Qs: Any = None, inv: Any = _INV, *, Bs: Any = None, us: Any = None
+    ) -> Results:
+        """Smooth a filter's means and covariances. Entry t of `Fs`, `Qs`, `Bs` and `us` leads from row t - 1 to t.
+
+        If `Xs` came from this filter's last `batch_filter`, its controls are remembered.
+
+        Returns:
+            The smoothed means and covariances, the gains, and the covariance that each row predicts for the next.
+        """
+        drift = shapes.drifts(Bs, us, self.B, len(Xs), self._work.n)
+        if us is None and self._controls and np.array_equal(Xs, self._controls[0]):
+            drift = self._controls[1]
+        return smooth_epochs(Xs, Ps, Fs, Qs, (self.F, self.Q), drift, inv)
