@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,48 +14,12 @@ from ..model import Model
 from . import batch
 from .data import Data, Dataset, Packed
 from .estimate import Estimate, as_html
+from .gathered import Quantities, Whole, joined
 from .parallel import map_series, report
 
 
-class Quantities:
-    """A quantity of each series, such as its signal, laid out as the series were."""
-
-    def __init__(self, source: "Estimates", pick: Callable[[Estimate], Any]) -> None:
-        self._source, self._pick = source, pick
-
-    def _gathered(self, read: Callable[[Any], Any]) -> Any:
-        return self._source.gathered(lambda estimate: read(self._pick(estimate)))
-
-    @cached_property
-    def mean(self) -> Array:
-        """The mean of each element."""
-        return self._gathered(lambda quantity: quantity.mean)
-
-    @cached_property
-    def median(self) -> Array:
-        """For `expected`, the response at the mean of the signal."""
-        return self._gathered(lambda quantity: quantity.median)
-
-    @cached_property
-    def std(self) -> Array:
-        """The standard deviation of each element."""
-        return self._gathered(lambda quantity: quantity.std)
-
-    @cached_property
-    def cov(self) -> Array:
-        """The covariance matrix of each row."""
-        return self._gathered(lambda quantity: quantity.cov)
-
-    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        """Return the lower and upper ends of the central interval with that probability."""
-        both = self._gathered(lambda quantity: np.stack(quantity.interval(level), axis=-1))
-        return both[..., 0], both[..., 1]
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        return np.array(self.mean, dtype=dtype)
-
-    def __repr__(self) -> str:
-        return f"Quantities(mean={self.mean!r}, std={self.std!r})"
+def _component(name: str, estimate: Estimate) -> Any:
+    return estimate.components[name]
 
 
 class Estimates:
@@ -71,7 +35,8 @@ class Estimates:
     """
 
     def __init__(self, dataset: Dataset, jobs: batch.Jobs, results: batch.Results) -> None:
-        self._jobs, self._packed, self._results, self._by = jobs, jobs.packed, results, dataset.by
+        self._packed: Any = dataset.items
+        self._jobs, self._results, self._by = jobs, results, dataset.by
         self._built: dict[int, Estimate] = {}
         self.keys, self.loglik = list(dataset.keys or ()), results.loglik
         self.errors = {self.keys[position]: results.errors[position] for position in sorted(results.errors)}
@@ -119,18 +84,32 @@ class Estimates:
     def _first(self) -> Estimate:
         return next(self.items())[1]
 
-    def _each(self, read: Callable[[Estimate], Any]) -> list[Any]:
-        """Return what `read` makes of each estimate, or the error of a series that had already failed."""
-        values = map_series(lambda position: read(self._at(position)), range(len(self)))
+    def _each(self, read: Callable[[int], Any]) -> list[Any]:
+        """Return what `read` makes of each position, or the error of a series that had already failed."""
+        values = map_series(read, range(len(self)))
         for position, value in enumerate(values):
             if isinstance(value, Exception) and position not in self._results.errors:
                 value.add_note(f"That was in series {self.keys[position]!r}.")
                 raise value
         return values
 
-    def gathered(self, read: Callable[[Estimate], Any]) -> Any:
+    def _from_each(self, read: Callable[[Estimate], Any]) -> Any:
         """Lay out, as the series were, an array that `read` makes of each estimate with an entry for each row."""
-        return self._packed.arranged(batch.joined(self._each(read), self._packed.bounds))
+        parts = self._each(lambda position: read(self._at(position)))
+        return self._packed.arranged(joined(parts, self._packed.bounds))
+
+    @cached_property
+    def _whole(self) -> Whole | None:
+        return Whole(self._jobs, self._packed.whole) if self._jobs.is_fleet else None
+
+    def _from_rows(self, read: Callable[[Estimate], Any]) -> Any:
+        """Do the same for something that is worked out row by row, and so for a whole fleet at once."""
+        return self._from_each(read) if self._whole is None else self._packed.arranged(read(self._whole))
+
+    def _from_covariances(self, shared: Array) -> Array:
+        if self._results.is_uniform and self._packed.order is None:
+            return np.broadcast_to(shared[: self._packed.bounds[1]], (*self.mean.shape[:2], *shared.shape[1:]))
+        return self._packed.arranged(self._results.spread_out(shared, self._packed.bounds))
 
     @property
     def model(self) -> Model:
@@ -142,7 +121,8 @@ class Estimates:
     @property
     def models(self) -> dict[Any, Model]:
         """The model of each series that succeeded, by key."""
-        return {key: self._jobs[position].model for position, key in enumerate(self.keys) if key not in self.errors}
+        models = self._jobs.models or [self.model] * len(self)
+        return {key: model for key, model in zip(self.keys, models, strict=True) if key not in self.errors}
 
     @cached_property
     def names(self) -> list[str]:
@@ -156,13 +136,13 @@ class Estimates:
 
     @cached_property
     def cov(self) -> Array:
-        """The covariance of the state."""
-        return self._packed.arranged(self._results.tracks["state"].spread)
+        """The covariance of the state. For an array of series with the same gaps it is stored once, and read-only."""
+        return self._from_covariances(self._results.tracks["state"].spread)
 
     @cached_property
     def std(self) -> Array:
         """The standard deviation of each element of the state."""
-        return np.sqrt(np.diagonal(self.cov, axis1=-2, axis2=-1))
+        return self._from_covariances(np.sqrt(np.diagonal(self._results.tracks["state"].spread, axis1=1, axis2=2)))
 
     @property
     def y(self) -> Array:
@@ -172,48 +152,47 @@ class Estimates:
     @property
     def times(self) -> Array:
         """The time of each row, in the model's unit."""
-        return self.gathered(lambda estimate: estimate.times)
+        return self._from_each(lambda estimate: estimate.times)
 
     @cached_property
     def predicted(self) -> Quantities:
         """The state given the earlier rows only."""
-        return Quantities(self, operator.attrgetter("predicted"))
+        return Quantities(self._from_rows, operator.attrgetter("predicted"))
 
     @cached_property
     def signal(self) -> Quantities:
         """`H x + offset`, on the scale of the link."""
-        return Quantities(self, operator.attrgetter("signal"))
+        return Quantities(self._from_rows, operator.attrgetter("signal"))
 
     @cached_property
     def expected(self) -> Quantities:
         """The mean of y, exposure or trials included."""
-        return Quantities(self, operator.attrgetter("expected"))
+        return Quantities(self._from_rows, operator.attrgetter("expected"))
 
     @cached_property
     def innovation(self) -> Quantities:
         """y less its prediction from the earlier rows."""
-        return Quantities(self, operator.attrgetter("innovation"))
+        return Quantities(self._from_rows, operator.attrgetter("innovation"))
 
     @property
     def components(self) -> dict[str, Quantities]:
         """What each part of the dynamics adds to the signal."""
-        return {name: Quantities(self, lambda e, name=name: e.components[name]) for name in self._first.components}  # type: ignore[misc]
+        return {name: Quantities(self._from_each, partial(_component, name)) for name in self._first.components}
 
     @cached_property
     def rejected(self) -> Array:
         """What the gate left out."""
-        return self.gathered(lambda estimate: estimate.rejected)
+        return self._from_each(lambda estimate: estimate.rejected)
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper bounds on a new y at each row, noise included."""
-        return Quantities(self, lambda estimate: estimate).interval(level)
+        return Quantities(self._from_rows, lambda estimate: estimate).interval(level)
 
     def sample(self, n: int = 1, rng: Any = None) -> Array:
         """Draw n paths for each series: shape (B, n, T, states), or for a long table (n, rows, states)."""
         n, streams = whole(n, "n"), np.random.default_rng(rng).spawn(len(self))
-        stream = {id(self[key]): streams[self._positions[key]] for key, _ in self.items()}
-        paths = self.gathered(lambda estimate: estimate.sample(n, stream[id(estimate)]).swapaxes(0, 1))
-        return paths.swapaxes(-3, -2)
+        paths = self._each(lambda position: self._at(position).sample(n, streams[position]).swapaxes(0, 1))
+        return self._packed.arranged(joined(paths, self._packed.bounds)).swapaxes(-3, -2)
 
     def diagnose(self, truth: Any = None) -> dict[Any, Any]:
         """Check the model on each series that succeeded, by key. `truth` is laid out as `mean` is."""
@@ -247,8 +226,10 @@ class Estimates:
         first = next(forecast for forecast in forecasts if isinstance(forecast, Estimate))
         blank = Series(np.full((len(self) * len(first), first.y.shape[1]), np.nan))
         packed = Packed(Data(blank, first._data.flat), np.arange(len(self) + 1) * len(first))
-        results = batch.collect([getattr(forecast, "_outcome", forecast) for forecast in forecasts], packed.bounds)
-        jobs = batch.Jobs(self._jobs.template, packed, self._jobs.models)
+        results = batch.Results(np.empty(len(self)), {})
+        for position, forecast in enumerate(forecasts):
+            results.put(position, getattr(forecast, "_outcome", forecast), packed.bounds)
+        jobs = batch.Jobs(first._job, packed.bounds, models=self._jobs.models)
         result = Estimates(Dataset(packed, self.keys, by=self._by), jobs, results)
         result._built = {b: forecast for b, forecast in enumerate(forecasts) if b not in results.errors}
         return result

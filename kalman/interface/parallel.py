@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 PATIENCE = 2.0
@@ -42,7 +43,15 @@ def _each(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
     return [item if isinstance(item, Exception) else _attempt(function, item) for item in items]
 
 
-def _finished(function: Callable[[Any], Any], items: Sequence[Any], executor: Any) -> Iterator[tuple[int, list[Any]]]:
+def _cancel(futures: Any) -> None:
+    for future in futures:
+        if not future.done():
+            future.cancel()
+
+
+def _finished(
+    function: Callable[[Any], Any], items: Sequence[Any], executor: Any, threads: bool | None
+) -> Iterator[tuple[int, list[Any]]]:
     """Yield the position and the results of each batch, as it ends."""
 
     def batch(start: int, size: int) -> list[Any]:
@@ -51,37 +60,38 @@ def _finished(function: Callable[[Any], Any], items: Sequence[Any], executor: An
     with ExitStack() as stack:
         done, size = 0, -(-len(items) // BATCHES)
         if executor is None:
-            # Work here until the items prove slow enough to share out.
-            slow = 0
-            while (
-                done < len(items) and (slow < 2 or cores() == 1) and (done or len(items) > 2 * cores() or cores() == 1)
-            ):
+            # Work here until two items in a row prove slow enough to share out. A few are not worth trying.
+            workers = 1 if threads is False else cores()
+            slow = 2 if threads or len(items) <= 4 * workers else 0
+            while done < len(items) and (slow < 2 or workers == 1 or done == len(items) - 1):
                 began = time.perf_counter()
                 yield done, _each(function, batch(done, 1))
                 done, slow = done + 1, slow + 1 if time.perf_counter() - began > _WORTH_A_THREAD else 0
-            if done >= len(items) - 1:
-                yield done, _each(function, batch(done, 1))
+            if done == len(items):
                 return
-            executor = stack.enter_context(ThreadPoolExecutor(cores(), "kalman"))
-        futures = {}
-        stack.callback(lambda: [future.cancel() for future in futures if not future.done()])
+            executor = stack.enter_context(ThreadPoolExecutor(workers, "kalman"))
+        futures: dict[Any, int] = {}
+        stack.callback(_cancel, futures)
         for start in range(done, len(items), size or 1):
-            futures[executor.submit(_each, function, batch(start, size))] = start
+            futures[executor.submit(partial(_each, function, batch(start, size)))] = start
         for future in as_completed(futures):
             results, start = _attempt(future.result), futures[future]
             yield start, [results] * min(size, len(items) - start) if isinstance(results, Exception) else results
 
 
-def map_series(function: Callable[[Any], Any], items: Sequence[Any], executor: Any = None) -> list[Any]:
+def map_series(
+    function: Callable[[Any], Any], items: Sequence[Any], executor: Any = None, threads: bool | None = None
+) -> list[Any]:
     """Return `function(item)` for each item, or in its place the exception that it raised.
 
     Without an executor the work goes to threads that end with the call, so it is safe under the user's own threads and
-    after a fork. With one that has worker processes, the function and the items must pickle.
+    after a fork. With one that has worker processes, the function and the items must pickle. `threads` says
+    whether threads pay, if that is known.
     """
     results: list[Any] = [None] * len(items)
     began, done, bar = time.perf_counter(), 0, None
     with ExitStack() as stack:
-        batches: Any = _finished(function, items, checked_executor(executor))
+        batches: Any = _finished(function, items, checked_executor(executor), threads)
         stack.callback(batches.close)
         for start, batch in batches:
             results[start : start + len(batch)], done = batch, done + len(batch)

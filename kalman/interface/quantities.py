@@ -102,7 +102,7 @@ class Expected(Quantity):
     @cached_property
     def median(self) -> Array:
         """The response at the mean of the signal. Under a log link it is below the mean."""
-        return self._shaped(self._quantile(0.5))
+        return self._shaped(self._source.readout.response(self._moments.mean))
 
 
 class Innovation(Quantity):
