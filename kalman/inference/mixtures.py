@@ -1,0 +1,39 @@
+"""The moments of weighted points, some of whose elements may be angles."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from .passes import Moments
+
+
+def wrapped(values: Array, angles: Any) -> Array:
+    """Bring the elements that `angles` marks between -π and π. Those that are there already keep every digit."""
+    if angles is None or not angles.any():
+        return values
+    return values - 2 * np.pi * np.where(angles == 1, np.round(values / (2 * np.pi)), 0.0)
+
+
+def centred(points: Array, weights: Array, angles: Any) -> tuple[Array, Array]:
+    """Return the mean of points (..., k, n) with weights (..., k), and each point less that mean."""
+    weights = weights[..., None, :]
+    reference = weights @ points
+    if angles is not None and angles.any():
+        reference = np.where(angles == 1, np.arctan2(weights @ np.sin(points), weights @ np.cos(points)), reference)
+    gaps = wrapped(points - reference, angles)
+    shift = weights @ gaps
+    return wrapped(reference + shift, angles)[..., 0, :], gaps - shift
+
+
+def moments_of(points: Array, weights: Array, angles: Any) -> Moments:
+    """Return the mean and covariance of weighted points."""
+    mean, gaps = centred(points, weights, angles)
+    gaps *= np.sqrt(weights)[..., None]
+    return Moments(mean, gaps.mT @ gaps)
+
+
+def mixture(parts: list[Moments], weights: Array, angles: Any) -> Moments:
+    """Return the moments at each row of a mixture of k tracks, with weights (T, k)."""
+    mean, between = moments_of(np.stack([part.mean for part in parts], axis=1), weights, angles)
+    return Moments(mean, between + sum(w[:, None, None] * p.spread for w, p in zip(weights.T, parts, strict=True)))
