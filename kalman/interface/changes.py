@@ -18,8 +18,10 @@ from ..inference.series import Series
 from ..model import Model
 from ..observe import Normal
 from . import inputs
-from .inputs import Data, Dataset
+from .data import Data, Dataset
+from .parallel import map_series, report
 from .segmentation import Segmentation, Segmentations
+from .verbs import _only
 
 MOST_REFITS = 5
 
@@ -61,11 +63,11 @@ def changepoints(
         raise ValueError(f"{extras[0]}= was given, but the default model cannot use it. Give a model")
     dataset = inputs.gather(y, model, times, u, by, rows)
     one = functools.partial(_segment, model=model, unit=dataset.unit, method=method, settings=settings)
-    if dataset.keys is not None:
-        return Segmentations(list((executor.map if executor else map)(one, dataset.items)), dataset)
-    if executor is not None:
-        raise ValueError("executor= shares out many series, but y is one")
-    return one(dataset.items[0])
+    if dataset.keys is None:
+        return one(_only(dataset, executor))
+    result = Segmentations(map_series(one, dataset.items, executor), dataset)
+    report(result.errors, len(result))
+    return result
 
 
 def _segment(data: Data, model: Model | None, unit: str | None, method: Any, settings: dict[str, Any]) -> Segmentation:
@@ -76,8 +78,10 @@ def _segment(data: Data, model: Model | None, unit: str | None, method: Any, set
         raise ValueError(f"in row {row}, y must be finite, or NaN where it is missing, but is {data.series.y[row]}")
     if model is None:
         job, found = _straight(data.series, unit, **settings)
-    elif model.unknowns:
-        job, found = _refitted(data, dataclasses.replace(model, unit=model.unit or unit), method, settings)
+        return Segmentation(job, data, found)
+    model = dataclasses.replace(model, unit=unit) if unit and not model.unit else model
+    if model.unknowns:
+        job, found = _refitted(data, model, method, settings)
     else:
         job = _with_prior(Job(model, data.series, True, method), (settings["count"] or 0) + 2)
         found = search(job, **settings)

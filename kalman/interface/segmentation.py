@@ -12,8 +12,9 @@ from ..changes import segments
 from ..changes.hypotheses import Posterior
 from ..gaussian import Gaussian
 from ..inference.passes import Job
+from .batch import joined
+from .data import Data, Dataset
 from .estimate import Estimate
-from .inputs import Data, Dataset
 
 
 class Segmentation:
@@ -52,14 +53,15 @@ class Segmentation:
         return np.arange(float(len(self.probability))) if self._data.times is None else self._data.times.copy()
 
     @property
-    def _axis(self) -> Any:
-        labels = getattr(self._data, "labels", None)
-        return labels if labels is not None else np.arange(len(self.times)) if self._data.times is None else self.times
+    def _labels(self) -> Any:
+        from .frames import row_index
+
+        return row_index(self._data.labels, self._data.times, len(self.probability))
 
     @property
     def labels(self) -> Any:
         """What `index` points to: y's pandas index, or else the times."""
-        return self._axis[self.index]
+        return self._labels[self.index]
 
     @property
     def outliers(self) -> Any:
@@ -72,7 +74,7 @@ class Segmentation:
         data, times, estimates = self._data, self.times, []
         for start, stop in self._spans:
             job = segments.cut(self._job, start, stop)
-            own = {name: v[start:stop] for name in ("labels", "stamps") if (v := getattr(data, name, None)) is not None}
+            own = {name: v[start:stop] for name in ("labels", "stamps") if (v := getattr(data, name)) is not None}
             estimates.append(
                 Estimate(job, dataclasses.replace(data, series=job.series, times=times[start:stop], **own))
             )
@@ -109,7 +111,7 @@ class Segmentation:
 
         segment = np.searchsorted(self.index, np.arange(len(self.probability)), "right")
         names = [name + suffix for name in self.model.names for suffix in ("", "_std")]
-        table = pd.DataFrame(np.stack([self.mean, self.std], axis=2).reshape(len(segment), -1), self._axis, names)
+        table = pd.DataFrame(np.stack([self.mean, self.std], axis=2).reshape(len(segment), -1), self._labels, names)
         table.insert(0, "segment", segment, allow_duplicates=True)
         table.insert(1, "probability", self.probability, allow_duplicates=True)
         return table
@@ -124,27 +126,42 @@ class Segmentation:
 class Segmentations:
     """The changes in many series, each found by itself. `result[key]` is one series' `Segmentation`.
 
+    A series that failed has no changes and NaN results, and asking for it raises its error.
+
     Attributes:
-        keys: What each series is called.
+        keys: What each series is called: its position in an array, or its value of `by`.
         index: A list with each series' `index`.
         log_evidence: Shape (B,).
-        probability: Shape (B, T), or for a long table an entry for each of its rows.
+        probability: Shape (B, T), or for a long table an entry for each of its rows, in its order.
+        errors: The error of each series that failed, by key.
     """
 
-    def __init__(self, each: list[Segmentation], dataset: Dataset) -> None:
+    def __init__(self, each: list[Any], dataset: Dataset) -> None:
+        packed: Any = dataset.items
         self.keys = list(dataset.keys or ())
         self._each = dict(zip(self.keys, each, strict=True))
-        self.index, self.log_evidence = [one.index for one in each], np.array([one.log_evidence for one in each])
-        self.probability = np.array([one.probability for one in each])
+        self.errors = {key: one for key, one in self._each.items() if isinstance(one, Exception)}
+        self.index = [getattr(one, "index", np.zeros(0, np.int64)) for one in each]
+        self.log_evidence = np.array([getattr(one, "log_evidence", np.nan) for one in each])
+        self.probability = packed.arranged(joined([getattr(one, "probability", one) for one in each], packed.bounds))
 
     def __len__(self) -> int:
-        return len(self._each)
+        return len(self.keys)
 
     def __iter__(self) -> Iterator[Segmentation]:
-        return iter(self._each.values())
+        return map(self.__getitem__, self.keys)
 
     def __getitem__(self, key: Any) -> Segmentation:
+        if key in self.errors:
+            raise self.errors[key]
+        if key not in self._each:
+            raise KeyError(f"there is no series {key!r}. The keys begin {self.keys[:5]}")
         return self._each[key]
 
+    def items(self) -> Iterator[tuple[Any, Segmentation]]:
+        """Yield the key and the segmentation of each series that succeeded."""
+        return ((key, one) for key, one in self._each.items() if key not in self.errors)
+
     def __repr__(self) -> str:
-        return f"<Segmentations: {len(self)} series, {sum(map(len, self.index))} changes>"
+        failed = f", {len(self.errors)} failed" if self.errors else ""
+        return f"<Segmentations: {len(self)} series, {sum(map(len, self.index))} changes{failed}>"
