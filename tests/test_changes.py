@@ -137,7 +137,7 @@ def test_one_change_in_a_long_series(levels):
     exact, result = one_change_in_level(y), changepoints(y, LEVEL, count=1)
     assert result.probability.sum() == pytest.approx(1)
     assert exact[result.index[0] - 1] > exact.max() - 0.5
-    assert distance(result.probability, exact) < 0.1
+    assert distance(result.probability, exact) < 0.05
     assert result.log_evidence == pytest.approx(logsumexp(exact) - np.log(len(exact)), abs=0.05)
 
 
@@ -151,7 +151,9 @@ def test_merging_loses_little(levels):
 
 
 def test_small_change_in_a_long_series_survives_merging():
-    assert_allclose(changepoints(staircase([0, 0.08], 25_000), LEVEL).index, [25_000], atol=1500)
+    y = staircase([0, 0.08], 25_000)
+    exact, (index,) = one_change_in_level(y), changepoints(y, LEVEL).index
+    assert exact[index - 1] > exact.max() - 0.5
 
 
 def test_work_and_memory_are_linear_with_no_change(monkeypatch):

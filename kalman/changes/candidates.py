@@ -39,12 +39,16 @@ class Shortlist:
     """
 
     def __init__(self, job: Job, odds: Array, shape: Array, edges: Any, count: int | None, capacity: int) -> None:
-        """Cells begin at `edges`, and within one the probability of a change is in proportion to `shape`."""
+        """Cells begin at `edges`, and within one the probability of a change is in proportion to `shape`.
+
+        A cell's candidate is its likeliest row, or the middle one of several.
+        """
         length = len(odds)
         self.job, self.sizes = job, np.diff(edges, append=length)
         self.shape = shape / np.repeat(np.add.reduceat(shape, edges), self.sizes)
         peaks = np.flatnonzero(self.shape == np.repeat(np.maximum.reduceat(self.shape, edges), self.sizes))
-        self.rows = rows = np.append(peaks[np.searchsorted(peaks, edges + self.sizes) - 1], length)
+        last = np.searchsorted(peaks, edges + self.sizes) - 1
+        self.rows = rows = np.append(peaks[(np.searchsorted(peaks, edges) + last + 1) // 2], length)
         nodes, inner, capacity = len(rows), rows[1:-1], min(capacity, len(edges))
         self.graph = graph = Graph(nodes=nodes, edges=capacity, climb=count is not None)
         graph.layers = 1 if count is None else count + 2

@@ -55,15 +55,17 @@ class Hypotheses:
         bank.still = bool(rates) and not any(matrix.any() for matrix in rates or ())
         self._rigs: dict[Any, Rig] = {}
 
-    def load(self, series: Series, future: bool = False) -> None:
-        """Point the filters at some rows."""
+    def load(self, series: Series, stream: bool = False) -> None:
+        """Point the filters at a series, or at one row of a stream, which the model has no tables for."""
         engine, key = self.engine, (series.y.shape[1], *series.rows)
         if key not in self._rigs:
             rig = self._rigs[key] = engine.new_rig(engine.observations, series.rows, key[0])
             # A filter with heavy tails watches for jumps by itself. Here they are the other hypotheses' business.
             rig.hooks.screen, rig.hooks.any = 0, bool(rig.hooks.linearise)
+        if stream and (m := self._rigs[key].m) != key[0]:
+            raise ValueError(f"z must have {m} element(s), one for each in the signal, but has {key[0]}")
         engine.use(self._rigs[key])
-        engine.load(series, future)
+        engine.load(series, stream)
 
     def advance(self, first: int, stop: int) -> None:
         """Take in those rows, pausing often enough to notice Ctrl-C."""

@@ -48,7 +48,7 @@ class ChangeDetector:
         self._filters = Hypotheses(self.model, self.method, self.hypotheses)
         self._bank, engine = self._filters.bank, self._filters.engine
         self._bank.odds, self._dt = np.zeros((1, 1)), np.full((1, 1), math.nan)
-        engine.run.prior = Belief(engine.structure.n, 3 * engine.structure.n)
+        engine.run.prior, engine.run.undo = (Belief(engine.structure.n, 3 * engine.structure.n) for _ in range(2))
         self._plain: Array | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -94,7 +94,7 @@ class ChangeDetector:
             u, is_plain = np.zeros(structure.controls or 1), False
         series = Series(row[None].copy(), self._dt, None if u is None else vector(u, "u")[None].copy(), rows)
         self._plain = None
-        self._filters.load(series, future=True)
+        self._filters.load(series, stream=True)
         self._plain = series.y if is_plain else None
 
     def probability(self, within: int = 1) -> float:
