@@ -198,6 +198,25 @@ def test_a_mistake_in_the_call_is_raised(y, keywords, message):
         kalman.smooth(y, LEVEL, **keywords)
 
 
+def test_shared_and_separate_parameters():
+    y, unknown = fleet(3, 60, 1) * np.array([1, 5, 20])[:, None, None], Model(models.Level(), observe.Normal())
+    assert_alike(kalman.smooth(y, unknown), [kalman.smooth(series, kalman.fit(y, unknown).model) for series in y])
+    y[1] = np.nan
+    with pytest.warns(UserWarning, match="series 1: .*no observations"):
+        apart = kalman.smooth(y, unknown, shared=False)
+    for b in 0, 2:
+        single = kalman.smooth(y[b], unknown)
+        assert apart.models[b].dynamics.q == pytest.approx(single.model.dynamics.q)
+        assert_allclose(apart.signal.mean[b], single.signal.mean)
+
+
+def test_components_and_diagnoses():
+    y, model = fleet(3, 60, 1), CASES["season"][0]
+    many, single = kalman.smooth(y, model), kalman.smooth(y[2], model)
+    assert_allclose(many.components["seasonal"].mean[2], single.components["seasonal"].mean)
+    assert str(many.diagnose(many.mean + 1)[2]) == str(single.diagnose(single.mean + 1))
+
+
 def smoothed(y):
     return kalman.smooth(y, CAR).mean
 

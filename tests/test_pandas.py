@@ -148,6 +148,19 @@ def test_a_column_of_timestamps_is_the_times():
     assert kalman.loglik(table, LEVEL) == kalman.loglik(values(3), LEVEL, times=[0, 1, 3])
 
 
+def test_iso_dates_as_a_file_reader_leaves_them_are_timestamps():
+    table = pd.DataFrame({"month": ["2024-01", "2024-02", "2024-04"], "x": values(3)})
+    for y in table, table.set_index("month"):
+        assert kalman.loglik(y, LEVEL) == kalman.loglik(values(3), LEVEL, times=[0, 1, 3])
+
+
+def test_a_fitted_model_keeps_its_unit():
+    y = pd.Series(values(43), INDEXES["B"])
+    for model in kalman.smooth(y).model, kalman.smooth(y, Model(models.Level(), observe.Normal())).model:
+        assert model.unit == "B"
+        assert kalman.loglik(y.iloc[::5], model) == kalman.loglik(y.to_numpy()[::5], model, times=np.arange(0, 43, 5))
+
+
 def test_results_outlive_changes_to_the_table():
     y = pd.Series(values(5), INDEXES["D"][:5])
     result, expected = kalman.smooth(y, LEVEL), kalman.smooth(values(5), LEVEL).innovation.mean

@@ -65,7 +65,8 @@ def as_stamps(values: Any, text: bool = False) -> Any:
         zones = {getattr(pd.Timestamp(value), "tzinfo", None) for value in index.dropna()[[0, -1]]}
         return pd.DatetimeIndex(pd.to_datetime(index, format="ISO8601", utc=kind == "string" and zones != {None}))
     except ValueError as error:
-        raise ValueError(f"times must be numbers, timestamps in one time zone or ISO dates: {error}") from None
+        reason = str(error).partition(" You might")[0]
+        raise ValueError(f"times must be numbers, timestamps in one time zone or ISO dates: {reason}") from None
 
 
 def instants(stamps: Any) -> Any:
@@ -83,10 +84,13 @@ class Timeline:
         self.stamps, self.within = instants(stamps), within
         self.tick = _LENGTHS[self.stamps.unit]
         self.elapsed = np.diff(self.stamps.asi8)
+        self.is_even = len(self.elapsed) > 0 and self.elapsed.min() == self.elapsed.max()
 
     def steps(self, unit: str) -> Array:
         """Return each step in that unit."""
         kind, size = parse(unit)
+        if kind == "fixed" and self.is_even and (self.stamps.tz is None or self.elapsed[0] * self.tick < _HOUR):
+            return np.broadcast_to(self.elapsed[0] / (size / self.tick), self.elapsed.shape)
         if kind == "fixed":
             return self._ticks(size) / (size / self.tick)
         if kind == "offset":
@@ -134,11 +138,13 @@ class Timeline:
         """Return the timestamps' own period, or None if they have no clear one."""
         if self.freq and self.freq[0].isalnum() and (unit := _plain(self.freq)):
             return unit
+        if self.is_even and 0 < (step := int(self.elapsed[0]) * self.tick) < 23 * _HOUR:
+            return _spell(step, _LENGTHS)
         elapsed = self.elapsed[self.within]
         moves = elapsed > 0
         if not moves.any():
             return None
-        least = int(np.min(elapsed, where=moves, initial=elapsed.max())) * self.tick
+        least = int(elapsed.min() or elapsed[moves].min()) * self.tick
         monthly = None
         if least >= (28 - _SLACK) * _DAY and not self.durations:
             months, drift = (values[self.within][moves] for values in self._months())

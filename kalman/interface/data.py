@@ -86,7 +86,9 @@ class Packed(Sequence[Data]):
 def elapsed(series: Series) -> Array:
     """Return the time of each row since the first."""
     if len(series.dt) == 1:
-        return np.arange(0.0, len(series)) * series.dt[0, 0]
+        times = np.arange(0.0, len(series))
+        times *= series.dt[0, 0]
+        return times
     return np.cumsum(series.dt[:, 0])
 
 

@@ -164,8 +164,12 @@ class Estimate(Rows):
         known = self._outcome if self._job.smooth else None
         return passes.sample(self._job, whole(n, "n"), np.random.default_rng(rng), known)
 
-    def plot(self, ax: Any = None, level: float = 0.95) -> Any:
-        """Draw the data, the estimate and its band, a panel for each column of y. Return the matplotlib axes."""
+    def plot(self, ax: Any = None, level: float = 0.95, kind: str | None = None) -> Any:
+        """Draw the data, the estimate and its band, and return the matplotlib axes.
+
+        `kind` is "series", for a panel for each column of y, or "track", for a path in the plane with ellipses. The
+        default is a track for motion in two dimensions.
+        """
         from .plots import plot_estimate
 
-        return plot_estimate(self, ax, level)
+        return plot_estimate(self, ax, level, kind)

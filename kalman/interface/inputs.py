@@ -57,7 +57,8 @@ def step_table(steps: Array) -> Array:
     """Return the steps between rows as `Series.dt`."""
     if not len(steps):
         return UNIT_STEP
-    return np.full((1, 1), steps[0]) if steps.min() == steps.max() else np.append(0.0, steps)[:, None]
+    is_even = steps.strides == (0,) or steps.min() == steps.max()
+    return np.full((1, 1), steps[0]) if is_even else np.append(0.0, steps)[:, None]
 
 
 def _count(data: Data, stamps: Any, model: Model | None) -> None:

@@ -247,8 +247,8 @@ class Estimates:
         index, keys = frames.long_index(packed, self.keys, self._by)
         return frames.state_frame(self.mean.reshape(-1, n), self.std.reshape(-1, n), self.names, index, keys)
 
-    def plot(self, ax: Any = None, level: float = 0.95) -> Any:
-        """Draw the first few series, a panel for each. Return the matplotlib axes."""
+    def plot(self, ax: Any = None, level: float = 0.95, kind: str | None = None) -> Any:
+        """Draw the first few series, as tracks or with a panel for each. Return the matplotlib axes."""
         from .plots import plot_many
 
-        return plot_many(self, ax, level)
+        return plot_many(self, ax, level, kind)
