@@ -19,7 +19,7 @@ from ..model import Model
 from ..observe import Normal
 from . import inputs
 from .data import Data, Dataset
-from .parallel import map_series, report
+from .parallel import map_series
 from .segmentation import Segmentation, Segmentations
 from .verbs import _only
 
@@ -65,9 +65,9 @@ def changepoints(
     one = functools.partial(_segment, model=model, unit=dataset.unit, method=method, settings=settings)
     if dataset.keys is None:
         return one(_only(dataset, executor))
-    result = Segmentations(map_series(one, dataset.items, executor), dataset)
-    report(result.errors, len(result))
-    return result
+    if not dataset.keys:
+        raise ValueError("y must hold at least one series, but is empty")
+    return Segmentations(map_series(one, dataset.items, executor), dataset)
 
 
 def _segment(data: Data, model: Model | None, unit: str | None, method: Any, settings: dict[str, Any]) -> Segmentation:

@@ -12,9 +12,10 @@ from ..changes import segments
 from ..changes.hypotheses import Posterior
 from ..gaussian import Gaussian
 from ..inference.passes import Job
-from .batch import joined
 from .data import Data, Dataset
 from .estimate import Estimate
+from .gathered import joined
+from .parallel import report
 
 
 class Segmentation:
@@ -141,6 +142,7 @@ class Segmentations:
         self.keys = list(dataset.keys or ())
         self._each = dict(zip(self.keys, each, strict=True))
         self.errors = {key: one for key, one in self._each.items() if isinstance(one, Exception)}
+        report(self.errors, len(each))
         self.index = [getattr(one, "index", np.zeros(0, np.int64)) for one in each]
         self.log_evidence = np.array([getattr(one, "log_evidence", np.nan) for one in each])
         self.probability = packed.arranged(joined([getattr(one, "probability", one) for one in each], packed.bounds))
