@@ -9,6 +9,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import kalman
@@ -159,6 +160,16 @@ def test_unknowns_and_gaussians_are_kept(path):
     assert model.dynamics.parts[1].ar[0] == Unknown(0.3, -1, 1)
     for belief in (Gaussian(0.1, 1 / 3), Gaussian([1, 2], [np.inf, 0.0]), Gaussian([1, 2], 1.0) * Gaussian([0, 1], 3)):
         assert through_file(belief, path) == through_pickle(belief, path) == belief
+
+
+@pytest.mark.parametrize("revive", [through_file, through_pickle])
+def test_a_fit_keeps_its_figures_and_its_unit(revive, path, nile):
+    flow = pd.Series(nile, pd.date_range("1871", periods=100, freq="YS"))
+    fit = kalman.fit(flow, Model(models.Level(), observe.Normal()))
+    fit.failures.update({3: "empty", ("north", 2): "empty"})
+    other = revive(fit, path)
+    assert vars(other) | {"model": fit.model} == vars(fit) and other.model.unit == "Y"
+    assert kalman.loglik(flow, other.model) == kalman.loglik(flow, fit.model)
 
 
 def test_an_estimate_pickles_with_what_it_has_worked_out():

@@ -148,7 +148,7 @@ def _restore_window(live: Window, state: dict[str, Any], present: Root, t: int) 
     widths = np.append(sizes[:, 2], len(present.mean))
     if (widths[1:] != 2 * n + sizes[:, 1]).any():
         raise ValueError("the beliefs in the window do not follow from one another")
-    for run.t, size in enumerate(sizes.tolist(), t - len(sizes)):  # noqa: B020
+    for run.t, size in enumerate(sizes.tolist(), t - len(sizes)):
         count, diffuse, width = (whole(length, "a size in the window", 0, 3 * n) for length in size)
         block = numbers[at : (at := at + (1 + count + diffuse) * width)].reshape(1 + count + diffuse, width)
         parts = {"mean": block[0], "rows": block[1 : 1 + count], "flat": block[1 + count :]}

@@ -17,6 +17,7 @@ from ..inference.snapshot import checked_root
 from ..model import Model
 from ..parameters import Unknown
 from ..structure import Structure
+from .fits import Fit
 from .streaming import Filter, FixedLagSmoother
 
 MOST_DEPTH = 32
@@ -59,6 +60,8 @@ def _members(value: Any, where: str) -> dict[str, Any]:
         # A verb marks with NaN an R that was left out because the call brought its own.
         is_left_out = kind is observe.Normal and isinstance(value.R, float) and math.isnan(value.R)
         return members | {"R": None} if is_left_out else members
+    if kind is Fit:  # A series' key may be anything, and JSON's must be text.
+        return vars(value) | {"failures": [[_key(key), reason] for key, reason in value.failures.items()]}
     if kind is Gaussian:
         return _gaussian_members(value)
     if kind in (Filter, FixedLagSmoother):
@@ -70,6 +73,12 @@ def _members(value: Any, where: str) -> dict[str, Any]:
         f"{where} cannot be saved: it is {what}. A saved file holds no code, only the library's own models, "
         "Gaussians, fits, Filters and FixedLagSmoothers. Use pickle for anything else"
     )
+
+
+def _key(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(map(_key, key))
+    return key if isinstance(key, int | float | np.number) else str(key)
 
 
 def _gaussian_members(belief: Gaussian) -> dict[str, Any]:
@@ -125,6 +134,16 @@ def _sum(terms: list[Any]) -> Sum:
     return Sum(parts)
 
 
+def _fit(model: Any, intervals: Any, at_bound: Any, failures: Any, **members: Any) -> Fit:
+    if not isinstance(model, Model):
+        raise TypeError("a fit's model must be a Model")
+    intervals = {key: (low, high) for key, (low, high) in intervals.items()}
+    failures = {tuple(key) if isinstance(key, list) else key: reason for key, reason in failures}
+    fit = Fit(model=model, intervals=intervals, at_bound=tuple(at_bound), failures=failures, **members)
+    fit.summary()  # It reads every figure, so one that is missing or is not a number fails here.
+    return fit
+
+
 def _filter(kind: type[Filter], model: Any, timed: bool, state: Any, **options: Any) -> Filter:
     if not isinstance(model, Model):
         raise TypeError("a filter's model must be a Model")
@@ -144,6 +163,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = _DATACLASSES | {
     "float": lambda value: float(value),
     "Gaussian": _gaussian,
     "Sum": _sum,
+    "Fit": _fit,
     "Filter": lambda **members: _filter(Filter, **members),
     "FixedLagSmoother": lambda **members: _filter(FixedLagSmoother, **members),
 }

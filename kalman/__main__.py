@@ -1,0 +1,8 @@
+"""Lets `python -m kalman` run the command."""
+
+import sys
+
+from .command.main import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The `kalman` command: tables in, tables and pictures out."""

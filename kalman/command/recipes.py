@@ -1,0 +1,128 @@
+"""Models from the words of `--model` and `--observe`. The words are parsed, and never run."""
+
+import ast
+import dataclasses
+import functools
+import operator
+import os
+from argparse import Namespace
+from typing import Any
+
+from .. import models, observe
+from ..inference.engine import Engine
+from ..interface.default import _trends
+from ..interface.fits import Fit
+from ..interface.storage import load
+from ..model import Model
+from ..parameters import Unknown
+
+_MOTIONS = {"velocity": models.ConstantVelocity, "acceleration": models.ConstantAcceleration}
+_PARTS = {
+    "level": models.Level,
+    "trend": models.Trend,
+    "seasonal": models.Seasonal,
+    "cycle": models.Cycle,
+    "arma": models.ARMA,
+}
+_SENSORS = {
+    "normal": observe.Normal,
+    "poisson": observe.Poisson,
+    "negative_binomial": observe.NegativeBinomial,
+    "binomial": observe.Binomial,
+    "gamma": observe.Gamma,
+    "student_t": observe.StudentT,
+}
+
+
+def _value(node: ast.expr) -> Any:
+    if isinstance(node, ast.List | ast.Tuple):
+        return [_value(item) for item in node.elts]
+    if isinstance(node, ast.Name | ast.Call):
+        return _term(node, {"unknown": Unknown})
+    try:
+        return ast.literal_eval(node)
+    except ValueError:
+        raise ValueError(f"{ast.unparse(node)} is not a number") from None
+
+
+def _term(node: ast.expr, known: dict[str, Any]) -> Any:
+    """Build a name, a call or a sum of them. Case and underscores do not matter in names."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+        return operator.add(_term(node.left, known), _term(node.right, known))
+    call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+    word = ast.unparse(call.func)
+    for name, build in known.items():
+        if name.replace("_", "") == word.lower().replace("_", "").removeprefix("constant"):
+            return build(*map(_value, call.args), **{str(each.arg): _value(each.value) for each in call.keywords})
+    raise ValueError(f"{word!r} is not one of {', '.join(known)}")
+
+
+def _parse(text: str, option: str, known: dict[str, Any]) -> Any:
+    try:
+        return _term(ast.parse(text.strip(), mode="eval").body, known)
+    except (SyntaxError, RecursionError):
+        cause = f"it must be a name such as {next(iter(known))}, perhaps with numbers in brackets"
+    except (ValueError, TypeError) as error:
+        cause = str(error).replace(".__init__()", "")
+    raise ValueError(f"{option} {text!r}: {cause}")
+
+
+def _saved(options: Namespace) -> Model:
+    thing = load(options.model)
+    model = thing.model if isinstance(thing, Fit) else thing
+    if not isinstance(model, Model):
+        raise ValueError(f"{options.model} must hold a model or a fit, but holds a {type(thing).__name__}")
+    if options.observe:
+        raise ValueError(f"--observe cannot apply, because the model in {options.model} has its own observation")
+    if options.unit and model.unit not in (None, options.unit):
+        raise ValueError(f"--unit cannot apply, because the model in {options.model} counts time in {model.unit}")
+    return dataclasses.replace(model, unit=model.unit or options.unit)
+
+
+def choose(options: Namespace, columns: int) -> tuple[Model | None, bool]:
+    """Return the model, or None for the verb's default, and whether it takes all the columns together."""
+    if options.model and (os.path.isfile(options.model) or options.model.lower().endswith(".json")):
+        model = _saved(options)
+        width = columns if model.unknowns else Engine(model).new_rig(model.sensors, {}, None).m
+        if width not in (1, columns):
+            raise ValueError(f"the model takes {width} columns, but there are {columns}. Name them with --columns")
+        return model, width > 1
+    sensor = _parse(options.observe or "normal", "--observe", _SENSORS)
+    if options.model:
+        motions = {name: functools.partial(motion, columns) for name, motion in _MOTIONS.items()}
+        dynamics = _parse(options.model, "--model", _PARTS | motions)
+        return Model(dynamics, sensor, unit=options.unit), isinstance(dynamics, tuple(_MOTIONS.values()))
+    if options.verb == "changepoints":
+        if options.unit and not options.observe:
+            raise ValueError("--unit cannot apply to the default model for change points. Give a --model")
+        return (Model(models.Level(0.0), sensor, unit=options.unit) if options.observe else None), not options.observe
+    if not isinstance(sensor, observe.Normal):
+        return Model(models.Level(), sensor, unit=options.unit), False
+    if options.observe or options.unit or options.verb == "fit":
+        together = bool(options.save)
+        return dataclasses.replace(_trends(columns if together else 1, None, sensor.R), unit=options.unit), together
+    return None, bool(options.save)
+
+
+def describe(model: Model) -> str:
+    """Name a model's parts and their parameters."""
+    parts = []
+    for part in model.components.values():
+        fields = [
+            field for field in dataclasses.fields(part) if not field.kw_only and field.name not in ("A", "F", "X")
+        ]
+        values = {field.name: getattr(part, field.name) for field in fields}
+        shown = [
+            f"{name}={_short(value)}" for name, value in values.items() if value is not None and _short(value) != "[]"
+        ]
+        parts.append(f"{type(part).__name__}({', '.join(shown)})")
+    count = len(model.dynamics.parts)
+    unit = f", in steps of {model.unit}" if model.unit else ""
+    return f"{' + '.join(parts[:count])} seen through {', '.join(parts[count:])}{unit}"
+
+
+def _short(value: Any) -> str:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return f"[{', '.join([*map(_short, value[:4]), *['...'] * (len(value) > 4)])}]"
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

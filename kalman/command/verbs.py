@@ -1,0 +1,192 @@
+"""The library's verbs, run on a whole table. Each returns the columns to write."""
+
+import contextlib
+import re
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..interface import verbs
+from ..interface.fitted import fit
+from . import recipes, writing
+from .layout import Layout, Table
+from .sheet import Note
+from .writing import Columns
+
+MOST_PANELS = 8
+
+
+class Work:
+    """A table and a model.
+
+    Attributes:
+        groups: The columns that go through the model together.
+        results: What the library gave for each group, once a verb has run.
+    """
+
+    def __init__(self, table: Table, layout: Layout, options: Namespace, note: Note) -> None:
+        self.table, self.layout, self.options, self.note = table, layout, options, note
+        self.model, together = recipes.choose(options, len(layout.values))
+        self.groups = layout.groups(together)
+        self.results: list[tuple[list[str], Any]] = []
+        self.forecasts: list[Any] = []
+        if options.save and len(self.groups) > 1:
+            raise ValueError("each column gets a model of its own, so pick one for --save with --columns")
+        if options.unit and not layout.has_stamps(table):
+            raise ValueError("--unit is for timestamps, and this table has none")
+        if self.model and self.model.unit and not layout.has_stamps(table):
+            note(f"the table has no timestamps, so a step of 1 in it is taken as the model's unit, {self.model.unit}")
+
+    def _arguments(self, names: list[str], table: Table) -> dict[str, Any]:
+        y = table.values[names].set_axis(pd.RangeIndex(len(table.values)) if table.times is None else table.times)
+        arguments = {"y": y, "times": table.times} | self.layout.extras_of(table, names)
+        return arguments | ({"by": table.key_texts()} if table.keys.shape[1] else {})
+
+    @contextlib.contextmanager
+    def _located(self, names: list[str], rows: Any) -> Iterator[None]:
+        """Have errors name the columns, and count rows as the file does."""
+        try:
+            yield
+        except ValueError as error:
+            message = str(error)
+            if rows is not None:
+                message = re.sub(r"\brow (\d+)", lambda m: f"row {rows[min(int(m[1]), len(rows) - 1)]}", message)
+            raise ValueError(f"column {', '.join(map(repr, names))}: {message}") from None
+
+    def _run(self, verb: Callable[..., Any]) -> None:
+        table = self.table
+        for names in self.groups:
+            with self._located(names, None if table.keys.shape[1] else table.values.index):
+                result = verb(**self._arguments(names, table), model=self.model, gate=self.options.gate)
+            self.results.append((names, result))
+            kind = "a drifting level and slope: " * (not self.options.model and "slope" in result.model.names[-1])
+            self.note(f"model for {', '.join(map(repr, names))}: {kind}{recipes.describe(result.model)}")
+
+    def _states(self, names: list[str], estimate: Any) -> Columns:
+        return writing.states(names, estimate.names, estimate.mean, estimate.std) if self.options.states else []
+
+    def _estimates(self) -> Columns:
+        columns = writing.labels(self.table, self.layout.has_clock)
+        for names, estimate in self.results:
+            expected, data = estimate.expected, self.table.values[names].to_numpy()
+            columns += writing.bands(names, data, expected.mean, expected.std, *expected.interval(self.options.level))
+            columns += writing.rejections(names, estimate.rejected) if self.options.gate is not None else []
+            columns += self._states(names, estimate)
+        return columns
+
+    def smooth(self) -> Columns:
+        """Estimate each row from all the rows."""
+        self._run(verbs.smooth)
+        return self._estimates()
+
+    def filter(self) -> Columns:
+        """Estimate each row from the rows up to it."""
+        if self.model is not None and not self.model.unknowns:
+            self._run(verbs.filter)
+        else:
+            self.note(
+                "the parameters are estimated from all the rows. To use no later row at all, give a saved --model"
+            )
+            self._run(lambda model, **rest: verbs.filter(model=verbs.smooth(model=model, **rest).model, **rest))
+        return self._estimates()
+
+    def fit(self) -> Columns:
+        """Estimate the parameters."""
+        if self.model is not None and not self.model.unknowns:
+            raise ValueError("the model has no unknown parameters. Leave out those to estimate, as in --model level")
+        self._run(fit)
+        frames = {" ".join(names): result.to_frame() for names, result in self.results}
+        for name, (_, result) in zip(frames, self.results, strict=True):
+            if not result.converged:
+                raise ValueError(f"column {name!r}: no maximum was found. The model may fit the data exactly")
+            figures = pd.DataFrame({"estimate": [result.loglik, result.aic, result.bic]}, ["loglik", "aic", "bic"])
+            frames[name] = pd.concat([frames[name], figures])
+        return _columns(pd.concat(frames, names=["column", "parameter"]).reset_index())
+
+    def forecast(self) -> Columns:
+        """Predict the rows that follow each series."""
+        self._run(verbs.smooth)
+        table, options, pieces = self.table, self.options, []
+        dt = options.dt if options.dt is None or re.search("[A-Za-z]$", options.dt) else float(options.dt)
+        for position, rows in enumerate(table.series()):
+            columns: Columns = []
+            for names, result in self.results:
+                past = result[result.keys[position]] if table.keys.shape[1] else result
+                with self._located(names, None):
+                    ahead = past.forecast(options.steps, dt=dt)
+                bounds = ahead.interval(options.level)
+                columns += writing.bands(names, None, ahead.expected.mean, ahead.innovation.std, *bounds)
+                columns += self._states(names, ahead)
+                self.forecasts += [ahead] if position == 0 else []
+            times = ahead.to_frame().index if self.layout.has_stamps(table) else pd.Index(ahead.times)
+            times = (
+                pd.RangeIndex(1, len(ahead) + 1, name="step") if table.times is None else times.rename(table.times.name)
+            )
+            future = table.take(rows).take(np.zeros(len(ahead), int))._replace(times=times)
+            pieces.append(writing.labels(future, self.layout.has_clock) + columns)
+        return _stacked(pieces)
+
+    def changepoints(self) -> Columns:
+        """Give each row its segment and its probability of starting one, and say where the changes are."""
+        from ..interface.changes import changepoints
+
+        pieces = []
+        for rows in self.table.series():
+            table = self.table.take(rows)
+            columns = writing.labels(table, self.layout.has_clock)
+            key = "".join(f" in {name} {column.iloc[0]}" for name, column in table.keys.items())
+            for names in self.groups:
+                arguments = self._arguments(names, table._replace(keys=table.keys[[]]))
+                with self._located(names, table.values.index):
+                    found = changepoints(**arguments, model=self.model, count=self.options.count)
+                self.results.append((names, found))
+                places = [f"row {row}" for row in table.values.index[found.index]]
+                if table.times is not None:
+                    places = writing.cells(writing.spelled(table.times[found.index], self.layout.has_clock)).to_pylist()
+                self.note(f"changes of {', '.join(map(repr, names))}{key}: {', '.join(places) or 'none'}")
+                columns += self._segments(names, table, found)
+            pieces.append(columns)
+        return _stacked(pieces)
+
+    def _segments(self, names: list[str], table: Table, found: Any) -> Columns:
+        each = [(e.mean, e.std, *e.interval(self.options.level)) for e in (part.expected for part in found.segments)]
+        estimates = (np.concatenate(parts) for parts in zip(*each, strict=True))
+        prefix = f"{names[0]}_" if len(self.groups) > 1 else ""
+        segment = np.searchsorted(found.index, np.arange(len(table.values)), "right")
+        own = [(prefix + "segment", segment), (prefix + "probability", found.probability)]
+        return own + writing.bands(names, table.values[names].to_numpy(), *estimates)
+
+    def draw(self) -> Any:
+        """Return a figure of the results, one above another."""
+        import matplotlib.pyplot as plt
+
+        shown, level = self.results[:MOST_PANELS], self.options.level
+        if self.options.verb == "fit":
+            arguments = {"gate": self.options.gate}
+            shown = [(n, verbs.smooth(**self._arguments(n, self.table), model=r.model, **arguments)) for n, r in shown]
+        if self.options.verb == "forecast" and self.table.keys.shape[1]:
+            self.note("the plot shows the first series")
+            shown = [(names, result[result.keys[0]]) for names, result in shown]
+        if len(shown) < len(self.results):
+            self.note(f"the plot shows the first {len(shown)} of {len(self.results)} results")
+        if len(shown) == 1:
+            places = [None]
+        else:
+            places = plt.subplots(len(shown), figsize=(9, 2.6 * len(shown)), layout="constrained")[1]
+        for position, ((_, result), place) in enumerate(zip(shown, places, strict=True)):
+            axes = result.plot(place, level)
+            if self.forecasts:
+                self.forecasts[position].plot(axes, level)
+        return np.ravel(axes)[0].figure
+
+
+def _columns(frame: pd.DataFrame) -> Columns:
+    return [(name, column.to_numpy()) for name, column in frame.items()]
+
+
+def _stacked(pieces: list[Columns]) -> Columns:
+    """Join the results of several series, end to end."""
+    return [(same[0][0], np.concatenate([values for _, values in same])) for same in zip(*pieces, strict=True)]
