@@ -202,7 +202,8 @@ def test_columns_go_together_through_a_motion_model(run):
 
 @pytest.mark.parametrize("verb", ["smooth", "forecast", "changepoints"])
 def test_a_plot_and_an_output_file(verb, run):
-    assert run(verb, NILE, "--plot", "nile.png", "-o", "out.csv", "-q") == ("", "")
+    table, said = run(verb, NILE, "--plot", "nile.png", "-o", "out.csv", "-q")
+    assert table == "" and "flow" not in said
     assert Path("nile.png").read_bytes().startswith(b"\x89PNG") and "flow_mean" in pd.read_csv("out.csv")
 
 

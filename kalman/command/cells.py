@@ -1,5 +1,6 @@
 """Columns of text as numbers and times. A column is a Series of text, named, and indexed by the rows of its file."""
 
+import calendar
 import re
 import warnings
 from collections.abc import Iterable
@@ -15,12 +16,14 @@ CLOCK, QUARTER = "clock", "quarter"
 
 _GROUPING = "'’ "
 _NUMBER = {
-    mark: rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{other}{_GROUPING}]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
+    mark: rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{other}{_GROUPING}]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+    r"(?:[eE][+-]?\d+)?"
     for mark, other in (".,", ",.")
 }
 _ANY_NUMBER = re.compile(r"\(?[^\w\s]{0,2} ?\d[\d.,'’\s]*(?:[eE][+-]?\d+)?(?: ?[^\d\s]{1,4})?|[+-]?inf")
 """Takes in amounts such as $5 and 3 kg, so that a column of them is reported and not passed over as text."""
 _DAY_AND_MONTH = re.compile(r"\d\d?([/.-])\d\d?\1(\d{4}|\d\d)(?:(,? +|T)\d\d?:\d\d(:\d\d)?(\.\d+)?( ?[AaPp][Mm])?)?")
+_MONTHS = {*calendar.month_name, *calendar.month_abbr}
 _CLOCK = r"\d+:\d\d(?::\d\d(?:\.\d+)?)?"
 _OFFSET = r"\d:\d\d.*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 
@@ -48,7 +51,7 @@ def _plain(column: pd.Series) -> pd.Series:
 
 
 def decimal_mark(columns: Iterable[pd.Series], delimiter: str) -> str | None:
-    """Find the decimal mark from the numbers that can be read in one way only. None says that there is no sign of it."""
+    """Find the decimal mark from the numbers that can be read in one way only, if there are any."""
     votes, doubts = {".": 0, ",": 0}, []
     for column in map(_plain, columns):
         if delimiter != ";" and not column.str.contains(",", regex=False).any():
@@ -95,6 +98,8 @@ def time_formats(cell: str) -> list[str]:
         return [QUARTER]
     if re.fullmatch(r"\d\d?[ -][A-Za-z]{3}[ -]\d\d", cell):
         return [cell[-3].join(("%d", "%b", "%y"))]
+    if (match := re.fullmatch(r"([A-Za-z]+)([ -])\d{4}", cell)) and match[1].title() in _MONTHS:
+        return [f"%b{match[2]}%Y", f"%B{match[2]}%Y"]
     if not re.search(r"\d{4}", cell) or len(cell) > 60:
         return []
     with warnings.catch_warnings(action="ignore"):

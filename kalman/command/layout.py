@@ -56,7 +56,7 @@ class Layout:
     """What each column of a table is for. The first rows settle it, and later ones are read in the same way."""
 
     def __init__(self, header: Header, body: pd.DataFrame, options: Namespace, delimiter: str, whole: bool) -> None:
-        """Unless `body` is the `whole` table, empty columns may fill later, and the run of the values proves nothing."""
+        """Unless `body` is the `whole` table, empty columns may fill later, and even steps prove nothing."""
         self.header, self.options, self._is_whole = header, options, whole
         self.by = self._named(options.by, "--by")
         self.extras = {name: self._named(getattr(options, name), f"--{name}") for name in ("exposure", "trials")}
