@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import models, observe
 from ..inference.engine import Engine
-from ..interface.default import _trends
+from ..interface.default import trends
 from ..interface.fits import Fit
 from ..interface.storage import load
 from ..model import Model
@@ -100,7 +100,7 @@ def choose(options: Namespace, columns: int) -> tuple[Model | None, bool]:
         return Model(models.Level(), sensor, unit=options.unit), False
     if options.observe or options.unit or options.verb == "fit":
         together = bool(options.save)
-        return dataclasses.replace(_trends(columns if together else 1, None, sensor.R), unit=options.unit), together
+        return dataclasses.replace(trends(columns if together else 1, None, sensor.R), unit=options.unit), together
     return None, bool(options.save)
 
 

@@ -64,7 +64,7 @@ class Logarithm(Coordinates):
 
 
 class Interval(Coordinates):
-    """A number from `near` to `far`, which may be infinite. Its distance from `near` goes as sinh² of the coordinate."""
+    """A number from `near` to `far`, which may be infinite. Its distance from `near` goes as sinh²."""
 
     def __init__(self, near: float, far: float, typical: float) -> None:
         width = abs(far - near)
@@ -127,12 +127,13 @@ class Covariance(Coordinates):
 
 
 class Polynomial(Coordinates):
-    """The coefficients of a stationary autoregression, or of an invertible moving average, from partial correlations."""
+    """The coefficients of a stationary autoregression, or an invertible moving average, from partial correlations."""
 
     LARGEST = 1 - 1e-8
 
     def __init__(self, size: int, moving_average: bool) -> None:
         self.size, self.moving_average, self.sign = size, moving_average, -1 if moving_average else 1
+        self.allowed = (-1.0, 1.0) if size == 1 else self.allowed
 
     def numbers(self, z: Any) -> Any:
         # A moving average often has its maximum on the unit circle, so its coordinates fold there.

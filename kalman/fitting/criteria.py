@@ -1,7 +1,7 @@
 """The likelihood by which models are compared.
 
-The diffuse likelihood integrates over a flat prior, so it changes with the units by an amount that depends on the number
-of diffuse states. Maximising over those states, and counting them as parameters, ranks models alike in any units.
+The diffuse likelihood integrates over a flat prior, so it changes with the units by an amount that depends on the
+number of diffuse states. Maximising over those states, and counting them, ranks models alike in any units.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from .starts import middle_step, motion_over
 
 
 class Evidence(NamedTuple):
-    """A series' log-likelihood, the same at the best values of its diffuse states, and how many of those it determines."""
+    """A series' log-likelihood, the same at the best values of its diffuse states, and how many it determines."""
 
     loglik: float
     profile: float

@@ -18,6 +18,9 @@ from .space import Space
 from .starts import typical
 from .template import Template
 
+PATIENCE = 2.0
+"""Seconds before progress is shown."""
+
 
 class Estimation(NamedTuple):
     """The outcome of a search.
@@ -36,14 +39,14 @@ class Estimation(NamedTuple):
 
 @contextlib.contextmanager
 def _progress(likelihood: Likelihood) -> Iterator[None]:
-    """Count evaluations on a terminal, once a search has taken two seconds."""
+    """Count evaluations on a terminal, once a search has proved slow."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield
         return
     from tqdm import tqdm
 
     best = -np.inf
-    with tqdm(desc="fitting", unit=" evaluations", delay=2, leave=False) as bar:
+    with tqdm(desc="fitting", unit=" evaluations", delay=PATIENCE, leave=False) as bar:
 
         def tick(value: float) -> None:
             nonlocal best
@@ -71,7 +74,7 @@ def _failures(model: Model, data: list[Series], method: Any) -> dict[int, ValueE
 
 def _search(template: Template, data: list[Series], method: Any, mapper: Mapper | None) -> Estimation:
     sizes = typical(template, data)
-    space = Space(template, sizes)
+    space = Space(template, sizes, min(series.dt[series.dt > 0].min(initial=1.0) for series in data))
     model = template.model(space.numbers(space.starts[0]))
     if failures := _failures(model, data, method):
         return _search(template, [s for k, s in enumerate(data) if k not in failures], method, mapper)._replace(

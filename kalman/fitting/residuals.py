@@ -6,6 +6,9 @@ from ..arrays import Array
 from ..inference.passes import Moments
 from ..inference.predictive import Readout
 
+SEED = 0x9E3779B97F4A7C15
+"""Not one that simulated data are likely to share."""
+
 
 def whiten(errors: Array, cov: Array) -> Array:
     """Return errors (T, k) as independent standard normals, with NaN for the missing, undetermined and redundant."""
@@ -34,7 +37,7 @@ def quantile_residuals(y: Array, readout: Readout, predicted: Moments) -> Array:
     tables = readout.tables
     discrete = np.repeat([s.discrete for s in tables.sensors], [span.stop - span.start for span in tables.spans])
     below, upto = readout.cdf(y - discrete, *predicted), readout.cdf(y, *predicted)
-    probability = below + np.random.default_rng(0).random(y.shape) * (upto - below)
+    probability = below + np.random.default_rng(SEED).random(y.shape) * (upto - below)
     return np.where(np.isfinite(y + predicted.spread), ndtri(probability.clip(1e-15, 1 - 1e-15)), np.nan)
 
 

@@ -101,20 +101,18 @@ def linear_basis(template: Template, typical: Array, data: list[Series]) -> Basi
             sizes[span] = np.sqrt(typical[i] * typical[j])
     zero = _system(template.model(0 * typical), steps, longest)
     systems = [_system(template.model(probe * sizes), steps, longest) for probe in probes]
-    systems.append(actual := _system(model, steps, longest))
+    systems.append(actual := _system(template.model(0.7 * typical), steps, longest))
     if not all(np.array_equal(a, b) for system in systems for a, b in zip(system[3:], zero[3:], strict=True)):
         return None
     apart = (2 * np.eye(template.size) - probes) / sizes[:, None]
     slopes = [apart @ np.array([(system[k] - zero[k]).ravel() for system in systems[:-1]]) for k in range(3)]
     basis = Basis(model, steps, zero, slopes)
     # A user's dynamics may do anything with a noise parameter, so check at a point that no probe has visited.
-    for found, wanted in zip(
-        basis.at(0.7 * typical), _system(template.model(0.7 * typical), steps, longest), strict=False
-    ):
+    for found, wanted in zip(basis.at(0.7 * typical), actual, strict=False):
         stds = np.sqrt(np.abs(np.diagonal(wanted, axis1=-2, axis2=-1)))
         if not (np.abs(found - wanted) <= 1e-9 * stds[..., None] * stds[..., None, :]).all():
             return None
-    return basis if np.isfinite(actual.Q).all() else None
+    return basis
 
 
 class Score:

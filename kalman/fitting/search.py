@@ -6,7 +6,7 @@ steps and says how much could still be gained. That, and not the optimiser's own
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,18 +40,19 @@ def _best(*points: Point) -> Point:
     return max(points, key=lambda point: point.value)
 
 
-def _stride(likelihood: Likelihood, point: Point, step: Array, most: int = 40) -> Point:
-    """Take a step, forwards or else backwards, for as long as that climbs."""
+def _stride(likelihood: Likelihood, start: Point, step: Array) -> Point:
+    """Repeat a step, forwards or else backwards, across any level ground and until the likelihood falls."""
+    best = start
     for signed in (step, -step):
-        first = point
-        for _ in range(most):
-            value = likelihood.value(point.z + signed)
-            if not value > point.value + TOLERANCE:
+        for count in range(1, 40):
+            z = start.z + count * signed
+            value = likelihood.value(z)
+            if value < best.value - TOLERANCE or value == -math.inf:
                 break
-            point = Point(value, point.z + signed)
-        if point is not first:
+            best = Point(value, z) if value > best.value + TOLERANCE else best
+        if best is not start:
             break
-    return point
+    return best
 
 
 def _climb(likelihood: Likelihood, start: Point, axes: Array, slope: float, known: Peak | None = None) -> Point:
@@ -111,7 +112,7 @@ def _finish(likelihood: Likelihood, point: Point) -> Peak:
             z, value, gradient, remaining = trial, height, slope, left
         point = Point(value, z)
         for axis in axes.T[bends < FLAT]:  # A saddle or a plateau, as around a variance that has sunk too far.
-            point = _stride(likelihood, point, axis, 12)
+            point = _stride(likelihood, point, axis)
         converged = bool(remaining < TOLERANCE and point.z is z and np.isfinite(curvature).all())
         if converged and first < 1e-4:
             break
@@ -143,7 +144,7 @@ def _first_guess(likelihood: Likelihood, z: Array) -> Point:
     if noises.any() and not likelihood.is_exact:
         for step in (noises * 1.0, *np.eye(len(z))[noises]):
             trial = _stride(likelihood, point, step)
-            point = Point(trial.value, trial.z) if (trial.z[noises] >= np.minimum(1.0, z[noises])).all() else point
+            point = trial if (trial.z[noises] >= np.minimum(1.0, z[noises])).all() else point
     return point
 
 
@@ -166,7 +167,7 @@ def maximise(likelihood: Likelihood) -> Peak:
     """Return the highest peak that the starts lead to."""
     space = likelihood.space
 
-    def ascend(point: Point, known: Any = None) -> Point:
+    def ascend(point: Point, known: Peak | None = None) -> Point:
         likelihood.calibrate(point.z, point.value)
         return _climb(likelihood, point, np.diag(likelihood.widths), 3e-3, known)
 

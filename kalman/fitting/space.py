@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Array
 from .coordinates import Coordinates, Covariance, Interval, Line, Logarithm, Polynomial, Reciprocal
-from .template import Hole, Template
+from .template import Hole, Template, is_built_in
 
 LIGHTEST_TAIL = 1e6
 """Degrees of freedom, or a negative binomial's r, that stand for infinity."""
@@ -32,18 +32,37 @@ def _coordinates(hole: Hole, typical: Array) -> Coordinates:
     return Interval(high, low, size) if high < math.inf else Line(size)
 
 
+def _keep_trends_valid(template: Template, typical: Array, dt: float) -> tuple[list[Hole], Array]:
+    """Return the holes, and a shear of their numbers, that keep a Trend's Q a covariance over a step below 1."""
+    holes, shear, share = list(template.holes), np.eye(template.size), (1 - dt**2) / 12 * (1 + 1e-9)
+    where = {hole.key: k for k, hole in enumerate(holes)}
+    for label, part in template.model(typical).components.items() if share > 0 else ():
+        if not is_built_in(part, "Trend"):
+            continue
+        level, slope = where.get(f"{label}.q_level"), where.get(f"{label}.q_slope")
+        if level is not None and slope is None:
+            holes[level] = holes[level]._replace(low=max(holes[level].low, share * part.q_slope))
+        elif level is None and slope is not None and part.q_level:
+            holes[slope] = holes[slope]._replace(high=min(holes[slope].high, part.q_level / share))
+        elif level is not None and slope is not None and holes[level].low <= 0 and holes[level].high == math.inf:
+            shear[template.spans[level], template.spans[slope]] = share
+    return holes, shear
+
+
 class Space:
     """Coordinates for a template.
 
     Attributes:
+        shear: The identity, except where one number's bound moves with another.
         starts: The user's starting point and that from the data, or one if they are the same.
         noises: Which coordinates set the size of some noise, about in proportion to its logarithm.
         is_unbounded: Which coordinates are plain numbers, whose scale is not known.
     """
 
-    def __init__(self, template: Template, typical: Array) -> None:
+    def __init__(self, template: Template, typical: Array, shortest_step: float) -> None:
         self.template, self.size = template, template.size
-        holes = list(zip(template.holes, template.spans, strict=True))
+        bounded, self.shear = _keep_trends_valid(template, typical, shortest_step)
+        holes = list(zip(bounded, template.spans, strict=True))
         self.maps = [(_coordinates(hole, typical[span]), span) for hole, span in holes]
         given, self.noises = typical.copy(), np.zeros(self.size, bool)
         for (hole, span), (coordinates, _) in zip(holes, self.maps, strict=True):
@@ -58,10 +77,11 @@ class Space:
 
     def numbers(self, z: Array) -> Array:
         """Return the numbers at a point."""
-        return np.concatenate([z[:0], *(coordinates.numbers(z[span]) for coordinates, span in self.maps)])
+        return self.shear @ np.concatenate([z[:0], *(coordinates.numbers(z[span]) for coordinates, span in self.maps)])
 
     def locate(self, numbers: Array) -> Array:
-        """Return the point that has those numbers."""
+        """Return the point that has those numbers, or one near it."""
+        numbers = 2 * numbers - self.shear @ numbers
         return np.concatenate([numbers[:0], *(coordinates.locate(numbers[span]) for coordinates, span in self.maps)])
 
     def edges(self, z: Array) -> Array:
@@ -82,4 +102,4 @@ class Space:
         for coordinates, span in self.maps:
             for k in range(span.start, span.stop):
                 jacobian[span, k] = 1e30 * coordinates.numbers(stepped[k, span]).imag
-        return jacobian
+        return self.shear @ jacobian

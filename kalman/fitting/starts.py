@@ -38,14 +38,16 @@ def _signal_roughness(tables: Tables, data: list[Series]) -> Array:
 
 def _matching_variance(F: Array, Q: Array, H: Array, roughness: Array, prior: Array) -> float:
     """Return the multiple of Q that would explain all the roughness of some column, as soon as it shows in one."""
-    spread = np.abs(np.diag(Q))
-    fallback = (prior / spread)[(spread > 0) & (prior > 0)]
+    moved = np.diag(Q) > 1e-13 * np.diag(Q).max()  # The rest is rounding error.
+    Q = Q * np.outer(moved, moved)
+    # Through a function H, all that says how large the state's changes may be is the prior.
+    fallback = prior[moved] / np.diag(Q)[moved] / 100
     for _ in range(len(F)):
         effect = np.mean((H @ Q) * H, axis=0).sum(axis=1) / roughness
-        if effect.max() > 1e-12 * np.max(np.mean(H**2, axis=0).sum(axis=1) * np.abs(Q).max() / roughness):
+        if effect.max() > 0:
             return float(1 / effect.max())
         Q = F @ Q @ F.T
-    return float(fallback.min() / 100) if len(fallback) else 1.0
+    return float(fallback[fallback > 0].min()) if fallback.any() else 1.0
 
 
 def motion_over(model: Model, dt: float) -> tuple[Array, Array]:

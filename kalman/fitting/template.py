@@ -58,7 +58,7 @@ class Template:
     """
 
     def __init__(self, build: Callable[[dict[str, Any]], Model], given: dict[str, tuple[str, Any]]) -> None:
-        """`given` has the kind of each parameter, and its value: one with `Unknown` in it, or the shape of one left out."""
+        """`given` has the kind of each parameter, and its value: one with `Unknown` in it, or `LeftOut`."""
         self.build, self.blanks, self.holes = build, {}, []
         for key, (kind, value) in given.items():
             self.blanks[key], holes = _holes(key, kind, value)
@@ -135,10 +135,15 @@ def _holes(key: str, kind: str, value: Any) -> tuple[Array, list[Hole]]:
     return blank, holes
 
 
+def is_built_in(part: Any, name: str) -> bool:
+    """Say whether a part is an instance of the library's class of that name."""
+    return any(kind.__name__ == name and kind.__module__.startswith("kalman.") for kind in type(part).__mro__)
+
+
 def _kind(part: Any, name: str) -> str:
-    for ancestor in type(part).__mro__:
-        if (ancestor.__name__, name) in KINDS and ancestor.__module__.startswith("kalman."):
-            return KINDS[ancestor.__name__, name]
+    for (owner, parameter), kind in KINDS.items():
+        if parameter == name and is_built_in(part, owner):
+            return kind
     field = getattr(part, "__dataclass_fields__", {}).get(name)
     return "variance" if field and field.metadata.get("noise") else "real"
 

@@ -5,7 +5,7 @@ import numpy as np
 from ..arrays import Array
 from ..inference.predictive import normal_quantile
 from .likelihood import Likelihood
-from .search import FLAT, Peak
+from .search import Peak
 
 Z95 = normal_quantile(0.975)
 
@@ -24,8 +24,8 @@ def _reach(likelihood: Likelihood, peak: Peak, k: int) -> float:
 def uncertainty(likelihood: Likelihood, peak: Peak) -> tuple[Array, Array, Array]:
     """Return the standard error of each number, and the ends of its 95% interval.
 
-    A number that the data do not determine has an infinite error. For one on its bound, where the usual theory fails, the
-    error is such that 1.96 of them reach the end of the likelihood-ratio interval.
+    A number that the data do not determine has an infinite error. For one on its bound, where the usual theory fails,
+    the error is such that 1.96 of them reach the end of the likelihood-ratio interval.
     """
     space, widths = likelihood.space, likelihood.widths
     numbers = space.numbers(peak.z)
@@ -34,7 +34,7 @@ def uncertainty(likelihood: Likelihood, peak: Peak) -> tuple[Array, Array, Array
     free = ~peak.at_bound
     bends, axes = np.linalg.eigh((peak.curvature * np.outer(widths, widths))[np.ix_(free, free)])
     jacobian = (space.jacobian(peak.z) * widths)[:, free]
-    loadings, flat = jacobian @ axes, bends < max(FLAT, 1e-5 * bends.max(initial=0.0) * (not likelihood.is_exact))
+    loadings, flat = jacobian @ axes, bends < (1e-3 if likelihood.is_exact else 1e-4)
     errors = np.sqrt((loadings[:, ~flat] ** 2 / bends[~flat]).sum(axis=1))
     errors[(loadings[:, flat] ** 2).sum(axis=1) > 1e-4 * (jacobian**2).sum(axis=1)] = np.inf
     low, high = numbers - Z95 * errors, numbers + Z95 * errors

@@ -1,4 +1,4 @@
-"""The model that is used when none is given: for each column, a level and a slope that both drift, seen through noise."""
+"""The default model: for each column, a level and a slope that both drift, seen through noise."""
 
 import dataclasses
 from typing import Any
@@ -17,7 +17,8 @@ ROUNDING = 1e-13
 """Departures from a straight line that are below this share of the values are not noise."""
 
 
-def _trends(columns: int, Qc: Any, R: Any) -> Model:
+def trends(columns: int, Qc: Any, R: Any) -> Model:
+    """Return the default model with those noises, of which None is unknown."""
     names = [name + (str(i) if columns > 1 else "") for i in range(columns) for name in ("level", "slope")]
     dynamics = models.Continuous(np.kron(np.eye(columns), np.eye(2, k=1)), Qc, names=tuple(names))
     return Model(dynamics, Normal(R, H=np.eye(2 * columns)[::2]))
@@ -50,7 +51,7 @@ def _noises(data: list[Series], method: Any, gate: Any) -> tuple[Array, float]:
         return np.zeros(2), size**2 or 1.0
     if scatter <= ROUNDING * size:
         return np.zeros(2), (ROUNDING * (size or 1.0)) ** 2
-    template = from_model(_trends(1, None, 1.0 if "R" in data[0].rows else None), data[0])
+    template = from_model(trends(1, None, 1.0 if "R" in data[0].rows else None), data[0])
     found = estimate(template, data, method, gate)
     values = template.values(found.likelihood.space.numbers(found.peak.z))
     return values["continuous.Qc"], values.get("observation.R", 1.0)
@@ -62,4 +63,4 @@ def default_model(data: list[Series], method: Any, gate: Any) -> Model:
     if not columns:
         raise ValueError(f"y must have at least one column, but has shape {data[0].y.shape}")
     Qc, R = zip(*(_noises([_column(s, i) for s in data], method, gate) for i in range(columns)), strict=True)
-    return _trends(columns, np.concatenate(Qc), R if columns > 1 else R[0])
+    return trends(columns, np.concatenate(Qc), R if columns > 1 else R[0])

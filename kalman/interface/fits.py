@@ -33,7 +33,7 @@ class Fit:
             element that was given.
         intervals: The lower and upper ends of their 95% intervals, which respect their bounds.
         loglik: The log-likelihood, as `kalman.loglik` gives it for `model`.
-        aic, bic: Lower is better. They maximise over the diffuse states and count them, so they rank alike in any units.
+        aic, bic: Lower is better. They maximise over the diffuse states and count them, so units do not matter.
         converged: Whether the estimates are at a maximum, as judged by the slope and the curvature there.
         observations: How many values of y were used.
         diffuse: How many diffuse states the data determined.
@@ -84,7 +84,7 @@ class Fit:
             interval = f"{low:.4g} to {high:.4g}"
             lines.append(f"{name:{width}}  {value:12.6g}  {error:10.3g}  {interval:>22}  {note}".rstrip())
         if not self.converged:
-            lines += ["", "No maximum was found. The model may fit the data exactly, or need other starts or bounds."]
+            lines += ["", "No maximum was found. The data may be too few or fit exactly, or other starts may help."]
         lines += [f"Series {key!r} was left out: {reason}" for key, reason in self.failures.items()]
         return Text("\n".join(lines))
 

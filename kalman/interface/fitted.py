@@ -82,7 +82,7 @@ class _Request:
             loglik=loglik,
             aic=-2 * profile + 2 * (space.size + diffuse),
             bic=-2 * profile + math.log(max(count, 1)) * (space.size + diffuse),
-            converged=peak.converged,
+            converged=peak.converged and count - diffuse >= space.size,
             observations=count,
             diffuse=diffuse,
             at_bound=tuple(at_bound),

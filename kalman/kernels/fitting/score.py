@@ -1,7 +1,7 @@
 """The derivative of a Gaussian log-likelihood in its noise covariances, from one backward pass over the gains.
 
-Let r be the derivative of the log-likelihood in a predicted state, and N its covariance. The derivative in the covariance
-of any noise that enters there is (r rᵀ - N) / 2. For the noise of an observation, u and D play the parts of r and N
+Let r be the derivative of the log-likelihood in a predicted state, and N its covariance. The derivative in the
+covariance of any noise that enters there is (r rᵀ - N) / 2. For the noise of an observation, u and D play their parts
 (Durbin and Koopman, Time Series Analysis by State Space Methods). An update that meets a flat prior has a precision of
 zero, and needs nothing else.
 """
