@@ -101,7 +101,8 @@ class Fleet:
 
     def _followers(self, engine: Engine) -> Followers:
         n, count = self.n, int(np.diff(self.edges).max()) - 1
-        team = Followers(starts=np.zeros(count, np.int64), loglik=np.zeros(count), values=aligned(self.m, count))
+        team = Followers(starts=np.zeros(count, np.int64), loglik=aligned(count), values=aligned(self.m, count))
+        team.uneven = len(self.job.series.dt) > 1
         team.inputs, team.product = aligned(2, 3 * n + engine.structure.controls, count)
         team.means = aligned(self.longest if self.smooths and count else 1, 3 * n, count)
         return team
@@ -109,28 +110,24 @@ class Fleet:
     def run(self, task: tuple[int, int]) -> None:
         """Work out the results of a range of teams."""
         with _Borrowed(self.job) as smoother:
-            engine, rewind, tracks = smoother.engine, smoother.rewind, {}
+            engine: Any = smoother.engine
+            rewind: Any = smoother.rewind
+            tracks = {}
             for name, (mean, spread) in self.tracks.items():
                 tracks[name] = track = _track(engine, name, 0, self.full)
                 track.mean = mean
                 setattr(track, "cov" if self.full else "variance", spread)
-            sweep = Sweep(first=task[0], last=task[1], bounds=self.bounds, members=self.members, edges=self.edges)
-            sweep.loglik, sweep.run, sweep.forward = self.loglik, engine.run, forward.address
-            sweep.start, sweep.state, sweep.followers = (
-                Belief(self.n, self.n),
-                tracks.get("state"),
-                self._followers(engine),
-            )
+            sweep = Sweep(run=engine.run, forward=forward.address, state=tracks.get("state"), loglik=self.loglik)
+            sweep.bounds, sweep.members, sweep.edges = self.bounds, self.members, self.edges
+            (sweep.first, sweep.last), sweep.followers = task, self._followers(engine)
+            sweep.start = Belief(self.n, self.n)
             sweep.start.load(engine.start)
             if self.places is not None and tracks:
                 sweep.covs, sweep.places = self.tracks["state"].spread, self.places
             engine.run.may_settle = engine.is_steady and tracks.keys() <= {"state"}
             if self.smooths:
-                sweep.rewind, sweep.backward, engine.run.tape = (
-                    rewind,
-                    backward.address,
-                    new_tape(self.n, 4 * self.longest),
-                )
+                sweep.rewind, sweep.backward = rewind, backward.address
+                engine.run.tape = new_tape(self.n, 4 * self.longest)  # Records are longer while the state is diffuse.
                 rewind.state, rewind.signal, rewind.tape = tracks.get("state"), tracks.get("signal"), engine.run.tape
                 rewind.mean_only, rewind.draws = False, None
             with _writing(engine, {} if self.smooths else tracks):

@@ -98,8 +98,8 @@ class Results:
         for name in tracks.keys() - self.tracks.keys():
             self.tracks[name] = Moments(*(np.full((bounds[-1], *half.shape[1:]), np.nan) for half in tracks[name]))
         for name, track in self.tracks.items():
-            for half, values in zip(track, tracks.get(name, (np.nan, np.nan)), strict=True):
-                half[bounds[first] : bounds[last]] = values
+            for i, half in enumerate(track):
+                half[bounds[first] : bounds[last]] = tracks[name][i] if name in tracks else np.nan
 
 
 def _run_here(jobs: Jobs, wanted: tuple[str, ...], full: bool, threads: bool) -> Results:

@@ -112,7 +112,7 @@ class Estimate(Rows):
         return Innovation(self, "predicted_signal")
 
     @cached_property
-    def rejected(self) -> Array:
+    def rejected(self) -> Any:
         """What the gate left out: shape (T,), or for a list of sensors the shape of y."""
         rejected = self._outcome.rejected
         rejected = np.zeros(self._job.series.y.shape, bool) if rejected is None else rejected

@@ -61,7 +61,7 @@ def from_table(table: Any, index: Any, model: Model | None) -> Dataset:
             raise ValueError(
                 f"times must have one entry for each of the {len(codes)} rows, but has shape {times.shape}"
             )
-    order = np.argsort(codes, kind="stable")
+    order: Any = np.argsort(codes, kind="stable")
     if times is not None:
         ticks = times if stamps is None else stamps.asi8
         if ((np.diff(ticks[order]) < 0) & (np.diff(codes[order]) == 0)).any():

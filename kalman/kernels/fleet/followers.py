@@ -8,6 +8,7 @@ import math
 from ..algebra import add, fill, multiply
 from ..forward import Run
 from ..jit import inline, kernel
+from ..lanes import LANES, NARROW, load, store
 from ..sensors import GAUSSIAN
 from ..structs import Struct
 from ..tape import Tape, shape_at
@@ -18,6 +19,8 @@ class Followers(Struct):
     """A follower whose log-likelihood ends as NaN could not follow, and must be run alone."""
 
     count: int
+    uneven: bool
+    """Whether the steps differ from row to row."""
     lead: int
     """The leader's first row."""
     starts: Integers
@@ -38,7 +41,7 @@ def _predict(team: Followers, run: Run, t: int) -> None:
     for k in range(motion.controls):
         for w in range(count):
             inputs[n + k, w] = motion.u[team.starts[w] + t, k] if given(motion.u) else 0.0
-    for w in range(count):
+    for w in range(count if team.uneven else 0):
         if motion.dt[team.starts[w] + t, 0] != motion.dt[team.lead + t, 0]:
             team.loglik[w] = math.nan
     multiply(team.means[t], transposed(motion.slots[motion.slot]), inputs, n, n + motion.controls, count)
@@ -48,14 +51,15 @@ def _predict(team: Followers, run: Run, t: int) -> None:
 def _read(team: Followers, run: Run, t: int) -> None:
     """Read the row's observations, and decorrelate them as the leader's were."""
     sensors, count, values, present = run.sensors, team.count, team.values, False
+    y, offset, starts = sensors.y[t:], sensors.offset[t:], team.starts
     for i in range(sensors.m):
         if sensors.kind[i] == GAUSSIAN:
-            present = True
+            present, row = True, values[i]
             for w in range(count):
-                values[i, w] = sensors.y[team.starts[w] + t, i] - sensors.offset[team.starts[w] + t, i]
+                row[w] = y[starts[w], i] - offset[starts[w], i]
         else:
             for w in range(count):
-                if not math.isnan(sensors.y[team.starts[w] + t, i]):
+                if not math.isnan(y[starts[w], i]):
                     team.loglik[w] = math.nan
     if present and given(sensors.covariance):
         for k in range(sensors.rank):
@@ -77,6 +81,7 @@ def follow(team: Followers, run: Run, t: int, prior: Vector) -> None:
     for i in range(n, width):
         fill(mean[i], prior, 0, count)
     _read(team, run, t)
+    loglik = team.loglik
     for i in range(sensors.m):
         if sensors.kind[i] == GAUSSIAN:
             innovation, precision, constant = team.values[i], sensors.precision[0, i], sensors.constant[0, i]
@@ -85,17 +90,19 @@ def follow(team: Followers, run: Run, t: int, prior: Vector) -> None:
             for j in range(width):
                 if sensors.gain[0, i, j] != 0.0:
                     add(mean[j], sensors.gain[0, i, j], innovation, count)
-            for w in range(count):
-                team.loglik[w] += constant - 0.5 * innovation[w] * precision * innovation[w]
+            for c in range(0, count, LANES):
+                error = load(innovation, c, NARROW)
+                store(loglik, c, constant + load(loglik, c, NARROW) - 0.5 * precision * error * error)
 
 
 @kernel
 def write_means(team: Followers, out: Matrix, t: int, mean: Matrix, n: int) -> None:
     """Write row t of each follower. What the leader's data have not determined is NaN for them too."""
+    starts, rows = team.starts, out[t:]
     for i in range(n):
-        undetermined = 0.0 * out[team.lead + t, i]
+        undetermined, element = 0.0 * rows[team.lead, i], mean[i]
         for w in range(team.count):
-            out[team.starts[w] + t, i] = mean[i, w] + undetermined
+            rows[starts[w], i] = element[w] + undetermined
 
 
 @kernel
