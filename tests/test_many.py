@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import kalman
 from kalman import Gaussian, Model, models, observe
 from kalman.interface import parallel
+from kalman.kernels.fleet.sweep import hash_patterns
 
 LEVEL = Model(models.Level(0.5), observe.Normal(2.0))
 CAR = Model(models.ConstantVelocity(2, 0.5), observe.Normal(4.0))
@@ -75,6 +76,30 @@ def test_an_array_equals_its_series(name, gaps):
 def test_a_fleet_of_several_teams_and_threads(gaps, T):
     y = fleet(500, T, 2, gaps)
     assert_alike(kalman.smooth(y, CAR), [kalman.smooth(series, CAR) for series in y])
+
+
+def test_series_that_only_seem_alike_are_found_out(monkeypatch):
+    monkeypatch.setattr(hash_patterns, "call", lambda address: 0)
+    monkeypatch.setattr(np, "empty_like", np.zeros_like)
+    y, times = fleet(4, 20, 2, "same"), np.tile(np.arange(20.0), (4, 1))
+    y[1], y[2, 5:9], times[3, 10:] = np.nan_to_num(y[1]), np.nan, times[3, 10:] + 1
+    assert_alike(kalman.smooth(y, CAR, times=times), [kalman.smooth(y[b], CAR, times=times[b]) for b in range(4)])
+
+
+def test_series_of_several_lengths_share_among_their_own():
+    lengths = np.tile([5, 1, 12], 4)
+    table = pd.DataFrame({"id": np.repeat(np.arange(12), lengths), "x": fleet(1, lengths.sum(), 1, "none").ravel()})
+    many, singles = kalman.smooth(table, LEVEL, by="id"), [kalman.smooth(x, LEVEL) for _, x in table.groupby("id").x]
+    for member in "mean", "cov", "std":
+        assert_allclose(getattr(many, member), np.concatenate([getattr(single, member) for single in singles]))
+
+
+def test_a_date_that_the_unit_cannot_count_spoils_one_series():
+    days = pd.to_datetime(["2024-01-05", "2024-01-06", "2024-01-05", "2024-01-09"])
+    table = pd.DataFrame({"id": list("aabb"), "day": days, "x": [1.0, 2, 3, 5]})
+    with pytest.warns(UserWarning, match="series 'a'.*weekdays"):
+        loglik = kalman.loglik(table, Model(LEVEL.dynamics, LEVEL.observation, unit="B"), by="id")
+    assert_allclose(loglik, [np.nan, kalman.loglik([3, 5], LEVEL, times=[0, 2])])
 
 
 def test_long_series_run_alone():

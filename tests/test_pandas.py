@@ -26,7 +26,7 @@ def level(unit):
 
 def bare(index):
     """The same timestamps, as if read from a file."""
-    return index[np.arange(len(index))]._with_freq(None) if hasattr(index, "_with_freq") else index
+    return index if isinstance(index, pd.PeriodIndex) else type(index)(index, freq=None)
 
 
 INDEXES = {
@@ -35,6 +35,9 @@ INDEXES = {
 } | {
     "days over a clock change": pd.date_range("2021-03-01", periods=43, tz="Europe/London"),
     "days up to a clock change": pd.date_range(end="2021-03-29", periods=43, tz="Europe/London"),
+    "days that lack a midnight": pd.date_range("2018-10-20", periods=43).tz_localize(
+        "America/Sao_Paulo", nonexistent="shift_forward"
+    ),
     "weeks over clock changes": pd.date_range("2021-03-01", periods=43, freq="W", tz="America/New_York"),
     "hours over a clock change": pd.date_range("2021-10-30", periods=43, freq="h", tz="Europe/London"),
     "days of another zone": pd.date_range("2021-03-01", periods=43, tz="UTC").tz_convert("Europe/Paris"),
@@ -79,6 +82,8 @@ def test_motion_counts_elapsed_seconds_through_a_clock_change():
         assert_allclose(ahead.cov, plain.forecast(1, dt=90).cov, rtol=1e-12)
     with pytest.raises(ValueError, match="uneven"):
         result.forecast(2)
+    with pytest.raises(ValueError, match="must follow the last row"):
+        result.forecast(times=index[:1])
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def _spell(size: int, names: dict[str, int]) -> str:
 
 def as_stamps(values: Any, text: bool = False) -> Any:
     """Return an index of dates, periods or durations, or None if the values are not such. `text` admits ISO dates."""
-    index = values if isinstance(values, pd.Index) else pd.Index(values)
+    index = values if isinstance(values, pd.Index) else pd.Index(values, copy=True)
     if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
         return index
     if index.dtype.kind in "fiub" or isinstance(index, pd.MultiIndex):
@@ -108,7 +108,10 @@ class Timeline:
         """Return the time that passed. A day on the wall clock is a day, though the clocks changed during it."""
         if self.stamps.tz is None or size <= _HOUR:
             return self.elapsed
-        wall, grid = np.diff(self.stamps.tz_localize(None).asi8), min(size, _DAY) // self.tick
+        day, grid = _DAY // self.tick, min(size, _DAY) // self.tick
+        wall, before = ((self.stamps - pd.Timedelta(k, self.stamps.unit)).tz_localize(None).asi8 for k in (0, 1))
+        # Where the clocks skip midnight, the day's first instant stands for it.
+        wall = np.diff(np.where(before // day < wall // day, wall // day * day, wall))
         return np.where((self.elapsed % grid != 0) & (wall % grid == 0) & (wall > 0), wall, self.elapsed)
 
     def _months(self) -> tuple[Any, Any]:
@@ -166,12 +169,12 @@ class Timeline:
         return _spell(size, _LENGTHS) if size else monthly
 
     def usual_unit(self) -> str | None:
-        """Return the longest ordinary unit that fits into a typical step, or None if time stands still."""
+        """Return the longest ordinary unit that about fits into a typical step, or None if time stands still."""
         elapsed = self.elapsed[self.within]
         if not (elapsed > 0).any():
             return None
         usual = np.median(elapsed[elapsed > 0]) * self.tick
-        return next(name for name, length in _LENGTHS.items() if name != "W" and length <= usual)
+        return next(name for name, length in _LENGTHS.items() if name != "W" and 0.9 * length <= usual)
 
 
 def _plain(freq: str) -> str | None:

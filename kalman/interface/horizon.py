@@ -65,8 +65,10 @@ def _carry_stamps(data: Data, ahead: Data, times: Any, dt: Any) -> Array:
             raise ValueError(f"dt must be finite and not negative, but has {dt[~(np.isfinite(dt) & (dt >= 0))][0]}")
         ahead.stamps = ahead.labels = clock.advance(past, data.unit, np.cumsum(dt))
         return dt
+    inputs.check_stamps(stamps, steps)
+    if steps and stamps[0] < past[-1]:
+        raise ValueError(f"a forecast's times must follow the last row, {past[-1]}, but begin at {stamps[0]}")
     joined = past[-1:].append(stamps)
-    inputs.check_stamps(joined, steps + 1)
     ahead.stamps = ahead.labels = stamps
     return clock.Timeline(joined).steps(data.unit)
 
@@ -76,7 +78,7 @@ def _carry_numbers(data: Data, since: Array) -> Any:
     import pandas as pd
 
     labels = data.labels
-    if labels.dtype.kind not in "iuf" or len(labels) < 2:
+    if labels.dtype.kind not in "iuf" or len(labels) < 2 or (data.times is not None and labels.name is None):
         return None
     values = labels.to_numpy(float, na_value=np.nan)
     spans = np.diff(values), np.ones(len(values) - 1) if data.times is None else np.diff(data.times)

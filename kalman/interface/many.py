@@ -53,7 +53,9 @@ class Estimates:
 
     def __getitem__(self, key: Any) -> Estimate:
         if self._by is None:
-            return self._at(range(len(self))[operator.index(key)])
+            if not -len(self) <= operator.index(key) < len(self):
+                raise IndexError(f"there is no series {key}, because there are {len(self)}")
+            return self._at(key % len(self))
         if key not in self._positions:
             raise KeyError(f"there is no series {key!r}. The keys begin {self.keys[:5]}")
         return self._at(self._positions[key])

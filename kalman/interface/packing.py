@@ -97,6 +97,23 @@ def _set_times(packed: Packed, times: Any, model: Model | None) -> None:
             raise packed.faults[int(bad[0])]
         timeline = Timeline(times.fillna(times.min()) if missing.any() else times, within)
         whole.stamps, whole.unit, whole.period = times, choose_unit(timeline, model), timeline.period()
-        steps = timeline.steps(whole.unit or "s")
+        try:
+            steps = timeline.steps(whole.unit or "s")
+        except ValueError:
+            steps = _steps_apart(packed, times)
     dt = inputs.step_table(steps[within])
     whole.series.dt = dt if len(dt) == 1 else np.append(0.0, np.where(within, steps, 0.0))[:, None]
+
+
+def _steps_apart(packed: Packed, stamps: Any) -> Array:
+    """Count each series' timestamps alone, to find those that the unit cannot count."""
+    from .clock import Timeline
+
+    steps = np.zeros(len(stamps) - 1)
+    for position in set(range(len(packed))) - packed.faults.keys():
+        span = packed.span(position)
+        try:
+            steps[span.start : span.stop - 1] = Timeline(stamps[span]).steps(packed.whole.unit or "s")
+        except ValueError as error:
+            packed.faults[position] = error
+    return steps

@@ -73,6 +73,8 @@ def smooth(
     if model is not None:
         model = inputs.checked_model(model, rows)
     dataset = inputs.gather(y, model, times, u, by, rows)
+    if executor is not None and dataset.keys is None:
+        _only(dataset, executor)
     if model is None or (model not in _COMPLETE and model.unknowns):
         if dataset.keys is not None and not shared:
             from .parallel import map_series
