@@ -91,7 +91,7 @@ def _noise(column: Array, times: Array, changes: Any) -> float:
     values, times = column[seen], times[seen]
     if len(values) < 4 or not np.ptp(values):
         return float(4 * np.ptp(values) ** 2 or values[0] ** 2 or 1.0) if len(values) else 1.0
-    least = max(1e-12 * np.var(values), 1e-26 * np.max(values**2))
+    least = max(1e-20 * np.var(values), 1e-26 * np.max(values**2))
     if changes is None:
         return max(_jitter(values), least)
     values = values - values.mean()
