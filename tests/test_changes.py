@@ -188,7 +188,7 @@ def test_many_large_steps(levels, options):
 def test_unknown_noise_is_fitted_within_the_segments(dynamics):
     result = changepoints(staircase(np.arange(12) % 2 * 8, 40), Model(dynamics, observe.Normal()))
     assert_array_equal(result.index, np.arange(1, 12) * 40)
-    assert result.model.observation.R == pytest.approx(1, abs=0.15)
+    assert pytest.approx(1, abs=0.15) == result.model.observation.R
 
 
 def test_unknown_dispersion_of_counts():

@@ -57,13 +57,14 @@ class Hypotheses:
 
     def load(self, series: Series, stream: bool = False) -> None:
         """Point the filters at a series, or at one row of a stream, which the model has no tables for."""
-        engine, key = self.engine, (series.y.shape[1], *series.rows)
+        engine, width = self.engine, series.y.shape[1]
+        key = (width, *series.rows)
         if key not in self._rigs:
-            rig = self._rigs[key] = engine.new_rig(engine.observations, series.rows, key[0])
+            rig = self._rigs[key] = engine.new_rig(engine.observations, series.rows, width)
             # A filter with heavy tails watches for jumps by itself. Here they are the other hypotheses' business.
             rig.hooks.screen, rig.hooks.any = 0, bool(rig.hooks.linearise)
-        if stream and (m := self._rigs[key].m) != key[0]:
-            raise ValueError(f"z must have {m} element(s), one for each in the signal, but has {key[0]}")
+        if stream and (m := self._rigs[key].m) != width:
+            raise ValueError(f"z must have {m} element(s), one for each in the signal, but has {width}")
         engine.use(self._rigs[key])
         engine.load(series, stream)
 

@@ -69,8 +69,9 @@ class _Scatter(NamedTuple):
     @classmethod
     def about(cls, values: Array, times: Array, labels: Any) -> "_Scatter":
         residuals = _residuals(values, times, labels)
-        squares = residuals @ residuals + 1e-24 * (values @ values)
-        return cls(squares / len(values), residuals[1:] @ residuals[:-1] / squares, len(values), labels[-1] + 1)
+        squares = float(residuals @ residuals + 1e-24 * (values @ values))
+        rho = float(residuals[1:] @ residuals[:-1]) / squares
+        return cls(squares / len(values), rho, len(values), labels[-1] + 1)
 
     @property
     def loglik(self) -> float:

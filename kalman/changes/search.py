@@ -65,7 +65,7 @@ def _zoom(job: Job, odds: Array, rough: Posterior, count: int, cells: int) -> Sh
 def search(job: Job, count: int | None = None, hazard: float | None = None, capacity: int | None = None) -> Posterior:
     """Find `count` changes, all placements in time being alike, or any number, with that hazard per unit of time."""
     job, rows, dt = segments.with_own_rows(job), len(job.series), steps(job.series)
-    places = np.count_nonzero(dt)
+    places = int(np.count_nonzero(dt))
     if count is not None and count > places:
         raise ValueError(f"count must be at most {places}, the number of steps between distinct times, but is {count}")
     if count == 0 or not places:

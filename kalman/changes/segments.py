@@ -23,25 +23,28 @@ def with_own_rows(job: Job) -> Job:
     return job._replace(series=dataclasses.replace(job.series, rows=rows))
 
 
-def _stacks(part: Any) -> dict[str, Any]:
-    return {name: value for name, value in vars(part).items() if isinstance(value, np.ndarray) and value.ndim == 3}
+def _stacks(part: Any, rows: int) -> dict[str, Any]:
+    """Return the fields of some dynamics that hold a matrix for each row."""
+    names = [field.name for field in dataclasses.fields(part)] if dataclasses.is_dataclass(part) else []
+    arrays = {name: value for name in names if isinstance(value := getattr(part, name), np.ndarray)}
+    return {name: array for name, array in arrays.items() if array.ndim == 3 and len(array) == rows}
 
 
 def has_timed_dynamics(job: Job) -> bool:
     """Say whether the dynamics hold a matrix for each row."""
-    return any(map(_stacks, job.model.dynamics.parts))
+    return any(_stacks(part, len(job.series)) for part in job.model.dynamics.parts)
+
+
+def _cut_part(part: Any, rows: int, span: slice) -> Any:
+    stacks = _stacks(part, rows)
+    return dataclasses.replace(part, **{name: stack[span] for name, stack in stacks.items()}) if stacks else part
 
 
 def cut(job: Job, start: int, stop: int) -> Job:
     """Return the job of smoothing some rows alone, from the prior. The job has been through `with_own_rows`."""
     model, span = job.model, slice(start, stop)
     if has_timed_dynamics(job):
-        parts = [
-            dataclasses.replace(part, **{name: stack[span] for name, stack in stacks.items()})
-            if (stacks := _stacks(part))
-            else part
-            for part in model.dynamics.parts
-        ]
+        parts = [_cut_part(part, len(job.series), span) for part in model.dynamics.parts]
         model = dataclasses.replace(model, dynamics=functools.reduce(operator.add, parts))
     return Job(model, job.series[span], True, job.method)
 

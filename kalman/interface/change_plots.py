@@ -5,43 +5,37 @@ from typing import Any
 import numpy as np
 
 from ..observe import Custom
-from .plots import MOST_PANELS, TEXT, band, panels
+from .plots import MOST_PANELS, TEXT, band, column_name, legend, observed, panels, time_axis
 
 
-def _axis(result: Any) -> Any:
-    """Return what to plot against: timestamps, numeric times, an index of numbers, or else the rows."""
-    data = result._data
-    if data.stamps is not None:
-        stamps = data.stamps.to_timestamp() if hasattr(data.stamps, "to_timestamp") else data.stamps
-        return np.asarray(stamps.tz_localize(None) if getattr(stamps, "tz", None) else stamps)
-    is_numbered = data.times is None and data.labels is not None and data.labels.dtype.kind in "iuf"
-    return np.asarray(data.labels) if is_numbered and data.labels.is_monotonic_increasing else result.times
-
-
-def plot_segmentation(result: Any, ax: Any, level: float) -> Any:
-    """Draw a panel for each column of y, and one for the probability. A single `ax` gets the data alone."""
-    y, x, changes = result._data.series.y, _axis(result), result.index
-    on_link_scale = any(isinstance(sensor, Custom) for sensor in result.model.sensors)
-    names = result._data.columns or [None] * y.shape[1]
-    names = [name if name is not None else "y" if len(names) == 1 else f"y[{i}]" for i, name in enumerate(names)]
+def _curves(result: Any, on_link_scale: bool, level: float) -> Any:
+    """Return the estimate and the ends of its band, shape (3, rows, m), with a row of NaN between the segments."""
     curves = []
     for segment in result.segments:
         quantity = segment.signal if on_link_scale else segment.expected
         curves.append([quantity.mean if on_link_scale else quantity.median, *quantity.interval(level)])
-    # A NaN between the segments breaks the line there.
-    broken = np.insert(np.concatenate(curves, axis=1).reshape(3, *y.shape), changes, np.nan, axis=1)
+    whole = np.concatenate(curves, axis=1).reshape(3, len(result.probability), -1)
+    return np.insert(whole, result.index, np.nan, axis=1)
+
+
+def plot_segmentation(result: Any, ax: Any, level: float) -> Any:
+    """Draw a panel for each column of y, and one for the probability. A single `ax` gets the data alone."""
+    data, changes, y = result._data, result.index, result._data.series.y
+    on_link_scale = any(isinstance(sensor, Custom) for sensor in result.model.sensors)
     *axes, last = panels(min(y.shape[1], MOST_PANELS) + 1, ax)
+    x, curves = time_axis(data, last), _curves(result, on_link_scale, level)
+    spikes = np.isnan(result._job.series.y) & ~np.isnan(y)
     for i, panel in enumerate(axes):
-        (panel.twinx() if on_link_scale else panel).plot(x, y[:, i], ".", color="0.35", ms=4, label="data")
-        band(panel, np.insert(x, changes, x[changes]), *broken[:, :, i], "signal" if on_link_scale else "fit", level)
+        observed(panel.twinx() if on_link_scale else panel, x, y[:, i], spikes[:, i])
+        centre, low, high = curves[:, :, i]
+        band(panel, np.insert(x, changes, x[changes]), centre, low, high, "signal" if on_link_scale else "fit", level)
         if len(changes):
             whole_height = panel.get_xaxis_transform()
             panel.vlines(x[changes], 0, 1, color="tab:red", ls="--", label="change", lw=1, transform=whole_height)
-        panel.set_ylabel(str(names[i]), **TEXT)
+        panel.set_ylabel(column_name(data, i), **TEXT)
     if y.shape[1] > MOST_PANELS:
         axes[0].set_title(f"The first {MOST_PANELS} of {y.shape[1]} columns")
-    axes[0].legend(loc="upper right" if len(y) > 10_000 else "best")
-    last.set_xlabel("row" if np.array_equal(x, np.arange(len(x))) else "time")
+    legend(axes[0], len(y))
     if last is axes[0]:
         return last
     last.plot(x, result.probability, color="tab:red", lw=1.2, drawstyle="steps-mid")
