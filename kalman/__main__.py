@@ -1,8 +1,6 @@
 """Lets `python -m kalman` run the command."""
 
-import sys
-
-from .command.main import main
+from .command.main import script
 
 if __name__ == "__main__":
-    sys.exit(main())
+    script()

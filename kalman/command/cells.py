@@ -126,6 +126,25 @@ def _parsed(column: pd.Series, spelling: str) -> Any:
     return stamps.to_period("M") if is_monthly else stamps
 
 
+def local_dates(column: pd.Series) -> pd.Series:
+    """Drop the zone from times that are all local midnights. In UTC, summer time would make their days uneven."""
+    midnights = column.str.fullmatch(r"\d{4}-\d\d-\d\d[T ]00:00(?::00(?:\.0+)?)?[+-]\d\d:?\d\d")
+    return column.str.slice(0, 10) if midnights.all() else column
+
+
+def calendar_dates(parts: pd.DataFrame) -> Any:
+    """Join a column of years and one of months, quarters or weeks, or those of years, months and days."""
+    year, *rest = (column.str.replace(r"^[QqWw]|\.0$", "", regex=True) for _, column in parts.items())
+    second = str(parts.columns[1]).casefold()
+    if second == "quarter":
+        text, formats = year + "Q" + rest[0], [QUARTER]
+    elif second == "week":
+        text, formats = year + "-W" + rest[0] + "-1", ["%G-W%V-%u"]
+    else:
+        text, formats = year.str.cat(rest, sep="-"), [f"%Y-%{month}" + "-%d" * (len(rest) - 1) for month in "mbB"]
+    return timestamps(text.rename("date"), formats)[0]
+
+
 def timestamps(column: pd.Series, formats: list[str]) -> tuple[Any, list[str]]:
     """Read a column of timestamps in whichever of the formats fits them all. Return them, and those that fit."""
     readings = {spelling: _parsed(column, spelling) for spelling in formats}

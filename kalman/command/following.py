@@ -1,6 +1,5 @@
 """Filtering a pipe: each line is answered as soon as it has arrived, in constant memory."""
 
-import codecs
 import io
 from argparse import Namespace
 from collections.abc import Iterator
@@ -35,9 +34,7 @@ class Feed:
         if not hasattr(self, "layout"):
             self.received += data
         if self._decoder is None:
-            encoding = self.options.encoding or sheet.encoding_of(data)
-            decoder = codecs.getincrementaldecoder(encoding)("replace")
-            self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
+            self._decoder = sheet.decoder(self.options.encoding or sheet.encoding_of(data))
         text = self._rest + self._decoder.decode(data, final=not data)
         end = text.rfind("\n") + 1 if data else len(text)
         self._rest = text[end:]

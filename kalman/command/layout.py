@@ -112,8 +112,9 @@ class Layout:
             clocks = [name for name in stamps if self._formats_of(body[name]) == [cells.CLOCK]]
             return [name for name in stamps if name not in clocks][:1] + clocks[:1]
         numeric = [name for name in free if kinds[name] == "number"]
-        if {lower.get("year"), lower.get("month")} <= {*numeric}:
-            return [lower[part] for part in ("year", "month", "day") if part in lower]
+        for parts in (("month", "day"), ("month",), ("quarter",), ("week",)):
+            if lower.get("year") in numeric and lower.keys() >= {*parts}:
+                return [lower[part] for part in ("year", *parts)]
         named = [name for name in free if _TIME_NAME.fullmatch(name)]
         if named and (kinds[named[0]] != "word" or named[0].casefold() in ("date", "time") or self.options.date_format):
             return sorted(named, key=lambda name: name.casefold() == "index")[:1]
@@ -137,8 +138,7 @@ class Layout:
             cells.refuse(column, absent, "is not a time, and every row with values needs one")
         if self.header.kinds[column.name] == "number" and not self.formats:
             if len(self.time) > 1:
-                column = column.str.cat(body[self.time[1:]], sep="-").rename("date")
-                return cells.timestamps(column, ["-".join(("%Y", "%m", "%d")[: len(self.time)])])[0]
+                return cells.calendar_dates(body[self.time])
             for spelling, pattern in (("%Y%m%d", r"(19|20)\d\d[01]\d[0-3]\d"), ("%Y%m", r"(19|20)\d\d(0[1-9]|1[0-2])")):
                 if re.search("date|day|month", str(column.name), re.I) and column.str.fullmatch(pattern).all():
                     return cells.timestamps(column, [spelling])[0]
@@ -146,6 +146,7 @@ class Layout:
             if str(column.name).casefold() in ("date", "datum") and times.min() > 10_000 and times.max() < 80_000:
                 return pd.to_datetime(times, unit="D", origin="1899-12-30").round("s")  # As spreadsheets count days.
             return times
+        column = cells.local_dates(column) if self._is_whole and not self.formats else column
         formats = self.formats or self._formats_of(column)
         if not formats:
             cells.refuse(column, True, "is not a known spelling of time. Pass --date-format, or --no-time")
@@ -232,5 +233,5 @@ def check_order(times: Any, rows: Any) -> None:
         at = int(np.argmax(times[1:] < times[:-1])) + 1
         raise ValueError(
             f"row {rows[at]}, column {times.name!r}: the time goes back from {times[at - 1]} to {times[at]}. "
-            "Sort the rows, or name the column that tells series apart with --by"
+            "Sort the rows, name the column that tells series apart with --by, or pass --no-time"
         )

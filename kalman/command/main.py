@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import os
 import re
 import sys
@@ -51,6 +52,13 @@ def _delimiter(text: str) -> str:
     if len(text) != 1:
         raise argparse.ArgumentTypeError(f"must be one character, 'tab' or 'space', not {text!r}")
     return text
+
+
+def _length(text: str) -> float | str:
+    try:
+        return text if text[-1:].isalpha() else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be a number or a duration such as 30s, not {text!r}") from None
 
 
 def _add_input(parser: argparse.ArgumentParser) -> None:
@@ -103,7 +111,9 @@ def _add_work(parser: argparse.ArgumentParser, verb: str) -> None:
         group.add_argument("--states", action="store_true", help="add the state, such as slopes or velocities")
     if verb == "forecast":
         group.add_argument("-n", "--steps", type=int, default=10, metavar="N", help="how many (default: 10)")
-        group.add_argument("--dt", help="the length of each step, such as 2 or 30s (default: the table's own)")
+        group.add_argument(
+            "--dt", type=_length, help="the length of each step, such as 2 or 30s (default: the table's own)"
+        )
     group.add_argument("-q", "--quiet", action="store_true", help="do not say what was chosen")
     parser.set_defaults(gate=None, save=None, level=0.95, states=False)
 
@@ -145,3 +155,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         note(f"error: {_in_the_commands_terms(error)}")
         return 1
     return 0
+
+
+def script() -> NoReturn:
+    """Run the command as a process of its own."""
+    gc.set_threshold(200_000)  # Importing makes many objects and little garbage.
+    status = main()
+    gc.freeze()  # There is no need to collect them all on the way out.
+    sys.exit(status)

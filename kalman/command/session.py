@@ -1,6 +1,5 @@
 """One run of the command: read the table, do the work, and write what it gives."""
 
-import codecs
 import contextlib
 import os
 import sys
@@ -49,7 +48,7 @@ def _check(options: Namespace) -> None:
     if options.gate is not None:
         fraction(options.gate, "--gate")
     try:
-        codecs.lookup(options.encoding or "utf-8")
+        "text".encode(options.encoding or "utf-8")
     except LookupError:
         raise ValueError(f"--encoding: {options.encoding!r} is not the name of an encoding") from None
     if options.plot and Path(options.plot).suffix.lower() not in (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps"):
@@ -68,7 +67,7 @@ def read(data: bytes, options: Namespace, note: Note) -> tuple[Table, Layout]:
     body = without_footer(header.body(cells), note)
     layout = Layout(header, body, options, delimiter, whole=True)
     table = find_series(layout.read(body), body, layout)
-    note(f"{len(table.values):,} rows; {layout.describe()}")
+    note(f"{len(table.values):,} row{'s' * (len(table.values) != 1)}; {layout.describe()}")
     if not layout.time and (blank := body.index[-1] - header.start + 1 - len(body)):
         note(f"skipped {blank} blank line(s). To mark a missing value, write NaN")
     return in_order(table, note), layout

@@ -1,10 +1,11 @@
 """From the bytes of a file to named columns of text. Rows are numbered as a spreadsheet numbers them."""
 
+import codecs
 import collections
 import csv
 import io
-import re
 from collections.abc import Callable
+from typing import Any
 
 import chardet
 import clevercsv
@@ -32,9 +33,14 @@ def encoding_of(data: bytes) -> str:
     return chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
 
+def decoder(encoding: str) -> io.IncrementalNewlineDecoder:
+    """Return what turns bytes into text, with any line end as a newline."""
+    return io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), translate=True)
+
+
 def decoded(data: bytes, encoding: str) -> str:
     """Return the text of a file."""
-    text = data.decode(encoding, errors="replace")
+    text = decoder(encoding).decode(data, final=True)
     if "\0" in text:
         raise ValueError("the file is not text. Save a spreadsheet as CSV first, or name the text's --encoding")
     return text
@@ -46,19 +52,29 @@ def delimiter_of(text: str) -> str:
     return (dialect and dialect.delimiter) or _NO_DELIMITER
 
 
-def grid(text: str, delimiter: str, first_row: int = 1) -> pd.DataFrame:
-    """Split text into cells, trimmed. Those that a short row lacks are NA, so that a blank line is all NA."""
-    if delimiter == _NO_DELIMITER:
-        text = re.sub(r"(?m)^[ \t]+(?=\r?$)", "", text)
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    flat, ends = list[str](), [0]
+def _split(text: str, delimiter: str, first_row: int) -> tuple[Any, Any]:
+    """Return all the cells in one array, and the offset in it of each row and of the end."""
+    if '"' not in text and delimiter not in (" ", _NO_DELIMITER):  # With no quotes, plain splitting is right, and fast.
+        lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
+        rows = pc.split_pattern(lines[:-1] if text[-1:] in ("\n", "") else lines, delimiter)
+        return rows.flatten(), rows.offsets.to_numpy()
+    cells, ends = list[str](), [0]
+    lines = (line.lstrip(" ") for line in io.StringIO(text))
     try:
-        for row in reader:
-            flat += row
-            ends.append(len(flat))
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True):
+            cells += row
+            ends.append(len(cells))
     except csv.Error as error:
-        raise ValueError(f"row {first_row - 1 + len(ends)} cannot be split into cells: {error}") from None
-    cells, offsets = pc.utf8_trim_whitespace(pa.array(flat, pa.large_string())), np.array(ends)
+        raise ValueError(
+            f"row {first_row - 1 + len(ends)} cannot be split into cells. Check its quotes ({error})"
+        ) from None
+    return pa.array(cells, pa.large_string()), np.array(ends)
+
+
+def grid(text: str, delimiter: str, first_row: int = 1) -> pd.DataFrame:
+    """Split lines that end in newlines into cells, trimmed. Those that a short row lacks are NA."""
+    cells, offsets = _split(text, delimiter, first_row)
+    cells = pc.utf8_trim_whitespace(cells)
     starts, widths = offsets[:-1], np.diff(offsets)
     columns = (cells.take(pa.array(starts + i, mask=widths <= i)) for i in range(widths.max(initial=0)))
     index = pd.RangeIndex(first_row, first_row + len(starts))
@@ -94,7 +110,7 @@ class Header:
             )
         above = {row: each for row, each in kinds.items() if row < data[0]}
         wordy = [row for row, each in above.items() if _is_wordy(each, usual) or _is_counting(rows[row])]
-        row = _header_row(wordy, kinds)
+        row = _header_row([r for r in wordy if not rows[r][0].startswith("# ")] or wordy, kinds)
         is_units = len(usual) > 1 and row is not None and row + 1 in wordy and not _has_values(kinds[row + 1])
         self.start = next(iter(rows)) if row is None else row + 1 + is_units
         if skipped := [str(r) for r in rows if r < self.start and r != row]:

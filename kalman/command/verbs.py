@@ -110,13 +110,12 @@ class Work:
         """Predict the rows that follow each series."""
         self._run(verbs.smooth)
         table, options, pieces = self.table, self.options, []
-        dt = options.dt if options.dt is None or re.search("[A-Za-z]$", options.dt) else float(options.dt)
         for position, rows in enumerate(table.series()):
             columns: Columns = []
             for names, result in self.results:
                 past = result[result.keys[position]] if table.keys.shape[1] else result
                 with self._located(names, None):
-                    ahead = past.forecast(options.steps, dt=dt)
+                    ahead = past.forecast(options.steps, dt=options.dt)
                 bounds = ahead.interval(options.level)
                 columns += writing.bands(names, None, ahead.expected.mean, ahead.innovation.std, *bounds)
                 columns += self._states(names, ahead)
@@ -176,8 +175,10 @@ class Work:
             places = [None]
         else:
             places = plt.subplots(len(shown), figsize=(9, 2.6 * len(shown)), layout="constrained")[1]
-        for position, ((_, result), place) in enumerate(zip(shown, places, strict=True)):
+        for position, ((names, result), place) in enumerate(zip(shown, places, strict=True)):
             axes = result.plot(place, level)
+            if place is not None:
+                place.set_ylabel(", ".join(names), parse_math=False)
             if self.forecasts:
                 self.forecasts[position].plot(axes, level)
         return np.ravel(axes)[0].figure

@@ -1,5 +1,6 @@
 """Results as comma-separated text."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 import pandas as pd
@@ -13,7 +14,7 @@ from .layout import Table
 Columns = list[tuple[str, Any]]
 _FORMULA = r"^([=@\t\r]|[+-](?:\D|.*[^\d.]))"
 """What a spreadsheet would run. A plain signed number is not among it."""
-_BATCH = 100_000
+_BATCH = 50_000
 
 
 def labels(table: Table, with_clock: bool) -> Columns:
@@ -67,8 +68,13 @@ def write(file: BinaryIO, columns: Columns, header: bool = True) -> None:
     """Write columns of one length, and flush them."""
     if header:
         file.write(",".join(cells(distinct([str(name) for name, _ in columns])).to_pylist()).encode() + b"\n")
-    for start in range(0, len(columns[0][1]), _BATCH):
-        lines = pc.binary_join_element_wise(*(cells(values[start : start + _BATCH]) for _, values in columns), ",")
-        file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer())
-        file.write(b"\n")
+
+    def lines(start: int) -> Any:
+        rows = pc.binary_join_element_wise(*(cells(values[start : start + _BATCH]) for _, values in columns), ",")
+        return pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")[0].as_buffer()
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        for text in pool.map(lines, range(0, len(columns[0][1]), _BATCH)):
+            file.write(text)
+            file.write(b"\n")
     file.flush()

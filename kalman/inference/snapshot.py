@@ -51,7 +51,8 @@ def _whole_belief(belief: Belief) -> Root:
 
 
 def _load(belief: Belief, root: Root) -> None:
-    belief.count, belief.diffuse, belief.width = count, diffuse, width = len(root.rows), *root.flat.shape
+    count, diffuse, width = len(root.rows), len(root.flat), len(root.mean)
+    belief.count, belief.diffuse, belief.width = count, diffuse, width
     belief.mean[:], belief.rows[:], belief.flat[:] = 0.0, 0.0, 0.0
     belief.mean[:width], belief.rows[:count, :width], belief.flat[:diffuse, :width] = root
 
@@ -69,7 +70,7 @@ def capture(live: Live) -> dict[str, Any]:
                 others.append(sensor)
         return [places[sensor] for sensor in sensors]
 
-    state = {"row": run.t, "started": bool(run.started), "loglik": run.belief.loglik}
+    state: dict[str, Any] = {"row": run.t, "started": bool(run.started), "loglik": run.belief.loglik}
     state["belief"] = _whole_belief(run.belief)._asdict()
     kept = [(rig, rows) for rig, rows in live.rigs.values() if rig.hooks.screen or rig.densities]
     state["rigs"] = [_capture_rig(rig, rows, refer) for rig, rows in kept]
