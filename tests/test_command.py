@@ -28,6 +28,14 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def exact(column):
+    """Read numbers with Python's own parser, which keeps every digit."""
+    try:
+        return column.map(float)
+    except ValueError:
+        return column
+
+
 @pytest.fixture
 def run(capfd):
     """Run the command, and return its table and what it said. With `fails`, return its last line."""
@@ -45,7 +53,7 @@ def run(capfd):
         if fails:
             assert said.count("kalman: error:") == 1
             return said.splitlines()[-1]
-        return out and pd.read_csv(io.StringIO(out), float_precision="round_trip"), said
+        return out and pd.read_csv(io.StringIO(out), dtype=object).apply(exact), said
 
     return run
 

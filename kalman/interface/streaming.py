@@ -68,7 +68,8 @@ class Filter:
         self._live = live = self._start()
         self._advance, self._address = stream.advance.call, live.run.address
         self._belief, self._mean = live.run.belief, live.run.belief.mean[: live.engine.structure.n]
-        self._buffer, self._pack, self._is_watched = NOTHING, struct.Struct("").pack_into, False
+        self._buffer: Any = NOTHING
+        self._pack, self._is_watched = struct.Struct("").pack_into, False
 
     def _start(self) -> Live:
         return Live(self.model, self.method, self.gate)
