@@ -13,6 +13,7 @@ import pytest
 import scipy.optimize
 import scipy.stats
 import statsmodels.api as sm
+from conftest import DATA
 from numpy.testing import assert_allclose
 
 import kalman
@@ -138,6 +139,27 @@ def test_no_optimiser_in_statsmodels_does_better(series):
     with warnings.catch_warnings(action="ignore"):
         best = max(peer.fit(method=m, maxiter=500, disp=False).llf for m in ("lbfgs", "nm", "powell"))
     assert fit.converged and fit.loglik >= best + (period + 1) * np.log(2 * np.pi) / 2 - 1e-7
+
+
+@pytest.mark.parametrize("period, harmonics", [(52.18, 6), (365.25, 2)])
+def test_slow_harmonics_whose_diffuse_start_is_ill_conditioned(period, harmonics):
+    def build(q_level=None, q=None, R=None):
+        return Model(models.Trend(q_level, 0) + models.Seasonal(period, q, harmonics), observe.Normal(R))
+
+    truth = build(0.1, 0.01, 1.0)
+    y = kalman.simulate(dataclasses.replace(truth, prior=Gaussian(np.zeros(len(truth.names)), 1)), 800, rng=0)[1]
+    fit = kalman.fit(y, build())
+    assert fit.converged and np.isfinite(list(fit.stderr.values())).all()
+    assert fit.loglik > kalman.loglik(y, truth)
+
+
+def test_the_van_drivers():
+    """The variance and the effect of the seat-belt law are those of KFAS 1.6.0."""
+    killed, law = np.loadtxt(DATA / "vans.csv", delimiter=",", skiprows=1, usecols=(1, 2), unpack=True)
+    fit = kalman.fit(killed, Model(models.Regression(law) + models.Level() + models.Seasonal(12, 0), observe.Poisson()))
+    result = kalman.smooth(killed, fit.model)
+    assert fit.converged and fit.params == pytest.approx({"level.q": 0.00059522982}, rel=1e-5)
+    assert (result.mean[-1, 0], result.std[-1, 0]) == pytest.approx((-0.27638520, 0.14799844), rel=1e-5)
 
 
 def test_a_variance_may_end_at_zero_or_on_a_bound(nile):
@@ -351,6 +373,11 @@ def test_the_default_model_smooths_each_column_in_its_own_units():
     plain = kalman.smooth(y, times=times).signal.mean
     assert np.std(plain - truth) < 0.1
     assert_allclose(kalman.smooth(y * [1e-9, 1e9], times=times * 1e5).signal.mean / [1e-9, 1e9], plain, atol=1e-5)
+
+
+def test_the_default_model_takes_noise_by_row(nile):
+    result = kalman.smooth(nile, R=np.full(100, 14678.015))
+    assert_allclose(result.mean, kalman.smooth(nile).mean, rtol=1e-5)
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e9])

@@ -26,7 +26,7 @@ class Evidence(NamedTuple):
     diffuse: int
 
 
-def _log_volume(model: Model, series: Series, cov: Array, flat: Array) -> float:
+def _log_volume(model: Model, series: Series, cov: Array, flat: Any) -> float:
     """Return log det(2π cov) over the diffuse states at the first row.
 
     An exact observation of one would make the profile likelihood infinite. They are then taken as many steps earlier as

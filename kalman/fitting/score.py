@@ -14,7 +14,7 @@ from ..inference.engine import Engine
 from ..inference.series import Series
 from ..inference.tables import Tables
 from ..kernels.discretise import discretise
-from ..kernels.fitting.score import Rewinding, rewind
+from ..kernels.fitting.score import SPARE_ROWS, Rewinding, rewind
 from ..kernels.lanes import aligned
 from ..kernels.motion import Motion
 from ..model import Model
@@ -49,7 +49,8 @@ def _transitions(structure: Structure, steps: Array) -> list[Array]:
             discretise.call(motion.address)
             F[k], Q[k], B[k] = motion.F[0], motion.Q[0], motion.B[0]
         return [F, Q, B]
-    for k, dt in [(slice(None), 1.0)] if structure.rows else enumerate(steps.tolist()):
+    places: Any = [(slice(None), 1.0)] if structure.rows else enumerate(steps.tolist())
+    for k, dt in places:
         F[k], Q[k], control = structure.transition(dt) if dt else (np.eye(n), 0.0, None)
         B[k] = 0.0 if control is None else control
     return [F, Q, B]
@@ -87,7 +88,7 @@ def linear_basis(template: Template, typical: Array, data: list[Series]) -> Basi
     tables = (structure.rows or len(steps)) * (template.size + 6) + 2 * len(longest) * (len(steps) > 1)
     if tables * structure.n**2 + longest.y.size * 3 * structure.n > MOST_NUMBERS:
         return None
-    if any(np.ndim(s.R) == 3 for s in model.sensors) or (structure.rows and steps.tolist() != [1.0]):
+    if any(np.ndim(getattr(s, "R", 0)) == 3 for s in model.sensors) or (structure.rows and steps.tolist() != [1.0]):
         return None
 
     # Each probe turns on one number. To stay a covariance, one off the diagonal takes its two variances with it.
@@ -124,11 +125,12 @@ class Score:
         engine.use(engine.new_rig(basis.model.sensors, data[0].rows, data[0].y.shape[1]))
         n, m, sensors, zero = engine.structure.n, engine.rig.m, engine.rig.sensors, basis.zero
         sensors.keep_gains(max(1, *map(len, data)))
-        engine.motion.supply, self.loaded = 0, None
+        engine.motion.supply = 0
+        self.loaded: Series | None = None
         self.back = back = Rewinding(sensors=sensors, F=aligned(*zero.F.shape), by_Q=aligned(*zero.F.shape))
         back.F[:, :, :n] = zero.F
-        self.work = aligned(3 * n + 1, n)
-        back.N, back.scratch, back.by_start, back.r = *np.split(self.work[1:], 3), self.work[0]
+        back.S, back.scratch = aligned(2, n + SPARE_ROWS, n)
+        back.by_start, back.r, back.column = aligned(n, n), aligned(n), aligned(n + SPARE_ROWS)
         back.by_R, back.D, back.u, back.links = aligned(m, m), aligned(m, m), aligned(m), aligned(m, n)
         off_diagonal = ~np.eye(m, dtype=bool)
         self.correlated = zero.R[off_diagonal].any() or basis.slopes[1][:, off_diagonal.ravel()].any()
@@ -149,7 +151,7 @@ class Score:
         engine, back, (Q, R, P) = self.engine, self.back, self.basis.at(numbers)
         motion, sensors, n, m = engine.motion, engine.rig.sensors, len(P), len(R)
         start = engine.start._replace(rows=root(P, "the start")) if self.basis.slopes[2].any() else engine.start
-        loglik, by_start, back.by_Q[:], back.by_R[:] = 0.0, np.zeros((n, n)), 0.0, 0.0
+        loglik = back.by_Q[:] = back.by_R[:] = back.by_start[:] = 0.0
         for series in self.data:
             if series is not self.loaded:
                 self._load(series)
@@ -164,8 +166,8 @@ class Score:
                 engine.forward(len(series))
             loglik += engine.run.belief.loglik
             if gradient:
-                self.work[:] = 0.0
+                back.r[:] = 0.0
                 rewind.call(back.address)
-                by_start += back.by_start[:, :n]
-        totals = back.by_Q[:, :, :n], back.by_R[:, :m], by_start
-        return loglik, sum(slope @ total.ravel() for slope, total in zip(self.basis.slopes, totals, strict=True)) / 2
+        totals = back.by_Q[:, :, :n], back.by_R[:, :m], back.by_start[:, :n]
+        each = [slope @ total.ravel() for slope, total in zip(self.basis.slopes, totals, strict=True)]
+        return loglik, np.sum(each, axis=0) / 2

@@ -6,7 +6,7 @@ steps and says how much could still be gained. That, and not the optimiser's own
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Peak(NamedTuple):
     value: float
     z: Array
     curvature: Array
-    at_bound: Array
+    at_bound: Any
     converged: bool
 
 
@@ -111,9 +111,9 @@ def _finish(likelihood: Likelihood, point: Point) -> Peak:
                 break
             z, value, gradient, remaining = trial, height, slope, left
         point = Point(value, z)
-        for axis in axes.T[bends < FLAT]:  # A saddle or a plateau, as around a variance that has sunk too far.
-            point = _stride(likelihood, point, axis)
-        converged = bool(remaining < TOLERANCE and point.z is z and np.isfinite(curvature).all())
+        for k in np.flatnonzero(bends < FLAT):  # A saddle or a plateau, as around a variance that has sunk too far.
+            point = _stride(likelihood, point, axes[:, k] / math.sqrt(max(1.0, -100 * bends[k])))
+        converged = bool(remaining < TOLERANCE and point.z is z and bends[0] > -0.01 and np.isfinite(curvature).all())
         if converged and first < 1e-4:
             break
         if not converged:

@@ -12,6 +12,7 @@ from ..fitting.template import from_model
 from ..inference.series import Series
 from ..model import Model
 from ..observe import Normal
+from .inputs import checked_model
 
 ROUNDING = 1e-13
 """Departures from a straight line that are below this share of the values are not noise."""
@@ -51,7 +52,7 @@ def _noises(data: list[Series], method: Any, gate: Any) -> tuple[Array, float]:
         return np.zeros(2), size**2 or 1.0
     if scatter <= ROUNDING * size:
         return np.zeros(2), (ROUNDING * (size or 1.0)) ** 2
-    template = from_model(trends(1, None, 1.0 if "R" in data[0].rows else None), data[0])
+    template = from_model(checked_model(trends(1, None, None), data[0].rows), data[0])
     found = estimate(template, data, method, gate)
     values = template.values(found.likelihood.space.numbers(found.peak.z))
     return values["continuous.Qc"], values.get("observation.R", 1.0)
@@ -63,4 +64,5 @@ def default_model(data: list[Series], method: Any, gate: Any) -> Model:
     if not columns:
         raise ValueError(f"y must have at least one column, but has shape {data[0].y.shape}")
     Qc, R = zip(*(_noises([_column(s, i) for s in data], method, gate) for i in range(columns)), strict=True)
-    return trends(columns, np.concatenate(Qc), R if columns > 1 else R[0])
+    noise = None if "R" in data[0].rows else R if columns > 1 else R[0]
+    return checked_model(trends(columns, np.concatenate(Qc), noise), data[0].rows)

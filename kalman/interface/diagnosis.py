@@ -29,14 +29,14 @@ class Consistency(NamedTuple):
         bounds: The lower and upper ends of each row's 95% interval.
         ratio: The mean square of an element, which should be near 1.
         ratio_bounds: Its 95% interval.
-        count: The number of independent squares that the ratio is worth.
+        freedom: The number of independent squares that the ratio is worth.
     """
 
     values: Array
     bounds: tuple[Array, Array]
     ratio: float
     ratio_bounds: tuple[float, float]
-    count: float
+    freedom: float
 
 
 def _consistency(white: Array, count: float) -> Consistency:
@@ -98,8 +98,8 @@ class Diagnosis:
     def summary(self) -> str:
         """Return the findings, and the figures behind them."""
         lines = [f"- {finding}" for finding in self.findings] or ["The model is consistent with the data."]
-        if self.innovations.count < FEWEST:
-            lines.append(f"With only {self.innovations.count:g} residuals, little could be checked.")
+        if self.innovations.freedom < FEWEST:
+            lines.append(f"There are too few residuals ({self.innovations.freedom:g}) to check much.")
         for name, check in (("NIS", self.innovations), ("NEES", self.errors)):
             if check is not None:
                 low, high = check.ratio_bounds
@@ -213,7 +213,7 @@ def diagnose(estimate: Any, truth: Any = None) -> Diagnosis:
         if left_out and special.pdtrc(left_out - 1, rows * len(job.model.sensors) * (1 - job.gate)) < alpha:
             findings.append(f"the gate rejected {left_out} of {rows} rows, which is more than chance explains")
     errors = None if truth is None else _state_errors(estimate, truth)
-    if errors is not None and _is_off(errors.ratio, errors.count, alpha):
+    if errors is not None and _is_off(errors.ratio, errors.freedom, alpha):
         findings.append(
             f"against the truth, the state's covariance is {_times(errors.ratio, 'too small', 'too large')}"
         )

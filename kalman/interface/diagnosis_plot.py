@@ -15,7 +15,7 @@ GUIDE: dict[str, Any] = {"color": "0.3", "lw": 0.9, "ls": "--"}
 def plot_diagnosis(diagnosis: Any) -> Any:
     """Draw the checks under their verdict. Dashed lines are 95% bounds, or where the points should lie."""
     checks = {"NIS": diagnosis.innovations} | ({} if diagnosis.errors is None else {"NEES": diagnosis.errors})
-    layout = [["residuals"] * 2, *([name] * 2 for name in checks), ["quantiles", "lags"]]
+    layout: Any = [["residuals"] * 2, *([name] * 2 for name in checks), ["quantiles", "lags"]]
     figure, axes = plt.subplot_mosaic(layout, figsize=(9, 1 + 2.1 * len(layout)), layout="constrained")
     x = time_axis(diagnosis._data, axes["residuals"])
     columns = zip(np.atleast_2d(diagnosis.residuals.T), np.atleast_2d(diagnosis.autocorrelation.T), strict=True)

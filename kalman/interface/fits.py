@@ -55,7 +55,7 @@ class Fit:
     failures: dict[Any, str] = field(default_factory=dict)
 
     def _rows(self) -> dict[str, list[float]]:
-        rows = {}
+        rows: dict[str, list[float]] = {}
         for key, value in self.params.items():
             columns = [np.asarray(column) for column in (value, self.stderr[key], *self.intervals[key])]
             rows |= {element_name(key, i): [float(c[i]) for c in columns] for i in np.ndindex(columns[0].shape)}

@@ -4,15 +4,20 @@ Let r be the derivative of the log-likelihood in a predicted state, and N its co
 covariance of any noise that enters there is (r rᵀ - N) / 2. For the noise of an observation, u and D play their parts
 (Durbin and Koopman, Time Series Analysis by State Space Methods). An update that meets a flat prior has a precision of
 zero, and needs nothing else.
+
+N is kept as a square root. Just after a diffuse start the gains can be 1e8, and N itself would lose their square.
 """
 
 import math
 
-from ..algebra import add, dot, fill, multiply, padded
+from ..algebra import add, dot, fill, multiply, padded, scale, triangularise
 from ..jit import entry, inline, kernel
 from ..sensors import GAUSSIAN, Sensors, _whiten, read
 from ..structs import Struct
 from ..views import Integers, Matrix, Stack, Vector, as_matrix, given, transposed
+
+SPARE_ROWS = 6
+"""How many rows the root of N gains between one triangularisation and the next."""
 
 
 class Rewinding(Struct):
@@ -30,33 +35,40 @@ class Rewinding(Struct):
     by_start: Matrix
 
     r: Vector
-    N: Matrix
+    S: Matrix
+    count: int
+    """N is Sᵀ S, over this many rows."""
     u: Vector
     D: Matrix
     links: Matrix
     """The covariance of r with each element of u."""
     scratch: Matrix
+    column: Vector
 
 
 @inline
 def _undo_update(back: Rewinding, t: int, i: int) -> None:
     """Carry r and N back through the update by element i."""
-    sensors, N, link = back.sensors, back.N, back.links[i]
+    sensors, S, link = back.sensors, back.S, back.links[i]
     n, h, gain, precision = sensors.n, sensors.design[i], sensors.gain[t, i], sensors.precision[t, i]
     if precision == math.inf:  # It was known already, and changed nothing.
         precision = 0.0
     fill(link, link, 0, n)
-    for j in range(n):
-        add(link, -gain[j], N[j], n)
-    back.u[i] = u = precision * sensors.innovation[t, i] - dot(gain, back.r, n)
-    back.D[i, i] = variance = precision - dot(gain, link, n)
-    add(back.r, u, h, n)
-    for j in range(n):
-        add(N[j], link[j], h, n)
+    variance = precision
+    for j in range(back.count):
+        seen = dot(S[j], gain, n)
+        variance += seen * seen
+        add(link, -seen, S[j], n)
+        add(S[j], -seen, h, n)
     add(link, variance, h, n)
-    for j in range(n):
-        if h[j] != 0.0:
-            add(N[j], h[j], link, n)
+    back.u[i] = u = precision * sensors.innovation[t, i] - dot(gain, back.r, n)
+    back.D[i, i] = variance
+    add(back.r, u, h, n)
+    scale(S[back.count], math.sqrt(precision), h, n)
+    back.count += 1
+    if back.count == n + SPARE_ROWS:
+        triangularise(S, back.count, 0, n, n, back.column, 0.0)
+        back.count = n
 
 
 @kernel
@@ -85,8 +97,8 @@ def _add_correlated(back: Rewinding, t: int) -> None:
 
 @entry
 def rewind(back: Rewinding) -> int:
-    """Add up the derivatives, from the last row to the first. They, r and N must start at zero."""
-    sensors, r, N, scratch = back.sensors, back.r, back.N, back.scratch
+    """Add up the derivatives, from the last row to the first. They and r must start at zero."""
+    sensors, r, back.count = back.sensors, back.r, 0
     n, width = sensors.n, padded(sensors.n)
     for t in range(back.rows - 1, -1, -1):
         read(sensors, t)
@@ -102,11 +114,13 @@ def rewind(back: Rewinding) -> int:
             _add_correlated(back, t)
 
         total, F = back.by_Q[back.which[t]] if t else back.by_start, back.F[back.which[t]]
+        S, scratch = back.S, back.scratch
+        multiply(scratch, transposed(S), S, n, back.count, width)
         for j in range(n):
-            add(total[j], r[j], r, n)
-            add(total[j], -1.0, N[j], n)
+            add(scratch[j], -r[j], r, n)
+            add(total[j], -1.0, scratch[j], n)
         multiply(scratch, as_matrix(r, 0), F, 1, n, width)
         fill(r, scratch[0], n, n)
-        multiply(scratch, N, F, n, n, width)
-        multiply(N, transposed(F), scratch, n, n, width)
+        multiply(scratch, S, F, back.count, n, width)
+        back.S, back.scratch = scratch, S
     return 0
