@@ -205,6 +205,18 @@ def test_a_subclass_is_called_by_batch_filter():
     same(build(Doubling, 0).batch_filter(zs), build(compat.KalmanFilter, 0).batch_filter(2 * zs))
 
 
+def test_a_subclass_may_compute_an_attribute():
+    class Fixed(compat.KalmanFilter):
+        F = property(lambda self: 2.0, lambda self, value: None)
+
+    kf = Fixed(1, 1)
+    kf.update(1.0, H=1)
+    kf.predict()
+    kf.x = np.array([[3.0]])
+    kf.predict()
+    assert kf.x == 6
+
+
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda kf: pickle.loads(pickle.dumps(kf))])
 def test_a_copy_carries_on_alone(clone):
     kf = build(compat.KalmanFilter, 0)

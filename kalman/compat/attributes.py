@@ -50,13 +50,15 @@ class _Result:
 class _Storage:
     """Keeps the workspace out of the instance's `__dict__`, which filterpy's `Saver` copies."""
 
-    __slots__ = ("__dict__", "__weakref__", "_controls", "_held", "_work")
+    __slots__ = ("__dict__", "__weakref__", "_bare", "_controls", "_held", "_work")
 
 
 class Attributes(_Storage):
     """The attributes of a `KalmanFilter`."""
 
     _held: dict[str, Any]
+    _bare: int
+    """How many attributes the instance holds when it has no results, so that a step need not look for them."""
     _work: Workspace
     _controls: tuple[Array, Array] | None
     x: Any = _Result()
@@ -97,6 +99,7 @@ class Attributes(_Storage):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._held, self._controls = vars(_Storage)["__dict__"].__get__(self), None
         self._held.update(state)
+        self._bare = sum(not hasattr(type(self), name) for name in SETTINGS)
         self._work = Workspace(state["dim_x"], state["dim_z"])
 
     def __repr__(self) -> str:

@@ -9,11 +9,10 @@ import numpy as np
 from ..arrays import Array, finite, floats, whole
 from ..kernels.compat import steps
 from . import shapes
-from .attributes import LEAST, PREDICTED, SCORES, SETTINGS, UPDATED, Attributes, log_density
+from .attributes import LEAST, PREDICTED, SCORES, UPDATED, Attributes, log_density
 from .batch import Results, filter_epochs, smooth_epochs
 from .shapes import elements, matrix
 
-_BARE = len(SETTINGS)
 _INV = np.linalg.inv
 
 
@@ -42,7 +41,7 @@ class KalmanFilter(Attributes):
         """Move the state one step on, under the control u. B, F and Q stand in for the attributes in this call."""
         work, held = self._work, self._held
         step = work.step
-        if len(held) > _BARE:
+        if len(held) > self._bare:
             work.load_state(held)
         F, Q = self.F if F is None else F, self.Q if Q is None else Q
         if F is not work.F.current:
@@ -54,13 +53,13 @@ class KalmanFilter(Attributes):
         step.fading = self._alpha_sq
         if outcome := steps.predict.call(work.address):
             raise work.failure(outcome, {"F": step.F, "Q": step.Q, "B u": step.drift})
-        if len(held) > _BARE:
+        if len(held) > self._bare:
             self._release(PREDICTED)
 
     def update(self, z: Any, R: Any = None, H: Any = None) -> None:
         """Take in a measurement. None, or NaN in an element, is missing. R and H stand in for the attributes."""
         work, held = self._work, self._held
-        if len(held) > _BARE:
+        if len(held) > self._bare:
             work.load_state(held)
         if z is None:
             return self._skip()
@@ -79,7 +78,7 @@ class KalmanFilter(Attributes):
             raise work.failure(outcome, {"z": sensor.z, "H": sensor.step.H, "R": sensor.step.R})
         if sensor is not work.sensor:
             work.arrange(work.shape, sensor)
-        if len(held) > _BARE:
+        if len(held) > self._bare:
             self._release(UPDATED)
 
     def _skip(self) -> None:

@@ -9,13 +9,13 @@ from ..arrays import Array, whole
 
 def _powers(order: int, dim: int, dt: float) -> tuple[Array, Array]:
     """Return k and dtᵏ / k! for each derivative, counting k down from `order`."""
-    k = order - np.arange(dim)
-    return k, np.array([float(dt) ** i / math.factorial(i) for i in k])
+    k = np.arange(order, order - dim, -1.0)
+    return k, np.array([float(dt) ** i / math.gamma(i + 1) for i in k])
 
 
 def _for_axes(Q: Array, block_size: int, order_by_dim: bool) -> Array:
     axes = np.eye(whole(block_size, "block_size", 1))
-    return np.kron(axes, Q) if order_by_dim else np.kron(Q, axes)
+    return np.asarray(np.kron(axes, Q) if order_by_dim else np.kron(Q, axes), float)
 
 
 def Q_discrete_white_noise(

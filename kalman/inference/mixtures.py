@@ -1,11 +1,20 @@
 """The moments of weighted points, some of whose elements may be angles."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
 from .passes import Moments
+
+
+class Found(NamedTuple):
+    """What an estimator found in a series: tracks as `passes.infer` names them, its own extras, and where it ended."""
+
+    loglik: float
+    tracks: dict[str, Moments]
+    extras: dict[str, Any]
+    end: Any
 
 
 def wrapped(values: Array, angles: Any) -> Array:

@@ -13,6 +13,7 @@ from ..inference.errors import at
 from ..inference.method import Unscented, choose
 from ..inference.mixtures import wrapped
 from ..inference.passes import Job, Moments
+from ..inference.propagation import in_row
 from ..inference.tables import takes_context
 from ..structure import arguments
 
@@ -57,11 +58,13 @@ class Counterpart:
             read(series.rows) for read in (self.tables.design, self.tables.offset, self.tables.noise)
         )
         self.R = R if R.ndim == 3 else R[:, :, None] * np.eye(self.tables.m)
-        self.angles, self.contexts = self.tables.angles(self.H), series.rows.get("context")
+        self.angles = self.tables.angles(self.H)
+        self.contexts = np.atleast_1d(series.rows["context"]) if "context" in series.rows else None
         self._start(job, filtered)
         transition = functools.cache(structure.transition)
         self.moves = {t: self._move(t, transition(self.dt[t])) for t in range(self.first + 1, len(series))}
         self.seen = [slice(None) if row.all() else row if row.any() else None for row in ~np.isnan(self.y)]
+        self.readings = {t: self._reading(t, seen) for t, seen in enumerate(self.seen) if seen is not None}
         self._choose(job)
 
     def _start(self, job: Job, filtered: Moments) -> None:
@@ -78,10 +81,14 @@ class Counterpart:
             self.x, self.P = filtered.mean[self.first], filtered.spread[self.first]
 
     def _move(self, t: int, matrices: tuple[Any, ...]) -> tuple[Array, Array, Any]:
-        F, Q, B = (matrix if matrix is None or matrix.ndim == 2 else matrix[t] for matrix in matrices)
+        F, Q, B = in_row(matrices, t)
         if self.dt[t] == 0:
             return np.eye(len(F)), np.zeros_like(F), None
         return F, Q, None if self.u is None else B
+
+    def _reading(self, t: int, seen: Any) -> tuple[Array, Array, Array]:
+        """Return z less its offset, R and H, for the elements that are present in row t."""
+        return (self.y[t] - at(self.offset, t))[seen], at(self.R, t)[seen][:, seen], at(self.H, t)[seen]
 
     def _choose(self, job: Job) -> None:
         method, structure = choose(job.method, True), self.structure
@@ -110,7 +117,7 @@ class Counterpart:
         """Do the same for each nonlinear sensor that has something to say in row t."""
         has_context = self.contexts is not None
         return [
-            (sensor, span, (at(np.atleast_1d(self.contexts), t),) if _takes_context(sensor, has_context) else ())
+            (sensor, span, (at(self.contexts, t),) if _takes_context(sensor, has_context) else ())
             for sensor, span in zip(self.tables.sensors, self.tables.spans, strict=True)
             if callable(sensor.H) and not np.isnan(self.y[t, span]).all()
         ]
@@ -123,7 +130,7 @@ class Counterpart:
         return moved
 
     def _h(self, x: Array, t: int, sensors: list[Any]) -> Array:
-        signal = at(self.H, t) @ x + at(self.offset, t)
+        signal = at(self.H, t) @ x
         for sensor, span, extra in sensors:
             signal[span] += _value(sensor.H, x, extra)
         return signal[self.seen[t]]
@@ -155,17 +162,17 @@ class Counterpart:
         kf.x = moved
 
     def _update(self, kf: Any, t: int, seen: Any) -> None:
-        z, H, R = self.y[t, seen], at(self.H, t), at(self.R, t)[seen][:, seen]
+        z, R, H = self.readings[t]
         kf.dim_z = len(z)
         if self.kind == "KalmanFilter":
-            return kf.update(z - at(self.offset, t)[seen], R, H[seen])
+            return kf.update(z, R, H)
         sensors, residual = self._sensors(t), _difference(self.angles[seen])
         if self.points:
             if t == self.first:
                 kf.sigmas_f = kf.points_fn.sigma_points(kf.x, kf.P)
             kf.residual_z, kf.z_mean = residual, _average(self.angles[seen])
             return kf.update(z, R, t=t, sensors=sensors)
-        H = H.copy()
+        H = at(self.H, t).copy()
         for sensor, span, extra in sensors:
             H[span] = _slope(sensor.H, sensor.jacobian, kf.x, kf.P, extra, self.angles[span])
         kf.update(z, lambda x: H[seen], self._h, R, hx_args=(t, sensors), residual=residual)

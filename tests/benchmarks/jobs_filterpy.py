@@ -40,7 +40,34 @@ def in_a_batch(kf, zs):
     return kf.batch_filter(zs)[0]
 
 
+def multiple_models(run):
+    qs, switch = (0.01, 5.0), np.array([[0.95, 0.05], [0.05, 0.95]])
+    zs = kalman.simulate(car(0.5), 2000, rng=0).observations
+
+    def theirs():
+        imm = filterpy.kalman.IMMEstimator([tracker(filterpy.kalman.KalmanFilter, q) for q in qs], [0.5, 0.5], switch)
+        means = np.empty((len(zs), 4))
+        for t, z in enumerate(zs):
+            if t:
+                imm.predict()
+            imm.update(z)
+            means[t] = imm.x
+        return means
+
+    return {"kalman": lambda: run(kalman.MultipleModels([car(q) for q in qs], switch), zs), "filterpy": theirs}
+
+
+def streamed(bank, zs):
+    means = np.empty((len(zs), 4))
+    for t, z in enumerate(zs):
+        bank.step(z)
+        means[t] = bank.mean
+    return means
+
+
 JOBS = [
     Job("compat: predict and update, 4 x 2", 6, partial(adapter, by_steps)),
     Job("compat: batch_filter, 4 x 2", 30, partial(adapter, in_a_batch)),
+    Job("multiple models: 2 modes, whole series", 20, partial(multiple_models, lambda bank, zs: bank.filter(zs).mean)),
+    Job("multiple models: 2 modes, streaming", 20, partial(multiple_models, streamed)),
 ]

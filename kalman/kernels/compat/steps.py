@@ -11,10 +11,10 @@ import numpy as np
 
 from ..algebra import add, copy, dot, fill, multiply, padded, scale
 from ..jit import inline, kernel, quick_entry
-from ..lanes import aligned
+from ..lanes import LANES, NARROW, aligned, load, store, with_one
 from ..status import DONE, NOT_FINITE
 from ..structs import Struct
-from ..views import Matrix, Stack, Vector, given
+from ..views import Matrix, Stack, Vector, given, transposed
 
 SILENT, SINGULAR = -1, -2
 """Every element of z is missing; S has no inverse."""
@@ -76,6 +76,11 @@ def _transpose(target: Matrix, source: Matrix, count: int, width: int) -> None:
 def product(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, width: int) -> None:
     """Set padded rows to a @ b, where b's rows are padded too."""
     multiply(out, a, b, count, inner, padded(width))
+
+
+@kernel
+def _transposed_product(out: Matrix, a: Matrix, b: Matrix, n: int, inner: int) -> None:
+    multiply(out, transposed(a), b, n, inner, padded(n))
 
 
 @kernel
@@ -175,19 +180,16 @@ def absorb(step: Correction, z: Vector, H: Matrix, R: Matrix) -> int:
     for i in range(m):
         if not math.isnan(z[i]):
             add(draft[n], K[n + 2 * m, i], step.work[i], n)
+    _transposed_product(kept, H, step.work, n, m)
     for j in range(n):  # The rows of (I - K H)ᵀ.
-        fill(kept[j], kept[j], 0, n)
-        kept[j, j] = 1.0
-        for i in range(m):
-            add(kept[j], -H[i, j], step.work[i], n)
+        for c in range(0, n, LANES):
+            store(kept[j], c, with_one(NARROW, j - c) - load(kept[j], c, NARROW))
     product(half, state, kept, n, n, n)
     product(step.cross, R, step.work, m, m, n)
+    _transposed_product(draft, kept, half, n, n)
+    product(half, K, step.cross, n, m, n)
     for j in range(n):
-        fill(draft[j], draft[j], 0, n)
-        for k in range(n):
-            add(draft[j], kept[k, j], half[k], n)
-        for i in range(m):
-            add(draft[j], K[j, i], step.cross[i], n)
+        add(draft[j], 1.0, half[j], n)
     if given(step.M):
         _uncorrelate(step)
     outcome = _commit(owner, owner.post)

@@ -1,0 +1,1 @@
+"""Compiled parts of the multiple-model and particle filters."""
