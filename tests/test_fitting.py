@@ -141,7 +141,7 @@ def test_no_optimiser_in_statsmodels_does_better(series):
     assert fit.converged and fit.loglik >= best + (period + 1) * np.log(2 * np.pi) / 2 - 1e-7
 
 
-@pytest.mark.parametrize("period, harmonics", [(52.18, 6), (365.25, 2)])
+@pytest.mark.parametrize("period, harmonics", [(52.18, 6), (365.25, 2), (365.25, 3)])
 def test_slow_harmonics_whose_diffuse_start_is_ill_conditioned(period, harmonics):
     def build(q_level=None, q=None, R=None):
         return Model(models.Trend(q_level, 0) + models.Seasonal(period, q, harmonics), observe.Normal(R))

@@ -145,6 +145,11 @@ class ExactLikelihood(Likelihood):
         return (value, gradient) if np.isfinite(gradient).all() else (-math.inf, 0 * z)
 
     def curvature(self, z: Array, value: float, gradient: Array) -> Array:
-        each = [self.gradient(z + step) for step in 1e-5 * np.eye(len(z))]
-        bends = np.array([(gradient - other) * (1e5 if there > -math.inf else np.nan) for there, other in each])
+        # Rounding error shows as asymmetry, and calls for a longer step.
+        for size in (1e-5, 1e-3, 3e-2):
+            each = [self.gradient(z + step) for step in size * np.eye(len(z))]
+            bends = np.array([(gradient - other) / (size if there > -math.inf else np.nan) for there, other in each])
+            scales = np.sqrt(np.abs(np.diag(bends)) + 1e-3)
+            if not (np.abs(bends - bends.T) > max(3e-3, 3 * size) * np.outer(scales, scales)).any():
+                break
         return (bends + bends.T) / 2

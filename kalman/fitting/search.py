@@ -107,7 +107,9 @@ def _finish(likelihood: Likelihood, point: Point) -> Peak:
             trial = z + scaled @ (gradient @ scaled)
             height, slope = likelihood.gradient(trial)
             left = np.sum((slope @ scaled) ** 2) / 2
-            if not (height > value - 1e-12 * abs(value) - 1e-9 and left < remaining / 2):
+            # So near the top, an exact gradient is a better guide than the value, whose rounding error is larger.
+            slack = 1e-3 if likelihood.is_exact and remaining < 1e-2 else 1e-12 * abs(value) + 1e-9
+            if not (height > value - slack and left < remaining / 2):
                 break
             z, value, gradient, remaining = trial, height, slope, left
         point = Point(value, z)
