@@ -33,7 +33,8 @@ def _log_volume(model: Model, series: Series, cov: Array, flat: Any) -> float:
     it takes for some noise to lie between.
     """
     block, spreads = np.ix_(flat, flat), [cov]
-    if any(np.ndim(R := getattr(s, "R", 1.0)) > 1 or not np.all(R) for s in model.sensors):
+    noises = [series.rows.get("R", getattr(sensor, "R", 1.0)) for sensor in model.sensors]
+    if any(np.ndim(R) > 1 or not np.all(R) for R in noises):
         F, Q = motion_over(model, middle_step([series]))
         for _ in range(flat.sum()):
             spreads.append(F @ spreads[-1] @ F.T + Q)

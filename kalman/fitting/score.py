@@ -60,6 +60,7 @@ def _system(model: Model, steps: Array, series: Series) -> System:
     structure = model.structure()
     (F, Q, B), start = _transitions(structure, steps), structure.start(model.prior)
     R = Tables(model.sensors, structure, start.mean, series.rows, series.y.shape[1]).noise({})[-1]
+    R = np.zeros(len(R)) if "R" in series.rows else R  # The rows override it.
     return System(Q, R if R.ndim == 2 else np.diag(R), start.rows.T @ start.rows, F, B, start.mean, start.flat)
 
 
