@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, finite, floats, frozen, root, square, whole
+from .arrays import MOST_STATES, Array, finite, floats, frozen, root, square, whole
 from .kernels import status
 from .kernels.belief import Belief, Root
 from .kernels.sensors import Sensors, update_once
@@ -28,7 +28,7 @@ class Gaussian:
             mean = mean[:, 0]
         if mean.ndim > 1 or mean.size == 0:
             raise ValueError(f"mean must be a number or a vector, but has shape {mean.shape}")
-        n, cov = mean.size, floats(cov, "cov")
+        n, cov = whole(mean.size, "the size of a Gaussian", 1, MOST_STATES), floats(cov, "cov")
         if cov.ndim > 2:
             raise ValueError(f"cov must be one covariance, but has shape {cov.shape}")
         cov = square(cov, n, "cov")

@@ -74,16 +74,16 @@ class Structure:
         self.parts: list[Part] = []
         self.rows: int | None = None
         self.n, self.controls, self.needs_control = 0, 0, False
-        rates = [_rates(part) for part in dynamics.parts]
-        for term, rate in zip(dynamics.parts, rates, strict=True):
-            if term.function is not None and len(rates) == 1 and prior is not None:
+        rates = []
+        for term in dynamics.parts:
+            if len(dynamics.parts) == 1 and prior is not None:
                 term = term.sized(len(prior.root.mean))
+            rates.append(rate := _rates(term))
             F, Q, B = rate or (*checked_transition(term, 1.0), term.control(1.0))
             n = F.shape[-1]
             self.parts.append(Part(term, slice(self.n, self.n + n)))
-            self.n += n
+            self.n = whole(self.n + n, "the number of states", 1, MOST_STATES)
             self._admit(self.parts[-1], F, Q, B)
-        whole(self.n, "the number of states", 1, MOST_STATES)
         self.nonlinear = [part for part in self.parts if part.dynamics.function is not None]
         self.regressors = sum(part.dynamics.regressors for part in self.parts)
         self.angles: Any = np.zeros(self.n, np.int64)

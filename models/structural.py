@@ -144,14 +144,13 @@ class Regression(Dynamics):
         if self.q is not None:
             settle(self, "q", "variance", 2)
         names = getattr(self.X, "columns", None)
-        if isinstance(self.X, int):
-            whole(self.X, "the number of regressors", 1, MOST_STATES)
-        else:
+        if not isinstance(self.X, int):
             X = floats(self.X, "X")
             if X.ndim not in (1, 2) or np.isinf(X).any():
                 raise ValueError(f"X must be finite, with shape (T,) or (T, k), but has shape {X.shape}")
             names = [self.X.name] if getattr(self.X, "name", None) is not None and X.ndim == 1 else names
             object.__setattr__(self, "X", frozen(X[:, None] if X.ndim == 1 else X))
+        whole(self.regressors, "the number of regressors", 1, MOST_STATES)
         names = self.names if self.names is not None else names
         names = [f"beta{i}" for i in range(self.regressors)] if names is None else names
         object.__setattr__(self, "names", tuple(map(str, names)))

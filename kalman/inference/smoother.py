@@ -60,8 +60,10 @@ class Smoother:
         sources.rows[:p, :p] = self._identity[:p, :p]
         if d:
             sources.rows[n:p], sources.flat[:d, :p] = 0.0, self._identity[n:p, :p]
+        if run.belief.strained:
+            sources.mean[:n] = run.belief.offsets[:n]
         if draws is not None:
-            sources.mean[:n] = draws[:n]
+            sources.mean[:n] += draws[:n]
         rewind.joint.count = rewind.joint.diffuse = 0
         rewind.state, rewind.signal, rewind.mean_only, rewind.draws, rewind.drawn = state, signal, mean_only, draws, n
         run.t = self.rows - 1

@@ -138,13 +138,13 @@ def _reflect_wide(rows: Matrix, f: Vector, count: int, norm: float, column: int,
 def reflect(rows: Matrix, f: Vector, count: int, squares: float, column: int, width: int) -> float:
     """Mix the rows by the Householder reflection that takes f to (‖f‖, 0, ..., 0), and return ‖f‖.
 
-    `squares` is f · f. If f is a column of the rows, `column` says which, and those before it are zero; otherwise it
-    is -1. Pivoting keeps small rows accurate beside large ones.
+    f is a copy of that column of the rows, those before it are zero, and `squares` is f · f. Pivoting keeps small rows
+    accurate beside large ones.
     """
     if f[0] * f[0] < SMALL_PIVOT * squares:
         _promote_largest(rows, f, count, width)
     norm = math.sqrt(squares)
-    c = max(column, 0) & -LANES
+    c = column & -LANES
     if width - c > LANES:
         c = _reflect_wide(rows, f, count, norm, column, c, width)
     if c < width:
@@ -174,3 +174,47 @@ def triangularise(rows: Matrix, count: int, first: int, last: int, width: int, f
         else:
             reflect(rest, f, count - done, squares, column, width)
             done += 1
+
+
+@inline
+def _sweep_columns(rows: Matrix, count: int, turns: Matrix, lead: Vector, c: int, zero: Any) -> int:
+    f, keep, give = turns[0], turns[1], turns[2]
+    weighted = load(lead, c, zero)
+    for j in range(count - 1, -1, -1):
+        if f[j] != 0.0:
+            row = load(rows[j], c, zero)
+            store(rows[j], c, keep[j] * row - give[j] * weighted)
+            weighted += f[j] * row
+    store(lead, c, weighted)
+    return c + size(zero)
+
+
+@kernel
+def _sweep_wide(rows: Matrix, count: int, turns: Matrix, lead: Vector, width: int) -> int:
+    c = 0
+    while width - c > 3 * LANES:
+        c = _sweep_columns(rows, count, turns, lead, c, WIDE)
+    if width - c > LANES:
+        c = _sweep_columns(rows, count, turns, lead, c, MEDIUM)
+    return c
+
+
+@inline
+def sweep(rows: Matrix, n: int, h: Vector, noise: float, turns: Matrix, lead: Vector, width: int) -> float:
+    """Rotate each row in turn into a source of noise, which takes over its product f with h. Return f · f.
+
+    `lead` gains f @ rows. This is Carlson's update. It works upwards, so a triangle stays one, and small rows are never
+    mixed with the large ones above them.
+    """
+    squares, last, over_last = 0.0, noise, 1.0 / math.sqrt(noise)
+    for j in range(n - 1, -1, -1):
+        turns[0, j] = f = dot(rows[j], h, n)
+        if f != 0.0:
+            squares += f * f
+            over = 1.0 / math.sqrt(noise + squares)
+            turns[1, j], turns[2, j] = last * over_last * over, f * over * over_last
+            last, over_last = noise + squares, over
+    c = _sweep_wide(rows, n, turns, lead, width) if width > LANES else 0
+    if c < width:
+        _sweep_columns(rows, n, turns, lead, c, NARROW)
+    return squares

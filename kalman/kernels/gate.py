@@ -3,8 +3,8 @@
 import math
 
 from . import status
-from .algebra import dot, fill, scale
-from .belief import Belief, append, assign, compress, std_of, variance_of
+from .algebra import fill, scale
+from .belief import Belief, append, assign, compress, mean_of, std_of, variance_of
 from .forward import Run, correct
 from .jit import kernel, quick_entry
 from .sensors import ABSENT
@@ -82,7 +82,7 @@ def _passes(run: Run, sensor: int) -> bool:
     agreement = 0.0
     for i in range(first, last):
         if sensors.kind[i] != ABSENT:
-            innovation = sensors.y[run.t, i] - sensors.base[i] - dot(sensors.slope[i], belief.mean, belief.n)
+            innovation = sensors.y[run.t, i] - sensors.base[i] - mean_of(belief, sensors.slope[i])
             agreement += innovation * gate.last[i] / (innovation**2 + gate.last[i] ** 2 + 1e-300)
             gate.last[i] = innovation
     # Outliers that scatter count for a third as much as those that agree.

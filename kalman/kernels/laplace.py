@@ -4,7 +4,7 @@ import math
 
 from . import families, status
 from .algebra import dot
-from .belief import LOG_TWO_PI, Belief, assign, condition, loosen, shift, variance_of
+from .belief import LOG_TWO_PI, Belief, assign, condition, loosen, mean_of, shift, variance_of
 from .families import CUSTOM, STUDENT
 from .forward import Run
 from .jit import call, entry, inline, kernel, quick_entry
@@ -51,7 +51,7 @@ def _absorb(belief: Belief, run: Run, at: int, scoring: bool) -> None:
         h, gain, slope, weight = sensors.slope[i], sensors.gain[run.t, i], sites.slope[k], sites.weight[k]
         d = dot(h, belief.mean, sensors.n) + sensors.base[i] - sites.point[k]
         noise, constant = 1.0 / weight, 0.0
-        variance = variance_of(belief, h) if scoring and sites.curvature[k] < 0.0 else math.inf
+        variance = variance_of(belief, h) if scoring and sites.curvature[k] < 0.0 and not belief.strained else math.inf
         if variance < math.inf:
             # At the mode the weight moves no mean, so the true one can be used, as far as the covariance stays valid.
             weight = max(sites.curvature[k], (1.0 / MOST_GROWTH - 1.0) / variance)
@@ -59,7 +59,8 @@ def _absorb(belief: Belief, run: Run, at: int, scoring: bool) -> None:
             shift(belief, gain, slope - weight * d)
         else:
             variance, constant = condition(belief, h, noise, gain)
-            shift(belief, gain, slope * noise - d)
+            gap, d = slope * noise - d, d + belief.surplus
+            shift(belief, gain, gap)
         if not scoring:
             continue
         # The logarithm of the integral of the site against the prior, in a form that holds as the weight vanishes.
@@ -82,7 +83,7 @@ def _respond(run: Run, count: int, variances: bool) -> None:
         if sites.kind[i] <= 0:
             continue
         if count > 1:
-            sites.target[i] = dot(sensors.slope[i], sites.copy.mean, sensors.n) + sensors.base[i]
+            sites.target[i] = mean_of(sites.copy, sensors.slope[i]) + sensors.base[i]
             sites.variance[i] = variance_of(sites.copy, sensors.slope[i]) if variances else 0.0
         elif sites.spread[i] == math.inf:
             sites.variance[i] = 1.0 / sites.weight[i]
@@ -161,7 +162,7 @@ def weigh(run: Run) -> int:
             return status.BAD_OBSERVATION if count else status.DONE
         for i in range(sensors.m):
             if sites.kind[i] > 0:
-                sites.prior[i] = dot(sensors.slope[i], belief.mean, sensors.n) + sensors.base[i]
+                sites.prior[i] = mean_of(belief, sensors.slope[i]) + sensors.base[i]
                 sites.spread[i] = variance_of(belief, sensors.slope[i])
                 if not math.isfinite(sites.prior[i]):
                     return status.NOT_FINITE

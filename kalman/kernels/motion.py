@@ -4,7 +4,7 @@ import math
 
 from . import status
 from .algebra import add, fill
-from .belief import Belief, append, assign, board, board_mean, compress, map_mean, map_spread
+from .belief import Belief, append, assign, board, board_mean, compress, fold, map_mean, map_spread
 from .cholesky import Cholesky, factor
 from .jit import call, inline, kernel
 from .structs import Struct
@@ -116,14 +116,18 @@ def predict(belief: Belief, before: Belief, motion: Motion, passengers: bool, me
     else:
         belief.width = belief.count = n
         assign(before, belief)
-        map_spread(belief, before, slot, n)
-        if passengers:
-            board(belief)
-        append(belief, slot[n + motion.controls :], motion.ranks[motion.slot])
-        append(belief, motion.bends, motion.bent)
-        compress(belief)
     map_mean(belief, before, slot, n)
     if given(motion.drift):
         add(belief.mean, 1.0, motion.drift, n)
     if passengers:
         board_mean(belief)
+    if mean_only:
+        return
+    map_spread(belief, before, slot, n)
+    if passengers:
+        board(belief)
+    append(belief, slot[n + motion.controls :], motion.ranks[motion.slot])
+    append(belief, motion.bends, motion.bent)
+    compress(belief)
+    if belief.strained:
+        fold(belief, n)

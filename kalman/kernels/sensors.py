@@ -6,7 +6,7 @@ import numpy as np
 
 from . import status
 from .algebra import add, dot, fill
-from .belief import Belief, condition, shift
+from .belief import Belief, condition, mean_of, shift
 from .cholesky import Cholesky, factor
 from .exact import exact_add, exact_dot
 from .jit import inline, kernel, quick_entry
@@ -143,7 +143,7 @@ def _unwrap(sensors: Sensors, belief: Belief) -> None:
     """Move each observed angle by whole turns, to lie beside its prediction."""
     for i in range(sensors.m):
         if sensors.angles[i] and sensors.kind[i] == GAUSSIAN:
-            predicted = dot(sensors.slope[i], belief.mean, sensors.n)
+            predicted = mean_of(belief, sensors.slope[i])
             sensors.value[i] = predicted + wrap(sensors.value[i] - predicted)
 
 
@@ -181,14 +181,13 @@ def assimilate(belief: Belief, sensors: Sensors, t: int, mean_only: bool) -> int
                 return status.BAD_NOISE
             variance, sensors.constant[t, i] = condition(belief, h, noise, gain)
             sensors.precision[t, i] = 1.0 / (variance + noise)
-        sensors.innovation[t, i] = innovation = value[i] - dot(h, belief.mean, sensors.n)
+        sensors.innovation[t, i] = innovation = shift(belief, gain, value[i] - dot(h, belief.mean, sensors.n))
         if sensors.precision[t, i] == math.inf:
             if _contradicts(sensors, belief, t, i, innovation):
                 return status.CONTRADICTION
             misfit = 0.0 * innovation
         else:
             misfit = innovation * sensors.precision[t, i] * innovation
-        shift(belief, gain, innovation)
         belief.misfit += misfit
         belief.loglik += sensors.constant[t, i] - 0.5 * misfit
     return status.DONE if math.isfinite(belief.loglik) else status.NOT_FINITE
@@ -208,7 +207,7 @@ def project(signal: Belief, belief: Belief, sensors: Sensors) -> None:
     signal.count, signal.diffuse = belief.count, belief.diffuse
     for i in range(sensors.m):
         h = sensors.slope[i]
-        signal.mean[i] = dot(h, belief.mean, n) + sensors.base[i]
+        signal.mean[i] = mean_of(belief, h) + sensors.base[i]
         for j in range(belief.count):
             signal.rows[j, i] = dot(h, belief.rows[j], n)
         for j in range(belief.diffuse):

@@ -29,6 +29,8 @@ def wrap(angle: float) -> float:
 def _finish(track: Track, t: int, belief: Belief, n: int) -> None:
     """Fill in variances, wrap angles, and mark what the data have not determined."""
     for i in range(n):
+        for j in range(n if belief.strained else 0):
+            track.mean[t, i] += belief.offsets[j] * belief.rows[j, i]
         if given(track.angles) and track.angles[i]:
             track.mean[t, i] = wrap(track.mean[t, i])
         variance = std_of(belief, i) ** 2
@@ -54,5 +56,5 @@ def write(track: Track, t: int, belief: Belief, n: int, like: int) -> None:
             copy(track.cov[t, 0], track.cov[like, 0], n * n)
         else:
             multiply(track.cov[t], transposed(belief.rows), belief.rows, n, belief.count, n)
-    if belief.diffuse > 0 or given(track.variance) or given(track.angles):
+    if belief.diffuse > 0 or belief.strained or given(track.variance) or given(track.angles):
         _finish(track, t, belief, n)
