@@ -11,7 +11,7 @@ from ..kernels.fleet.sweep import Patterns, Sweep, hash_patterns, run_teams
 from ..kernels.forward import forward
 from ..kernels.lanes import aligned
 from .engine import Engine
-from .passes import Job, Moments, _Borrowed, _track, _writing
+from .passes import Job, Moments, Borrowed, new_track, writing
 from .smoother import BLOCK, new_tape
 
 TEAM = 128
@@ -25,7 +25,7 @@ def suits(job: Job) -> bool:
     if job.gate is not None or not job.series.y.size:
         return False
     try:
-        with _Borrowed(job) as smoother:
+        with Borrowed(job) as smoother:
             engine, rig = smoother.engine, smoother.engine.rig
             has_own_rows = engine.structure.rows or rig.tables.varying(job.series.rows)
             return rig.gaussian and not (has_own_rows or engine.functions or rig.hooks.any)
@@ -45,7 +45,7 @@ class Fleet:
 
     def __init__(self, job: Job, bounds: Any, wanted: tuple[str, ...], full: bool, skipped: list[int]) -> None:
         self.job, self.bounds, self.full = job, bounds.astype(np.int64), full
-        with _Borrowed(job) as smoother:
+        with Borrowed(job) as smoother:
             engine = smoother.engine
             self.n, self.m = n, m = engine.structure.n, engine.rig.m
             wraps = engine.angles is not None or engine.rig.sensors.angles is not None
@@ -109,12 +109,12 @@ class Fleet:
 
     def run(self, task: tuple[int, int]) -> None:
         """Work out the results of a range of teams."""
-        with _Borrowed(self.job) as smoother:
+        with Borrowed(self.job) as smoother:
             engine: Any = smoother.engine
             rewind: Any = smoother.rewind
             tracks = {}
             for name, (mean, spread) in self.tracks.items():
-                tracks[name] = track = _track(engine, name, 0, self.full)
+                tracks[name] = track = new_track(engine, name, 0, self.full)
                 track.mean = mean
                 setattr(track, "cov" if self.full else "variance", spread)
             sweep = Sweep(run=engine.run, forward=forward.address, state=tracks.get("state"), loglik=self.loglik)
@@ -130,7 +130,7 @@ class Fleet:
                 engine.run.tape = new_tape(self.n, 4 * self.longest)  # Records are longer while the state is diffuse.
                 rewind.state, rewind.signal, rewind.tape = tracks.get("state"), tracks.get("signal"), engine.run.tape
                 rewind.mean_only, rewind.draws = False, None
-            with _writing(engine, {} if self.smooths else tracks):
+            with writing(engine, {} if self.smooths else tracks):
                 run_teams.call(sweep.address)
             engine.run.tape = rewind.state = rewind.signal = rewind.tape = None
             while engine.supply and engine.supply.errors:  # An ordinary error comes again when its series runs alone.

@@ -51,7 +51,7 @@ class Outcome(NamedTuple):
 _IDLE: "weakref.WeakKeyDictionary[Model, dict[Any, list[Smoother]]]" = weakref.WeakKeyDictionary()
 
 
-class _Borrowed:
+class Borrowed:
     """An engine with a job's series loaded, under its smoother. Setting one up is slow, so each model keeps them."""
 
     def __init__(self, job: Job) -> None:
@@ -81,7 +81,8 @@ class _Borrowed:
             self.idle.append(self.smoother)
 
 
-def _track(engine: Engine, name: str, rows: int, full: bool) -> Track:
+def new_track(engine: Engine, name: str, rows: int, full: bool) -> Track:
+    """Return room for one of the tracks that `infer` names."""
     if name in ("state", "predicted"):
         k, angles = engine.structure.n, engine.angles
     else:
@@ -96,7 +97,7 @@ def _track(engine: Engine, name: str, rows: int, full: bool) -> Track:
 
 
 @contextlib.contextmanager
-def _writing(engine: Engine, tracks: dict[str, Track]) -> Iterator[None]:
+def writing(engine: Engine, tracks: dict[str, Track]) -> Iterator[None]:
     """Have the forward pass write those tracks."""
     for name, track in tracks.items():
         setattr(engine.run, name, track)
@@ -110,7 +111,7 @@ def _writing(engine: Engine, tracks: dict[str, Track]) -> Iterator[None]:
 def _filter(engine: Engine, job: Job, tracks: dict[str, Track]) -> None:
     run, rows, opening = engine.run, len(job.series.y), None
     engine.restart(job.start)
-    with _writing(engine, tracks):
+    with writing(engine, tracks):
         while run.t < rows:
             outcome = engine.forward(run.t + 1 if opening else rows)
             if opening or outcome == status.OPENING:
@@ -141,7 +142,7 @@ def _as_gaussian(smoother: Smoother, job: Job, known: Outcome | None) -> Iterato
     engine, rows, filtered = smoother.engine, len(job.series.y), {}
     is_hard = engine.functions or engine.rig.hooks.any or engine.rig.densities
     if known is None and is_hard:
-        filtered = {name: _track(engine, name, rows, False) for name in ("state", "signal")}
+        filtered = {name: new_track(engine, name, rows, False) for name in ("state", "signal")}
         _filter(engine, job, filtered)
     if job.gate is not None:
         engine.rig.sensors.y = np.where(
@@ -179,9 +180,9 @@ def infer(job: Job, wanted: tuple[str, ...] = ("state",), full: bool = True, kno
     not be repeated.
     """
     rows = len(job.series.y)
-    with _Borrowed(job) as smoother:
+    with Borrowed(job) as smoother:
         engine = smoother.engine
-        tracks = {name: _track(engine, name, rows, full) for name in wanted}
+        tracks = {name: new_track(engine, name, rows, full) for name in wanted}
         with _prepare(smoother, job, tracks, known) as approximation:
             if job.smooth and tracks:
                 engine.restart(job.start)
@@ -203,7 +204,7 @@ def infer(job: Job, wanted: tuple[str, ...] = ("state",), full: bool = True, kno
 def sample(job: Job, count: int, rng: Any, known: Outcome | None = None) -> Array:
     """Draw paths of the state given all of a job's data, shape (count, T, n)."""
     job = job._replace(smooth=True)
-    with _Borrowed(job) as smoother, _prepare(smoother, job, {}, known):
+    with Borrowed(job) as smoother, _prepare(smoother, job, {}, known):
         smoother.engine.restart(job.start)
         smoother.forward(len(job.series.y))
         if smoother.engine.run.belief.diffuse:
@@ -213,5 +214,5 @@ def sample(job: Job, count: int, rng: Any, known: Outcome | None = None) -> Arra
 
 def tables(job: Job) -> Any:
     """Return the layout of a job's sensors."""
-    with _Borrowed(job) as smoother:
+    with Borrowed(job) as smoother:
         return smoother.engine.rig.tables

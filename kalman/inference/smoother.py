@@ -32,7 +32,7 @@ class Smoother:
         self.engine = engine
         self.tapes: list[Tape] = []
         self.rewind = Rewind(run=engine.run, sources=Belief(2 * n, 2 * n), joint=Belief(2 * n, 3 * n))
-        self.rewind.before, self._identity = Belief(2 * n, 2 * n), np.eye(2 * n)
+        self.rewind.before = Belief(2 * n, 2 * n)
 
     def forward(self, rows: int) -> None:
         """Filter from the engine's start, keeping what the backward pass needs. Blocks are used again."""
@@ -53,19 +53,7 @@ class Smoother:
     ) -> None:
         """Write the smoothed tracks. With `draws`, write the means of one sampled path."""
         rewind, run = self.rewind, self.engine.run
-        sources, n, d = rewind.sources, run.motion.n, run.belief.diffuse
-        # At the last row there is nothing more to learn, so its sources have their prior.
-        sources.n = sources.width = sources.count = p = n + d
-        sources.diffuse, sources.mean[:] = 0 if mean_only else d, 0.0
-        sources.rows[:p, :p] = self._identity[:p, :p]
-        if d:
-            sources.rows[n:p], sources.flat[:d, :p] = 0.0, self._identity[n:p, :p]
-        if run.belief.strained:
-            sources.mean[:n] = run.belief.offsets[:n]
-        if draws is not None:
-            sources.mean[:n] += draws[:n]
-        rewind.joint.count = rewind.joint.diffuse = 0
-        rewind.state, rewind.signal, rewind.mean_only, rewind.draws, rewind.drawn = state, signal, mean_only, draws, n
+        rewind.state, rewind.signal, rewind.mean_only, rewind.draws, rewind.fresh = state, signal, mean_only, draws, True
         run.t = self.rows - 1
         for tape in reversed(self.tapes):
             rewind.tape = tape

@@ -9,7 +9,7 @@ from . import status
 from .algebra import add, fill
 from .belief import Belief, append, assign, compress, has_settled, map_mean, map_spread
 from .forward import Run, write_signal
-from .jit import entry, inline
+from .jit import entry, inline, kernel
 from .sensors import read
 from .structs import Struct
 from .tape import Tape, shape_at
@@ -27,12 +27,33 @@ class Rewind(Struct):
     joint: Belief
     """That of its state, beside the sources of the row before."""
     before: Belief
+    fresh: bool
+    """Whether this is the last row, where the pass begins."""
     mean_only: bool
     draws: Vector
     """If given, standard normal numbers with which to sample the mean."""
     drawn: int
     state: Track
     signal: Track
+
+
+@kernel
+def _begin(rewind: Rewind) -> None:
+    """Give the last row's sources their prior, since nothing comes after it."""
+    sources, last = rewind.sources, rewind.run.belief
+    n, p = last.n, last.n + last.diffuse
+    sources.n = sources.width = sources.count = p
+    sources.diffuse = 0 if rewind.mean_only else last.diffuse
+    rewind.joint.count = rewind.joint.diffuse = 0
+    for i in range(p):
+        sources.mean[i] = last.offsets[i] if last.strained and i < n else 0.0
+        if given(rewind.draws):
+            sources.mean[i] += rewind.draws[i]
+        for j in range(p):
+            sources.rows[j, i] = 1.0 if i == j < n else 0.0
+        for j in range(last.diffuse):
+            sources.flat[j, i] = 1.0 if i == n + j else 0.0
+    rewind.fresh, rewind.drawn = False, p
 
 
 @inline
@@ -52,6 +73,8 @@ def backward(rewind: Rewind) -> int:
     run, tape, sources, joint = rewind.run, rewind.tape, rewind.sources, rewind.joint
     n, end, settled, last_full = run.motion.n, tape.end, False, 0
     joint.n = n
+    if rewind.fresh:
+        _begin(rewind)
     while end > 0 and run.t >= 0:
         full, width, extra, diffuse = shape_at(tape, end)
         start = full - 1 - (n + diffuse + 1) * width

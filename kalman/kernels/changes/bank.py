@@ -75,7 +75,7 @@ def _filter_row(bank: Bank, slot: int, t: int, is_new: bool) -> int:
     """Take one hypothesis through row t. The run's belief is left holding the log-density of that row."""
     run, memory = bank.run, bank.beliefs[slot]
     belief = run.belief
-    belief.mean, belief.with_noise, belief.rows = memory[0], memory[1:], memory[2:]
+    belief.mean, belief.rows = memory[0], memory[2:]
     if is_new:
         assign(belief, bank.fresh)
     belief.loglik, belief.misfit, belief.count = 0.0, 0.0, belief.n

@@ -6,7 +6,7 @@ from .. import status
 from ..backward import Rewind
 from ..belief import Belief, assign
 from ..forward import Run
-from ..jit import call, entry, inline, kernel
+from ..jit import call, entry, inline
 from ..structs import Struct
 from ..tracks import Track
 from ..views import Integers, Matrix, Stack, Vector, given
@@ -71,21 +71,6 @@ class Sweep(Struct):
     followers: Followers
 
 
-@kernel
-def _begin_at_the_end(rewind: Rewind, n: int, diffuse: int) -> None:
-    """Give the sources of the last row their prior."""
-    sources, p = rewind.sources, n + diffuse
-    sources.n = sources.width = sources.count = p
-    sources.diffuse = diffuse
-    rewind.joint.count = rewind.joint.diffuse = 0
-    for i in range(p):
-        sources.mean[i] = 0.0
-        for j in range(p):
-            sources.rows[j, i] = 1.0 if i == j < n else 0.0
-        for j in range(diffuse):
-            sources.flat[j, i] = 1.0 if i == n + j else 0.0
-
-
 @inline
 def _run_team(sweep: Sweep, start: int, stop: int) -> bool:
     """Run the leader over those rows, with the followers in step. Say whether it succeeded."""
@@ -99,6 +84,8 @@ def _run_team(sweep: Sweep, start: int, stop: int) -> bool:
         if call(sweep.forward, run) != status.DONE or run.t < run.stop:
             return False
         if team.count:
+            if run.belief.strained:  # The gains alone cannot then give the followers' means.
+                return False
             t = run.t - 1 - start
             follow(team, run, t, sweep.start.mean)
             if given(run.state):
@@ -107,7 +94,7 @@ def _run_team(sweep: Sweep, start: int, stop: int) -> bool:
         for i in range(n):
             team.loglik[w] += 0.0 * team.means[stop - start - 1, i, w]
     if sweep.backward:
-        _begin_at_the_end(sweep.rewind, n, run.belief.diffuse)
+        sweep.rewind.fresh = True
         run.t = stop - 1
         if call(sweep.backward, sweep.rewind) != status.DONE:
             return False

@@ -1,0 +1,36 @@
+site_name: kalman
+site_dir: build/site
+theme:
+  name: readthedocs
+markdown_extensions: [tables, toc]
+validation:
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [build/typed]  # An installed copy, in which models/ is kalman.models.
+          options: { heading_level: 3, show_root_heading: true, show_root_full_path: false, show_source: false }
+nav:
+  - index.md
+  - tutorial.md
+  - Guides:
+      - own-model.md
+      - sensors.md
+      - counts.md
+      - tuning.md
+      - change-points.md
+      - pandas.md
+      - many-series.md
+      - command-line.md
+      - saving.md
+      - filterpy.md
+      - estimators.md
+  - Reference:
+      - models.md
+      - api.md
+      - troubleshooting.md
+      - speed.md
+      - mathematics.md
+      - architecture.md
