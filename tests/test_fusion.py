@@ -1,5 +1,6 @@
 """Several sensors on one state, gates, and smoothing a stream."""
 
+import datetime
 import tracemalloc
 
 import numpy as np
@@ -116,3 +117,38 @@ def test_a_fixed_lag_smoother_keeps_constant_memory():
         used.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert used[-1] - used[3] < 20_000
+
+
+def test_a_stream_counts_durations_in_the_models_unit():
+    model = Model(models.Level(1.0), observe.Normal(1.0), unit="h")
+    live = kalman.Filter(model)
+    for z in (1.0, 3.0):
+        live.step(z, datetime.timedelta(minutes=90))
+    assert_allclose(live.mean, kalman.filter([1.0, 3.0], model, times=[0, 1.5]).mean[-1])
+    with pytest.raises(ValueError, match="needs a unit"):
+        kalman.Filter(Model(models.Level(1.0), observe.Normal(1.0))).predict(datetime.timedelta(1))
+
+
+def test_any_order_of_calls_equals_the_pure_steps():
+    """Calls that repeat the last one's form take a short cut, which must never outlive it."""
+    rng, velocity = np.random.default_rng(0), models.ConstantVelocity(1, 0.3)
+    position, speed = observe.Normal(1.0, H=[1, 0]), observe.Normal(0.2, H=[0, 1])
+    belief = Gaussian([0.0, 0.0], 1.0)
+    live = kalman.Filter(Model(velocity, position, belief))
+    live.predict(0)
+    for _ in range(60):
+        verb, sensor = rng.choice(["step", "predict", "update"]), rng.choice([None, None, speed])
+        u, rows = rng.choice([None, None, 0.5]), rng.choice([{}, {}, {"R": 4.0}])
+        for z, dt in rng.uniform(0, 2, (2, 2)):
+            if verb != "update":
+                belief = kalman.predict(belief, *velocity.transition(dt), velocity.control(dt), u or 0.0)
+            if verb != "predict":
+                belief = kalman.update(belief, z, (verb == "update" and sensor) or position, **rows)
+            if verb == "step":
+                live.step(z, dt, u, **rows)
+            elif verb == "predict":
+                live.predict(dt, u)
+            else:
+                live.update(z, sensor, **rows)
+            assert_allclose(live.mean, belief.mean, atol=1e-9)
+            assert_allclose(live.cov, belief.cov, atol=1e-9)

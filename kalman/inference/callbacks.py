@@ -167,7 +167,7 @@ class UserFunction:
         for p in range(count):
             value = f(points[p], *rest)
             is_ready = type(value) is np.ndarray and value.shape == shape and value.dtype is values.dtype
-            values[p] = value if is_ready else shaped_result(value, shape, self.name)
+            values[p] = value if is_ready else shaped_result(value, shape, "it")
         if call.differentiate:
             call.jacobian[:] = shaped_result(self.jacobian(points[1], *rest), call.jacobian.shape, "its jacobian")
 

@@ -123,7 +123,9 @@ class Engine:
                 "To observe something else of the state, give the observation an H"
             )
         rig.bind(series.rows)
-        if future and (stale := "the dynamics' matrices" if self.structure.rows else rig.tables.varying(series.rows)):
+        if future and self.structure.rows:
+            raise ValueError("the dynamics' matrices vary in time, so to forecast, extend them and y with rows of NaN")
+        if future and (stale := rig.tables.varying(series.rows)):
             raise ValueError(
                 f"the model has {stale} only for its own rows. Pass what varies for the new rows by keyword"
             )
@@ -171,7 +173,6 @@ class Engine:
 
     def warn_of_stalls(self) -> None:
         """Tell the user of updates that did not converge."""
-        for solver in filter(None, (self.rig.hooks.sites, self.rig.hooks.linearisation)):
-            if solver.stalls:
-                stalls, solver.stalls = solver.stalls, 0
-                warnings.warn(f"the iterated update did not converge at {stalls} row(s)", RuntimeWarning, stacklevel=4)
+        if self.run.stalls:
+            stalls, self.run.stalls = self.run.stalls, 0
+            warnings.warn(f"the iterated update did not converge at {stalls} row(s)", RuntimeWarning, stacklevel=4)

@@ -28,7 +28,9 @@ class Live:
     Attributes:
         rigs: The sets of sensors that were used lately, each with its latest row keywords, the most recent last.
         last: The sensors and the row keywords of the last update, if there has been one.
-        plain: Whether the kernel can be called as things stand, for a row of the model's own sensors with no extras.
+        control: The buffer that holds u, shape (k,), if the last step had one.
+        direct: Whether the kernel can be called as things stand: with the same sensors and kind of control as last
+            time, and no row keywords.
     """
 
     def __init__(self, model: Model, method: Any = None, gate: float | None = None) -> None:
@@ -40,9 +42,9 @@ class Live:
         self.rigs: collections.OrderedDict[Any, tuple[Rig, dict[str, Any]]] = collections.OrderedDict()
         self.opening: Opening | None = None
         self.last: tuple[Rig, dict[str, Any]] | None = None
-        self.plain = False
-        self._u: Array | None = None
-        self._controlled: bool | None = None
+        self.direct = False
+        self.control: Array | None = None
+        self._is_controlled = False
         self._tracks: dict[int, Track] = {}
 
     def select(self, sensors: tuple[Observation, ...], rows: dict[str, Any], width: int) -> Rig:
@@ -83,22 +85,23 @@ class Live:
         return np.full(known[-1] if known and "H" not in rows else self.engine.new_rig(sensors, rows, None).m, np.nan)
 
     def _set_control(self, u: Array | None) -> None:
-        if u is not None and self._controlled and self._u is not None and self._u.shape[1:] == u.shape:
-            self._u[0] = u
+        if u is not None and self.control is not None and self.control.shape == u.shape:
+            self.control[:] = u
             return
-        self.engine.control(None if u is None else (buffer := u[None].copy()))
-        self._u, self._controlled = None if u is None else buffer, u is not None
+        control = None if u is None else u.copy()
+        self.engine.control(None if control is None else control[None])
+        self.control, self._is_controlled = control, True
 
     def advance(self, action: int, z: Array, dt: float, u: Any, sensors: Any, rows: dict[str, Any]) -> None:
         """Predict, update by z, or both, as `kernels.stream` names them. The values in `rows` have one row."""
-        engine, run, self.plain = self.engine, self.run, False
+        engine, run, self.direct = self.engine, self.run, False
         moves = action == stream.MOVE or (action == stream.STEP and bool(run.started))
         limit, what = engine.structure.rows or NO_LIMIT, "the dynamics' matrices"
         if action != stream.MOVE:
             rig = self.select(sensors or engine.observations, rows, len(z))
             if rig.limit is not None and rig.limit < limit:
                 limit, what = rig.limit, rig.varying
-        if moves or (u is not None and self._controlled is None):
+        if moves or (u is not None and not self._is_controlled):
             self._set_control(u)
         if moves and engine.structure.rows and dt:
             engine.structure.transition(dt)
@@ -108,19 +111,20 @@ class Live:
         self.settle(stream.advance.call(run.address, z, dt, action), moves, action != stream.MOVE)
         if action != stream.MOVE:
             self.last = rig, rows
-        is_bare = action == stream.STEP and not (sensors or rows or engine.structure.rows or self.opening)
-        self.plain = is_bare and self._controlled is False
+        if self.last and action == stream.MOVE:
+            self._use(*self.last)
+        if self.last and not (self.last[1] or engine.structure.rows or self.opening):
+            self.direct = self._is_controlled and self.last[0].limit in (None, limit)
 
     def settle(self, outcome: int, moved: bool, observed: bool) -> None:
         """Deal with what a step returned."""
         engine = self.engine
-        if outcome not in (status.DONE, status.OPENING):
+        if outcome not in (status.DONE, status.STALLED, status.OPENING):
             raise explain(engine, outcome, self.run.t + moved)
         if self.opening or outcome == status.OPENING:
-            opening, self.plain = self.opening or Opening.begin(engine), False
+            opening, self.direct = self.opening or Opening.begin(engine), False
             self.opening = opening if opening.follow(engine, self.run.t, moved, observed, outcome) else None
-        if observed and engine.rig.may_stall:
-            engine.warn_of_stalls()
+        engine.warn_of_stalls()
 
     def describe(self, what: int) -> Moments:
         """Return the state, its signal, or the signal that was predicted for the last update."""

@@ -191,8 +191,7 @@ def infer(job: Job, wanted: tuple[str, ...] = ("state",), full: bool = True, kno
             else:
                 _filter(engine, job, tracks)
         rig, belief = engine.rig, engine.run.belief
-        if rig.may_stall:
-            engine.warn_of_stalls()
+        engine.warn_of_stalls()
         is_repeat = known is not None and (known.approximation is None) == (approximation is None)
         if known and is_repeat and abs(known.loglik - belief.loglik) > 1e-6 * (rows + abs(known.loglik)):
             raise ValueError("the model's functions no longer give what they did when this estimate was made")

@@ -71,7 +71,6 @@ class Rig:
         if probability is not None or families.STUDENT in tables.family:
             self._add_gate(probability)
         self.hooks.any = bool(self.hooks.linearise or self.hooks.screen)
-        self.may_stall = bool(self.hooks.iterate or self.hooks.weigh)
         self.limit: int | None = None
         self.varying = ""
         self._plain = False

@@ -72,6 +72,8 @@ def capture(live: Live) -> dict[str, Any]:
 
     state: dict[str, Any] = {"row": run.t, "started": bool(run.started), "loglik": run.belief.loglik}
     state["belief"] = _whole_belief(run.belief)._asdict()
+    if run.belief.strained:
+        state["strain"] = np.array([run.belief.offsets[: run.belief.n], run.belief.exposure[: run.belief.n]])
     kept = [(rig, rows) for rig, rows in live.rigs.values() if rig.hooks.screen or rig.densities]
     state["rigs"] = [_capture_rig(rig, rows, refer) for rig, rows in kept]
     if live.last:
@@ -99,6 +101,9 @@ def restore(live: Live, state: dict[str, Any]) -> None:
     if isinstance(live, Window):
         _restore_window(live, state["window"], belief, t)
     _load(run.belief, belief)
+    if state.get("strain") is not None:
+        run.belief.strained = True
+        run.belief.offsets[:n], run.belief.exposure[:n] = sized(state["strain"], (2, n), "the strain")
     run.t, run.started, run.belief.loglik = t, bool(state["started"]), _number(state["loglik"], "the log-likelihood")
     whole(len(state["rigs"]), "the number of sets of sensors", 0, MOST_RIGS)
     for rig in state["rigs"]:

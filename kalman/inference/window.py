@@ -51,7 +51,7 @@ class Window(Live):
         try:
             super().advance(action, z, dt, u, sensors, rows)
         finally:
-            self.plain = False
+            self.direct = False
             if self.run.t == t:
                 self.run.tape.end = end
 

@@ -21,7 +21,6 @@ from . import inputs
 from .data import Data, Dataset
 from .parallel import map_series
 from .segmentation import Segmentation, Segmentations
-from .verbs import _only
 
 MOST_REFITS = 5
 
@@ -64,7 +63,7 @@ def changepoints(
     dataset = inputs.gather(y, model, times, u, by, rows)
     one = functools.partial(_segment, model=model, unit=dataset.unit, method=method, settings=settings)
     if dataset.keys is None:
-        return one(_only(dataset, executor))
+        return one(dataset.only(executor))
     if not dataset.keys:
         raise ValueError("y must hold at least one series, but is empty")
     return Segmentations(map_series(one, dataset.items, executor), dataset)

@@ -269,6 +269,14 @@ def as_durations(dt: Any) -> Any:
         raise ValueError(f'dt must be a number or a duration such as "6h": {error}') from None
 
 
+def duration_in(dt: Any, model: Any) -> float:
+    """Count one duration in a model's unit, which must have a fixed length."""
+    unit = model.unit or ("s" if all(part.in_seconds for part in model.dynamics.parts) else None)
+    if unit is None or parse(unit).kind != "fixed":
+        raise ValueError(f'dt is a duration, so the model needs a unit of fixed length, such as unit="D", not {unit}')
+    return pd.Timedelta(dt) / pd.Timedelta(parse(unit).size)
+
+
 def after(stamps: Any, durations: Any) -> Any:
     """Return the timestamps that lie those durations after the last of `stamps`."""
     return pd.Index(stamps[-1] + pd.TimedeltaIndex(durations), name=stamps.name)

@@ -106,3 +106,9 @@ class Dataset:
     keys: list[Any] | None = None
     unit: str | None = None
     by: list[Any] | None = None
+
+    def only(self, executor: Any) -> Data:
+        """Return the series of a call that was for one."""
+        if executor is not None:
+            raise ValueError("executor= shares out many series, but y is one. Many are (B, T, m), or come with by=")
+        return self.items[0]

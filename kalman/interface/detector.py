@@ -12,7 +12,7 @@ from ..inference.series import Series, row_value
 from ..kernels.belief import Belief
 from ..model import Model
 from .inputs import checked_model
-from .streaming import Filter, vector
+from .streaming import step_length, vector
 
 MOST_OUTLIERS = 0.05
 
@@ -42,8 +42,6 @@ class ChangeDetector:
         self._start()
         self._bank.outliers = min(self.hazard, MOST_OUTLIERS) if self.outliers is None else self.outliers
 
-    _step_length: Any = Filter._step_length
-
     def _start(self) -> None:
         self._filters = Hypotheses(self.model, self.method, self.hypotheses)
         self._bank, engine = self._filters.bank, self._filters.engine
@@ -63,7 +61,7 @@ class ChangeDetector:
     def step(self, z: Any, dt: Any = None, u: Any = None, **rows: Any) -> None:
         """Move on by dt, and take in z. The arguments are those of `Filter.step`."""
         filters, bank = self._filters, self._bank
-        length = self._step_length(dt) if bank.rows or (dt is not None and dt == dt) else 1.0
+        length = step_length(dt, self._timed, self.model, bank.rows)
         rows = {name: row_value(name, [value]) for name, value in rows.items() if value is not None}
         if z is None:
             z = np.full(self._width or filters.engine.new_rig(self.model.sensors, rows, None).m, np.nan)

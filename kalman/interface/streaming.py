@@ -1,5 +1,6 @@
 """Filters that are fed one observation at a time."""
 
+import datetime
 import math
 import struct
 from typing import Any
@@ -20,8 +21,8 @@ from ..model import Model, sensors_of
 from .inputs import checked_model
 from .quantities import Expected, Innovation, Quantity
 
-_DOUBLE, _ARRAY = np.dtype(float), np.ndarray
-_CONNECTIONS = {"_advance", "_address", "_belief", "_mean", "_buffer", "_pack", "_is_watched"}
+_DOUBLE, _ARRAY, _NUMBERS, _UNKNOWN = np.dtype(float), np.ndarray, (float, int), object()
+_CONNECTIONS = {"_advance", "_address", "_belief", "_mean", "_buffer", "_pack", "_observation"}
 """The attributes of a filter that point into its own engine, and that a copy makes afresh."""
 
 
@@ -31,6 +32,22 @@ def vector(value: Any, name: str) -> Array:
     if array.ndim > 2 or (array.ndim == 2 and 1 not in array.shape):
         raise ValueError(f"{name} must be a number or a vector, but has shape {array.shape}")
     return array.reshape(-1)
+
+
+def step_length(dt: Any, timed: bool, model: Model, moves: Any) -> float:
+    """Return a stream's dt in the model's unit. Where nothing moves it may be missing, as the first of `diff` is."""
+    if not moves and (dt is None or dt != dt):
+        return 1.0
+    if dt is None and timed:
+        raise ValueError("this filter has been given a dt before, so it needs one in every step")
+    if isinstance(dt, datetime.timedelta | np.timedelta64):
+        from .clock import duration_in
+
+        dt = duration_in(dt, model)
+    length = 1.0 if dt is None else dt if isinstance(dt, float) else floats(dt, "dt")
+    if not ((isinstance(length, float) or length.ndim == 0) and 0 <= length < math.inf):
+        raise ValueError(f"dt must be a number that is finite and not negative, but is {dt}")
+    return float(length)
 
 
 class _LastUpdate:
@@ -89,15 +106,28 @@ class Filter:
 
         NaN or None marks what is missing. The keywords are `kalman.filter`'s, with one row's values.
         """
-        # The common case goes straight to the kernel, which checks the values. All else takes the long way.
-        if self._live.plain and u is None and not rows and (isinstance(dt, float) if self._timed else dt is None):
+        # A call like the last goes straight to the kernel, which checks the values. All else takes the long way.
+        live = self._live
+        if (
+            live.direct
+            and self._observation is None
+            and not rows
+            and (isinstance(dt, _NUMBERS) if self._timed else dt is None)
+            and (live.control is None if u is None else self._put_control(u))
+        ):
             row = z if type(z) is _ARRAY and z.dtype is _DOUBLE and z.ndim == 1 else self._packed(z)
             outcome = self._advance(self._address, row, 1.0 if dt is None else dt, STEP)
-            if not outcome and not self._is_watched:
-                return
             if outcome != REFUSED:
-                return self._live.settle(outcome, True, True)
+                return live.settle(outcome, True, True) if outcome else None
         self._go(STEP, z, dt, u, None, rows)
+
+    def _put_control(self, u: Any) -> bool:
+        """Overwrite the last control, if there was one of the same size."""
+        control, u = self._live.control, vector(u, "u")
+        if control is None or control.shape != u.shape:
+            return False
+        control[:] = u
+        return True
 
     def _packed(self, z: Any) -> Array:
         """Return plain numbers as an array, and anything else as an empty one."""
@@ -114,36 +144,39 @@ class Filter:
 
     def predict(self, dt: Any = None, u: Any = None) -> None:
         """Carry the state forward by dt, which is 1 unless the filter has ever been given one."""
+        live = self._live
+        is_alike = isinstance(dt, _NUMBERS) if self._timed else dt is None
+        if live.direct and is_alike and (live.control is None if u is None else self._put_control(u)):
+            outcome = self._advance(self._address, NOTHING, 1.0 if dt is None else dt, MOVE)
+            if outcome != REFUSED:
+                return live.settle(outcome, True, False) if outcome else None
         self._go(MOVE, None, dt, u, None, {})
 
     def update(self, z: Any, observation: Any = None, **rows: Any) -> None:
         """Take in z, from the model's own sensors or from another `observation`."""
-        self._go(OBSERVE, z, None, None, None if observation is None else sensors_of(observation), rows)
+        if self._live.direct and observation is self._observation and not rows:
+            row = z if type(z) is _ARRAY and z.dtype is _DOUBLE and z.ndim == 1 else self._packed(z)
+            outcome = self._advance(self._address, row, 1.0, OBSERVE)
+            if outcome != REFUSED:
+                return self._live.settle(outcome, False, True) if outcome else None
+        self._go(OBSERVE, z, None, None, tuple(observation) if isinstance(observation, list) else observation, rows)
 
-    def _step_length(self, dt: Any) -> float:
-        if dt is None and self._timed:
-            raise ValueError("this filter has been given a dt before, so it needs one in every step")
-        length = 1.0 if dt is None else floats(dt, "dt")
-        if np.ndim(length) or not 0 <= length < math.inf:
-            raise ValueError(f"dt must be a number that is finite and not negative, but is {dt}")
-        return float(length)
-
-    def _go(self, action: int, z: Any, dt: Any, u: Any, sensors: Any, rows: dict[str, Any]) -> None:
-        live = self._live
-        moves = action == MOVE or (action == STEP and live.run.started)
-        length = self._step_length(dt) if moves or (dt is not None and dt == dt) else 1.0
-        rows = {name: row_value(name, [value]) for name, value in rows.items() if value is not None}
+    def _go(self, action: int, z: Any, dt: Any, u: Any, observation: Any, rows: dict[str, Any]) -> None:
+        live, sensors = self._live, None if observation is None else sensors_of(observation)
+        length = step_length(dt, self._timed, self.model, action == MOVE or (action == STEP and live.run.started))
+        rows = {name: row_value(name, [value]) for name, value in rows.items() if value is not None} if rows else rows
         row = NOTHING if action == MOVE else live.absent(sensors, rows) if z is None else vector(z, "z")
         live.advance(action, row, length, None if u is None else vector(u, "u"), sensors, rows)
         self._timed = self._timed or dt is not None
-        if live.plain and len(self._buffer) != len(row):
-            self._buffer, self._pack = np.empty(len(row)), struct.Struct(f"{len(row)}d").pack_into
-            self._is_watched = live.engine.rig.may_stall
+        if action != MOVE:
+            self._observation = observation
+            if len(self._buffer) != len(row):
+                self._buffer, self._pack = np.empty(len(row)), struct.Struct(f"{len(row)}d").pack_into
 
     @property
     def mean(self) -> Array:
         """The mean of the state, shape (n,)."""
-        if self._belief.diffuse or self._live.engine.angles is not None:
+        if self._belief.diffuse or self._belief.strained or self._live.engine.angles is not None:
             return self._live.describe(stream.STATE).mean
         return self._mean.copy()
 

@@ -74,7 +74,7 @@ def smooth(
         model = inputs.checked_model(model, rows)
     dataset = inputs.gather(y, model, times, u, by, rows)
     if executor is not None and dataset.keys is None:
-        _only(dataset, executor)
+        dataset.only(executor)
     if model is None or (model not in _COMPLETE and model.unknowns):
         if dataset.keys is not None and not shared:
             from .parallel import map_series
@@ -106,23 +106,17 @@ def loglik(
     model = inputs.checked_model(model, rows)
     dataset = inputs.gather(y, model, times, u, by, rows, keep=False)
     if dataset.keys is None:
-        return passes.infer(Job(model, _only(dataset, executor).series, True, method, gate), ()).loglik
+        return passes.infer(Job(model, dataset.only(executor).series, True, method, gate), ()).loglik
     from . import batch
 
     return batch.checked_run(dataset, batch.jobs_for(dataset, model, True, method, gate), (), executor).loglik
-
-
-def _only(dataset: Dataset, executor: Any) -> Data:
-    if executor is not None:
-        raise ValueError("executor= shares out many series, but y is one. Many have shape (B, T, m), or come with by=")
-    return dataset.items[0]
 
 
 def _estimate(
     dataset: Dataset, model: Any, smooth: bool, method: Any, gate: Any, executor: Any, models: list[Any] | None = None
 ) -> Any:
     if dataset.keys is None:
-        data = _only(dataset, executor)
+        data = dataset.only(executor)
         return Estimate(Job(model, data.series, smooth, method, gate), data)
     from . import batch
     from .many import Estimates

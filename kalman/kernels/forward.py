@@ -49,6 +49,8 @@ class Run(Struct):
     sensors: Sensors
     hooks: Hooks
 
+    stalls: int
+    """How many iterated updates have not converged."""
     may_settle: bool
     settled: bool
     """Whether the covariance has stopped changing, so that like rows need to move the mean alone."""

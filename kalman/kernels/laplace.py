@@ -110,7 +110,7 @@ def _climb(run: Run, count: int, from_prior: bool) -> int:
             outcome = NO_MODE
         elif verdict != MOVING:
             return FAILED if verdict == FAILED else outcome
-    sites.stalls += 1
+    run.stalls += 1
     return outcome
 
 
@@ -174,7 +174,7 @@ def weigh(run: Run) -> int:
         while verdict == MOVING and sites.iterations < 200:
             _respond(run, count, True)
             verdict = call(sites.match, sites)
-        sites.stalls += verdict == MOVING
+        run.stalls += verdict == MOVING
         if outcome == FAILED or verdict == FAILED:
             return status.FUNCTION_FAILED
     _absorb(belief, run, run.t * sensors.m if sites.whole else 0, sites.scoring != 0)

@@ -73,7 +73,6 @@ class Linearisation(Struct):
     available: Matrix
     """If given, zero in the rows that have no context."""
     last_step: Vector
-    stalls: int
 
 
 @inline

@@ -90,7 +90,7 @@ def iterate(run: Run) -> int:
         if size < (1e-8 if iteration < 20 else 1e-4):
             break
         if iteration == 199:
-            lin.stalls += 1
+            run.stalls += 1
             break
         # Aitken's rule shortens steps that overshoot, which would otherwise cycle.
         if iteration and turn:

@@ -84,7 +84,6 @@ class Sites(Struct):
     whole: bool
     """Whether these are the sites of a whole series, which its rows are to take as they stand."""
     scoring: bool
-    stalls: int
 
     def __init__(self, count: int) -> None:
         super().__init__(count=count, kind=np.zeros(count, np.int64), scoring=True)

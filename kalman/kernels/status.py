@@ -13,5 +13,7 @@ BAD_OBSERVATION = 5
 """A value that its distribution cannot produce, such as a negative count."""
 FUNCTION_FAILED = 6
 """A user's function raised an exception, or returned the wrong shape or a value that is not finite."""
-OPENING = 7
+STALLED = 7
+"""A stream's row is done, but its update did not converge."""
+OPENING = 8
 """The row is done, but some of its observations have no mode yet and were held back."""

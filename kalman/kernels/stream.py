@@ -39,7 +39,7 @@ def _advance(run: Run, dt: float, action: int) -> int:
     else:
         run.t -= move
         assign(run.belief, run.undo)
-    return outcome
+    return status.STALLED if run.stalls and outcome == status.DONE else outcome
 
 
 @quick_entry
