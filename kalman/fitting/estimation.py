@@ -84,6 +84,8 @@ def _search(template: Template, data: list[Series], method: Any, mapper: Mapper 
         peak = Peak(loglik_of(model, method, data), sizes, np.zeros((0, 0)), sizes > 0, True)
         return Estimation(model, Likelihood(space, data, method, mapper), peak, data, {})
     basis = linear_basis(template, sizes, data)
+    if basis and any(infer(Job(model, series), ()).strained for series in data):
+        basis = None
     likelihood = ExactLikelihood(space, data, basis, mapper) if basis else Likelihood(space, data, method, mapper)
     with _progress(likelihood):
         peak = maximise(likelihood)
