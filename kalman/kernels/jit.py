@@ -48,10 +48,13 @@ def kernel(function: F, **options: Any) -> F:
     @functools.cache
     def compiled(args: tuple[Any, ...]) -> Any:
         target = cpu_target.target_context
-        flags = cpu_target.options.parse_as_flags(compiler.Flags(), _OPTIONS | options)
+        flags = cpu_target.options.parse_as_flags(compiler.Flags(), _OPTIONS | {"forceinline": False} | options)
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         library = _Unfinished(target.codegen(), function.__name__)
-        return compiler.compile_extra(cpu_target.typing_context, target, function, args, None, flags, {}, library)
+        result = compiler.compile_extra(cpu_target.typing_context, target, function, args, None, flags, {}, library)
+        if not flags.forceinline:  # Rare paths must not take registers from the loops that call them.
+            library.get_function(result.fndesc.llvm_func_name).add_function_attribute("noinline")
+        return result
 
     class Calls(AbstractTemplate):
         key = function
