@@ -17,6 +17,7 @@ from ..kernels.linearise import Function
 from ..kernels.structs import numba_type
 from ..kernels.views import pointer
 
+_DOUBLE = np.dtype(float)
 _njit: Any = numba.njit  # Its type hints leave out the options that are used here.
 
 
@@ -127,6 +128,7 @@ class UserFunction:
         self.call = Function(start=reads.start, inputs=inputs, place=gives.start, outputs=outputs, wanted=True)
         self.call.points, self.call.values = np.zeros((2 * n + 1, inputs)), np.zeros((2 * n + 1, outputs))
         self.call.jacobian, self.call.has_jacobian = np.zeros((outputs, inputs)), jacobian is not None
+        self._points, self._values, self._shape = list(self.call.points), list(self.call.values), (outputs,)
         self._extras: Any = None
         self._callback = Callback(self._evaluate)
         self._hook: Any = None
@@ -161,15 +163,16 @@ class UserFunction:
         return head if self._extras is None else (*head, self._extras[t if len(self._extras) > 1 else 0])
 
     def _evaluate(self) -> None:
-        call, f, values = self.call, self.f, self.call.values
+        call, f, values, shape = self.call, self.f, self._values, self._shape
         rest, count = self._arguments(call.t, call.dt), call.count
-        points, shape = call.points[: count + 1].copy(), values.shape[1:]
         for p in range(count):
-            value = f(points[p], *rest)
-            is_ready = type(value) is np.ndarray and value.shape == shape and value.dtype is values.dtype
-            values[p] = value if is_ready else shaped_result(value, shape, "it")
+            value = f(self._points[p].copy(), *rest)
+            is_ready = type(value) is np.ndarray and value.shape == shape and value.dtype is _DOUBLE
+            values[p][...] = value if is_ready else shaped_result(value, shape, "it")
         if call.differentiate:
-            call.jacobian[:] = shaped_result(self.jacobian(points[1], *rest), call.jacobian.shape, "its jacobian")
+            value, target = self.jacobian(self._points[1].copy(), *rest), call.jacobian
+            is_ready = type(value) is np.ndarray and value.shape == target.shape and value.dtype is _DOUBLE
+            target[...] = value if is_ready else shaped_result(value, target.shape, "its jacobian")
 
     def failure(self) -> BaseException | None:
         """Return what went wrong in the last call, if anything did."""

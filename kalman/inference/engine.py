@@ -1,5 +1,6 @@
 """A model, set up for the kernels. An engine runs one series or stream at a time."""
 
+import math
 import warnings
 from typing import Any
 
@@ -149,7 +150,7 @@ class Engine:
         """Go back to row 0, with the prior. Or start from a belief about the time before row 0."""
         run, rig = self.run, self.rig
         run.belief.load(start or self.start)
-        run.t, run.started, run.settled = 0, start is not None, False
+        run.t, run.started, run.settled, run.last_dt = 0, start is not None, False, math.nan
         if rig.hooks.any or rig.densities:
             rig.reset()
 

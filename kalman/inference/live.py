@@ -1,6 +1,7 @@
 """Filtering one row at a time."""
 
 import collections
+import math
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,8 @@ class Live:
         rig.bind(rows)
         if rig.sensors is not self.run.sensors:
             self.engine.use(rig)
+            self.run.settled, self.run.last_dt = False, math.nan
+            self.run.may_settle = self.engine.is_steady and not rows and self.run.tape is None
 
     def _inherit_gate(self, rig: Rig) -> None:
         """Let sensors that read the same, such as one made afresh for each fix, count their rejections together."""

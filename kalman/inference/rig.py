@@ -56,6 +56,7 @@ class Rig:
         self.m, self.n, self._state = tables.m, structure.n, state
         self.sensors, self.hooks = Sensors(self.m, self.n), Hooks()
         self.sensors.family, self.gaussian = tables.family, not tables.family.any()
+        self.sensors.any_gaussian = not tables.family.all()
         angles = tables.angles(tables.design(rows))
         self.sensors.angles = angles if angles.any() else None
         self.functions = [

@@ -4,12 +4,14 @@ A snapshot may have come from a damaged file, so `restore` checks every size bef
 referred to by their place in one list: the model's own, and then the others that updates brought.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, whole
 from ..kernels.belief import Belief, Root
+from ..kernels.sensors import ABSENT, GAUSSIAN
 from ..model import sensors_of
 from .live import MOST_RIGS, NO_LIMIT, Live
 from .opening import Opening, Reading
@@ -78,6 +80,8 @@ def capture(live: Live) -> dict[str, Any]:
     state["rigs"] = [_capture_rig(rig, rows, refer) for rig, rows in kept]
     if live.last:
         state["last"] = _capture_rig(*live.last, refer) | {"row": run.last_t, "prior": run.last_prior.root()._asdict()}
+    if live.last and run.may_settle and not math.isnan(run.last_dt):
+        state["steady"] = _capture_steady(live)
     if live.opening:
         state["opening"] = _capture_opening(live.opening, refer)
     if isinstance(live, Window):
@@ -113,10 +117,33 @@ def restore(live: Live, state: dict[str, Any]) -> None:
         limit = live.engine.rig.limit
         run.last_t = whole(last["row"], "the row of the last update", 0, t if limit is None else min(t, limit - 1))
         _load(run.last_prior, checked_root(last["prior"], n, "the last prior"))
+        if state.get("steady") is not None and run.may_settle:
+            _restore_steady(live, state["steady"])
     if state.get("opening") is not None:
         if last is None or isinstance(live, Window):
             raise ValueError("only a Filter that has had an update can have an opening stretch")
         live.opening = _restore_opening(state["opening"], n, look_up)
+
+
+def _capture_steady(live: Live) -> dict[str, Any]:
+    """Return what says whether the covariance has settled, and if it has, the gains that are being reused."""
+    run, sensors = live.run, live.run.sensors
+    state = {"dt": run.last_dt, "normaliser": run.normaliser, "constant": sensors.constant[0].copy()}
+    if run.settled:
+        state |= {"gain": sensors.gain[0, :, : sensors.n].copy(), "precision": sensors.precision[0].copy()}
+    return state
+
+
+def _restore_steady(live: Live, state: dict[str, Any]) -> None:
+    run, sensors = live.run, live.run.sensors
+    run.last_dt, run.normaliser = _number(state["dt"], "the last dt"), _number(state["normaliser"], "the normaliser")
+    sensors.kind[:] = np.where(np.isnan(sensors.last_y), ABSENT, GAUSSIAN)
+    sensors.constant[0] = sized(state["constant"], (sensors.m,), "the constants")
+    if state.get("gain") is not None:
+        sensors.gain[0, :, : sensors.n] = sized(state["gain"], (sensors.m, sensors.n), "the gains")
+        sensors.precision[0] = sized(state["precision"], (sensors.m,), "the precisions", finite=False)
+        _load(run.prior, run.last_prior.root())
+        run.settled = True
 
 
 def _capture_rig(rig: Rig, rows: dict[str, Any], refer: Any) -> dict[str, Any]:

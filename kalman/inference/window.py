@@ -42,7 +42,7 @@ class Window(Live):
         if self.run.tape.end > self.run.tape.limit:
             self._open_block()
         end = self.run.tape.end
-        stream.keep.call(self.run.address)
+        stream.put_on_tape.call(self.run.address)
         return end
 
     def advance(self, action: int, z: Array, dt: float, u: Any, sensors: Any, rows: dict[str, Any]) -> None:

@@ -22,9 +22,12 @@ def padded(n: int) -> int:
 @inline
 def dot(a: Vector, b: Vector, n: int) -> float:
     """Return a[:n] · b[:n]."""
-    products, c = load_until(a, 0, n) * load_until(b, 0, n), LANES
-    while c < n:
-        products += load_until(a, c, n) * load_until(b, c, n)
+    if n == 1:
+        return a[0] * b[0]
+    last = (n - 1) & -LANES
+    products, c = load_until(a, last, n) * load_until(b, last, n), 0
+    while c < last:
+        products += load(a, c, NARROW) * load(b, c, NARROW)
         c += LANES
     return total(products)
 
@@ -66,34 +69,72 @@ def add(row: Vector, weight: float, source: Vector, n: int) -> None:
 
 
 @inline
-def _multiply_columns(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, c: int, end: int, zero: Any) -> int:
+def _put(row: Vector, c: int, end: int, lanes: Any) -> None:
+    if c + size(lanes) <= end:
+        store(row, c, lanes)
+    else:
+        store_until(row, c, end, lanes)
+
+
+@inline
+def _multiply_columns(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, c: int, end: int, zero: Any) -> None:
     for i in range(count):
         row = zero
         for j in range(inner):
             row += a[i, j] * load(b[j], c, zero)
-        if c + size(zero) <= end:
-            store(out[i], c, row)
-        else:
-            store_until(out[i], c, end, row)
-    return c + size(zero)
+        _put(out[i], c, end, row)
+
+
+@inline
+def _multiply_tile(out: Matrix, a: Matrix, b: Matrix, i: int, first: int, last: int, c: int, end: int, zero: Any) -> None:
+    """Work out four rows at once, which keeps the processor's multipliers full."""
+    one = two = three = four = zero
+    for j in range(first, last):
+        row = load(b[j], c, zero)
+        one, two = one + a[i, j] * row, two + a[i + 1, j] * row
+        three, four = three + a[i + 2, j] * row, four + a[i + 3, j] * row
+    _put(out[i], c, end, one)
+    _put(out[i + 1], c, end, two)
+    _put(out[i + 2], c, end, three)
+    _put(out[i + 3], c, end, four)
+
+
+@inline
+def _is_blank(a: Matrix, i: int, j: int) -> bool:
+    return abs(a[i, j]) + abs(a[i + 1, j]) + abs(a[i + 2, j]) + abs(a[i + 3, j]) == 0.0
 
 
 @kernel
-def _multiply_wide(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, width: int) -> int:
-    c = 0
-    while width - c > 3 * LANES:
-        c = _multiply_columns(out, a, b, count, inner, c, width, WIDE)
-    if width - c > LANES:
-        c = _multiply_columns(out, a, b, count, inner, c, width, MEDIUM)
-    return c
+def _multiply_wide(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, width: int) -> None:
+    pairs = (width + LANES - 1) & -(2 * LANES)
+    if count < 4:
+        for c in range(0, pairs, 2 * LANES):
+            _multiply_columns(out, a, b, count, inner, c, width, MEDIUM)
+        if pairs < width:
+            _multiply_columns(out, a, b, count, inner, pairs, width, NARROW)
+        return
+    for top in range(0, count, 4):
+        i, first, last = min(top, count - 4), 0, inner
+        # Half of a triangle is zeros.
+        while first < last and _is_blank(a, i, first):
+            first += 1
+        while first < last and _is_blank(a, i, last - 1):
+            last -= 1
+        for c in range(0, pairs, 2 * LANES):
+            _multiply_tile(out, a, b, i, first, last, c, width, MEDIUM)
+        if pairs < width:
+            _multiply_tile(out, a, b, i, first, last, pairs, width, NARROW)
 
 
 @inline
 def multiply(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, width: int) -> None:
     """Set out[:count, :width] = a[:count, :inner] @ b[:inner, :width]. The rows of b are read in whole lanes."""
-    c = _multiply_wide(out, a, b, count, inner, width) if width > LANES else 0
-    if c < width:
-        _multiply_columns(out, a, b, count, inner, c, width, NARROW)
+    if width > LANES:
+        _multiply_wide(out, a, b, count, inner, width)
+    elif count == 4:
+        _multiply_tile(out, a, b, 0, 0, inner, 0, width, NARROW)
+    elif width > 0:
+        _multiply_columns(out, a, b, count, inner, 0, width, NARROW)
 
 
 @kernel
@@ -112,44 +153,48 @@ def _promote_largest(rows: Matrix, f: Vector, count: int, width: int) -> None:
 @inline
 def _reflect_columns(rows: Matrix, f: Vector, count: int, norm: float, column: int, c: int, zero: Any) -> int:
     lead = load(rows[0], c, zero)
-    weighted = f[0] * lead
-    for j in range(1, count):
-        if f[j] != 0.0:
-            weighted += f[j] * load(rows[j], c, zero)
+    weighted, odd = f[0] * lead, zero
+    for pair in range(1, (count + 1) >> 1):  # Two sums, so that neither waits for the other.
+        odd += f[2 * pair - 1] * load(rows[2 * pair - 1], c, zero)
+        weighted += f[2 * pair] * load(rows[2 * pair], c, zero)
+    if not count & 1:
+        odd += f[count - 1] * load(rows[count - 1], c, zero)
+    weighted += odd
     normal = 1.0 / (norm * (norm + abs(f[0]))) * (weighted + math.copysign(norm, f[0]) * lead)
     normal = with_one(normal, column - c)  # As it is up to rounding. This makes the zeros exact.
     for j in range(1, count):
-        if f[j] != 0.0:
-            store(rows[j], c, load(rows[j], c, zero) - f[j] * normal)
+        store(rows[j], c, load(rows[j], c, zero) - f[j] * normal)
     store(rows[0], c, 1.0 / norm * weighted)
     return c + size(zero)
 
 
-@kernel
-def _reflect_wide(rows: Matrix, f: Vector, count: int, norm: float, column: int, c: int, width: int) -> int:
-    while width - c > 3 * LANES:
-        c = _reflect_columns(rows, f, count, norm, column, c, WIDE)
-    if width - c > LANES:
-        c = _reflect_columns(rows, f, count, norm, column, c, MEDIUM)
-    return c
-
-
 @inline
-def reflect(rows: Matrix, f: Vector, count: int, squares: float, column: int, width: int) -> float:
-    """Mix the rows by the Householder reflection that takes f to (‖f‖, 0, ..., 0), and return ‖f‖.
+def _reflect(rows: Matrix, f: Vector, count: int, squares: float, column: int, width: int) -> None:
+    """Mix the rows by the Householder reflection that takes f to (‖f‖, 0, ..., 0).
 
     f is a copy of that column of the rows, those before it are zero, and `squares` is f · f. Pivoting keeps small rows
     accurate beside large ones.
     """
     if f[0] * f[0] < SMALL_PIVOT * squares:
         _promote_largest(rows, f, count, width)
-    norm = math.sqrt(squares)
-    c = column & -LANES
+    norm, c = math.sqrt(squares), column & -LANES
     if width - c > LANES:
-        c = _reflect_wide(rows, f, count, norm, column, c, width)
+        while width - c > 3 * LANES:
+            c = _reflect_columns(rows, f, count, norm, column, c, WIDE)
+        if width - c > LANES:
+            c = _reflect_columns(rows, f, count, norm, column, c, MEDIUM)
     if c < width:
         _reflect_columns(rows, f, count, norm, column, c, NARROW)
-    return norm
+
+
+@inline
+def _gather(rows: Matrix, count: int, column: int, f: Vector) -> float:
+    """Copy a column into f, and return its sum of squares."""
+    even, odd = 0.0, 0.0
+    for j in range(count):
+        f[j] = element = rows[j, column]
+        even, odd = odd, even + element * element
+    return even + odd
 
 
 @kernel
@@ -160,19 +205,16 @@ def triangularise(rows: Matrix, count: int, first: int, last: int, width: int, f
     """
     done = 0
     for column in range(first, last):
-        rest, squares, least = rows[done:], 0.0, UNDERFLOW
-        for j in range(count - done):
-            f[j] = rest[j, column]
-            if f[j] != 0.0:
-                squares += f[j] * f[j]
-        if floor > 0.0:
-            for j in range(done):
-                least += floor * rows[j, column] ** 2
+        rest, active = rows[done:], count - done
+        while active > 0 and rest[active - 1, column] == 0.0:  # Appended rows are often a triangle themselves.
+            active -= 1
+        least = UNDERFLOW + (floor * _gather(rows, done, column, f) if floor else 0.0)
+        squares = _gather(rest, active, column, f)
         if squares < least:
-            for j in range(count - done):
+            for j in range(active):
                 rest[j, column] = 0.0
         else:
-            reflect(rest, f, count - done, squares, column, width)
+            _reflect(rest, f, active, squares, column, width)
             done += 1
 
 
@@ -207,8 +249,11 @@ def sweep(rows: Matrix, n: int, h: Vector, noise: float, turns: Matrix, lead: Ve
     mixed with the large ones above them.
     """
     squares, last, over_last = 0.0, noise, 1.0 / math.sqrt(noise)
+    reach = n
+    while reach > LANES and h[reach - 1] == 0.0:
+        reach -= 1
     for j in range(n - 1, -1, -1):
-        turns[0, j] = f = dot(rows[j], h, n)
+        turns[0, j] = f = dot(rows[j], h, reach)
         if f != 0.0:
             squares += f * f
             over = 1.0 / math.sqrt(noise + squares)

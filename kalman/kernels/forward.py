@@ -1,7 +1,8 @@
 """The filter's loop. Whole series and streams go through the same `step`."""
 
 from . import status
-from .belief import Belief, append, assign, has_settled
+from .algebra import fill
+from .belief import Belief, append, assign, has_settled, mean_of
 from .jit import call, entry, inline, kernel
 from .motion import Motion, predict, prepare
 from .sensors import Sensors, assimilate, project, read
@@ -55,6 +56,7 @@ class Run(Struct):
     settled: bool
     """Whether the covariance has stopped changing, so that like rows need to move the mean alone."""
     normaliser: float
+    last_dt: float
 
     # Each of these is filled if it is given.
     state: Track
@@ -81,6 +83,10 @@ def write_signal(run: Run, track: Track, belief: Belief, linearise: bool) -> int
         outcome = call(hooks.linearise, run)
         if outcome != status.DONE:
             return outcome
+    if not (given(track.cov) or given(track.variance) or belief.diffuse or given(track.angles)):
+        for i in range(m):
+            track.mean[run.t, i] = mean_of(belief, run.sensors.slope[i]) + run.sensors.base[i]
+        return status.DONE
     project(hooks.signal, belief, run.sensors)
     if hooks.linearise:
         hooks.signal.n = hooks.signal.width = m
@@ -90,9 +96,9 @@ def write_signal(run: Run, track: Track, belief: Belief, linearise: bool) -> int
 
 
 @kernel
-def correct(run: Run, belief: Belief, mean_only: bool) -> int:
+def correct(run: Run, belief: Belief) -> int:
     """Update a belief by the present row: its Gaussian elements, and then the others."""
-    outcome = assimilate(belief, run.sensors, run.t, mean_only)
+    outcome = assimilate(belief, run.sensors, run.t, False) if run.sensors.any_gaussian else status.DONE
     if outcome == status.DONE and run.hooks.weigh:
         run.subject = belief
         return call(run.hooks.weigh, run)
@@ -115,15 +121,25 @@ def _before_update(run: Run) -> int:
     return outcome
 
 
-@kernel
+@inline
+def keep(target: Belief, source: Belief, mean_only: bool) -> None:
+    """Copy a belief over an earlier copy, whose spread is still right if `mean_only`."""
+    if mean_only:
+        fill(target.mean, source.mean, source.n, source.n)
+        target.loglik = source.loglik
+    else:
+        assign(target, source)
+
+
+@inline
 def step(run: Run, move: bool, observe: bool) -> int:
     """Predict the state at row t, if `move`, and update it by that row, if `observe`."""
     t, belief, motion, hooks = run.t, run.belief, run.motion, run.hooks
     alike = read(run.sensors, t) if observe else False
-    alike = alike and move and motion.dt[t, 0] == motion.steps[motion.slot]
+    alike = alike and move and motion.dt[t, 0] == run.last_dt
     run.settled = mean_only = alike and run.settled != 0
     if move:
-        outcome = prepare(motion, t)
+        run.last_dt, outcome = motion.dt[t, 0], prepare(motion, t)
         if outcome == status.DONE and run.linearise:
             outcome = call(run.linearise, run)
         if outcome != status.DONE:
@@ -136,8 +152,13 @@ def step(run: Run, move: bool, observe: bool) -> int:
         if outcome != status.DONE:
             return outcome
     if given(run.prior):
-        assign(run.prior, belief)
-    outcome = call(hooks.iterate, run) if hooks.iterate else correct(run, belief, mean_only)
+        keep(run.prior, belief, mean_only)
+    if hooks.iterate:
+        outcome = call(hooks.iterate, run)
+    elif mean_only:
+        outcome = assimilate(belief, run.sensors, t, True)
+    else:
+        outcome = correct(run, belief)
     if alike and run.may_settle and not mean_only:
         run.settled = _has_settled(run)
     return outcome

@@ -61,7 +61,7 @@ def _misfit(run: Run, sensor: int, jump: float) -> float:
     run.trial.misfit = 0.0
     if jump:
         _widen(run.trial, run, sensor, jump)
-    outcome = correct(run, run.trial, False)
+    outcome = correct(run, run.trial)
     return math.inf if outcome == status.CONTRADICTION else run.trial.misfit if outcome == status.DONE else 0.0
 
 

@@ -17,6 +17,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
@@ -97,10 +98,14 @@ class Entry:
         function.__qualname__ += "_" + _fingerprint(function.__module__.rpartition(".")[0])
 
     @functools.cached_property
+    @global_compiler_lock
     def _compiled(self) -> Any:
         signature = tuple(numba_type(p.annotation) for p in inspect.signature(self._function).parameters.values())
         try:
             dispatcher = numba.jit(cache=True, **self._options)(self._function)
+            # `compile` would first import all that numba can compile, which takes longer than the rest of a script.
+            if (cached := dispatcher._cache._load_overload(signature, dispatcher.targetctx)) is not None:
+                return cached
             dispatcher.compile(signature)
         except (RuntimeError, OSError):  # Nowhere to write a cache.
             dispatcher = numba.jit(**self._options)(self._function)

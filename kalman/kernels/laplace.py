@@ -40,7 +40,7 @@ def take_series(run: Run) -> int:
     return status.DONE
 
 
-@kernel
+@inline
 def _absorb(belief: Belief, run: Run, at: int, scoring: bool) -> None:
     """Update a belief by each site: an observation of point + slope / weight, with variance 1 / weight."""
     sites, sensors = run.hooks.sites, run.sensors
@@ -72,13 +72,18 @@ def _absorb(belief: Belief, run: Run, at: int, scoring: bool) -> None:
             belief.loglik += 0.5 * (square - math.log1p(weight * variance))
 
 
+@kernel
+def _try_sites(run: Run) -> None:
+    assign(run.hooks.sites.copy, run.subject)
+    _absorb(run.hooks.sites.copy, run, 0, False)
+
+
 @inline
 def _respond(run: Run, count: int, variances: bool) -> None:
     """Find the posterior of each signal under the present sites."""
     sites, sensors = run.hooks.sites, run.sensors
     if count > 1:
-        assign(sites.copy, run.subject)
-        _absorb(sites.copy, run, 0, False)
+        _try_sites(run)
     for i in range(sensors.m):
         if sites.kind[i] <= 0:
             continue

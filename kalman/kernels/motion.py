@@ -7,6 +7,7 @@ from .algebra import add, fill
 from .belief import Belief, append, assign, board, board_mean, compress, fold, map_mean, map_spread
 from .cholesky import Cholesky, factor
 from .jit import call, inline, kernel
+from .lanes import LANES
 from .structs import Struct
 from .views import Integers, Matrix, Stack, Vector, given
 
@@ -111,12 +112,12 @@ def prepare(motion: Motion, t: int) -> int:
 def predict(belief: Belief, before: Belief, motion: Motion, passengers: bool, mean_only: bool) -> None:
     """Carry a belief through the prepared transition. `before` receives what it was."""
     n, slot = motion.n, motion.slots[motion.slot]
-    if mean_only:
-        fill(before.mean, belief.mean, n, n)
-    else:
+    if not mean_only:
         belief.width = belief.count = n
         assign(before, belief)
-    map_mean(belief, before, slot, n)
+    elif n > LANES:
+        fill(before.mean, belief.mean, n, n)
+    map_mean(belief, before if n > LANES else belief, slot, n)  # One set of lanes can be multiplied in place.
     if given(motion.drift):
         add(belief.mean, 1.0, motion.drift, n)
     if passengers:

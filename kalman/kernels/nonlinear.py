@@ -76,7 +76,7 @@ def iterate(run: Run) -> int:
     lin, belief, prior, damping, outcome = run.hooks.linearisation, run.belief, run.trial, 1.0, status.DONE
     assign(prior, belief)
     for iteration in range(200):
-        outcome = correct(run, belief, False)
+        outcome = correct(run, belief)
         if outcome != status.DONE:
             break
         size, along, turn = 0.0, 0.0, 0.0

@@ -33,6 +33,7 @@ class Sensors(Struct):
     """Whether H or the noise differ from row to row."""
     family: IntegerMatrix
     """`GAUSSIAN`, or another of `families`."""
+    any_gaussian: bool
     angles: Integers
     last_y: Vector
     """In a stream, the last row that was accepted."""
@@ -64,6 +65,7 @@ class Sensors(Struct):
 
     def __init__(self, m: int, n: int) -> None:
         super().__init__(m=m, n=n, value=aligned(m), kind=np.zeros(m, np.int64), family=np.zeros((1, m), np.int64))
+        self.any_gaussian = True
         self.keep_gains(1)
 
     def keep_gains(self, rows: int) -> None:

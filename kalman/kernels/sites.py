@@ -102,7 +102,7 @@ def _expand_custom(sites: Sites, i: int, signal: float, derivatives: bool) -> tu
     return density.value, density.slope, density.weight
 
 
-@kernel
+@inline
 def expand(sites: Sites, i: int, signal: float, derivatives: bool) -> tuple[float, float, float]:
     """Return an observation's log-likelihood at a signal, with its slope and minus its second derivative."""
     if sites.kind[i] >= CUSTOM:
@@ -194,12 +194,13 @@ def _search(sites: Sites, is_small: bool) -> None:
 @kernel
 def newton(sites: Sites) -> int:
     """Judge the step from the points to the targets, and unless that is the end of it, take it."""
-    change, gain = 0.0, 0.0
+    change, gain, is_concave = 0.0, 0.0, True
     for i in range(sites.count):
         if sites.kind[i] > 0:
             sites.step[i] = step = sites.target[i] - sites.point[i]
             change = max(change, (abs(step) - 2e-15 * abs(sites.point[i])) / sites.unit[i])
             gain += sites.weight[i] * step * step
+            is_concave &= sites.kind[i] < STUDENT
     if not math.isfinite(gain):
         return FAILED
     is_rounding = sites.change <= change < 1e-5
@@ -214,7 +215,8 @@ def newton(sites: Sites) -> int:
         _search(sites, change < 1e-3)
     else:
         _approach(sites)
-    return MOVING
+    # Newton's method squares the error, so after so short a step there is no need to work out the next.
+    return CONVERGED if change < 3e-5 and is_concave else MOVING
 
 
 @kernel

@@ -8,7 +8,7 @@ from numba import types
 from . import status
 from .algebra import copy
 from .belief import assign
-from .forward import Run, step, write_signal
+from .forward import Run, keep, step, write_signal
 from .jit import inline, quick_entry
 from .sensors import read
 from .tape import record
@@ -28,16 +28,16 @@ def _advance(run: Run, dt: float, action: int) -> int:
         return REFUSED
     run.motion.dt[0, 0] = dt
     assign(run.undo, run.belief)
-    run.t += move
+    run.t, was_settled = run.t + move, run.settled != 0
     outcome = step(run, move, action != MOVE)
     if outcome == status.DONE or outcome == status.OPENING:
         run.started = True
         if action != MOVE:
             run.last_t = run.t
-            assign(run.last_prior, run.prior)
+            keep(run.last_prior, run.prior, was_settled and run.settled != 0)
             copy(run.sensors.last_y, run.sensors.y[0], run.sensors.m)
     else:
-        run.t -= move
+        run.t, run.settled, run.last_dt = run.t - move, False, math.nan
         assign(run.belief, run.undo)
     return status.STALLED if run.stalls and outcome == status.DONE else outcome
 
@@ -66,7 +66,7 @@ def describe(run: Run, what: int) -> int:
 
 
 @quick_entry
-def keep(run: Run) -> int:
+def put_on_tape(run: Run) -> int:
     """Put the belief on tape."""
     record(run.tape, run.belief, False)
     return status.DONE

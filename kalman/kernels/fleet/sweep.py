@@ -76,7 +76,7 @@ def _run_team(sweep: Sweep, start: int, stop: int) -> bool:
     """Run the leader over those rows, with the followers in step. Say whether it succeeded."""
     run, team, n = sweep.run, sweep.followers, sweep.start.n
     assign(run.belief, sweep.start)
-    run.t, run.started, run.settled = start, False, False
+    run.t, run.started, run.settled, run.last_dt = start, False, False, math.nan
     if sweep.backward:
         run.tape.end = 0
     while run.t < stop:
