@@ -72,7 +72,10 @@ def test_counts_equal_poisson_regression():
 
     dynamics, X, _ = daily(4)
     y = np.random.default_rng(0).poisson(np.exp(1 + 0.5 * X[:, 2]))
-    reference, result = sm.GLM(y, X, sm.families.Poisson()).fit(tol=1e-12), kalman.smooth(y, Model(dynamics, observe.Poisson()))
+    reference, result = (
+        sm.GLM(y, X, sm.families.Poisson()).fit(tol=1e-12),
+        kalman.smooth(y, Model(dynamics, observe.Poisson())),
+    )
     assert np.abs((result.mean[0] - reference.params) / reference.bse).max() < 1e-5
     assert_allclose(result.std[0], reference.bse, rtol=1e-6)
 

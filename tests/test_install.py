@@ -86,3 +86,15 @@ def test_the_cache_is_used_until_any_kernel_is_edited(source):
     assert answer_and_whether_cached() == (2, True)
     (kernels / "callee.py").write_text(callee.format(2))
     assert answer_and_whether_cached() == (3, False)
+
+
+def test_every_module_imports_together():
+    import importlib
+    import pkgutil
+
+    import kalman
+
+    folder = Path(kalman.__file__).parent
+    names = [module.name for module in pkgutil.walk_packages([str(folder)], "kalman.")]
+    assert {importlib.import_module(name).__name__ for name in names if "__main__" not in name} > {"kalman.compat"}
+    assert all(hasattr(kalman, name) for name in kalman.__all__)

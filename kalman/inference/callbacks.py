@@ -128,7 +128,6 @@ class UserFunction:
         self.call = Function(start=reads.start, inputs=inputs, place=gives.start, outputs=outputs, wanted=True)
         self.call.points, self.call.values = np.zeros((2 * n + 1, inputs)), np.zeros((2 * n + 1, outputs))
         self.call.jacobian, self.call.has_jacobian = np.zeros((outputs, inputs)), jacobian is not None
-        self._points, self._values, self._shape = list(self.call.points), list(self.call.values), (outputs,)
         self._extras: Any = None
         self._callback = Callback(self._evaluate)
         self._hook: Any = None
@@ -163,14 +162,15 @@ class UserFunction:
         return head if self._extras is None else (*head, self._extras[t if len(self._extras) > 1 else 0])
 
     def _evaluate(self) -> None:
-        call, f, values, shape = self.call, self.f, self._values, self._shape
+        call, f = self.call, self.f
+        points, values, shape = call.points, call.values, (call.outputs,)
         rest, count = self._arguments(call.t, call.dt), call.count
         for p in range(count):
-            value = f(self._points[p].copy(), *rest)
+            value = f(points[p].copy(), *rest)
             is_ready = type(value) is np.ndarray and value.shape == shape and value.dtype is _DOUBLE
-            values[p][...] = value if is_ready else shaped_result(value, shape, "it")
+            values[p] = value if is_ready else shaped_result(value, shape, "it")
         if call.differentiate:
-            value, target = self.jacobian(self._points[1].copy(), *rest), call.jacobian
+            value, target = self.jacobian(points[1].copy(), *rest), call.jacobian
             is_ready = type(value) is np.ndarray and value.shape == target.shape and value.dtype is _DOUBLE
             target[...] = value if is_ready else shaped_result(value, target.shape, "its jacobian")
 

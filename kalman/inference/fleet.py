@@ -11,7 +11,7 @@ from ..kernels.fleet.sweep import Patterns, Sweep, hash_patterns, run_teams
 from ..kernels.forward import forward
 from ..kernels.lanes import aligned
 from .engine import Engine
-from .passes import Job, Moments, Borrowed, new_track, writing
+from .passes import Borrowed, Job, Moments, new_track, writing
 from .smoother import BLOCK, new_tape
 
 TEAM = 128

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..kernels.belief import Belief, Root
-from ..kernels.estimators.modes import Bank, Mode, run_modes
+from ..kernels.estimators.modes import ModeBank, Mode, run_modes
 from ..kernels.forward import forward
 from ..kernels.lanes import aligned
 from ..kernels.tracks import Track
@@ -62,10 +62,10 @@ class Switching:
     probabilities: Array
     method: Any
 
-    def bank(self, engines: list[Engine], rows: int = 1) -> Bank:
+    def bank(self, engines: list[Engine], rows: int = 1) -> ModeBank:
         """Join the models' engines, with room for the state at that many rows."""
         count, sizes, places = len(engines), [engine.structure.n for engine in engines], _places(engines)
-        bank = Bank(count=count, blend=Belief(max(sizes), max(sizes)))
+        bank = ModeBank(count=count, blend=Belief(max(sizes), max(sizes)))
         bank.log_probability, bank.log_predicted, bank.weights, bank.log_weights = aligned(4, count)
         with np.errstate(divide="ignore"):
             bank.log_transition, bank.log_probability[:count] = np.log(self.transition), np.log(self.probabilities)
@@ -131,7 +131,7 @@ def _keep_tracks(engine: Engine, rows: int) -> None:
         setattr(engine.run, name, Track(mean=np.empty((rows, k)), cov=np.empty((rows, k, k))))
 
 
-def _mix_tracks(found: Found, bank: Bank, engines: list[Engine]) -> None:
+def _mix_tracks(found: Found, bank: ModeBank, engines: list[Engine]) -> None:
     """Add the mixture of each track, and under `extras` each mode's own signals."""
     pairs = [(engine.run.predicted, at) for engine, at in zip(engines, bank.shown.sources, strict=True)]
     predicted = [Moments(track.mean[:, at], track.cov[:, at][:, :, at]) for track, at in pairs]

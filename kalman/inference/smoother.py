@@ -53,7 +53,13 @@ class Smoother:
     ) -> None:
         """Write the smoothed tracks. With `draws`, write the means of one sampled path."""
         rewind, run = self.rewind, self.engine.run
-        rewind.state, rewind.signal, rewind.mean_only, rewind.draws, rewind.fresh = state, signal, mean_only, draws, True
+        rewind.state, rewind.signal, rewind.mean_only, rewind.draws, rewind.fresh = (
+            state,
+            signal,
+            mean_only,
+            draws,
+            True,
+        )
         run.t = self.rows - 1
         for tape in reversed(self.tapes):
             rewind.tape = tape

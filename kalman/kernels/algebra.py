@@ -86,7 +86,9 @@ def _multiply_columns(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int,
 
 
 @inline
-def _multiply_tile(out: Matrix, a: Matrix, b: Matrix, i: int, first: int, last: int, c: int, end: int, zero: Any) -> None:
+def _multiply_tile(
+    out: Matrix, a: Matrix, b: Matrix, i: int, first: int, last: int, c: int, end: int, zero: Any
+) -> None:
     """Work out four rows at once, which keeps the processor's multipliers full."""
     one = two = three = four = zero
     for j in range(first, last):

@@ -4,12 +4,13 @@ import math
 
 from . import families, status
 from .algebra import dot
-from .belief import LOG_TWO_PI, Belief, assign, condition, loosen, mean_of, shift, variance_of
+from .belief import Belief, assign, mean_of, variance_of
 from .families import CUSTOM, STUDENT
 from .forward import Run
 from .jit import call, entry, inline, kernel, quick_entry
 from .sensors import ABSENT, read
 from .sites import CONVERGED, FAILED, MOVING, NO_MODE, Sites, begin, expand, hold_back, is_informative, newton
+from .update import LOG_TWO_PI, condition, loosen, shift
 
 MOST_GROWTH = 10.0
 """An outlier under heavy tails adds variance to its signal, but by no more than this factor."""

@@ -6,13 +6,14 @@ import numpy as np
 
 from . import status
 from .algebra import add, dot, fill
-from .belief import Belief, condition, mean_of, shift
+from .belief import Belief, mean_of
 from .cholesky import Cholesky, factor
 from .exact import exact_add, exact_dot
 from .jit import inline, kernel, quick_entry
 from .lanes import aligned
 from .structs import Struct
 from .tracks import wrap
+from .update import condition, shift
 from .views import IntegerMatrix, Integers, Matrix, Stack, Vector, given
 
 ABSENT, GAUSSIAN = -1, 0

@@ -32,6 +32,7 @@ _Structure: Any = ctypes.Structure
 _NUMBERS = {int: types.int64, bool: types.int64, float: types.float64}
 _LAYOUTS: dict[str, dict[str, tuple[int, Any]]] = {}
 """For each struct, the byte offset and the numba type of each field."""
+_HOMES: dict[str, str] = {}
 
 
 class Reference(types.Type):
@@ -87,6 +88,8 @@ class _Layout(type(ctypes.Structure)):  # type: ignore[misc]
         if bases == (ctypes.Structure,):
             return struct
         fields: list[tuple[str, Any]] = []
+        if _HOMES.setdefault(name, struct.__module__) != struct.__module__:
+            raise TypeError(f"structs are known by name, and {_HOMES[name]} already has a {name}")
         layout, word = _LAYOUTS.setdefault(name, {}), 0
         for field, annotation in inspect.get_annotations(struct).items():
             kind = numba_type(annotation)

@@ -33,7 +33,7 @@ class Mode(Struct):
     started: bool
 
 
-class Bank(Struct):
+class ModeBank(Struct):
     """All the modes."""
 
     first: Mode
@@ -60,7 +60,7 @@ class Bank(Struct):
 
 
 @kernel
-def _normalise(bank: Bank, logs: Vector) -> float:
+def _normalise(bank: ModeBank, logs: Vector) -> float:
     """Scale log-probabilities to add up to 1, and make them the weights. Return the logarithm of their old sum."""
     top, total = -math.inf, 0.0
     for i in range(bank.count):
@@ -86,7 +86,7 @@ def _element(mode: Mode, other: Mode, c: int) -> float:
 
 
 @kernel
-def _centre(bank: Bank, mode: Mode, c: int) -> float:
+def _centre(bank: ModeBank, mode: Mode, c: int) -> float:
     """Return the weighted mean of element c. Angles are averaged about their mean direction."""
     reference, sine, cosine, shift, other = 0.0, 0.0, 0.0, 0.0, bank.first
     while given(other):
@@ -112,7 +112,7 @@ def _stack(target: Belief, source: Belief, places: Integers, theirs: Integers, p
 
 
 @kernel
-def _blend(bank: Bank, mode: Mode) -> None:
+def _blend(bank: ModeBank, mode: Mode) -> None:
     """Make `blend` the Gaussian that has the moments of the earlier beliefs' mixture, in one mode's elements."""
     n, target, other = mode.earlier.n, bank.blend, bank.first
     target.n, target.width, target.count = n, n, 0
@@ -135,7 +135,7 @@ def _blend(bank: Bank, mode: Mode) -> None:
 
 
 @kernel
-def _remember(bank: Bank) -> None:
+def _remember(bank: ModeBank) -> None:
     mode = bank.first
     while given(mode):
         run = mode.run
@@ -145,7 +145,7 @@ def _remember(bank: Bank) -> None:
 
 
 @kernel
-def _mix(bank: Bank, switch: bool) -> None:
+def _mix(bank: ModeBank, switch: bool) -> None:
     """Begin a step. If the mode may switch in it, start each from the mixture of those that could lead to it."""
     _remember(bank)
     fill(bank.log_predicted, bank.log_probability, bank.count, bank.count)
@@ -161,7 +161,7 @@ def _mix(bank: Bank, switch: bool) -> None:
 
 
 @kernel
-def _undo(bank: Bank) -> None:
+def _undo(bank: ModeBank) -> None:
     mode = bank.first
     while given(mode):
         assign(mode.run.belief, mode.earlier)
@@ -169,7 +169,7 @@ def _undo(bank: Bank) -> None:
 
 
 @kernel
-def _weigh(bank: Bank) -> None:
+def _weigh(bank: ModeBank) -> None:
     """End a step, by weighing each mode by the evidence that its filter found."""
     mode, observed = bank.first, False
     while given(mode):
@@ -180,7 +180,7 @@ def _weigh(bank: Bank) -> None:
 
 
 @kernel
-def _show(bank: Bank, t: int) -> None:
+def _show(bank: ModeBank, t: int) -> None:
     """Write the mixture of all the modes."""
     _remember(bank)
     for i in range(bank.count):
@@ -190,7 +190,7 @@ def _show(bank: Bank, t: int) -> None:
 
 
 @quick_entry
-def act(bank: Bank, action: int) -> int:
+def act(bank: ModeBank, action: int) -> int:
     """Do one of the things that a stream needs around its filters' own steps."""
     if action <= MIX:
         _mix(bank, action == MIX)
@@ -204,7 +204,7 @@ def act(bank: Bank, action: int) -> int:
 
 
 @entry
-def run_modes(bank: Bank) -> int:
+def run_modes(bank: ModeBank) -> int:
     """Filter from row t until `stop`. After a failure, `failed` is the mode."""
     while bank.t < bank.stop:
         t, mode = bank.t, bank.first
