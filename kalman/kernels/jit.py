@@ -36,6 +36,13 @@ Hook = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 class _Unfinished(JITCodeLibrary):
     """Code that is only ever linked into an entry. Optimising and assembling it alone would triple the compile time."""
 
+    def add_ir_module(self, ir_module: Any) -> None:
+        for function in ir_module.functions:
+            # Rare paths must not take registers from the loops that call them.
+            if function.blocks and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(ir_module)
+
     def _optimize_final_module(self) -> None:
         pass
 
@@ -52,10 +59,7 @@ def kernel(function: F, **options: Any) -> F:
         flags = cpu_target.options.parse_as_flags(compiler.Flags(), _OPTIONS | {"forceinline": False} | options)
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         library = _Unfinished(target.codegen(), function.__name__)
-        result = compiler.compile_extra(cpu_target.typing_context, target, function, args, None, flags, {}, library)
-        if not flags.forceinline:  # Rare paths must not take registers from the loops that call them.
-            library.get_function(result.fndesc.llvm_func_name).add_function_attribute("noinline")
-        return result
+        return compiler.compile_extra(cpu_target.typing_context, target, function, args, None, flags, {}, library)
 
     class Calls(AbstractTemplate):
         key = function

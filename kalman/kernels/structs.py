@@ -83,27 +83,26 @@ class _Link:
 
 
 class _Layout(type(ctypes.Structure)):  # type: ignore[misc]
-    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> Any:
-        struct = super().__new__(cls, name, bases, namespace)
+    def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
+        super().__init__(name, bases, namespace)
         if bases == (ctypes.Structure,):
-            return struct
+            return
         fields: list[tuple[str, Any]] = []
-        if _HOMES.setdefault(name, struct.__module__) != struct.__module__:
+        if _HOMES.setdefault(name, cls.__module__) != cls.__module__:
             raise TypeError(f"structs are known by name, and {_HOMES[name]} already has a {name}")
         layout, word = _LAYOUTS.setdefault(name, {}), 0
-        for field, annotation in inspect.get_annotations(struct).items():
+        for field, annotation in inspect.get_annotations(cls).items():
             kind = numba_type(annotation)
             words = kind.ndim if isinstance(kind, View) else 1
             if isinstance(kind, types.Number):
                 fields.append((field, ctypes.c_double if kind == types.float64 else ctypes.c_int64))
             else:
                 fields.append(("_" + field, ctypes.c_int64 * words))
-                setattr(struct, field, _Link(field, word, kind))
+                setattr(cls, field, _Link(field, word, kind))
             layout[field] = 8 * word, kind
             word += words
-        struct._fields_ = fields
-        struct._unset = {field: None for field, (_, kind) in layout.items() if not isinstance(kind, types.Number)}
-        return struct
+        cls._fields_ = fields
+        cls._unset = {field: None for field, (_, kind) in layout.items() if not isinstance(kind, types.Number)}
 
 
 class Struct(_Structure, metaclass=_Layout):
