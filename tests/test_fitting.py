@@ -106,7 +106,7 @@ def test_the_exact_gradient_is_that_of_the_log_likelihood(name):
     template = from_model(model, data[0])
     sizes = typical(template, data)
     numbers = sizes + 0.1 * sizes[sizes > 0].min()
-    value, gradient = Score(linear_basis(template, sizes, data), data)(numbers, True)
+    value, gradient = Score(linear_basis(template, template.model(sizes), sizes, data), data)(numbers, True)
 
     def loglik(numbers):
         return kalman.loglik(y, template.model(numbers), times=times)

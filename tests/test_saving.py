@@ -307,3 +307,54 @@ def test_a_damaged_file_is_refused_or_gives_a_working_filter(stream, path):
         except ValueError:  # What is loaded may be a sound filter that these rows do not suit.
             assert live.mean.shape == make().mean.shape
     assert trials / 2 < refused < trials
+
+
+def _switching():
+    modes = [Model(models.Level(q), observe.Normal(1.0), Gaussian(0.0, 9.0)) for q in (0.01, 0.3, 4.0)]
+    return kalman.MultipleModels(modes, 0.7)
+
+
+def _detector():
+    return kalman.ChangeDetector(Model(models.Level(0.01), observe.Normal(1.0), Gaussian(0.0, 9.0)), 0.05, hypotheses=4)
+
+
+@pytest.mark.parametrize("build", [_switching, _detector])
+def test_modes_and_detectors_resume_bit_for_bit_after_every_step(build, tmp_path):
+    live, resumed = build(), build()
+    for z in np.random.default_rng(0).normal(np.repeat([0.0, 5.0], 8)):
+        resumed = through_file(resumed, tmp_path / "saved.json")
+        live.step(z, dt=0.5)
+        resumed.step(z, dt=0.5)
+        assert (resumed.mean, resumed.cov, resumed.loglik) == (live.mean, live.cov, live.loglik)
+    with pytest.raises(ValueError, match="dt"):
+        through_file(resumed, tmp_path / "saved.json").step(0.0)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: content["slots"]["values"].__setitem__(0, 99),
+        lambda content: content["counters"].__setitem__(0, 5),
+        lambda content: content["counters"].__setitem__(4, -1),
+        lambda content: content.update(hypotheses=100_000),
+        lambda content: content.update(hypotheses=3),
+    ],
+)
+def test_a_damaged_detector_is_refused(damage, tmp_path):
+    path = tmp_path / "saved.json"
+    kalman.save(_detector(), path)
+    document = json.loads(path.read_text())
+    damage(document["content"])
+    path.write_text(json.dumps(document))
+    with pytest.raises(ValueError, match="cannot load"):
+        kalman.load(path)
+
+
+def test_separate_fits_are_saved_with_their_failures(tmp_path):
+    y = np.random.default_rng(0).normal(size=(3, 30, 1)).cumsum(axis=1)
+    y[1] = np.nan
+    with pytest.warns(UserWarning, match="1 of 3"):
+        fits = kalman.fit(y, Model(models.Level(), observe.Normal()), shared=False)
+    again = through_file(fits, tmp_path / "saved.json")
+    assert again.summary() == fits.summary() and list(again.failures) == [1]
+    np.testing.assert_array_equal(again.params["level.q"], fits.params["level.q"])

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, fraction, whole
 from ..inference.engine import Engine
 from ..inference.errors import explain
+from ..inference.mixtures import wrapped
 from ..inference.passes import Job
 from ..inference.rig import Rig
 from ..inference.series import Series
@@ -83,6 +84,18 @@ class Hypotheses:
         """Return a copy of all that the rows so far have left behind."""
         return [getattr(self.bank, name) for name in _SCALARS], [array.copy() for array in self._arrays]
 
+    def checked(self, scalars: list[Any], arrays: list[Any]) -> tuple[list[float], list[Any]]:
+        """Return a copy that came from outside, if the kernels can safely take it."""
+        count, rows, clock, evidence, leader, outliers = scalars
+        capacity, shapes = self.bank.capacity, [array.shape for array in self._arrays]
+        if [np.shape(array) for array in arrays] != shapes or any(np.isnan(array).any() for array in arrays):
+            raise ValueError(f"the hypotheses must be arrays of numbers with the shapes {shapes}")
+        if not np.array_equal(np.sort(arrays[0][0]), np.arange(capacity + 1)):
+            raise ValueError("the order of the hypotheses must name each slot once")
+        count, leader = whole(count, "the number of hypotheses", 0, capacity), whole(leader, "the leader", 0, capacity)
+        outliers = outliers and fraction(outliers, "outliers")
+        return [count, whole(rows, "rows", 0, 2**53), float(clock), float(evidence), leader, outliers], arrays
+
     def restore(self, memory: tuple[list[float], list[Any]]) -> None:
         """Go back to a copy."""
         for name, value in zip(_SCALARS, memory[0], strict=True):
@@ -97,20 +110,16 @@ class Hypotheses:
 
     def mixture(self) -> tuple[Array, Array]:
         """Return the mean and covariance of the state, averaged over the hypotheses."""
-        n, angles, slots = self.engine.structure.n, self.engine.structure.angles == 1, self.slots
+        n, angles, slots = self.engine.structure.n, self.engine.structure.angles, self.slots
         if not len(slots):
             return self.engine.start.mean.copy(), self.engine.start.rows.T @ self.engine.start.rows
         share, beliefs = self.bank.share[slots], self.bank.beliefs[slots, : n + 2, :n]
         centre = beliefs[share.argmax(), 0]
-        offsets = _wrapped(beliefs[:, 0] - centre, angles)
+        offsets = wrapped(beliefs[:, 0] - centre, angles)
         shift = share @ offsets
         beliefs[:, 1] = offsets - shift
         sources = (np.sqrt(share)[:, None, None] * beliefs[:, 1:]).reshape(-1, n)
-        return _wrapped(centre + shift, angles), sources.T @ sources
-
-
-def _wrapped(states: Array, angles: Any) -> Array:
-    return np.where(angles, (states + np.pi) % (2 * np.pi) - np.pi, states) if angles.any() else states
+        return wrapped(centre + shift, angles), sources.T @ sources
 
 
 def started(job: Job, odds: Array, capacity: int) -> Hypotheses:

@@ -33,6 +33,7 @@ class Work:
         self.groups = layout.groups(together)
         self.results: list[tuple[list[str], Any]] = []
         self.forecasts: list[Any] = []
+        self.titles: list[str] = []
         if options.save and len(self.groups) > 1:
             raise ValueError("each column gets a model of its own, so pick one for --save with --columns")
         if options.unit and not layout.has_stamps(table):
@@ -142,6 +143,7 @@ class Work:
                 with self._located(names, table.values.index):
                     found = changepoints(**arguments, model=self.model, count=self.options.count)
                 self.results.append((names, found))
+                self.titles.append(key.removeprefix(" in ").replace(" in ", ", "))
                 places = [f"row {row}" for row in table.values.index[found.index]]
                 if table.times is not None:
                     places = writing.cells(writing.spelled(table.times[found.index], self.layout.has_clock)).to_pylist()
@@ -154,15 +156,33 @@ class Work:
         each = [(e.mean, e.std, *e.interval(self.options.level)) for e in (part.expected for part in found.segments)]
         estimates = (np.concatenate(parts) for parts in zip(*each, strict=True))
         prefix = f"{names[0]}_" if len(self.groups) > 1 else ""
-        segment = np.searchsorted(found.index, np.arange(len(table.values)), "right")
-        own = [(prefix + "segment", segment), (prefix + "probability", found.probability)]
+        own = [(prefix + "segment", found.segment), (prefix + "probability", found.probability)]
         return own + writing.bands(names, table.values[names].to_numpy(), *estimates)
+
+    def _draw_changes(self, shown: list[tuple[list[str], Any]], width: int) -> Any:
+        """Return a figure with a panel for each column of each segmentation."""
+        import matplotlib.pyplot as plt
+
+        from ..interface.change_plots import draw_columns
+        from ..interface.plots import TEXT, legend, time_axis
+
+        size = (9, 1 + 1.9 * width * len(shown))
+        figure, places = plt.subplots(width * len(shown), figsize=size, layout="constrained")
+        for (_, result), title, axes in zip(shown, self.titles, places.reshape(-1, width), strict=False):
+            for place in axes:
+                x = time_axis(result._data, place)
+            draw_columns(result, axes, x, self.options.level)
+            axes[0].set_title(title, **TEXT)
+        legend(places[0], len(shown[0][1].probability))
+        return figure
 
     def draw(self) -> Any:
         """Return a figure of the results, one above another."""
         import matplotlib.pyplot as plt
 
-        shown, level = self.results[:MOST_PANELS], self.options.level
+        # Only the changes of many series come as several results of several columns each.
+        width = min(len(self.results[0][0]), MOST_PANELS)
+        shown, level = self.results[: MOST_PANELS // width], self.options.level
         if self.options.verb == "fit":
             arguments = {"gate": self.options.gate}
             shown = [(n, verbs.smooth(**self._arguments(n, self.table), model=r.model, **arguments)) for n, r in shown]
@@ -171,6 +191,8 @@ class Work:
             shown = [(names, result[result.keys[0]]) for names, result in shown]
         if len(shown) < len(self.results):
             self.note(f"the plot shows the first {len(shown)} of {len(self.results)} results")
+        if self.options.verb == "changepoints" and len(self.results) > 1:
+            return self._draw_changes(shown, width)
         if len(shown) == 1:
             places = [None]
         else:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays import Array
 from ..inference.passes import Job, infer
 from ..inference.series import Series
 from ..model import Model
@@ -72,21 +73,32 @@ def _failures(model: Model, data: list[Series], method: Any) -> dict[int, ValueE
     return failures
 
 
+def _exact(space: Space, model: Model, sizes: Array, data: list[Series], mapper: Mapper | None) -> Likelihood | None:
+    """Return the likelihood with the exact gradient, if it applies to the model and to every series."""
+    try:
+        if not (basis := linear_basis(space.template, model, sizes, data)):
+            return None
+        likelihood = ExactLikelihood(space, data, basis, mapper)
+    except ValueError:  # Trying each series alone will say which is at fault.
+        return None
+    numbers = space.numbers(space.starts[0])
+    return likelihood if all(score.accepts(numbers) for score in likelihood.shares) else None
+
+
 def _search(template: Template, data: list[Series], method: Any, mapper: Mapper | None) -> Estimation:
     sizes = typical(template, data)
     space = Space(template, sizes, min(series.dt[series.dt > 0].min(initial=1.0) for series in data))
     model = template.model(space.numbers(space.starts[0]))
-    if failures := _failures(model, data, method):
+    # The exact likelihood takes no method, so one that was given is checked by the trial of each series.
+    likelihood = _exact(space, model, sizes, data, mapper) if template.size else None
+    if (likelihood is None or method is not None) and (failures := _failures(model, data, method)):
         return _search(template, [s for k, s in enumerate(data) if k not in failures], method, mapper)._replace(
             failures=failures
         )
     if not template.size:
         peak = Peak(loglik_of(model, method, data), sizes, np.zeros((0, 0)), sizes > 0, True)
         return Estimation(model, Likelihood(space, data, method, mapper), peak, data, {})
-    basis = linear_basis(template, sizes, data)
-    if basis and any(infer(Job(model, series), ()).strained for series in data):
-        basis = None
-    likelihood = ExactLikelihood(space, data, basis, mapper) if basis else Likelihood(space, data, method, mapper)
+    likelihood = likelihood or Likelihood(space, data, method, mapper)
     with _progress(likelihood):
         peak = maximise(likelihood)
     return Estimation(template.model(space.numbers(peak.z)), likelihood, peak, data, {})

@@ -56,12 +56,24 @@ def _transitions(structure: Structure, steps: Array) -> list[Array]:
     return [F, Q, B]
 
 
+def _noise(model: Model, structure: Structure, mean: Array, series: Series) -> Array:
+    R = Tables(model.sensors, structure, mean, series.rows, series.y.shape[1]).noise({})[-1]
+    R = np.zeros(len(R)) if "R" in series.rows else R  # The rows override it.
+    return R if R.ndim == 2 else np.diag(R)
+
+
 def _system(model: Model, steps: Array, series: Series) -> System:
     structure = model.structure()
     (F, Q, B), start = _transitions(structure, steps), structure.start(model.prior)
-    R = Tables(model.sensors, structure, start.mean, series.rows, series.y.shape[1]).noise({})[-1]
-    R = np.zeros(len(R)) if "R" in series.rows else R  # The rows override it.
-    return System(Q, R if R.ndim == 2 else np.diag(R), start.rows.T @ start.rows, F, B, start.mean, start.flat)
+    R = _noise(model, structure, start.mean, series)
+    return System(Q, R, start.rows.T @ start.rows, F, B, start.mean, start.flat)
+
+
+def _is_known_linear(template: Template, model: Model) -> bool:
+    """Say whether the unknowns all belong to the library's own classes, whose noises are linear in them."""
+    parts = model.components
+    owners = [parts.get(hole.key.rpartition(".")[0]) for hole in template.holes]
+    return all(type(owner).__module__.startswith("kalman.") for owner in owners)
 
 
 class Basis(NamedTuple):
@@ -77,12 +89,11 @@ class Basis(NamedTuple):
         return [z + (numbers @ slope).reshape(z.shape) for z, slope in zip(self.zero, self.slopes, strict=False)]
 
 
-def linear_basis(template: Template, typical: Array, data: list[Series]) -> Basis | None:
-    """Return the basis of a template, or None if the exact gradient does not apply to it."""
+def linear_basis(template: Template, model: Model, typical: Array, data: list[Series]) -> Basis | None:
+    """Return the basis of a template, or None if the exact gradient does not apply. `model` is one that it makes."""
     if any(hole.kind not in ("variance", "covariance") for hole in template.holes):
         return None
-    model, longest = template.model(typical), max(data, key=len)
-    structure = model.structure()
+    structure, longest = model.structure(), max(data, key=len)
     if structure.nonlinear or any(type(s) is not Normal or callable(s.H) for s in model.sensors):
         return None
     steps = np.unique(np.concatenate([series.dt[int(len(series.dt) > 1) :, 0] for series in data]))
@@ -93,8 +104,10 @@ def linear_basis(template: Template, typical: Array, data: list[Series]) -> Basi
         return None
 
     # Each probe turns on one number. To stay a covariance, one off the diagonal takes its two variances with it.
-    probes, sizes = np.eye(template.size), typical.copy()
+    probes, sizes, is_sensor = np.eye(template.size), typical.copy(), np.zeros(template.size, bool)
+    sensors = list(model.components)[len(structure.parts) :]
     for hole, span in zip(template.holes, template.spans, strict=True):
+        is_sensor[span] = hole.key.rpartition(".")[0] in sensors
         if hole.kind == "covariance":
             diagonal = span.start + np.flatnonzero(hole.places == hole.mirrors)
             i, j = (diagonal[index] for index in np.tril_indices(len(diagonal)))
@@ -102,15 +115,19 @@ def linear_basis(template: Template, typical: Array, data: list[Series]) -> Basi
             probes[own, i] = probes[own, j] = 1.0
             sizes[span] = np.sqrt(typical[i] * typical[j])
     zero = _system(template.model(0 * typical), steps, longest)
-    systems = [_system(template.model(probe * sizes), steps, longest) for probe in probes]
-    systems.append(actual := _system(template.model(0.7 * typical), steps, longest))
-    if not all(np.array_equal(a, b) for system in systems for a, b in zip(system[3:], zero[3:], strict=True)):
-        return None
+    systems = [
+        zero._replace(R=_noise(probe, structure, zero.mean, longest)) if only_R else _system(probe, steps, longest)
+        for probe, only_R in zip(map(template.model, probes * sizes), is_sensor, strict=True)
+    ]
+    # A user's dynamics may do anything with a noise parameter, so check them at a point that no probe has visited.
+    checks = [] if _is_known_linear(template, model) else [_system(template.model(0.7 * typical), steps, longest)]
+    for system in systems + checks:
+        if not all(a is b or np.array_equal(a, b) for a, b in zip(system[3:], zero[3:], strict=True)):
+            return None
     apart = (2 * np.eye(template.size) - probes) / sizes[:, None]
-    slopes = [apart @ np.array([(system[k] - zero[k]).ravel() for system in systems[:-1]]) for k in range(3)]
+    slopes = [apart @ np.array([(system[k] - zero[k]).ravel() for system in systems]) for k in range(3)]
     basis = Basis(model, steps, zero, slopes)
-    # A user's dynamics may do anything with a noise parameter, so check at a point that no probe has visited.
-    for found, wanted in zip(basis.at(0.7 * typical), actual, strict=False):
+    for found, wanted in zip(basis.at(0.7 * typical), checks[0], strict=False) if checks else ():
         stds = np.sqrt(np.abs(np.diagonal(wanted, axis1=-2, axis2=-1)))
         if not (np.abs(found - wanted) <= 1e-9 * stds[..., None] * stds[..., None, :]).all():
             return None
@@ -128,6 +145,7 @@ class Score:
         sensors.keep_gains(max(1, *map(len, data)))
         engine.motion.supply = 0
         self.loaded: Series | None = None
+        self.was_strained = False
         self.back = back = Rewinding(sensors=sensors, F=aligned(*zero.F.shape), by_Q=aligned(*zero.F.shape))
         back.F[:, :, :n] = zero.F
         back.S, back.scratch = aligned(2, n + SPARE_ROWS, n)
@@ -148,6 +166,14 @@ class Score:
         motion.F, motion.B = zero.F[self.which], zero.B[self.which]
         self.back.which, self.back.rows, self.loaded = np.zeros(rows, np.int64) + self.which, rows, series
 
+    def accepts(self, numbers: Array) -> bool:
+        """Say whether every series can be filtered at those numbers, from a start that leaves the gains accurate."""
+        try:
+            self(numbers, False)
+        except ValueError:
+            return False
+        return not self.was_strained
+
     def __call__(self, numbers: Array, gradient: bool) -> tuple[float, Array]:
         engine, back, (Q, R, P) = self.engine, self.back, self.basis.at(numbers)
         motion, sensors, n, m = engine.motion, engine.rig.sensors, len(P), len(R)
@@ -166,9 +192,10 @@ class Score:
             while engine.run.t < len(series):
                 engine.forward(len(series))
             loglik += engine.run.belief.loglik
+            self.was_strained |= bool(engine.run.belief.was_strained)
             if gradient:
                 back.r[:] = 0.0
                 rewind.call(back.address)
         totals = back.by_Q[:, :, :n], back.by_R[:, :m], back.by_start[:, :n]
         each = [slope @ total.ravel() for slope, total in zip(self.basis.slopes, totals, strict=True)]
-        return loglik, np.sum(each, axis=0) / 2
+        return loglik, (each[0] + each[1] + each[2]) / 2

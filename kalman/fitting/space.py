@@ -60,7 +60,7 @@ class Space:
     """
 
     def __init__(self, template: Template, typical: Array, shortest_step: float) -> None:
-        self.template, self.size = template, template.size
+        self.template, self.size, self._nudges = template, template.size, 1e-30j * np.eye(template.size)
         bounded, self.shear = _keep_trends_valid(template, typical, shortest_step)
         holes = list(zip(bounded, template.spans, strict=True))
         self.maps = [(_coordinates(hole, typical[span]), span) for hole, span in holes]
@@ -98,7 +98,7 @@ class Space:
 
     def jacobian(self, z: Array) -> Array:
         """Return the derivative of each number (row) in each coordinate (column)."""
-        jacobian, stepped = np.zeros((self.size, self.size)), z + 1e-30j * np.eye(self.size)
+        jacobian, stepped = np.zeros((self.size, self.size)), z + self._nudges
         for coordinates, span in self.maps:
             for k in range(span.start, span.stop):
                 jacobian[span, k] = 1e30 * coordinates.numbers(stepped[k, span]).imag

@@ -69,7 +69,7 @@ class Template:
 
     def values(self, numbers: Array, fixed: bool = True) -> dict[str, Any]:
         """Return the parameters by name. Elements that were not unknown are zero unless `fixed`."""
-        values = {key: blank * fixed + 0.0 * np.ones(1) for key, blank in self.blanks.items()}
+        values = {key: np.array(blank if fixed else 0 * blank, ndmin=1) for key, blank in self.blanks.items()}
         for hole, span in zip(self.holes, self.spans, strict=True):
             values[hole.key].flat[hole.places] = values[hole.key].flat[hole.mirrors] = numbers[span]
         return {key: value if self.blanks[key].ndim else float(value[0]) for key, value in values.items()}

@@ -1,5 +1,6 @@
 """The picture of a segmentation."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,11 @@ def _curves(result: Any, on_link_scale: bool, level: float) -> Any:
     return np.insert(whole, result.index, np.nan, axis=1)
 
 
-def plot_segmentation(result: Any, ax: Any, level: float) -> Any:
-    """Draw a panel for each column of y, and one for the probability. A single `ax` gets the data alone."""
+def draw_columns(result: Any, axes: Any, x: Any, level: float) -> None:
+    """Draw a column of y on each of the axes, with the estimate and the changes."""
     data, changes, y = result._data, result.index, result._data.series.y
     on_link_scale = any(isinstance(sensor, Custom) for sensor in result.model.sensors)
-    *axes, last = panels(min(y.shape[1], MOST_PANELS) + 1, ax)
-    x, curves = time_axis(data, last), _curves(result, on_link_scale, level)
-    spikes = np.isnan(result._job.series.y) & ~np.isnan(y)
+    curves, spikes = _curves(result, on_link_scale, level), np.isnan(result._job.series.y) & ~np.isnan(y)
     for i, panel in enumerate(axes):
         observed(panel.twinx() if on_link_scale else panel, x, y[:, i], spikes[:, i])
         centre, low, high = curves[:, :, i]
@@ -33,6 +32,29 @@ def plot_segmentation(result: Any, ax: Any, level: float) -> Any:
             whole_height = panel.get_xaxis_transform()
             panel.vlines(x[changes], 0, 1, color="tab:red", ls="--", label="change", lw=1, transform=whole_height)
         panel.set_ylabel(column_name(data, i), **TEXT)
+
+
+def plot_segmentations(results: Any, ax: Any, level: float) -> Any:
+    """Draw a panel for the first column of each of the first few series."""
+    shown = dict(itertools.islice(results.items(), MOST_PANELS))
+    axes = panels(len(shown), ax)
+    for panel, (key, result) in zip(axes, shown.items(), strict=True):
+        draw_columns(result, [panel], time_axis(result._data, panel), level)
+        panel.set_ylabel(f"{key}: {panel.get_ylabel()}", **TEXT)
+        if ax is None:
+            panel.label_outer()
+    legend(axes[0], len(result.probability))
+    if len(shown) < len(results):
+        axes[0].set_title(f"{len(shown)} of {len(results)} series")
+    return axes[0] if len(set(axes)) == 1 else axes
+
+
+def plot_segmentation(result: Any, ax: Any, level: float) -> Any:
+    """Draw a panel for each column of y, and one for the probability. A single `ax` gets the data alone."""
+    y = result._data.series.y
+    *axes, last = panels(min(y.shape[1], MOST_PANELS) + 1, ax)
+    x = time_axis(result._data, last)
+    draw_columns(result, axes, x, level)
     if y.shape[1] > MOST_PANELS:
         axes[0].set_title(f"The first {MOST_PANELS} of {y.shape[1]} columns")
     legend(axes[0], len(y))

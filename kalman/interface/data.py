@@ -107,8 +107,10 @@ class Dataset:
     unit: str | None = None
     by: list[Any] | None = None
 
-    def only(self, executor: Any) -> Data:
+    def only(self, executor: Any, shared: bool = True) -> Data:
         """Return the series of a call that was for one."""
+        if not shared:
+            raise ValueError("shared=False is for many series, but y is one. Many are (B, T, m), or come with by=")
         if executor is not None:
             raise ValueError("executor= shares out many series, but y is one. Many are (B, T, m), or come with by=")
         return self.items[0]

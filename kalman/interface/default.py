@@ -8,6 +8,7 @@ import numpy as np
 from .. import models
 from ..arrays import Array
 from ..fitting.estimation import estimate
+from ..fitting.likelihood import Mapper
 from ..fitting.template import from_model
 from ..inference.series import Series
 from ..model import Model
@@ -44,7 +45,7 @@ def _column(series: Series, i: int) -> Series:
     return dataclasses.replace(series, y=series.y[:, [i]], rows=rows)
 
 
-def _noises(data: list[Series], method: Any, gate: Any) -> tuple[Array, float]:
+def _noises(data: list[Series], method: Any, gate: Any, mapper: Mapper | None) -> tuple[Array, float]:
     """Return the densities of the level and the slope, and the variance of the noise, for one column."""
     size = max(float(np.abs(series.y[np.isfinite(series.y)]).max(initial=0.0)) for series in data)
     scatter = np.fmax.reduce([_scatter(series) for series in data])
@@ -53,16 +54,16 @@ def _noises(data: list[Series], method: Any, gate: Any) -> tuple[Array, float]:
     if scatter <= ROUNDING * size:
         return np.zeros(2), (ROUNDING * (size or 1.0)) ** 2
     template = from_model(checked_model(trends(1, None, None), data[0].rows), data[0])
-    found = estimate(template, data, method, gate)
+    found = estimate(template, data, method, gate, mapper)
     values = template.values(found.likelihood.space.numbers(found.peak.z))
     return values["continuous.Qc"], values.get("observation.R", 1.0)
 
 
-def default_model(data: list[Series], method: Any, gate: Any) -> Model:
+def default_model(data: list[Series], method: Any, gate: Any, mapper: Mapper | None = None) -> Model:
     """Fit the default model to each column alone, and put them side by side."""
     columns = data[0].y.shape[1]
     if not columns:
         raise ValueError(f"y must have at least one column, but has shape {data[0].y.shape}")
-    Qc, R = zip(*(_noises([_column(s, i) for s in data], method, gate) for i in range(columns)), strict=True)
+    Qc, R = zip(*(_noises([_column(s, i) for s in data], method, gate, mapper) for i in range(columns)), strict=True)
     noise = None if "R" in data[0].rows else R if columns > 1 else R[0]
     return checked_model(trends(columns, np.concatenate(Qc), noise), data[0].rows)

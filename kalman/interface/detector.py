@@ -58,6 +58,22 @@ class ChangeDetector:
         self._start()
         self._filters.restore(state["memory"])
 
+    def members(self) -> dict[str, Any]:
+        """Return what a saved file holds."""
+        state = {name.lstrip("_"): value for name, value in self.__getstate__().items()}
+        counters, (slots, numbers, beliefs) = state.pop("memory")
+        return state | {"counters": counters, "slots": slots, "numbers": numbers, "beliefs": beliefs}
+
+    @classmethod
+    def from_members(
+        cls, timed: bool, width: int, counters: Any, slots: Any, numbers: Any, beliefs: Any, **settings: Any
+    ) -> "ChangeDetector":
+        """Check what `members` gave, and resume from it."""
+        self = cls(**settings)
+        self._timed, self._width = bool(timed), whole(width, "width", 0, 1e6)
+        self._filters.restore(self._filters.checked(counters, [slots, numbers, beliefs]))
+        return self
+
     def step(self, z: Any, dt: Any = None, u: Any = None, **rows: Any) -> None:
         """Move on by dt, and take in z. The arguments are those of `Filter.step`."""
         filters, bank = self._filters, self._bank

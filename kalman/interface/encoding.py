@@ -17,7 +17,10 @@ from ..inference.snapshot import checked_root
 from ..model import Model
 from ..parameters import Unknown
 from ..structure import Structure
-from .fits import Fit
+from .detector import ChangeDetector
+from .estimators import MultipleModels
+from .fits import Fit, Fits
+from .inputs import lacks_noise
 from .streaming import Filter, FixedLagSmoother
 
 MOST_DEPTH = 32
@@ -57,9 +60,11 @@ def _members(value: Any, where: str) -> dict[str, Any]:
     kind = type(value)
     if kind is Sum or _DATACLASSES.get(kind.__name__) is kind:
         members = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
-        # A verb marks with NaN an R that was left out because the call brought its own.
-        is_left_out = kind is observe.Normal and isinstance(value.R, float) and math.isnan(value.R)
-        return members | {"R": None} if is_left_out else members
+        return members | {"R": None} if lacks_noise(value) else members
+    if kind is Fits:
+        return {"series": [[_key(key), one if isinstance(one, Fit) else str(one)] for key, one in value.each()]}
+    if kind in (MultipleModels, ChangeDetector):
+        return value.members()
     if kind is Fit:  # A series' key may be anything, and JSON's must be text.
         return vars(value) | {"failures": [[_key(key), reason] for key, reason in value.failures.items()]}
     if kind is Gaussian:
@@ -71,7 +76,7 @@ def _members(value: Any, where: str) -> dict[str, Any]:
     what = "a function" if callable(value) else f"of the class {kind.__name__}, which a saved file has no place for"
     raise TypeError(
         f"{where} cannot be saved: it is {what}. A saved file holds no code, only the library's own models, "
-        "Gaussians, fits, Filters and FixedLagSmoothers. Use pickle for anything else"
+        "Gaussians, fits, Filters, FixedLagSmoothers, MultipleModels and ChangeDetectors. Use pickle for anything else"
     )
 
 
@@ -134,25 +139,43 @@ def _sum(terms: list[Any]) -> Sum:
     return Sum(parts)
 
 
+def _keyed(pairs: Any) -> dict[Any, Any]:
+    return {tuple(key) if isinstance(key, list) else key: value for key, value in pairs}
+
+
+def _fits(series: Any) -> Fits:
+    each = {key: one if isinstance(one, Fit) else ValueError(one) for key, one in _keyed(series).items()}
+    if not any(isinstance(one, Fit) for one in each.values()):
+        raise ValueError("none of its series has a fit")
+    return Fits(each)
+
+
 def _fit(model: Any, intervals: Any, at_bound: Any, failures: Any, **members: Any) -> Fit:
     if not isinstance(model, Model):
         raise TypeError("a fit's model must be a Model")
     intervals = {key: (low, high) for key, (low, high) in intervals.items()}
-    failures = {tuple(key) if isinstance(key, list) else key: reason for key, reason in failures}
-    fit = Fit(model=model, intervals=intervals, at_bound=tuple(at_bound), failures=failures, **members)
+    fit = Fit(model=model, intervals=intervals, at_bound=tuple(at_bound), failures=_keyed(failures), **members)
     fit.summary()  # It reads every figure, so one that is missing or is not a number fails here.
     return fit
 
 
-def _filter(kind: type[Filter], model: Any, timed: bool, state: Any, **options: Any) -> Filter:
+def _check_room(model: Any, room: int) -> None:
+    """Compare sizes before making room for the states, because a few characters can ask for thousands."""
     if not isinstance(model, Model):
         raise TypeError("a filter's model must be a Model")
-    # A few characters can ask for thousands of states, so compare sizes before making room for them.
-    room = state["belief"]["rows"].size
     for part in model.dynamics.parts:
         room -= len(part.names or Structure(part).names) ** 2
         if room < 0:
             raise ValueError("the filter's model has more states than its belief")
+
+
+def _detector(model: Any, hypotheses: Any, beliefs: Any, **members: Any) -> ChangeDetector:
+    _check_room(model, beliefs.size // (whole(hypotheses, "hypotheses", 2) + 1))
+    return ChangeDetector.from_members(model=model, hypotheses=hypotheses, beliefs=beliefs, **members)
+
+
+def _filter(kind: type[Filter], model: Any, timed: bool, state: Any, **options: Any) -> Filter:
+    _check_room(model, state["belief"]["rows"].size)
     live = kind(model, **options)
     live.__setstate__({"_timed": bool(timed), "_live": state})
     return live
@@ -164,6 +187,9 @@ _BUILDERS: dict[str, Callable[..., Any]] = _DATACLASSES | {
     "Gaussian": _gaussian,
     "Sum": _sum,
     "Fit": _fit,
+    "Fits": _fits,
+    "MultipleModels": MultipleModels.from_members,
+    "ChangeDetector": _detector,
     "Filter": lambda **members: _filter(Filter, **members),
     "FixedLagSmoother": lambda **members: _filter(FixedLagSmoother, **members),
 }

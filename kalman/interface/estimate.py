@@ -13,6 +13,7 @@ from ..inference.predictive import Readout
 from ..model import Model
 from .data import Data
 from .horizon import future
+from .inputs import lacks_noise
 from .quantities import Expected, Innovation, Quantity, Rows, tails
 
 
@@ -140,6 +141,8 @@ class Estimate(Rows):
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper bounds on a new y at each row, noise included. For counts they are counts."""
+        if "R" not in self._job.series.rows and any(map(lacks_noise, self.model.sensors)):
+            raise ValueError("the model has no R of its own, so an interval for y needs one: forecast(steps, R=...)")
         moments = self.track("signal", False)
         low, high = (self.shaped(self.readout.quantile(probability, *moments)) for probability in tails(level))
         return low, high

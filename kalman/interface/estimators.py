@@ -91,6 +91,25 @@ class MultipleModels:
         self._connect()
         self._bank.log_probability[:], self._bank.loglik = state["_bank"]
 
+    def members(self) -> dict[str, Any]:
+        """Return what a saved file holds."""
+        recipe, (weights, loglik) = self._recipe, self.__getstate__()["_bank"]
+        settings = {"transition": recipe.transition, "probabilities": recipe.probabilities, "method": recipe.method}
+        return settings | {"filters": self.filters, "weights": weights, "loglik": loglik}
+
+    @classmethod
+    def from_members(cls, filters: Any, weights: Any, loglik: float, **settings: Any) -> "MultipleModels":
+        """Check what `members` gave, and resume from it."""
+        if any(type(each) is not Filter for each in filters):
+            raise TypeError("the filters of multiple models must be Filters")
+        self = cls([each.model for each in filters], **settings)
+        if np.shape(weights) != self._bank.log_probability.shape or np.isnan(weights).any():
+            raise ValueError("the weights must be a log-probability for each mode")
+        for name in ("transition", "probabilities"):  # Dividing them by their sums again may have changed a digit.
+            getattr(self._recipe, name)[:] = settings[name]
+        self.__setstate__({"filters": tuple(filters), "_bank": (weights, float(loglik))})
+        return self
+
     def __copy__(self) -> "MultipleModels":
         return copy.deepcopy(self)
 

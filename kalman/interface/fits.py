@@ -100,6 +100,7 @@ class Fits(Mapping[Any, Fit]):
     """
 
     def __init__(self, results: dict[Any, Any]) -> None:
+        self._results = dict(results)
         self._each = [result if isinstance(result, Fit) else None for result in results.values()]
         self._fits = {key: result for key, result in results.items() if isinstance(result, Fit)}
         self.failures = {key: result for key, result in results.items() if not isinstance(result, Fit)}
@@ -115,6 +116,10 @@ class Fits(Mapping[Any, Fit]):
             np.nan if f is None else getattr(f, name) if key is None else getattr(f, name)[key] for f in self._each
         ]
         return np.array(np.broadcast_arrays(*values))
+
+    def each(self) -> list[tuple[Any, Any]]:
+        """Return the key of every series, in order, with its fit or else its error."""
+        return list(self._results.items())
 
     def __getitem__(self, key: Any) -> Fit:
         if key in self.failures:

@@ -15,7 +15,7 @@ from ..fitting.template import Template, from_function, from_model
 from ..fitting.uncertainty import uncertainty
 from ..inference.series import Series
 from ..model import Model
-from . import inputs
+from . import inputs, parallel
 from .default import default_model
 from .fits import Fit, Fits, element_name
 from .inputs import Data, Dataset
@@ -54,7 +54,7 @@ class _Request:
         if failures:
             key = next(iter(failures))
             message = f"{len(failures)} of {len(dataset.items)} series were left out, such as {key!r}: {failures[key]}"
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=parallel.caller_level())
         return self._describe(found, failures)
 
     def run_alone(self, data: Data) -> Fit:
@@ -138,13 +138,7 @@ def fit(
     dataset = inputs.gather(y, inputs.checked_model(model, rows), times, u, by, rows)
     request.unit = dataset.unit
     if dataset.keys is None:
-        if executor is not None or not shared:
-            raise ValueError(
-                "shared=False and executor= are for many series: y of shape (B, T, m), or a table with by="
-            )
-        return request.run(dataset)
-    from . import parallel
-
+        return request.run_alone(dataset.only(executor, shared))
     if shared:
         return request.run(dataset, parallel.checked_executor(executor))
     results = dict(zip(dataset.keys, parallel.map_series(request.run_alone, dataset.items, executor), strict=True))
@@ -152,17 +146,17 @@ def fit(
     return Fits(results)
 
 
-def complete(model: Model | None, dataset: Dataset, method: Any, gate: Any) -> Model:
+def complete(model: Model | None, dataset: Dataset, method: Any, gate: Any, executor: Any = None) -> Model:
     """Return a model with its unknowns estimated from all the series, or with None the default model."""
-    data = list(_readable(dataset)[0].values())
+    data, mapper = list(_readable(dataset)[0].values()), parallel.checked_executor(executor) and executor.map
     if model is None:
-        return dataclasses.replace(default_model(data, method, gate), unit=dataset.unit)
+        return dataclasses.replace(default_model(data, method, gate, mapper), unit=dataset.unit)
     if not (model := inputs.checked_model(model, data[0].rows)).unknowns:
         return model
     if not any(np.isfinite(series.y).any() for series in data):
         raise ValueError(f"y has no observations from which to estimate {', '.join(model.unknowns)}")
-    found = estimate(_Request(model, {}, {}, method, gate).template(data[0]), data, method, gate)
+    found = estimate(_Request(model, {}, {}, method, gate).template(data[0]), data, method, gate, mapper)
     if not found.peak.converged:
         message = f"no maximum was found for {', '.join(model.unknowns)}. See kalman.fit(y, model).summary()"
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=parallel.caller_level())
     return dataclasses.replace(found.model, unit=model.unit or dataset.unit)

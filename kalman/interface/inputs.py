@@ -150,10 +150,17 @@ def gather(
     return Dataset([data], None, data.unit)
 
 
+def lacks_noise(sensor: Any) -> bool:
+    """Say whether a sensor's R was left out because a call brought its own, which `checked_model` marks with NaN."""
+    return isinstance(sensor, Normal) and isinstance(sensor.R, float) and np.isnan(sensor.R)
+
+
 def checked_model(model: Any, rows: dict[str, Any]) -> Model:
     """Return the model for a call. An R that was left out is not unknown if the call brings one."""
     if not isinstance(model, Model):
-        raise TypeError(f"model must be a kalman.Model(dynamics, observation), not {model!r}")
+        has_one = isinstance(getattr(model, "model", None), Model)
+        came = f"a {type(model).__name__}. Pass its .model" if has_one else repr(model)
+        raise TypeError(f"model must be a kalman.Model(dynamics, observation), not {came}")
     if rows.get("R") is None or not any(isinstance(s, Normal) and s.R is None for s in model.sensors):
         return model
     sensors = [copy.copy(sensor) for sensor in model.sensors]

@@ -104,7 +104,7 @@ def map_series(
     return results
 
 
-def _outside() -> int:
+def caller_level() -> int:
     """Return the stack level of the nearest caller that is not in this package."""
     frame: Any = sys._getframe(1)
     level = 1
@@ -124,5 +124,5 @@ def report(errors: dict[Any, Exception], count: int) -> None:
     shown = "; ".join(f"series {key!r}: {error}" for key, error in list(errors.items())[:3])
     more = f"; and {len(errors) - 3} more" if len(errors) > 3 else ""
     warnings.warn(
-        f"{len(errors)} of {count} series failed, and their results are NaN: {shown}{more}", stacklevel=_outside()
+        f"{len(errors)} of {count} series failed, and their results are NaN: {shown}{more}", stacklevel=caller_level()
     )

@@ -9,6 +9,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from ..observe import Custom
 from .data import Data
+from .inputs import lacks_noise
 
 MOST_PANELS = 8
 LONG_GAP = 5.5
@@ -93,11 +94,13 @@ def _draw_columns(estimate: Any, axes: Any, x: Any, level: float) -> None:
     y, is_forecast = estimate.y, estimate.kind == "forecast"
     on_link_scale = any(isinstance(sensor, Custom) for sensor in estimate.model.sensors)
     quantity = estimate.signal if on_link_scale else estimate.expected
-    low, high = estimate.interval(level) if is_forecast and not on_link_scale else quantity.interval(level)
+    has_noise = "R" in estimate._job.series.rows or not any(map(lacks_noise, estimate.model.sensors))
+    predicts_y = is_forecast and has_noise and not on_link_scale
+    low, high = estimate.interval(level) if predicts_y else quantity.interval(level)
     centre = quantity.mean if on_link_scale else quantity.median
     centre, low, high = (values.reshape(y.shape) for values in (centre, low, high))
     rejected = np.broadcast_to(estimate.rejected.reshape(len(y), -1 if len(y) else 1), y.shape)
-    what = "prediction interval" if is_forecast and not on_link_scale else "interval"
+    what = "prediction interval" if predicts_y else "interval"
     for i, panel in enumerate(axes):
         if not is_forecast:
             dots = panel.twinx() if on_link_scale else panel

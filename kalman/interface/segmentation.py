@@ -1,8 +1,9 @@
 """What `changepoints` returns."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,11 @@ class Segmentation:
         return self._labels[self.index]
 
     @property
+    def segment(self) -> Any:
+        """The number of each row's segment, from 0. Shape (T,)."""
+        return np.searchsorted(self.index, np.arange(len(self.probability)), "right")
+
+    @property
     def outliers(self) -> Any:
         """The rows in which the default model left out a spike."""
         return np.flatnonzero((np.isnan(self._job.series.y) & ~np.isnan(self._data.series.y)).any(axis=1))
@@ -108,14 +114,10 @@ class Segmentation:
 
     def to_frame(self) -> Any:
         """Return a table with a row for each row of y: its segment, the probability of a change, and the state."""
-        import pandas as pd
+        from .frames import state_frame
 
-        segment = np.searchsorted(self.index, np.arange(len(self.probability)), "right")
-        names = [name + suffix for name in self.model.names for suffix in ("", "_std")]
-        table = pd.DataFrame(np.stack([self.mean, self.std], axis=2).reshape(len(segment), -1), self._labels, names)
-        table.insert(0, "segment", segment, allow_duplicates=True)
-        table.insert(1, "probability", self.probability, allow_duplicates=True)
-        return table
+        leading = {"segment": self.segment, "probability": self.probability}
+        return state_frame(self.mean, self.std, self.model.names, self._labels, leading)
 
     def plot(self, ax: Any = None, level: float = 0.95) -> Any:
         """Draw the data with each segment's estimate, above the probability of a change. Return the axes."""
@@ -138,14 +140,51 @@ class Segmentations:
     """
 
     def __init__(self, each: list[Any], dataset: Dataset) -> None:
-        packed: Any = dataset.items
-        self.keys = list(dataset.keys or ())
+        self._packed: Any = dataset.items
+        self.keys, self._by = list(dataset.keys or ()), dataset.by
         self._each = dict(zip(self.keys, each, strict=True))
         self.errors = {key: one for key, one in self._each.items() if isinstance(one, Exception)}
         report(self.errors, len(each))
         self.index = [getattr(one, "index", np.zeros(0, np.int64)) for one in each]
         self.log_evidence = np.array([getattr(one, "log_evidence", np.nan) for one in each])
-        self.probability = packed.arranged(joined([getattr(one, "probability", one) for one in each], packed.bounds))
+        self.probability = self._arranged(attrgetter("probability"))
+
+    def _arranged(self, read: Callable[[Segmentation], Array]) -> Array:
+        """Lay out, as the series were, an array that `read` makes of each with an entry for each row."""
+        parts = [one if key in self.errors else read(one) for key, one in self._each.items()]
+        return self._packed.arranged(joined(parts, self._packed.bounds))
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean of the state, laid out as `probability` is with a last axis of n."""
+        return self._arranged(attrgetter("mean"))
+
+    @cached_property
+    def cov(self) -> Array:
+        """Its covariance."""
+        return self._arranged(attrgetter("cov"))
+
+    @cached_property
+    def std(self) -> Array:
+        """The standard deviation of each element of the state."""
+        return self._arranged(attrgetter("std"))
+
+    def to_frame(self) -> Any:
+        """Return the table of every series in one, with the rows and the keys that `Estimates.to_frame` has."""
+        from .frames import long_index, state_frame
+
+        index, keys = long_index(self._packed, self.keys, self._by)
+        names, segment = next(self.items())[1].model.names, self._arranged(attrgetter("segment")).ravel()
+        mean, std = (values.reshape(-1, len(names)) for values in (self.mean, self.std))
+        return state_frame(
+            mean, std, names, index, keys | {"segment": segment, "probability": self.probability.ravel()}
+        )
+
+    def plot(self, ax: Any = None, level: float = 0.95) -> Any:
+        """Draw the first column of the first few series with their segments, a panel for each. Return the axes."""
+        from .change_plots import plot_segmentations
+
+        return plot_segmentations(self, ax, level)
 
     def __len__(self) -> int:
         return len(self.keys)

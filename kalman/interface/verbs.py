@@ -1,6 +1,5 @@
 """The verbs that work on a whole series, or on many."""
 
-import dataclasses
 import weakref
 from functools import partial
 from typing import Any, NamedTuple
@@ -73,15 +72,15 @@ def smooth(
     if model is not None:
         model = inputs.checked_model(model, rows)
     dataset = inputs.gather(y, model, times, u, by, rows)
-    if executor is not None and dataset.keys is None:
-        dataset.only(executor)
+    if dataset.keys is None:
+        dataset.only(executor, shared)
     if model is None or (model not in _COMPLETE and model.unknowns):
-        if dataset.keys is not None and not shared:
+        if not shared:
             from .parallel import map_series
 
             models = map_series(partial(_fit_alone, model, method, gate), dataset.items, executor)
             return _estimate(dataset, model, True, method, gate, executor, models)
-        model = _fit(model, dataset, method, gate)
+        model = _fit(model, dataset, method, gate, executor)
     elif model not in _COMPLETE:
         _COMPLETE.add(model)
     return _estimate(dataset, model, True, method, gate, executor)
@@ -125,11 +124,10 @@ def _estimate(
     return Estimates(dataset, jobs, batch.checked_run(dataset, jobs, ("state",), executor))
 
 
-def _fit(model: Model | None, dataset: Dataset, method: Any, gate: Any) -> Model:
+def _fit(model: Model | None, dataset: Dataset, method: Any, gate: Any, executor: Any = None) -> Model:
     from .fitted import complete
 
-    model = complete(model, dataset, method, gate)
-    return model if model.unit or not dataset.unit else dataclasses.replace(model, unit=dataset.unit)
+    return complete(model, dataset, method, gate, executor)
 
 
 def _fit_alone(model: Model | None, method: Any, gate: Any, data: Data) -> Model:
