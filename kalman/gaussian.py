@@ -121,6 +121,19 @@ class Gaussian:
         points = mean + np.random.default_rng(rng).standard_normal((whole(n, "n"), mean.size)) @ rows
         return points[:, 0] if self._scalar else points
 
+    def _as_observation(self) -> tuple[Array, Array, Array]:
+        """Return y, H and R that say what this belief does. A sum can be known although none of its terms is."""
+        mean, rows, flat = self._root
+        H, vague = np.eye(len(mean)), np.flatnonzero(flat.any(axis=0))
+        if not len(vague):
+            return mean.copy(), H, self._cov
+        flat = flat[flat.any(axis=1)][:, vague]
+        flat /= np.abs(flat).max(axis=1, keepdims=True)
+        H[np.ix_(vague, vague)] = np.linalg.svd(flat)[2]
+        y, rows = H @ mean, rows @ H.T
+        y[vague[: np.linalg.matrix_rank(flat)]] = np.nan
+        return y, H, rows.T @ rows
+
     def __mul__(self, other: "Gaussian") -> "Gaussian":
         """Return the normalised product: precisions add, and the means are averaged with them as weights.
 
@@ -137,9 +150,9 @@ class Gaussian:
         prior, seen = (other, self) if len(other._root.flat) > len(self._root.flat) else (self, other)
         belief, sensors = Belief(n, n), Sensors(n, n)
         belief.load(prior._root)
-        sensors.y = np.where(np.diag(seen._cov) < np.inf, seen._mean, np.nan)[None]
-        sensors.H, sensors.offset = np.eye(n)[None], np.zeros((1, n))
-        sensors.correlate(seen._cov[None])
+        y, H, R = seen._as_observation()
+        sensors.y, sensors.H, sensors.offset = y[None], H[None], np.zeros((1, n))
+        sensors.correlate(R[None])
         if update_once.call(belief.address, sensors.address) != status.DONE:
             raise ValueError("the product is zero everywhere: the two Gaussians are certain of different values")
         return Gaussian.from_root(belief.root(), self._scalar and other._scalar)

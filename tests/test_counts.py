@@ -225,3 +225,29 @@ def test_results_on_the_scale_of_the_counts(coal):
 def test_an_impossible_observation_is_refused(verb, observation, bad):
     with pytest.raises(ValueError, match="row 2"):
         verb([1, 2, bad], Model(models.Level(0.1), observation, Gaussian(0.0, 1.0)))
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e-12])
+@pytest.mark.parametrize("slope", [False, True])
+def test_a_long_run_of_outliers_leaves_the_student_t_smoother_sound(slope, unit):
+    y = unit * (np.repeat([0.0, 1000.0], 50) + np.random.default_rng(0).normal(size=100))
+    dynamics = models.Trend(0.01 * unit**2, 1e-4 * unit**2) if slope else models.Level(0.01 * unit**2)
+    run = kalman.smooth(y, Model(dynamics, observe.StudentT(4.0, unit)))
+    # The dynamics cannot make such a jump, so one half is followed and the other is outliers.
+    assert (np.abs(run.mean[:, 0] - y) < 5 * unit).sum() == 50
+    assert np.ptp(run.mean[:, 0]) < 100 * unit
+    assert run.std[:, 0].max() < 100 * unit
+
+
+def test_a_series_with_no_mode_spares_the_others(coal):
+    model = Model(models.Level(0.01), observe.Poisson())
+    with pytest.warns(Warning, match="(?s)no mode.*prior"):
+        both = kalman.smooth(np.stack([np.zeros(112), coal])[:, :, None], model)
+    assert np.isnan(both.mean[0]).all()
+    assert_allclose(both.mean[1], kalman.smooth(coal, model).mean)
+
+
+@pytest.mark.parametrize("count", [1e11, 1e15])
+def test_forecast_intervals_for_huge_counts(count):
+    future = kalman.filter([count, count], Model(models.Level(0.01), observe.Poisson())).forecast(1)
+    assert_allclose(np.ravel(future.interval(0.95)), stats.lognorm(0.1, scale=count).interval(0.95), rtol=2e-3)

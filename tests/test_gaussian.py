@@ -67,3 +67,11 @@ def test_beliefs_are_immutable():
 def test_what_is_not_a_covariance_is_refused(cov, unit):
     with pytest.raises(ValueError, match="cov"):
         Gaussian([0, 0], unit * np.array(cov))
+
+
+def test_product_of_beliefs_that_each_know_only_a_combination():
+    nothing = Gaussian([0, 0], np.inf)
+    total = kalman.update(nothing, 3.0, observe.Normal(1.0, H=[1, 1]))
+    difference = kalman.update(nothing, 1.0, observe.Normal(1.0, H=[1, -1]))
+    assert_allclose((total * difference).mean, [2, 1])
+    assert_allclose((total * difference).cov, np.eye(2) / 2, atol=1e-14)

@@ -1,5 +1,6 @@
 """Linear Gaussian inference against a dense solve, statsmodels, filterpy and KFAS."""
 
+import copy
 import tracemalloc
 
 import numpy as np
@@ -241,3 +242,24 @@ def test_the_nile_figures_of_kfas(nile):
     smoothed = kalman.smooth(nile, model)
     assert smoothed.loglik == pytest.approx(-380.587062775303, rel=1e-12)
     assert_allclose(smoothed.mean[rows, 0], [1111.32094657359, 1110.47649347148, 798.315114618078], rtol=1e-12)
+
+
+def test_many_series_equal_each_alone():
+    system, _ = random_problem(0)
+    y = np.array([random_problem(seed, gaps=gaps)[1] for seed, gaps in enumerate([0, 0, 0.3, 0.3])])
+    together = kalman.smooth(y, system.model)
+    for b, series in enumerate(y):
+        assert_same(Answer(together.mean[b], together.cov[b], together.loglik[b]), dense_smoother(system, series))
+
+
+@pytest.mark.parametrize("other", [None, observe.Normal(9.0)])
+def test_a_copied_filter_may_predict_first(other):
+    live = kalman.Filter(kalman.Model(models.Level(1.0), observe.Normal(1.0)))
+    live.step(1.0)
+    live.update(2.0, other)
+    resumed = copy.deepcopy(live)
+    for each in (live, resumed):
+        each.predict()
+        each.update(3.0)
+        each.step(4.0)
+    assert_allclose([*resumed.mean, resumed.loglik], [*live.mean, live.loglik])

@@ -20,6 +20,8 @@ from ..kernels.tracks import Track
 from .smoother import Smoother
 
 MOST_ITERATIONS = 2000
+MOST_WILD = 0.25
+"""A mode is suspect if a larger share of the data lie ten scales from it. Even Cauchy noise has only 6% there."""
 
 
 class SearchError(ValueError):
@@ -110,15 +112,25 @@ class JointMode:
         for i in range(y.shape[1]):
             if (seen := kind[:, i] == STUDENT).any():
                 robust[seen, i] = median_filter(y[seen, i], 7, mode="mirror")
+        found = self._climb_from(robust, filtered)
+        if not found:
+            self._give_up(MOVING, "the search for the most probable path")
+        self.restore(max(found, key=lambda pair: pair[0])[1])
+        sites, heavy = self.sites, self.sites.kind == STUDENT
+        if (np.abs(sites.y - sites.point) > 10 * sites.size)[heavy].sum() > MOST_WILD * heavy.sum():
+            # After a jump that the dynamics cannot make, both starts can lead between the two sides. So try each side.
+            ends = (np.isnan(robust).argmin(axis=0), -1 - np.isnan(robust[::-1]).argmin(axis=0))
+            sides = [np.tile(robust[end, np.arange(y.shape[1])], (self.rows, 1)) for end in ends]
+            self.restore(max(found + self._climb_from(*sides), key=lambda pair: pair[0])[1])
+
+    def _climb_from(self, *starts: Array) -> list[tuple[float, Approximation]]:
+        """Return the evidence and the sites of the mode that each start leads to, if it does."""
         found = []
-        for start in (robust, filtered):
-            try:
+        for start in starts:
+            with contextlib.suppress(SearchError):
                 self.climb(start)
                 found.append((self.evidence(), self.result()))
-            except SearchError:
-                if start is filtered and not found:
-                    raise
-        self.restore(max(found, key=lambda pair: pair[0])[1])
+        return found
 
     def follow(self, around: Array, start: Array) -> None:
         """For a nonlinear model, find the mode again and again, each time linearising along the last: Gauss-Newton."""

@@ -121,7 +121,10 @@ class _Mixture:
 
     def _bound(self, tail: float) -> Array:
         """Return the quantile of y at the same quantile of the signal."""
-        return self.sensor.given(self.mean + normal_quantile(tail) * self.std, self.size).ppf(tail)
+        signal = self.mean + normal_quantile(tail) * self.std
+        bound = self.sensor.given(signal, self.size).ppf(tail)
+        # scipy finds no quantile for counts above about 1e11, whose noise is far within a factor of two.
+        return np.where(np.isnan(bound), self.sensor.response(signal, self.size) * (2 if tail > 0.5 else 0.5), bound)
 
     def quantile(self, probability: float) -> Array:
         with np.errstate(all="ignore"):
@@ -134,4 +137,4 @@ class _Mixture:
                 middle = np.ceil((low + high) / 2) if self.sensor.discrete else (low + high) / 2
                 enough = self.cdf(middle) >= probability
                 low, high = np.where(enough, low, middle), np.where(enough, middle, high)
-        return high
+        return high + 0.0  # Not -0.

@@ -86,7 +86,7 @@ class Filter:
         self._advance, self._address = stream.advance.call, live.run.address
         self._belief, self._mean = live.run.belief, live.run.belief.mean[: live.engine.structure.n]
         self._buffer: Any = NOTHING
-        self._pack, self._is_watched = struct.Struct("").pack_into, False
+        self._pack, self._observation = struct.Struct("").pack_into, _UNKNOWN
 
     def _start(self) -> Live:
         return Live(self.model, self.method, self.gate)

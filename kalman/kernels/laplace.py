@@ -55,7 +55,9 @@ def _absorb(belief: Belief, run: Run, at: int, scoring: bool) -> None:
         variance = variance_of(belief, h) if scoring and sites.curvature[k] < 0.0 and not belief.strained else math.inf
         if variance < math.inf:
             # At the mode the weight moves no mean, so the true one can be used, as far as the covariance stays valid.
-            weight = max(sites.curvature[k], (1.0 / MOST_GROWTH - 1.0) / variance)
+            # The ceiling on the variance is set by the outlier, or a run of them would multiply it without end.
+            ceiling = (1.0 - MOST_GROWTH) / sites.curvature[k]
+            weight = max(sites.curvature[k], min(0.0, 1.0 / ceiling - 1.0 / variance))
             loosen(belief, h, weight, variance, gain)
             shift(belief, gain, slope - weight * d)
         else:
