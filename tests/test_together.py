@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import kalman
 from kalman import Model, models, observe
 from kalman.command.main import main
+from kalman.inference.engine import Engine
 
 LEVEL = Model(models.Level(), observe.Normal())
 WALKS = np.random.default_rng(0).normal(size=(2, 3, 40, 1))
@@ -95,3 +96,10 @@ def test_one_series_has_nothing_to_share():
 def test_a_fit_in_place_of_a_model_is_told_what_to_pass():
     with pytest.raises(TypeError, match=r"not a Fit\. Pass its \.model$"):
         kalman.smooth(WALKS[0], kalman.fit(WALKS[0], LEVEL))
+
+
+def test_a_gaussian_fit_sets_up_one_engine_to_search_and_one_to_report(monkeypatch):
+    built, build = [], Engine.__init__
+    monkeypatch.setattr(Engine, "__init__", lambda engine, *args: built.append(build(engine, *args)))
+    assert kalman.fit(WALKS[0], LEVEL).converged
+    assert len(built) == 2

@@ -42,7 +42,7 @@ def _transitions(structure: Structure, steps: Array) -> list[Array]:
     """Return F, Q and B for each step, or for each row if they vary in time."""
     n, count = structure.n, structure.rows or len(steps)
     F, Q, B = np.empty((count, n, n)), np.empty((count, n, n)), np.zeros((count, n, structure.controls))
-    if structure.rates:
+    if structure.rates and count > 1:  # Setting up the series pays only over several steps.
         motion = Motion()
         expand(motion, *structure.rates)
         for k, motion.asked in enumerate(steps.tolist()):
@@ -145,6 +145,7 @@ class Score:
         sensors.keep_gains(max(1, *map(len, data)))
         engine.motion.supply = 0
         self.loaded: Series | None = None
+        self.moves_start = basis.slopes[2].any()
         self.was_strained = False
         self.back = back = Rewinding(sensors=sensors, F=aligned(*zero.F.shape), by_Q=aligned(*zero.F.shape))
         back.F[:, :, :n] = zero.F
@@ -164,6 +165,9 @@ class Score:
         which = np.searchsorted(self.basis.steps, series.dt[:, 0]).clip(max=len(zero.F) - 1)
         self.which = np.arange(rows) if motion.varying else which[:1] if len(zero.F) == 1 else which
         motion.F, motion.B = zero.F[self.which], zero.B[self.which]
+        motion.Q = zero.Q[self.which]
+        if "R" not in series.rows and not self.correlated:
+            self.engine.rig.sensors.variance = np.empty((1, len(zero.R)))
         self.back.which, self.back.rows, self.loaded = np.zeros(rows, np.int64) + self.which, rows, series
 
     def accepts(self, numbers: Array) -> bool:
@@ -177,16 +181,16 @@ class Score:
     def __call__(self, numbers: Array, gradient: bool) -> tuple[float, Array]:
         engine, back, (Q, R, P) = self.engine, self.back, self.basis.at(numbers)
         motion, sensors, n, m = engine.motion, engine.rig.sensors, len(P), len(R)
-        start = engine.start._replace(rows=root(P, "the start")) if self.basis.slopes[2].any() else engine.start
+        start = engine.start._replace(rows=root(P, "the start")) if self.moves_start else engine.start
         loglik = back.by_Q[:] = back.by_R[:] = back.by_start[:] = 0.0
         for series in self.data:
             if series is not self.loaded:
                 self._load(series)
-            motion.Q, motion.filled, motion.slot = Q[self.which], 0, 0
+            motion.Q[:], motion.filled, motion.slot = Q[self.which], 0, 0
             if "R" not in series.rows and self.correlated:
                 sensors.correlate(R[None])
             elif "R" not in series.rows:
-                sensors.variance = R.diagonal().copy()[None]
+                sensors.variance[0] = R.diagonal()
             engine.restart(start)
             engine.run.started = False
             while engine.run.t < len(series):
@@ -196,6 +200,8 @@ class Score:
             if gradient:
                 back.r[:] = 0.0
                 rewind.call(back.address)
+        if not gradient:
+            return loglik, numbers * 0
         totals = back.by_Q[:, :, :n], back.by_R[:, :m], back.by_start[:, :n]
         each = [slope @ total.ravel() for slope, total in zip(self.basis.slopes, totals, strict=True)]
         return loglik, (each[0] + each[1] + each[2]) / 2

@@ -60,10 +60,13 @@ class Space:
     """
 
     def __init__(self, template: Template, typical: Array, shortest_step: float) -> None:
-        self.template, self.size, self._nudges = template, template.size, 1e-30j * np.eye(template.size)
+        self.template, self.size = template, template.size
         bounded, self.shear = _keep_trends_valid(template, typical, shortest_step)
         holes = list(zip(bounded, template.spans, strict=True))
         self.maps = [(_coordinates(hole, typical[span]), span) for hole, span in holes]
+        # Usually every number is a plain variance, and one expression then maps them all.
+        units = [each.unit for each, _ in self.maps if type(each) is Interval and each.allowed == (0, math.inf)]
+        self._units = np.array(units) if len(units) == self.size else None
         given, self.noises = typical.copy(), np.zeros(self.size, bool)
         for (hole, span), (coordinates, _) in zip(holes, self.maps, strict=True):
             given[span] = given[span] if hole.start is None else hole.start
@@ -77,6 +80,8 @@ class Space:
 
     def numbers(self, z: Array) -> Array:
         """Return the numbers at a point."""
+        if self._units is not None:
+            return self.shear @ (self._units * np.sinh(z) ** 2)
         return self.shear @ np.concatenate([z[:0], *(coordinates.numbers(z[span]) for coordinates, span in self.maps)])
 
     def locate(self, numbers: Array) -> Array:
@@ -98,7 +103,9 @@ class Space:
 
     def jacobian(self, z: Array) -> Array:
         """Return the derivative of each number (row) in each coordinate (column)."""
-        jacobian, stepped = np.zeros((self.size, self.size)), z + self._nudges
+        if self._units is not None:
+            return self.shear * (self._units * np.sinh(2 * z))
+        jacobian, stepped = np.zeros((self.size, self.size)), z + 1e-30j * np.eye(self.size)
         for coordinates, span in self.maps:
             for k in range(span.start, span.stop):
                 jacobian[span, k] = 1e30 * coordinates.numbers(stepped[k, span]).imag

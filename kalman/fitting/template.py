@@ -156,13 +156,13 @@ def _replace(part: Any, changes: dict[str, Any]) -> Any:
     return part
 
 
-def _filled(model: Model, values: dict[str, Any]) -> Model:
+def _filled(model: Model, components: dict[str, Any], values: dict[str, Any]) -> Model:
     """Return a model with new values for some parameters, which are named as in `Model.unknowns`."""
     changes: dict[str, dict[str, Any]] = {}
     for key, value in values.items():
         label, _, name = key.rpartition(".")
         changes.setdefault(label, {})[name] = value
-    pieces = [_replace(p, changes[label]) if label in changes else p for label, p in model.components.items()]
+    pieces = [_replace(p, changes[label]) if label in changes else p for label, p in components.items()]
     parts, sensors = pieces[: len(model.dynamics.parts)], pieces[len(model.dynamics.parts) :]
     return dataclasses.replace(
         model,
@@ -182,12 +182,12 @@ def _widths(model: Model, series: Series) -> Iterator[tuple[str, int]]:
 
 def from_model(model: Model, series: Series) -> Template:
     """Find a model's unknowns. A covariance that was left out is diagonal, and the series says how wide it is."""
-    given = {}
-    for label, part in model.components.items():
+    given, components = {}, model.components
+    for label, part in components.items():
         for name in unknown_fields(part):
             value = getattr(part, name)
             given[f"{label}.{name}"] = _kind(part, name), LeftOut(()) if value is None else value
-    template = Template(lambda values: _filled(model, values), given)
+    template = Template(lambda values: _filled(model, components, values), given)
     is_simple = series.y.shape[1] == 1 and not any(key.endswith((".Q", ".Qc")) for key in given)
     if is_simple and not any(part.regressors for part in model.dynamics.parts):
         return template

@@ -75,7 +75,7 @@ class _Request:
             if hole.kind != "covariance" and peak.at_bound[span].any()
         ]
         return Fit(
-            model=dataclasses.replace(model, unit=model.unit or self.unit),
+            model=dataclasses.replace(model, unit=self.unit) if self.unit and not model.unit else model,
             params=template.values(space.numbers(peak.z)),
             stderr=template.values(errors, fixed=False),
             intervals={key: (lows[key], highs[key]) for key in lows},
