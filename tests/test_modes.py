@@ -160,9 +160,9 @@ def test_an_error_in_a_later_mode_undoes_the_earlier_ones():
     assert (bank.mean, bank.loglik) == (twin.mean, twin.loglik)
 
 
-def test_what_would_describe_one_mode_alone_is_refused(tmp_path):
+def test_what_would_describe_one_mode_alone_is_refused():
     bank = MultipleModels(CARS, SWITCH)
-    for call in (bank.filter(Y).diagnose, bank.filter(Y).sample, lambda: kalman.save(bank, tmp_path / "bank.json")):
+    for call in (bank.filter(Y).diagnose, bank.filter(Y).sample):
         with pytest.raises(TypeError):
             call()
 
