@@ -1,6 +1,5 @@
 """The picture of a segmentation."""
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -32,21 +31,6 @@ def draw_columns(result: Any, axes: Any, x: Any, level: float) -> None:
             whole_height = panel.get_xaxis_transform()
             panel.vlines(x[changes], 0, 1, color="tab:red", ls="--", label="change", lw=1, transform=whole_height)
         panel.set_ylabel(column_name(data, i), **TEXT)
-
-
-def plot_segmentations(results: Any, ax: Any, level: float) -> Any:
-    """Draw a panel for the first column of each of the first few series."""
-    shown = dict(itertools.islice(results.items(), MOST_PANELS))
-    axes = panels(len(shown), ax)
-    for panel, (key, result) in zip(axes, shown.items(), strict=True):
-        draw_columns(result, [panel], time_axis(result._data, panel), level)
-        panel.set_ylabel(f"{key}: {panel.get_ylabel()}", **TEXT)
-        if ax is None:
-            panel.label_outer()
-    legend(axes[0], len(result.probability))
-    if len(shown) < len(results):
-        axes[0].set_title(f"{len(shown)} of {len(results)} series")
-    return axes[0] if len(set(axes)) == 1 else axes
 
 
 def plot_segmentation(result: Any, ax: Any, level: float) -> Any:

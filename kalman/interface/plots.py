@@ -145,19 +145,28 @@ def _wants_track(names: list[str], ax: Any, kind: str | None) -> bool:
 
 def plot_many(estimates: Any, ax: Any, level: float, kind: str | None) -> Any:
     """Draw the first few of many series: tracks on one plane, or a panel for the first column of each."""
-    shown = dict(itertools.islice(estimates.items(), MOST_PANELS))
-    if _wants_track(estimates.names, ax, kind):
-        from .track_plots import plot_tracks
+    if not _wants_track(estimates.names, ax, kind):
+        return panel_for_each(estimates, _draw_columns, ax, level)
+    from .track_plots import plot_tracks
 
-        axes = [plot_tracks({f"series {key}": estimate for key, estimate in shown.items()}, ax, level)]
-    else:
-        axes = panels(len(shown), ax)
-        for panel, (key, estimate) in zip(axes, shown.items(), strict=True):
-            _draw_columns(estimate, [panel], time_axis(estimate._data, panel), level)
-            panel.set_ylabel(f"{key}: {panel.get_ylabel()}", **TEXT)
-            if ax is None:
-                panel.label_outer()
-        legend(axes[0], len(estimate))
-    if len(shown) < len(estimates):
-        axes[0].set_title(f"{len(shown)} of {len(estimates)} series")
+    shown = {f"series {key}": estimate for key, estimate in itertools.islice(estimates.items(), MOST_PANELS)}
+    return _counted([plot_tracks(shown, ax, level)], len(shown), len(estimates))
+
+
+def panel_for_each(results: Any, draw: Any, ax: Any, level: float) -> Any:
+    """Give each of the first few series a panel, which `draw(result, axes, x, level)` fills."""
+    shown = dict(itertools.islice(results.items(), MOST_PANELS))
+    axes = panels(len(shown), ax)
+    for panel, (key, result) in zip(axes, shown.items(), strict=True):
+        draw(result, [panel], time_axis(result._data, panel), level)
+        panel.set_ylabel(f"{key}: {panel.get_ylabel()}", **TEXT)
+        if ax is None:
+            panel.label_outer()
+    legend(axes[0], len(result._data.series))
+    return _counted(axes, len(shown), len(results))
+
+
+def _counted(axes: Any, shown: int, total: int) -> Any:
+    if shown < total:
+        axes[0].set_title(f"{shown} of {total} series")
     return axes[0] if len(set(axes)) == 1 else axes

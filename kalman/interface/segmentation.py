@@ -182,9 +182,10 @@ class Segmentations:
 
     def plot(self, ax: Any = None, level: float = 0.95) -> Any:
         """Draw the first column of the first few series with their segments, a panel for each. Return the axes."""
-        from .change_plots import plot_segmentations
+        from .change_plots import draw_columns
+        from .plots import panel_for_each
 
-        return plot_segmentations(self, ax, level)
+        return panel_for_each(self, draw_columns, ax, level)
 
     def __len__(self) -> int:
         return len(self.keys)
