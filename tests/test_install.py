@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -98,3 +99,13 @@ def test_every_module_imports_together():
     names = [module.name for module in pkgutil.walk_packages([str(folder)], "kalman.")]
     assert {importlib.import_module(name).__name__ for name in names if "__main__" not in name} > {"kalman.compat"}
     assert all(hasattr(kalman, name) for name in kalman.__all__)
+
+
+def test_several_processes_may_compile_for_the_first_time_at_once(tmp_path):
+    script = "import kalman; print(kalman.models.Level(2.0).transition(3.0)[1].item())"
+
+    def answer(_):
+        return run(sys.executable, "-c", script, cwd=ROOT, NUMBA_CACHE_DIR=tmp_path)
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(answer, range(4))) == [["6.0"]] * 4
