@@ -231,3 +231,14 @@ def test_a_nonlinear_model_asks_for_a_prior():
 def test_a_faulty_function_is_an_error(h):
     with pytest.raises(ValueError, match=r"\bH\b"):
         kalman.filter(Y, pendulum(h=h), times=TIMES)
+
+
+@pytest.mark.parametrize("variance", [1e4, 1e6, 1e10])
+def test_the_default_survives_a_vague_prior(variance):
+    """Sigma points this far apart lie on all sides of the radar."""
+    sensor = observe.Normal([0.25, 1e-4], H=lambda x: [np.hypot(x[0], x[2]), np.arctan2(x[2], x[0])], angles=[1])
+    dynamics = models.ConstantVelocity(2, 0.01)
+    states, y = kalman.simulate(Model(dynamics, sensor, Gaussian([40, 1, 30, -1], 0.0)), 40, rng=0)
+    result = kalman.smooth(y, Model(dynamics, sensor, Gaussian([10, 0, 10, 0], variance)))
+    assert np.abs((result.mean - states) / result.std).max() < 4
+    assert result.std.max() < 1

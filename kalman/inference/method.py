@@ -22,7 +22,11 @@ class Unscented:
 
 
 class Method(NamedTuple):
-    """How functions are linearised (by derivatives if `points` is None), and how non-Gaussian data are weighed."""
+    """How functions are linearised, and how non-Gaussian data are weighed.
+
+    With no `points` it is by derivatives. With both `points` and `iterated`, iterated derivatives take over in any row
+    where a sensor bends too much between the points.
+    """
 
     points: Unscented | None = None
     iterated: bool = False
@@ -45,4 +49,6 @@ def choose(method: Any, gaussian: bool) -> Method:
         return Method(method)
     if method is not None and not (isinstance(method, str) and method in _METHODS):
         raise ValueError(f"method must be one of {', '.join(map(repr, _METHODS))}, not {method!r}")
-    return _METHODS[method or ("unscented" if gaussian else "laplace")]
+    if method is None:
+        return Method(Unscented(), iterated=True) if gaussian else _METHODS["laplace"]
+    return _METHODS[method]

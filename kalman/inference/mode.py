@@ -86,7 +86,8 @@ class JointMode:
         sites = self.sites
         sites.target[:] = np.nan if start is None else start.reshape(-1)
         verdict = advance_sites.call(sites.address, BEGIN)
-        while verdict == MOVING and sites.iterations < MOST_ITERATIONS:
+        most = MOST_ITERATIONS // 10 if self.engine.rig.densities else MOST_ITERATIONS  # Those are slow to fail.
+        while verdict == MOVING and sites.iterations < most:
             if not np.isfinite(sites.value.sum() + sites.slope.sum()):
                 verdict = FAILED
                 break

@@ -77,7 +77,7 @@ class Rig:
         self._plain = False
 
     def _add_linearisation(self, lin: Linearisation, method: Method) -> None:
-        lin.design = aligned(self.m, self.n)
+        lin.design, lin.cautious = aligned(self.m, self.n), method.iterated
         if method.points:
             lin.covariance = aligned(self.m, self.m)
             self.sensors.correlate(lin.covariance[None])

@@ -40,8 +40,8 @@ def filter(
         times: The time of each row, as numbers or timestamps. By default y's own timestamps, or else rows are 1 apart.
         u: The control. Entry t carries the state from row t - 1 to row t, so entry 0 is unused.
         by: The column, columns or index level that says which series each row of a long table belongs to.
-        method: For nonlinear models "unscented" (the default), "cubature", "extended" or "iterated". For non-Gaussian
-            ones "laplace" (the default) or "moments".
+        method: For nonlinear models "unscented", "cubature", "extended" or "iterated"; the default is the first, and
+            the last where the prior is too vague for it. For non-Gaussian ones "laplace" (the default) or "moments".
         gate: A probability such as 0.999. Observations beyond it are left out, and marked in `.rejected`.
         executor: A `concurrent.futures` executor for many series. By default they share this machine's cores.
         **rows: What changes from row to row: `R`, `H`, `X`, `offset`, `exposure`, `trials` or `context`. Like `times`

@@ -72,6 +72,8 @@ class Linearisation(Struct):
     """Whether to linearise sensors that are silent."""
     available: Matrix
     """If given, zero in the rows that have no context."""
+    cautious: bool
+    """Whether to turn to iterated derivatives in a row where sigma points lie too far apart."""
     last_step: Vector
 
 
@@ -228,7 +230,7 @@ def _by_derivatives(lin: Linearisation, function: Function, belief: Belief) -> b
 
 
 @kernel
-def linearise(lin: Linearisation, belief: Belief, around: Matrix, t: int) -> bool:
+def linearise(lin: Linearisation, belief: Belief, around: Matrix, t: int, spread: float) -> bool:
     """Linearise the wanted functions at the belief's mean, or at `around[t]` if that is given. Say whether they ran."""
     n, narrowing = lin.n, 1.0
     if not lin.held:
@@ -236,25 +238,25 @@ def linearise(lin: Linearisation, belief: Belief, around: Matrix, t: int) -> boo
     for j in range(n if given(around) else 0):
         gap = around[t, j] - belief.mean[j]
         lin.point[j] = around[t, j] + (wrap(gap) - gap if lin.state_angles[j] else 0.0)
-    if lin.spread:
+    if spread:
         assign(lin.root, belief)
         triangularise(lin.root.rows, belief.count, 0, n, n, lin.root.scratch, 1e-26)
         # Points that went far round a circle would seem to be near.
         for j in range(n):
             if lin.state_angles[j]:
-                narrowing = min(narrowing, 0.5 * math.pi / (lin.spread * std_of(belief, j)))
+                narrowing = min(narrowing, 0.5 * math.pi / (spread * std_of(belief, j)))
     function = lin.first
     while given(function):
         if function.wanted:
-            if lin.spread:
-                if not _by_sigma_points(lin, function, narrowing * lin.spread, narrowing * lin.alpha):
+            if spread:
+                if not _by_sigma_points(lin, function, narrowing * spread, narrowing * lin.alpha):
                     return False
             elif not _by_derivatives(lin, function, belief):
                 return False
         function = function.next
-    if lin.spread:
+    if spread:
         _regress(lin)
-    lin.bent = n if lin.spread else 0
+    lin.bent = n if spread else 0
     return True
 
 

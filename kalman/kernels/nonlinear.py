@@ -6,7 +6,7 @@ from . import status
 from .algebra import fill, multiply
 from .belief import assign, std_of
 from .forward import Run, correct
-from .jit import call, quick_entry
+from .jit import call, inline, quick_entry
 from .linearise import intercept, linearise
 from .sensors import ABSENT
 from .views import given, transposed
@@ -22,7 +22,7 @@ def linearise_motion(run: Run) -> int:
     function = lin.first
     while given(function):
         function.t, function.dt, function = run.t, dt, function.next
-    if not linearise(lin, run.belief, run.around, run.t - 1):
+    if not linearise(lin, run.belief, run.around, run.t - 1, lin.spread):
         return status.FUNCTION_FAILED
     motion.bent, slot, function = lin.bent, motion.slots[motion.slot], lin.first
     while given(function):
@@ -32,6 +32,20 @@ def linearise_motion(run: Run) -> int:
                 slot[j, column] = lin.slope[j, column]
         function = function.next
     return status.DONE
+
+
+@inline
+def _is_too_curved(run: Run) -> bool:
+    """Say whether some sensor bends so much between the sigma points that its reading would be drowned."""
+    lin, sensors, t = run.hooks.linearisation, run.sensors, run.t
+    for i in range(lin.m):
+        bend, change = 0.0, 0.0
+        for j in range(lin.n):
+            bend, change = bend + lin.bends[j, i] ** 2, change + lin.changes[j, i] ** 2
+        noise = sensors.R[t, i, i] if given(sensors.R) else sensors.variance[t, i]
+        if sensors.kind[i] != ABSENT and bend > 100.0 * noise and bend > 0.01 * change:
+            return True
+    return False
 
 
 @quick_entry
@@ -45,8 +59,13 @@ def linearise_sensors(run: Run) -> int:
             wanted |= sensors.kind[i] != ABSENT
         lacks_context = given(function.extra) and lin.available[t, 0] == 0.0
         function.t, function.wanted, function = t, wanted and not lacks_context, function.next
-    if not linearise(lin, run.subject, run.around, t):
-        return status.FUNCTION_FAILED
+    spread = 0.0 if lin.held and lin.cautious else lin.spread
+    for _ in range(2):
+        if not linearise(lin, run.subject, run.around, t, spread):
+            return status.FUNCTION_FAILED
+        if not (spread and lin.cautious and _is_too_curved(run)):
+            break
+        spread = 0.0
     for i in range(m):
         fill(lin.design[i], sensors.H[t, i], n, n)
         lin.base[i] = sensors.offset[t, i]
@@ -74,6 +93,8 @@ def linearise_sensors(run: Run) -> int:
 def iterate(run: Run) -> int:
     """Update again and again from the same prior, each time linearising at the last result: Gauss-Newton."""
     lin, belief, prior, damping, outcome = run.hooks.linearisation, run.belief, run.trial, 1.0, status.DONE
+    if lin.bent:
+        return correct(run, belief)
     assign(prior, belief)
     for iteration in range(200):
         outcome = correct(run, belief)

@@ -126,7 +126,8 @@ def _decorrelate(sensors: Sensors) -> int:
 
 
 @kernel
-def _whiten(sensors: Sensors) -> int:
+def whiten(sensors: Sensors) -> int:
+    """Turn the present row's correlated elements into independent ones."""
     stale, present = sensors.varying != 0, False
     for i in range(sensors.m):
         stale |= sensors.pattern[i] != sensors.kind[i]
@@ -171,7 +172,7 @@ def assimilate(belief: Belief, sensors: Sensors, t: int, mean_only: bool) -> int
     if given(sensors.angles):
         _unwrap(sensors, belief)
     if given(sensors.covariance):
-        if _whiten(sensors) != status.DONE:
+        if whiten(sensors) != status.DONE:
             return status.BAD_NOISE
     else:
         sensors.design, sensors.noise = sensors.slope, sensors.variance[t]

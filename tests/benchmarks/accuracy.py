@@ -27,6 +27,11 @@ NONLINEAR = {
         observe.Normal([1, 0.01], H=range_and_bearing, angles=[1]),
         Gaussian([100, 0, 0, 2], [400, 4, 400, 4]),
     ),
+    "vague radar": Model(
+        models.ConstantVelocity(2, 0.1),
+        observe.Normal([1, 1e-4], H=range_and_bearing, angles=[1]),
+        Gaussian([100, 0, 0, 2], [1e4, 4, 1e4, 4]),
+    ),
     "turn": Model(models.CoordinatedTurn(0.1, 1e-3), observe.Normal(25), Gaussian([0, 10, 0, 0, 0], [25] * 4 + [0.05])),
     "pendulum": Model(
         models.Nonlinear(swing, [1e-5, 1e-3]), observe.Normal(0.1, H=lambda x: np.sin(x[0])), Gaussian([1.2, 0], 0.2)
@@ -35,9 +40,9 @@ NONLINEAR = {
 
 
 def nonlinear():
-    print("| Method |", " | ".join(NONLINEAR), "|\n|---|--:|--:|--:|")
+    print("| Method |", " | ".join(NONLINEAR), "|\n|---|--:|--:|--:|--:|")
     runs = {name: [kalman.simulate(model, 60, seed) for seed in range(200)] for name, model in NONLINEAR.items()}
-    for method in ("unscented", "cubature", "iterated", "extended"):
+    for method in (None, "unscented", "cubature", "iterated", "extended"):
         cells = []
         for name, model in NONLINEAR.items():
             errors, nees = [], []

@@ -12,7 +12,7 @@ import math
 
 from ..algebra import add, dot, fill, multiply, padded, scale, triangularise
 from ..jit import entry, inline, kernel
-from ..sensors import GAUSSIAN, Sensors, _whiten, read
+from ..sensors import GAUSSIAN, Sensors, whiten, read
 from ..structs import Struct
 from ..views import Integers, Matrix, Stack, Vector, as_matrix, given, transposed
 
@@ -104,7 +104,7 @@ def rewind(back: Rewinding) -> int:
         read(sensors, t)
         sensors.design = sensors.slope
         if given(sensors.covariance):
-            _whiten(sensors)
+            whiten(sensors)
         for i in range(sensors.m - 1, -1, -1):
             if sensors.kind[i] == GAUSSIAN:
                 _undo_update(back, t, i)
