@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..kernels import status, stream
-from ..kernels.belief import Belief
+from ..kernels.belief import Belief, Root
 from ..kernels.tracks import Track
 from ..model import Model
 from ..observe import Observation
@@ -47,6 +47,15 @@ class Live:
         self.control: Array | None = None
         self._is_controlled = False
         self._tracks: dict[int, Track] = {}
+
+    def restart(self, belief: Root) -> None:
+        """Forget everything, and start from another belief of the same size."""
+        run, motion = self.run, self.engine.motion
+        run.belief.load(belief)
+        run.t, run.started, run.settled, run.last_dt = 0, False, False, math.nan
+        motion.filled, motion.slot, self.opening = 0, 0, None
+        for rig, _ in self.rigs.values():
+            rig.reset()
 
     def select(self, sensors: tuple[Observation, ...], rows: dict[str, Any], width: int) -> Rig:
         """Observe through those sensors, with one row of keywords."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..kernels.belief import Belief, Root
-from ..kernels.estimators.modes import ModeBank, Mode, run_modes
+from ..kernels.estimators.modes import Mode, ModeBank, run_modes
 from ..kernels.forward import forward
 from ..kernels.lanes import aligned
 from ..kernels.tracks import Track

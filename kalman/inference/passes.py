@@ -39,17 +39,13 @@ class Job(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What a pass found. `last` is the belief at the last row, and `rejected` has the shape of y if there is a gate.
-
-    `strained` says that the diffuse start was nearly singular, so that nothing else may be worked out from the gains.
-    """
+    """What a pass found. `last` is the belief at the last row, and `rejected` has the shape of y if there is a gate."""
 
     loglik: float
     tracks: dict[str, Moments]
     last: Root
     rejected: Any = None
     approximation: Approximation | None = None
-    strained: bool = False
 
 
 _IDLE: "weakref.WeakKeyDictionary[Model, dict[Any, list[Smoother]]]" = weakref.WeakKeyDictionary()
@@ -201,7 +197,7 @@ def infer(job: Job, wanted: tuple[str, ...] = ("state",), full: bool = True, kno
             raise ValueError("the model's functions no longer give what they did when this estimate was made")
         moments = {name: Moments(track.mean, track.cov if full else track.variance) for name, track in tracks.items()}
         rejected = None if job.gate is None else rig.hooks.gate.rejected == 1
-        return Outcome(belief.loglik, moments, belief.root(), rejected, approximation, belief.was_strained)
+        return Outcome(belief.loglik, moments, belief.root(), rejected, approximation)
 
 
 def sample(job: Job, count: int, rng: Any, known: Outcome | None = None) -> Array:

@@ -216,7 +216,8 @@ def triangularise(rows: Matrix, count: int, first: int, last: int, width: int, f
             for j in range(active):
                 rest[j, column] = 0.0
         else:
-            _reflect(rest, f, active, squares, column, width)
+            if active > 1 or f[0] < 0.0:
+                _reflect(rest, f, active, squares, column, width)
             done += 1
 
 

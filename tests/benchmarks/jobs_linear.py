@@ -123,6 +123,37 @@ def stream():
     return sides | ({"fast-kalman": fast_kalman(system, y)} if "FAST_KALMAN_PYTHON" in os.environ else {})
 
 
+def pure_steps():
+    from filterpy.kalman import predict, update
+
+    _, (F, G, H, R, P), y = problem("velocity (4 x 2)", 500, 0.0)
+    Q, sensor = G @ G.T, observe.Normal(R, H=H)
+
+    def ours():
+        belief = kalman.Gaussian(np.zeros(4), P)
+        for z in y:
+            belief = kalman.update(kalman.predict(belief, F, Q), z, sensor)
+        return belief.mean
+
+    def filterpy():
+        belief = np.zeros(4), P
+        for z in y:
+            belief = update(*predict(*belief, F, Q), z, R, H)
+        return belief[0]
+
+    return {"kalman": ours, "filterpy": filterpy}
+
+
+def new_model():
+    model, system, y = problem("velocity (4 x 2)", 100, 0.1)
+
+    def ours():
+        result = kalman.filter(y, kalman.Model(*SYSTEMS["velocity (4 x 2)"](), model.prior))
+        return peers.last(result.mean, result.cov)
+
+    return {"kalman": ours, "ssfortran": lambda: peers.ssfortran("filter", system, y, False)()}
+
+
 SCRIPTS = {
     "kalman": """
 import kalman
@@ -172,6 +203,8 @@ JOBS = [
     ),
     *series_jobs("level (1 x 1)", 100, 0.1, 2),
     *series_jobs("velocity (4 x 2)", 100, 0.1, 2),
+    Job("filter velocity (4 x 2), 100 rows, a new model each call", 2, new_model),
+    Job("pure predict and update (4 x 2), 500 steps", 2, pure_steps),
     Job("stream velocity (4 x 2), 10,000 steps", {"filterpy": 25, "fast-kalman": 2}, stream),
     Job("uneven times, velocity (4 x 2)", 0.5, lambda: irregular(models.ConstantVelocity(2, 0.5), 2)),
     Job(

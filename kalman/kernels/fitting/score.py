@@ -12,7 +12,7 @@ import math
 
 from ..algebra import add, dot, fill, multiply, padded, scale, triangularise
 from ..jit import entry, inline, kernel
-from ..sensors import GAUSSIAN, Sensors, whiten, read
+from ..sensors import GAUSSIAN, Sensors, read, whiten
 from ..structs import Struct
 from ..views import Integers, Matrix, Stack, Vector, as_matrix, given, transposed
 
