@@ -25,6 +25,20 @@ from .rig import Rig, linearisation
 from .series import Series
 
 
+def _fixed_correlation(motion: Motion) -> Array | None:
+    """Return the correlations of Q if no step changes them. That is so when each element is a single power of dt."""
+    n, series = motion.n, motion.series
+    terms = series.terms[: series.count, n : 2 * n, :n]
+    Q = terms.sum(axis=0)
+    if series.reach < math.inf or np.count_nonzero(terms) > np.count_nonzero(Q) or Q.diagonal().min() < 0:
+        return None
+    stds = np.sqrt(Q.diagonal())
+    stds[stds == 0] = 1.0
+    powers = (terms != 0).argmax(axis=0)
+    is_even = 2 * powers == powers.diagonal() + powers.diagonal()[:, None]
+    return Q / stds / stds[:, None] if is_even[Q != 0].all() else None
+
+
 class Engine:
     """The kernels' view of a model: its motion, a `Rig` of sensors, and a belief."""
 
@@ -64,7 +78,8 @@ class Engine:
             motion.drift = aligned(n)
         if structure.rates:
             expand(motion, *structure.rates)
-            motion.supply = discretise.address
+            motion.supply, motion.correlation = discretise.address, _fixed_correlation(motion)
+            motion.unit_rows = aligned(n, n)
         elif structure.rows:
             F, Q, B = (
                 m if m is None else np.ascontiguousarray(m).reshape(-1, *m.shape[-2:]) for m in structure.transition(1)

@@ -48,7 +48,7 @@ def predict(belief: Gaussian, F: Any, Q: Any, B: Any = None, u: Any = None) -> G
     """Return the belief about F x + B u + noise with covariance Q. A scalar F or Q is that times the identity."""
     n, F = _size(belief), floats(F, "F")
     dynamics = _Given(Linear(F * np.eye(n) if F.ndim == 0 else F, floats(Q, "Q"), B))
-    shapes = tuple(np.shape(matrix) for matrix in dynamics.matrices)
+    shapes = tuple(() if matrix is None else matrix.shape for matrix in dynamics.matrices)
     if shapes[0] != (n, n) or max(map(len, shapes)) > 2:
         raise ValueError(f"F, Q and B must each be one matrix for {n} states, but have shapes {shapes}")
     live = _IDLE.pop(shapes, None) or Live(Model(dynamics, Normal(1.0), belief))

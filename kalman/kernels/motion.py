@@ -38,6 +38,11 @@ class Motion(Struct):
     slot: int
     cholesky: Cholesky
 
+    correlation: Matrix
+    """If given, that of the supplied Q, whatever the step. Its root, once found, need only be scaled."""
+    unit_rows: Matrix
+    unit_rank: int
+
     drift: Vector
     """What is added to F x in this step."""
     bends: Matrix
@@ -49,6 +54,17 @@ class Motion(Struct):
 def _is_rounded_zero(element: float, mirrored: float) -> bool:
     """Spot the likes of sin(π) in a rotation, which would spoil a diffuse start. Such pairs have no units."""
     return 0.0 < abs(element) < 1e-14 and 0.5 * abs(element) < abs(mirrored) < 2.0 * abs(element)
+
+
+@inline
+def _scale_root(motion: Motion, rows: Matrix, Q: Matrix) -> int:
+    if motion.unit_rank == 0:
+        motion.unit_rank = factor(motion.cholesky, motion.unit_rows, motion.correlation, 0.0)
+    for i in range(motion.n):
+        std = math.sqrt(Q[i, i])
+        for j in range(motion.unit_rank):
+            rows[j, i] = std * motion.unit_rows[j, i]
+    return motion.unit_rank
 
 
 @kernel
@@ -64,7 +80,10 @@ def _load(motion: Motion, t: int) -> int:
             slot[n + k, i] = B[i, k]
             sum_of_all += B[i, k]
         largest = max(largest, Q[i, i])
-    rank = factor(motion.cholesky, slot[n + motion.controls :], Q, 0.0)
+    if motion.supply and given(motion.correlation):
+        rank, sum_of_all = _scale_root(motion, slot[n + motion.controls :], Q), sum_of_all + largest
+    else:
+        rank = factor(motion.cholesky, slot[n + motion.controls :], Q, 0.0)
     if rank < 0 and not motion.varying:
         # A Q that was computed as P - F P Fᵀ for a short step has small elements that are all rounding error.
         rank = factor(motion.cholesky, slot[n + motion.controls :], Q, 1e-3 * largest)

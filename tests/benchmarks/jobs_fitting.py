@@ -39,5 +39,5 @@ def fitting(file, seasonal):
 
 JOBS = [
     Job("fit trend and season to monthly CO2", 2, functools.partial(fitting, "co2.csv", True), 1e-4),
-    Job("fit a level to the Nile", {"statsmodels": 2}, functools.partial(fitting, "nile.csv", False), 1e-4),
+    Job("fit a level to the Nile", 2, functools.partial(fitting, "nile.csv", False), 1e-4),
 ]

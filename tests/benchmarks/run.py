@@ -33,7 +33,7 @@ def chart(rows, path):
     ax.set(xscale="log", xlabel="the peer's time over ours", ylim=(len(rows), -1))
     ax.xaxis.set_major_formatter("{x:g}x")
     ax.grid(axis="x", which="both", alpha=0.25)
-    ax.legend(loc="upper right")
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1))
     plt.savefig(path, dpi=90)
 
 
