@@ -102,9 +102,10 @@ def fast_kalman(system, y):
     return run
 
 
-def stream():
-    model, system, y = problem("velocity (4 x 2)", 10_000, 0.0)
+def stream(gaps=0.0):
+    model, system, y = problem("velocity (4 x 2)", 10_000, gaps)
     rows = list(y)
+    rows_or_none = [None if np.isnan(z).any() else z for z in y]
 
     def ours():
         live = kalman.Filter(model)
@@ -114,13 +115,13 @@ def stream():
 
     def filterpy():
         peer = peers.filterpy_filter(system)
-        for z in rows:
+        for z in rows_or_none:
             peer.predict()
             peer.update(z)
         return peer.x
 
     sides = {"kalman": ours, "filterpy": filterpy}
-    return sides | ({"fast-kalman": fast_kalman(system, y)} if "FAST_KALMAN_PYTHON" in os.environ else {})
+    return sides | ({"fast-kalman": fast_kalman(system, y)} if "FAST_KALMAN_PYTHON" in os.environ and not gaps else {})
 
 
 def pure_steps():
@@ -206,6 +207,7 @@ JOBS = [
     Job("filter velocity (4 x 2), 100 rows, a new model each call", 2, new_model),
     Job("pure predict and update (4 x 2), 500 steps", 2, pure_steps),
     Job("stream velocity (4 x 2), 10,000 steps", {"filterpy": 25, "fast-kalman": 2}, stream),
+    Job("stream velocity (4 x 2), 10,000 steps, 10% gaps", 25, lambda: stream(0.1)),
     Job("uneven times, velocity (4 x 2)", 0.5, lambda: irregular(models.ConstantVelocity(2, 0.5), 2)),
     Job(
         "uneven times, trend and 2 harmonics (6 x 1)",
