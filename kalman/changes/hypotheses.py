@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, fraction, whole
+from ..arrays import Array, fraction, whole, wrapped
 from ..inference.engine import Engine
 from ..inference.errors import explain
-from ..inference.mixtures import wrapped
 from ..inference.passes import Job
 from ..inference.rig import Rig
 from ..inference.series import Series

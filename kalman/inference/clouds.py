@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, root
+from ..arrays import Array, root, wrapped
 from ..kernels import status
 from ..kernels.estimators.particles import Evidence, add_evidence
 from ..observe import Normal, Observation
 from .engine import Engine
 from .errors import at, explain
-from .mixtures import centred, moments_of, wrapped
+from .mixtures import centred, moments_of
 from .passes import Moments
 from .propagation import Propagator
 

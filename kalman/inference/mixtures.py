@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, wrapped
 from .passes import Moments
 
 
@@ -15,13 +15,6 @@ class Found(NamedTuple):
     tracks: dict[str, Moments]
     extras: dict[str, Any]
     end: Any
-
-
-def wrapped(values: Array, angles: Any) -> Array:
-    """Bring the elements that `angles` marks between -π and π. Those that are there already keep every digit."""
-    if angles is None or not angles.any():
-        return values
-    return values - 2 * np.pi * np.where(angles == 1, np.round(values / (2 * np.pi)), 0.0)
 
 
 def centred(points: Array, weights: Array, angles: Any) -> tuple[Array, Array]:

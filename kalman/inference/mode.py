@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, wrapped
 from ..kernels import sites as kernels
 from ..kernels import status
 from ..kernels.families import STUDENT
@@ -135,15 +135,14 @@ class JointMode:
 
     def follow(self, around: Array, start: Array) -> None:
         """For a nonlinear model, find the mode again and again, each time linearising along the last: Gauss-Newton."""
-        run, angles = self.engine.run, self.engine.structure.angles == 1
+        run, angles = self.engine.run, self.engine.structure.angles
         path = Track(mean=np.empty_like(around), variance=np.empty_like(around))
         damping, last = 1.0, None
         for _ in range(200):
             run.around = around
             self.climb(start)
             self._respond(True, path)
-            step = path.mean - around
-            step[:, angles] = (step[:, angles] + np.pi) % (2 * np.pi) - np.pi
+            step = wrapped(path.mean - around, angles)
             scaled = step / (np.sqrt(path.variance) + 1e-6 * np.abs(around) + 1e-300)
             if np.abs(scaled).max() < 1e-6:
                 return

@@ -51,3 +51,8 @@ def row_value(name: str, value: Any) -> Any:
     for t, item in enumerate(value):
         objects[t] = item
     return objects
+
+
+def one_row(rows: dict[str, Any]) -> dict[str, Any]:
+    """Return the keywords of a single step as tables of one row. Those that are None are left out."""
+    return {name: row_value(name, [value]) for name, value in rows.items() if value is not None}

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, floats, root
+from ..arrays import Array, floats, root, wrapped
 from ..structure import arguments
 from .errors import at
 from .passes import Job, sample, tables
@@ -32,11 +32,7 @@ def _nonlinear_path(job: Job, rng: np.random.Generator) -> Array:
             extra = () if u is None or arguments(part.function)[1] < 3 else (u,)
             path[t, span] = floats(part.function(path[t - 1, span].copy(), dt, *extra), "the result of f").ravel()
         path[t] += rng.standard_normal(structure.n) @ rows
-    return _wrapped(path, structure.angles)
-
-
-def _wrapped(values: Array, angles: Array) -> Array:
-    return np.where(angles == 1, (values + np.pi) % (2 * np.pi) - np.pi, values) if angles.any() else values
+    return wrapped(path, structure.angles)
 
 
 def simulate(job: Job, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -53,4 +49,4 @@ def simulate(job: Job, rng: np.random.Generator) -> tuple[Array, Array]:
             for t, state in enumerate(states.copy()):
                 extra = () if contexts is None else (at(contexts, t),)
                 signal[t, span] += floats(sensor.H(state, *extra), "the result of H").ravel()
-    return states, _wrapped(Readout(layout, rows).draw(signal, rng), layout.angles(H))
+    return states, wrapped(Readout(layout, rows).draw(signal, rng), layout.angles(H))

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, wrapped
 from ..inference import passes
-from ..inference.mixtures import wrapped
 from ..inference.passes import Job, Moments
 from ..model import Model
 from . import inputs, verbs

@@ -7,11 +7,10 @@ from typing import Any
 import filterpy.kalman
 import numpy as np
 
-from ..arrays import Array, floats
+from ..arrays import Array, floats, wrapped
 from ..inference import passes
 from ..inference.errors import at
 from ..inference.method import Unscented, choose
-from ..inference.mixtures import wrapped
 from ..inference.passes import Job, Moments
 from ..inference.propagation import in_row
 from ..inference.tables import takes_context

@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Array, fraction, whole
 from ..changes.hypotheses import Hypotheses, log_odds
 from ..gaussian import Gaussian
-from ..inference.series import Series, row_value
+from ..inference.series import Series, one_row
 from ..kernels.belief import Belief
 from ..model import Model
 from .inputs import checked_model
@@ -78,7 +78,7 @@ class ChangeDetector:
         """Move on by dt, and take in z. The arguments are those of `Filter.step`."""
         filters, bank = self._filters, self._bank
         length = step_length(dt, self._timed, self.model, bank.rows)
-        rows = {name: row_value(name, [value]) for name, value in rows.items() if value is not None}
+        rows = one_row(rows)
         if z is None:
             z = np.full(self._width or filters.engine.new_rig(self.model.sensors, rows, None).m, np.nan)
         row = vector(z, "z")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from ..arrays import Array, floats
+from ..arrays import Array, floats, wrapped
 from ..fitting import residuals as statistics
 from ..fitting.rescaling import rescaling
 from ..inference.passes import Job, infer
@@ -173,7 +173,7 @@ def _state_errors(estimate: Any, truth: Any) -> Consistency:
     if truth.shape != estimate.mean.shape:
         raise ValueError(f"truth must be the states, shape {estimate.mean.shape}, but has shape {truth.shape}")
     errors, angles = truth - estimate.mean, estimate.readout.tables.structure.angles == 1
-    errors[:, angles] = (errors[:, angles] + np.pi) % (2 * np.pi) - np.pi
+    errors = wrapped(errors, angles)
     white = statistics.whiten(errors, estimate.cov)
     if np.isnan(white).all():
         raise ValueError("truth must have a value for some state that is determined and not known exactly")

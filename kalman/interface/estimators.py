@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, finite, whole
+from ..arrays import Array, finite, whole, wrapped
 from ..gaussian import Gaussian
 from ..inference.clouds import Ensemble, Particles, Sampler
-from ..inference.mixtures import wrapped
 from ..inference.modes import Switching, in_model
 from ..inference.sampling import LiveCloud, Sampling
 from ..kernels import stream

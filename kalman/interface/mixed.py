@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, root, whole
+from ..arrays import Array, root, whole, wrapped
 from ..inference import passes
-from ..inference.mixtures import Found, mixture, wrapped
+from ..inference.mixtures import Found, mixture
 from ..inference.passes import Job, Moments, Outcome
 from ..inference.predictive import Readout
 from ..kernels.belief import Root

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..arrays import Array, fraction
+from ..arrays import Array, fraction, wrapped
 from ..inference.passes import Moments
 from ..inference.predictive import Readout, normal_quantile
 
@@ -111,9 +111,7 @@ class Innovation(Quantity):
     def _marginals(self) -> tuple[Array, Array]:
         readout = self._source.readout
         expected, spread, noise = readout.moments(*self._moments)
-        error, angles = self._source.y - expected, readout.angles == 1
-        error[:, angles] = (error[:, angles] + np.pi) % (2 * np.pi) - np.pi
-        return error, spread + noise
+        return wrapped(self._source.y - expected, readout.angles), spread + noise
 
     def _covariance(self, moments: Moments) -> Array:
         return self._source.readout.covariance(*moments, with_noise=True)

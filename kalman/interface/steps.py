@@ -8,7 +8,7 @@ from ..arrays import floats
 from ..dynamics import Dynamics
 from ..gaussian import Gaussian
 from ..inference.live import NOTHING, Live
-from ..inference.series import row_value
+from ..inference.series import one_row
 from ..kernels.stream import MOVE, OBSERVE
 from ..model import Model, sensors_of
 from ..models import Linear
@@ -63,7 +63,7 @@ def update(belief: Gaussian, z: Any, observation: Any, *, method: Any = None, **
     n, sensors = _size(belief), sensors_of(observation)
     key = sensors, n, method, len(belief.root.flat)
     live = _IDLE.pop(key, None) or Live(Model(Linear(np.eye(n), 0.0), sensors, belief), method)
-    rows = {name: row_value(name, [value]) for name, value in rows.items() if value is not None}
+    rows = one_row(rows)
     live.restart(belief.root)
     live.advance(OBSERVE, live.absent(None, rows) if z is None else vector(z, "z"), 1.0, None, None, rows)
     return _finish(key, live, belief)

@@ -13,7 +13,7 @@ from ..inference import snapshot
 from ..inference.live import NOTHING, Live
 from ..inference.passes import Moments
 from ..inference.predictive import Readout
-from ..inference.series import row_value
+from ..inference.series import one_row
 from ..inference.window import Window
 from ..kernels import stream
 from ..kernels.stream import MOVE, OBSERVE, REFUSED, STEP
@@ -164,7 +164,7 @@ class Filter:
     def _go(self, action: int, z: Any, dt: Any, u: Any, observation: Any, rows: dict[str, Any]) -> None:
         live, sensors = self._live, None if observation is None else sensors_of(observation)
         length = step_length(dt, self._timed, self.model, action == MOVE or (action == STEP and live.run.started))
-        rows = {name: row_value(name, [value]) for name, value in rows.items() if value is not None} if rows else rows
+        rows = one_row(rows) if rows else rows
         row = NOTHING if action == MOVE else live.absent(sensors, rows) if z is None else vector(z, "z")
         live.advance(action, row, length, None if u is None else vector(u, "u"), sensors, rows)
         self._timed = self._timed or dt is not None
