@@ -9,33 +9,33 @@ if os.path.isfile(os.path.join(__path__[0], os.pardir, "models", "structural.py"
     __path__.append(os.path.dirname(__path__[0]))
 
 from . import models, observe
-from .dynamics import Dynamics
-from .gaussian import Gaussian
 from .inference.method import Unscented
-from .interface.estimate import Estimate
-from .interface.steps import predict, update
-from .interface.streaming import Filter, FixedLagSmoother
-from .interface.verbs import filter, loglik, simulate, smooth
-from .model import Model
-from .parameters import Unknown
+from .model.dynamics import Dynamics
+from .model.gaussian import Gaussian
+from .model.model import Model
+from .model.parameters import Unknown
+from .online.filter import Filter, FixedLagSmoother
+from .online.steps import predict, update
+from .results.estimate import Estimate
+from .verbs import filter, loglik, simulate, smooth
 
 __version__ = "0.1.0"
 
 # These are imported when they are first used, which keeps a short script quick.
 _ELSEWHERE = {
-    "ChangeDetector": "interface.detector",
-    "EnsembleFilter": "interface.estimators",
-    "MultipleModels": "interface.estimators",
-    "ParticleFilter": "interface.estimators",
-    "changepoints": "interface.changes",
-    "check": "checking",
-    "compare": "interface.comparison",
-    "fit": "interface.fitted",
-    "from_filterpy": "interface.conversion",
+    "ChangeDetector": "changes.detector",
+    "EnsembleFilter": "estimators.filters",
+    "MultipleModels": "estimators.filters",
+    "ParticleFilter": "estimators.filters",
+    "changepoints": "changes.changepoints",
+    "check": "diagnostics.checking",
+    "compare": "compat.comparison",
+    "fit": "fitting.fit",
+    "from_filterpy": "compat.conversion",
     "laplace": "approximation",
-    "load": "interface.storage",
-    "save": "interface.storage",
-    "to_filterpy": "interface.conversion",
+    "load": "storage.document",
+    "save": "storage.document",
+    "to_filterpy": "compat.conversion",
 }
 __all__ = [
     "Dynamics",

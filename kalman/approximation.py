@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .arrays import Array, finite
-from .gaussian import Gaussian
+from .model.gaussian import Gaussian
 
 _EPS = float(np.finfo(float).eps)
 _BEND = 0.05  # The second difference along each axis of the frame. An axis is then about 0.2 standard deviations.

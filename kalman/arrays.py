@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._compiled.lanes import aligned
 from .kernels.cholesky import Cholesky, Roots, factor_all
-from .kernels.lanes import aligned
 
 Array = NDArray[np.float64]
 

@@ -9,7 +9,7 @@ import numpy as np
 from .arrays import Array, floats, frozen
 from .kernels import families
 from .kernels.sensors import GAUSSIAN
-from .parameters import holds_unknown, noise, settle
+from .model.parameters import holds_unknown, noise, settle
 
 __all__ = ["Binomial", "Custom", "Gamma", "NegativeBinomial", "Normal", "Observation", "Poisson", "StudentT"]
 

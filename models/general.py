@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from kalman.arrays import Array, floats, frozen, square
-from kalman.dynamics import Dynamics
-from kalman.parameters import holds_unknown, noise, settle
+from kalman.model.dynamics import Dynamics
+from kalman.model.parameters import holds_unknown, noise, settle
 
 
 def _settle_system(part: Any, state: str, variance: str, ndim: int) -> None:

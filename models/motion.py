@@ -8,8 +8,8 @@ import numba
 import numpy as np
 
 from kalman.arrays import MOST_STATES, Array, block_diagonal, square, whole
-from kalman.dynamics import Dynamics
-from kalman.parameters import noise, settle
+from kalman.model.dynamics import Dynamics
+from kalman.model.parameters import noise, settle
 
 
 @dataclass(frozen=True, eq=False)

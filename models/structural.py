@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from kalman.arrays import MOST_STATES, Array, block_diagonal, floats, frozen, square, whole
-from kalman.dynamics import Dynamics
-from kalman.parameters import holds_unknown, noise, settle
+from kalman.model.dynamics import Dynamics
+from kalman.model.parameters import holds_unknown, noise, settle
 
 Rates = tuple[Array, Array, None]
 

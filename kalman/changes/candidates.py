@@ -11,9 +11,9 @@ import numpy as np
 
 from ..arrays import Array
 from ..inference.passes import Job
-from ..kernels.changes.paths import Graph, sweep
 from . import segments
 from .hypotheses import Posterior, started
+from .kernels.paths import Graph, sweep
 
 LEAST_RESCORED = 1e-6
 """A segment that is less probable than this keeps its filter's evidence."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._compiled.lanes import aligned
 from ..arrays import Array, fraction, whole, wrapped
 from ..inference.engine import Engine
 from ..inference.errors import explain
@@ -12,10 +13,9 @@ from ..inference.passes import Job
 from ..inference.rig import Rig
 from ..inference.series import Series
 from ..kernels.belief import Belief
-from ..kernels.changes.bank import Bank, History, advance, look_back
 from ..kernels.forward import forward
-from ..kernels.lanes import aligned
-from ..model import Model
+from ..model.model import Model
+from .kernels.bank import Bank, History, advance, look_back
 
 _SCALARS = ("count", "rows", "clock", "evidence", "leader", "outliers")
 

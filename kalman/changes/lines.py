@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import Array
 from ..inference.passes import Job
 from ..inference.series import Series
-from ..model import Model
+from ..model.model import Model
 from .hypotheses import Posterior
 from .priors import with_prior
 from .search import search, steps

@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 
 from ..arrays import Array
-from ..gaussian import Gaussian
 from ..inference import passes
 from ..inference.passes import Job
 from ..kernels import families
 from ..kernels.belief import Root
-from ..model import Model
+from ..model.gaussian import Gaussian
+from ..model.model import Model
 from .search import steps
 
 

@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ..interface import clock
-from ..interface.streaming import Filter
-from ..model import Model
+from ..data import timestamps as clock
+from ..model.model import Model
+from ..online.filter import Filter
 from . import recipes, sheet, writing
 from .layout import Layout, Table, check_order
 from .sheet import NoData, Note

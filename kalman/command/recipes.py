@@ -9,12 +9,12 @@ from argparse import Namespace
 from typing import Any
 
 from .. import models, observe
+from ..fitting.default import trends
+from ..fitting.results import Fit
 from ..inference.engine import Engine
-from ..interface.default import trends
-from ..interface.fits import Fit
-from ..interface.storage import load
-from ..model import Model
-from ..parameters import Unknown
+from ..model.model import Model
+from ..model.parameters import Unknown
+from ..storage.document import load
 
 _MOTIONS = {"velocity": models.ConstantVelocity, "acceleration": models.ConstantAcceleration}
 _PARTS = {

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ..arrays import fraction
-from ..interface.files import replacing
-from ..interface.storage import save
+from ..storage.document import save
+from ..storage.files import replacing
 from . import sheet, verbs, writing
 from .following import Feed, follow
 from .layout import Layout, Table, find_series, in_order, without_footer

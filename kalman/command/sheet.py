@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..structure import distinct
+from ..model.structure import distinct
 from .cells import kind_of
 
 Note = Callable[[str], None]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..interface import verbs
-from ..interface.fitted import fit
+from .. import verbs
+from ..fitting.fit import fit
 from . import recipes, writing
 from .layout import Layout, Table
 from .sheet import Note
@@ -131,7 +131,7 @@ class Work:
 
     def changepoints(self) -> Columns:
         """Give each row its segment and its probability of starting one, and say where the changes are."""
-        from ..interface.changes import changepoints
+        from ..changes.changepoints import changepoints
 
         pieces = []
         for rows in self.table.series():
@@ -163,8 +163,8 @@ class Work:
         """Return a figure with a panel for each column of each segmentation."""
         import matplotlib.pyplot as plt
 
-        from ..interface.change_plots import draw_columns
-        from ..interface.plots import TEXT, legend, time_axis
+        from ..changes.plots import draw_columns
+        from ..results.plots import TEXT, legend, time_axis
 
         size = (9, 1 + 1.9 * width * len(shown))
         figure, places = plt.subplots(width * len(shown), figsize=size, layout="constrained")

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..arrays import Array
-from ..structure import distinct
+from ..model.structure import distinct
 from .layout import Table
 
 Columns = list[tuple[str, Any]]

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from .._compiled.lanes import aligned
 from ..arrays import Array, finite
 from ..inference.errors import at
-from ..kernels.compat.series import Epochs, Hindsight, look_back, run_epochs
-from ..kernels.lanes import aligned
+from .kernels.series import Epochs, Hindsight, look_back, run_epochs
 from .shapes import stack
 from .workspace import Sensor, Workspace
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, finite, floats, whole
-from ..kernels.compat import steps
 from . import shapes
 from .attributes import LEAST, PREDICTED, SCORES, UPDATED, Attributes, log_density
 from .batch import Results, filter_epochs, smooth_epochs
+from .kernels import steps
 from .shapes import elements, matrix
 
 _INV = np.linalg.inv

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from .._compiled.structs import Struct
 from ..arrays import Array
-from ..kernels.compat import steps
-from ..kernels.structs import Struct
+from .kernels import steps
 from .shapes import elements, height, matrix
 
 _ARRAY, _NUMBERS = np.ndarray, (float, int)

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..gaussian import Gaussian
 from ..inference.passes import Job, infer
 from ..inference.series import Series
-from ..model import Model
+from ..model.gaussian import Gaussian
+from ..model.model import Model
 from .starts import middle_step, motion_over
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import Array
 from ..inference.passes import Job, infer
 from ..inference.series import Series
-from ..model import Model
+from ..model.model import Model
 from .likelihood import ExactLikelihood, Likelihood, Mapper, loglik_of
 from .score import linear_basis
 from .search import Peak, maximise

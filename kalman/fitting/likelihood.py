@@ -13,7 +13,7 @@ import numpy as np
 from ..arrays import Array
 from ..inference.passes import Job, infer
 from ..inference.series import Series
-from ..model import Model
+from ..model.model import Model
 from .score import Basis, Score
 from .space import Space
 

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._compiled.lanes import aligned
 from ..arrays import Array, root
-from ..dynamics import expand
 from ..inference.engine import Engine
 from ..inference.series import Series
 from ..inference.tables import Tables
 from ..kernels.discretise import discretise
-from ..kernels.fitting.score import SPARE_ROWS, Rewinding, rewind
-from ..kernels.lanes import aligned
 from ..kernels.motion import Motion
-from ..model import Model
+from ..model.dynamics import expand
+from ..model.model import Model
+from ..model.structure import Structure
 from ..observe import Normal
-from ..structure import Structure
+from .kernels.score import SPARE_ROWS, Rewinding, rewind
 from .template import Template
 
 MOST_NUMBERS = 60_000_000

@@ -5,7 +5,7 @@ import numpy as np
 from ..arrays import Array
 from ..inference.series import Series
 from ..inference.tables import Tables
-from ..model import Model
+from ..model.model import Model
 from ..observe import Binomial, Custom
 from .template import Template
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, floats, root
-from ..dynamics import Sum
 from ..inference.series import Series
 from ..inference.tables import Tables
-from ..model import Model
-from ..parameters import Unknown, holds_unknown, unknown_fields
+from ..model.dynamics import Sum
+from ..model.model import Model
+from ..model.parameters import Unknown, holds_unknown, unknown_fields
 
 KINDS = {
     ("ARMA", "ar"): "ar",

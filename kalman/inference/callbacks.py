@@ -10,12 +10,12 @@ import numpy as np
 from numba import types
 from numba.extending import is_jitted, overload
 
+from .._compiled.jit import Hook, hook_address
+from .._compiled.structs import numba_type
+from .._compiled.views import pointer
 from ..arrays import floats
 from ..kernels import status
-from ..kernels.jit import Hook, hook_address
 from ..kernels.linearise import Function
-from ..kernels.structs import numba_type
-from ..kernels.views import pointer
 
 _DOUBLE = np.dtype(float)
 _njit: Any = numba.njit  # Its type hints leave out the options that are used here.

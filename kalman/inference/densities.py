@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numba.extending import is_jitted, register_jitable
 
+from .._compiled.jit import hook_address
 from ..kernels import status
-from ..kernels.jit import hook_address
 from ..kernels.sites import Density
 from ..observe import Custom
 from .callbacks import Callback, compile_hook

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from .._compiled.lanes import aligned
 from ..arrays import Array
-from ..dynamics import expand
 from ..kernels import nonlinear, status
 from ..kernels.belief import Belief, Root
 from ..kernels.cholesky import Cholesky
 from ..kernels.discretise import discretise
 from ..kernels.forward import Run, forward
-from ..kernels.lanes import aligned
 from ..kernels.motion import Motion
-from ..model import Model
+from ..model.dynamics import expand
+from ..model.model import Model
+from ..model.structure import arguments
 from ..observe import Normal, Observation
-from ..structure import arguments
 from .callbacks import Callback, UserFunction
 from .errors import explain
 from .method import choose

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._compiled.structs import UNSET
 from ..arrays import Array, wrapped
 from ..kernels import sites as kernels
 from ..kernels import status
 from ..kernels.families import STUDENT
 from ..kernels.laplace import take_series
 from ..kernels.sites import BEGIN, CONVERGED, FAILED, HOLD_BACK, MOVING, NEWTON, NO_MODE, advance_sites
-from ..kernels.structs import UNSET
 from ..kernels.tracks import Track
 from .smoother import Smoother
 

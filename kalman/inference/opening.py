@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..dynamics import Dynamics
-from ..gaussian import Gaussian
 from ..kernels import status
 from ..kernels.belief import Root
-from ..model import Model
+from ..model.dynamics import Dynamics
+from ..model.gaussian import Gaussian
+from ..model.model import Model
 from .engine import Engine
 from .errors import at
 from .mode import JointMode

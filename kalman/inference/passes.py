@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._compiled.structs import UNSET
 from ..arrays import Array
 from ..kernels import families, status, stream
 from ..kernels.belief import Root
-from ..kernels.structs import UNSET
 from ..kernels.tracks import Track
-from ..model import Model
+from ..model.model import Model
 from .engine import Engine
 from .mode import Approximation, JointMode
 from .opening import Opening

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from .._compiled.jit import Hook
 from ..arrays import Array, root
 from ..kernels import status
-from ..kernels.jit import Hook
 from .callbacks import UserFunction
 from .engine import Engine
 from .errors import at, explain

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from .._compiled.lanes import aligned
+from .._compiled.structs import UNSET
 from ..arrays import Array, fraction
 from ..kernels import families, gate, laplace, nonlinear, sites
 from ..kernels.belief import Belief
 from ..kernels.forward import Hooks
-from ..kernels.lanes import aligned
 from ..kernels.linearise import Linearisation
 from ..kernels.sensors import Sensors
-from ..kernels.structs import UNSET
+from ..model.structure import Structure
 from ..observe import Observation
-from ..structure import Structure
 from .callbacks import UserFunction
 from .densities import Densities
 from .method import Method

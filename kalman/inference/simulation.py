@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, floats, root, wrapped
-from ..structure import arguments
+from ..model.structure import arguments
 from .errors import at
 from .passes import Job, sample, tables
 from .predictive import Readout

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from .._compiled.lanes import LANES
+from .._compiled.structs import UNSET
 from ..arrays import Array
 from ..kernels.backward import Rewind, backward
 from ..kernels.belief import Belief
-from ..kernels.lanes import LANES
-from ..kernels.structs import UNSET
 from ..kernels.tape import Tape
 from ..kernels.tracks import Track
 from .engine import Engine

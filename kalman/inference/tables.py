@@ -6,8 +6,8 @@ import numpy as np
 
 from ..arrays import MOST_SENSORS, Array, block_diagonal, floats, square, whole
 from ..kernels.families import CUSTOM
+from ..model.structure import Structure, arguments, side_by_side
 from ..observe import Custom, Normal, Observation
-from ..structure import Structure, arguments, side_by_side
 
 
 def takes_context(observation: Observation, given: bool) -> bool:

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from .jit import inline, kernel
-from .lanes import LANES, MEDIUM, NARROW, WIDE, load, load_until, size, store, store_until, total, with_one
-from .views import Matrix, Vector
+from .._compiled.jit import inline, kernel
+from .._compiled.lanes import LANES, MEDIUM, NARROW, WIDE, load, load_until, size, store, store_until, total, with_one
+from .._compiled.views import Matrix, Vector
 
 UNDERFLOW = 1e-290
 """A sum of squares below this has lost digits, and counts as zero."""

@@ -5,16 +5,16 @@ of the sources is carried back by a prediction step: map the columns, append the
 that noise instead of appending it samples a path.
 """
 
+from .._compiled.jit import entry, inline, kernel
+from .._compiled.structs import Struct
+from .._compiled.views import Vector, as_matrix, given
 from . import status
 from .algebra import add, fill
 from .belief import Belief, append, assign, compress, has_settled, map_mean, map_spread
 from .forward import Run, write_signal
-from .jit import entry, inline, kernel
 from .sensors import read
-from .structs import Struct
 from .tape import Tape, shape_at
 from .tracks import Track, write
-from .views import Vector, as_matrix, given
 
 
 class Rewind(Struct):

@@ -11,12 +11,12 @@ conditioned with the state at no cost in code, and end the step as the link that
 import math
 from typing import NamedTuple
 
+from .._compiled.jit import inline, kernel
+from .._compiled.lanes import LANES, aligned, load_until, store, with_one
+from .._compiled.structs import Struct
+from .._compiled.views import Matrix, Vector, as_matrix
 from .algebra import add, dot, fill, multiply, padded, triangularise
 from .exact import exact_dot, exact_product
-from .jit import inline, kernel
-from .lanes import LANES, aligned, load_until, store, with_one
-from .structs import Struct
-from .views import Matrix, Vector, as_matrix
 
 
 class Root(NamedTuple):

@@ -2,11 +2,11 @@
 
 import math
 
+from .._compiled.jit import inline, kernel, quick_entry
+from .._compiled.lanes import aligned
+from .._compiled.structs import Struct
+from .._compiled.views import Integers, Matrix, Stack, Vector
 from .algebra import add, fill, scale
-from .jit import inline, kernel, quick_entry
-from .lanes import aligned
-from .structs import Struct
-from .views import Integers, Matrix, Stack, Vector
 
 EXHAUSTED = 2e-15
 """A variance that has fallen to this share of its first value is rounding error."""

@@ -4,13 +4,13 @@ F, Q and B are power series in dt. For a trend or a constant velocity the series
 are summed for a short step, which is then doubled.
 """
 
+from .._compiled.jit import kernel, quick_entry
+from .._compiled.lanes import LANES, NARROW, load, store
+from .._compiled.structs import Struct
+from .._compiled.views import Matrix, Stack
 from . import status
 from .algebra import add, fill, multiply, padded
-from .jit import kernel, quick_entry
-from .lanes import LANES, NARROW, load, store
 from .motion import Motion
-from .structs import Struct
-from .views import Matrix, Stack
 
 
 class Series(Struct):

@@ -5,8 +5,8 @@ A sum counts as zero when it is negligible beside its own terms. That test is th
 
 import math
 
-from .jit import inline, kernel
-from .views import Matrix, Vector
+from .._compiled.jit import inline, kernel
+from .._compiled.views import Matrix, Vector
 
 CANCELLED = 1e-11
 

@@ -6,7 +6,7 @@ degrees of freedom.
 
 import math
 
-from .jit import inline, kernel
+from .._compiled.jit import inline, kernel
 
 POISSON, NEGATIVE_BINOMIAL, GAMMA, BINOMIAL, STUDENT, CUSTOM = 1, 2, 3, 4, 5, 6
 

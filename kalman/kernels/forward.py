@@ -1,15 +1,15 @@
 """The filter's loop. Whole series and streams go through the same `step`."""
 
+from .._compiled.jit import call, entry, inline, kernel
+from .._compiled.structs import Struct
+from .._compiled.views import Matrix, given
 from . import status
 from .algebra import fill
 from .belief import Belief, append, assign, has_settled, mean_of
-from .jit import call, entry, inline, kernel
 from .motion import Motion, predict, prepare
 from .sensors import Sensors, assimilate, project, read
-from .structs import Struct
 from .tape import Tape, record
 from .tracks import Track, write
-from .views import Matrix, given
 
 
 class Hooks(Struct):

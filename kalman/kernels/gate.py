@@ -2,14 +2,14 @@
 
 import math
 
+from .._compiled.jit import kernel, quick_entry
+from .._compiled.structs import Struct
+from .._compiled.views import IntegerMatrix, Integers, Matrix, Vector
 from . import status
 from .algebra import fill, scale
 from .belief import Belief, append, assign, compress, mean_of, std_of, variance_of
 from .forward import Run, correct
-from .jit import kernel, quick_entry
 from .sensors import ABSENT
-from .structs import Struct
-from .views import IntegerMatrix, Integers, Matrix, Vector
 
 PATIENCE = 5
 """So many improbable observations in a row, all on one side of the track, mean that it has jumped."""

@@ -2,12 +2,12 @@
 
 import math
 
+from .._compiled.jit import call, entry, inline, kernel, quick_entry
 from . import families, status
 from .algebra import dot
 from .belief import Belief, assign, mean_of, variance_of
 from .families import CUSTOM, STUDENT
 from .forward import Run
-from .jit import call, entry, inline, kernel, quick_entry
 from .sensors import ABSENT, read
 from .sites import CONVERGED, FAILED, MOVING, NO_MODE, Sites, begin, expand, hold_back, is_informative, newton
 from .update import LOG_TWO_PI, condition, loosen, shift

@@ -6,13 +6,13 @@ slope leaves out. They are all positive, so no covariance is ever subtracted.
 
 import math
 
+from .._compiled.jit import call, inline, kernel
+from .._compiled.structs import Struct
+from .._compiled.views import Integers, Matrix, Vector, given
 from . import status
 from .algebra import add, copy, fill, scale, triangularise
 from .belief import Belief, assign, std_of
-from .jit import call, inline, kernel
-from .structs import Struct
 from .tracks import wrap
-from .views import Integers, Matrix, Vector, given
 
 EPSILON = 2.2e-16
 

@@ -2,14 +2,14 @@
 
 import math
 
+from .._compiled.jit import call, inline, kernel
+from .._compiled.lanes import LANES
+from .._compiled.structs import Struct
+from .._compiled.views import Integers, Matrix, Stack, Vector, given
 from . import status
 from .algebra import add, fill
 from .belief import Belief, append, assign, board, board_mean, compress, fold, map_mean, map_spread
 from .cholesky import Cholesky, factor
-from .jit import call, inline, kernel
-from .lanes import LANES
-from .structs import Struct
-from .views import Integers, Matrix, Stack, Vector, given
 
 
 class Motion(Struct):

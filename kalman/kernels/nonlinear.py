@@ -2,14 +2,14 @@
 
 import math
 
+from .._compiled.jit import call, inline, quick_entry
+from .._compiled.views import given, transposed
 from . import status
 from .algebra import fill, multiply
 from .belief import assign, std_of
 from .forward import Run, correct
-from .jit import call, inline, quick_entry
 from .linearise import intercept, linearise
 from .sensors import ABSENT
-from .views import given, transposed
 
 
 @quick_entry

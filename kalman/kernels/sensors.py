@@ -4,17 +4,17 @@ import math
 
 import numpy as np
 
+from .._compiled.jit import inline, kernel, quick_entry
+from .._compiled.lanes import aligned
+from .._compiled.structs import Struct
+from .._compiled.views import IntegerMatrix, Integers, Matrix, Stack, Vector, given
 from . import status
 from .algebra import add, dot, fill
 from .belief import Belief, mean_of
 from .cholesky import Cholesky, factor
 from .exact import exact_add, exact_dot
-from .jit import inline, kernel, quick_entry
-from .lanes import aligned
-from .structs import Struct
 from .tracks import wrap
 from .update import condition, shift
-from .views import IntegerMatrix, Integers, Matrix, Stack, Vector, given
 
 ABSENT, GAUSSIAN = -1, 0
 

@@ -9,13 +9,13 @@ import math
 
 import numpy as np
 
+from .._compiled.jit import call, entry, inline, kernel
+from .._compiled.structs import Struct
+from .._compiled.views import Integers, Matrix, Vector
 from . import families
 from .belief import Belief
 from .families import BINOMIAL, CUSTOM, STUDENT
-from .jit import call, entry, inline, kernel
 from .sensors import ABSENT
-from .structs import Struct
-from .views import Integers, Matrix, Vector
 
 MOVING, CONVERGED, NO_MODE, FAILED = 0, 1, 2, 3
 LEAST_WEIGHT = 1e-150

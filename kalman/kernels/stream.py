@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from numba import types
 
+from .._compiled.jit import inline, quick_entry
 from . import status
 from .algebra import copy
 from .belief import assign
 from .forward import Run, keep, step, write_signal
-from .jit import inline, quick_entry
 from .sensors import read
 from .tape import record
 from .tracks import write

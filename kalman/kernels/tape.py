@@ -5,11 +5,11 @@ the flat rows, the mean, and a last number that gives its shape. While the covar
 the mean and, negated, where the last full one ends.
 """
 
+from .._compiled.jit import inline
+from .._compiled.structs import Struct
+from .._compiled.views import Vector
 from .algebra import copy
 from .belief import Belief
-from .jit import inline
-from .structs import Struct
-from .views import Vector
 
 _BASE = 1 << 16
 

@@ -2,11 +2,11 @@
 
 import math
 
+from .._compiled.jit import inline, kernel
+from .._compiled.structs import Struct
+from .._compiled.views import Integers, Matrix, Stack, given, transposed
 from .algebra import copy, multiply
 from .belief import Belief, std_of
-from .jit import inline, kernel
-from .structs import Struct
-from .views import Integers, Matrix, Stack, given, transposed
 
 
 class Track(Struct):

@@ -7,11 +7,11 @@ the means of the sources instead, which are of ordinary size. They are folded ba
 
 import math
 
+from .._compiled.jit import inline, kernel
+from .._compiled.views import Vector
 from .algebra import UNDERFLOW, add, dot, fill, scale, sweep
 from .belief import Belief, compress, fold, std_of, stow, unstow
 from .exact import exact_add, exact_dot, isolate
-from .jit import inline, kernel
-from .views import Vector
 
 LOG_TWO_PI = math.log(2 * math.pi)
 STRAIN = 1e3

@@ -1,0 +1,1 @@
+"""What extends numba, so that the kernels can read like the mathematics. There is no filtering here."""

@@ -1,0 +1,132 @@
+"""The verb `changepoints`."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from .. import models
+from ..arrays import Array, fraction, whole
+from ..data import inputs
+from ..data.dataset import Data, Dataset
+from ..inference.passes import Job
+from ..inference.series import Series
+from ..many.parallel import map_series
+from ..model.model import Model
+from ..observe import Normal
+from . import segments
+from .hypotheses import Posterior
+from .lines import fit_lines
+from .priors import with_prior
+from .search import search, steps
+from .segmentation import Segmentation, Segmentations
+
+MOST_REFITS = 5
+
+
+def changepoints(
+    y: Any,
+    model: Model | None = None,
+    *,
+    count: int | None = None,
+    hazard: float | None = None,
+    times: Any = None,
+    u: Any = None,
+    by: Any = None,
+    method: Any = None,
+    hypotheses: int | None = None,
+    executor: Any = None,
+    **rows: Any,
+) -> Any:
+    """Find where the state was drawn afresh from the prior. Return a `Segmentation`, or one for each of many series.
+
+    Args:
+        y: As for `kalman.filter`, and so are `times`, `u`, `by`, `method`, `executor` and the row keywords.
+        model: What holds within a segment. A prior or a parameter that it lacks is taken from the data. By default,
+            each column follows a straight line, with a conservative noise level.
+        count: The number of changes, if it is known.
+        hazard: Otherwise, the chance of a change within one unit of time. By default one change is expected in all.
+        hypotheses: The most filters that run at once. By default all up to 632 rows, falling to 20 for long series.
+    """
+    if count is not None and hazard is not None:
+        raise ValueError("count= fixes the number of changes, so hazard= cannot apply. Give one or the other")
+    settings = {
+        "count": None if count is None else whole(count, "count"),
+        "hazard": None if hazard is None else fraction(hazard, "hazard"),
+        "capacity": None if hypotheses is None else whole(hypotheses, "hypotheses", 2, 100_000),
+    }
+    if model is not None:
+        model = inputs.checked_model(model, rows)
+    elif extras := [name for name, value in {"u": u, "method": method, **rows}.items() if value is not None]:
+        raise ValueError(f"{extras[0]}= was given, but the default model cannot use it. Give a model")
+    dataset = inputs.gather(y, model, times, u, by, rows)
+    one = functools.partial(_segment, model=model, unit=dataset.unit, method=method, settings=settings)
+    if dataset.keys is None:
+        return one(dataset.only(executor))
+    if not dataset.keys:
+        raise ValueError("y must hold at least one series, but is empty")
+    return Segmentations(map_series(one, dataset.items, executor), dataset)
+
+
+def _segment(data: Data, model: Model | None, unit: str | None, method: Any, settings: dict[str, Any]) -> Segmentation:
+    if not len(data.series):
+        raise ValueError("y must have at least one row, but is empty")
+    if np.isinf(data.series.y).any():
+        row = np.isinf(data.series.y).any(axis=1).argmax()
+        raise ValueError(f"in row {row}, y must be finite, or NaN where it is missing, but is {data.series.y[row]}")
+    if model is None:
+        job, found = _straight(data.series, unit, **settings)
+        return Segmentation(job, data, found)
+    model = dataclasses.replace(model, unit=unit) if unit and not model.unit else model
+    if model.unknowns:
+        job, found = _refitted(data, model, method, settings)
+    else:
+        job = _with_prior(Job(model, data.series, True, method), (settings["count"] or 0) + 2)
+        found = search(job, **settings)
+    return Segmentation(job, data, found)
+
+
+def _with_prior(job: Job, pieces: int) -> Job:
+    return segments.with_own_rows(job._replace(model=with_prior(job, pieces)))
+
+
+def _straight(
+    series: Series, unit: str | None, count: int | None = None, hazard: Any = None, capacity: Any = None
+) -> tuple[Job, Posterior]:
+    """Use the default model. Its noise comes from all the changes that there seem to be, whatever `count` asks for."""
+    columns = series.y.shape[1]
+
+    def lines(noise: Array) -> Model:
+        if columns == 1:
+            return Model(models.Trend(0.0, 0.0), Normal(noise[0]), unit=unit)
+        return Model(models.ConstantVelocity(columns, 0.0), Normal(noise), unit=unit)
+
+    job, found = fit_lines(series, lines, hazard, capacity)
+    return job, found if count is None else search(job, count, None, capacity)
+
+
+def _refitted(data: Data, model: Model, method: Any, settings: dict[str, Any]) -> tuple[Job, Posterior]:
+    """Fit the parameters within the segments and find the segments in turn, starting from the default's.
+
+    Parameters that were fitted to the series as a whole would explain the changes away as noise.
+    """
+    from ..fitting.fit import complete
+
+    series, count = data.series, settings["count"]
+    job = _with_prior(Job(complete(model, Dataset([data]), method, None), series, True, method), 2)
+    if segments.has_timed_dynamics(job):
+        return job, search(job, **settings)
+    is_gaussian = all(isinstance(sensor, Normal) for sensor in model.sensors)
+    free = model if is_gaussian else dataclasses.replace(model, prior=job.model.prior)
+    count = count if count is None or count <= np.count_nonzero(steps(series)) else None
+    changes = _straight(Series(series.y, series.dt), None, count)[1].changes
+    for _ in range(MOST_REFITS):
+        parts = [Data(job.series[start:stop], data.flat) for start, stop in segments.spans(changes, len(series))]
+        fitted = complete(free, Dataset(parts, list(range(len(parts)))), method, None)
+        job = _with_prior(job._replace(model=dataclasses.replace(fitted, prior=model.prior)), len(changes) + 2)
+        found = search(job, **settings)
+        if np.array_equal(found.changes, changes):
+            break
+        changes = found.changes
+    return job, found

@@ -1,0 +1,209 @@
+"""What `changepoints` returns."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..data.dataset import Data, Dataset
+from ..inference.passes import Job
+from ..many.parallel import report
+from ..many.quantities import joined
+from ..model.gaussian import Gaussian
+from ..results.estimate import Estimate
+from . import segments
+from .hypotheses import Posterior
+
+
+class Segmentation:
+    """The changes in one series. The estimates of the state are for the most probable segmentation.
+
+    Attributes:
+        index: The first row of each new segment, in the most probable segmentation.
+        probability: The probability that a new segment begins at each row, over all segmentations. Shape (T,).
+        log_evidence: The log-probability of the data, over all segmentations.
+        model: The model, with the prior and any parameters that were taken from the data.
+    """
+
+    def __init__(self, job: Job, data: Data, posterior: Posterior) -> None:
+        self._job, self._data, self.model = job, data, job.model
+        self.index, self.probability, self.log_evidence = posterior
+        self._spans = segments.spans(self.index, len(job.series))
+
+    def __repr__(self) -> str:
+        rows = np.array2string(self.index, separator=", ", threshold=12)
+        return f"<Segmentation: {len(self.probability)} rows, changes at {rows}, log_evidence={self.log_evidence:.6g}>"
+
+    @cached_property
+    def log_bayes_factor(self) -> float:
+        """`log_evidence`, less the log-evidence for no change."""
+        return self.log_evidence - segments.evidence(self._job, 0, len(self.probability))
+
+    @property
+    def bayes_factor(self) -> float:
+        """How many times more probable the data are than with no change. It is infinite beyond 1e308."""
+        with np.errstate(over="ignore"):
+            return float(np.exp(self.log_bayes_factor))
+
+    @property
+    def times(self) -> Array:
+        """The time of each row, in the model's unit."""
+        return np.arange(float(len(self.probability))) if self._data.times is None else self._data.times.copy()
+
+    @property
+    def _labels(self) -> Any:
+        from ..data.frames import row_index
+
+        return row_index(self._data.labels, self._data.times, len(self.probability))
+
+    @property
+    def labels(self) -> Any:
+        """What `index` points to: y's pandas index, or else the times."""
+        return self._labels[self.index]
+
+    @property
+    def segment(self) -> Any:
+        """The number of each row's segment, from 0. Shape (T,)."""
+        return np.searchsorted(self.index, np.arange(len(self.probability)), "right")
+
+    @property
+    def outliers(self) -> Any:
+        """The rows in which the default model left out a spike."""
+        return np.flatnonzero((np.isnan(self._job.series.y) & ~np.isnan(self._data.series.y)).any(axis=1))
+
+    @cached_property
+    def segments(self) -> list[Estimate]:
+        """The smoothed estimate of each segment. The last one can forecast."""
+        data, times, estimates = self._data, self.times, []
+        for start, stop in self._spans:
+            job = segments.cut(self._job, start, stop)
+            own = {name: v[start:stop] for name in ("labels", "stamps") if (v := getattr(data, name)) is not None}
+            estimates.append(
+                Estimate(job, dataclasses.replace(data, series=job.series, times=times[start:stop], **own))
+            )
+        return estimates
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean of the state at each row, shape (T, n)."""
+        return np.concatenate([segment.mean for segment in self.segments])
+
+    @cached_property
+    def cov(self) -> Array:
+        """Its covariance, shape (T, n, n)."""
+        return np.concatenate([segment.cov for segment in self.segments])
+
+    @cached_property
+    def std(self) -> Array:
+        """The standard deviation of each element of the state, shape (T, n)."""
+        return np.concatenate([segment.std for segment in self.segments])
+
+    @property
+    def before(self) -> list[Gaussian]:
+        """The state in the last row before each change."""
+        return [Gaussian(segment.mean[-1], segment.cov[-1]) for segment in self.segments[:-1]]
+
+    @property
+    def after(self) -> list[Gaussian]:
+        """The state in the first row after each change."""
+        return [Gaussian(segment.mean[0], segment.cov[0]) for segment in self.segments[1:]]
+
+    def to_frame(self) -> Any:
+        """Return a table with a row for each row of y: its segment, the probability of a change, and the state."""
+        from ..data.frames import state_frame
+
+        leading = {"segment": self.segment, "probability": self.probability}
+        return state_frame(self.mean, self.std, self.model.names, self._labels, leading)
+
+    def plot(self, ax: Any = None, level: float = 0.95) -> Any:
+        """Draw the data with each segment's estimate, above the probability of a change. Return the axes."""
+        from .plots import plot_segmentation
+
+        return plot_segmentation(self, ax, level)
+
+
+class Segmentations:
+    """The changes in many series, each found by itself. `result[key]` is one series' `Segmentation`.
+
+    A series that failed has no changes and NaN results, and asking for it raises its error.
+
+    Attributes:
+        keys: What each series is called: its position in an array, or its value of `by`.
+        index: A list with each series' `index`.
+        log_evidence: Shape (B,).
+        probability: Shape (B, T), or for a long table an entry for each of its rows, in its order.
+        errors: The error of each series that failed, by key.
+    """
+
+    def __init__(self, each: list[Any], dataset: Dataset) -> None:
+        self._packed: Any = dataset.items
+        self.keys, self._by = list(dataset.keys or ()), dataset.by
+        self._each = dict(zip(self.keys, each, strict=True))
+        self.errors = {key: one for key, one in self._each.items() if isinstance(one, Exception)}
+        report(self.errors, len(each))
+        self.index = [getattr(one, "index", np.zeros(0, np.int64)) for one in each]
+        self.log_evidence = np.array([getattr(one, "log_evidence", np.nan) for one in each])
+        self.probability = self._arranged(attrgetter("probability"))
+
+    def _arranged(self, read: Callable[[Segmentation], Array]) -> Array:
+        """Lay out, as the series were, an array that `read` makes of each with an entry for each row."""
+        parts = [one if key in self.errors else read(one) for key, one in self._each.items()]
+        return self._packed.arranged(joined(parts, self._packed.bounds))
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean of the state, laid out as `probability` is with a last axis of n."""
+        return self._arranged(attrgetter("mean"))
+
+    @cached_property
+    def cov(self) -> Array:
+        """Its covariance."""
+        return self._arranged(attrgetter("cov"))
+
+    @cached_property
+    def std(self) -> Array:
+        """The standard deviation of each element of the state."""
+        return self._arranged(attrgetter("std"))
+
+    def to_frame(self) -> Any:
+        """Return the table of every series in one, with the rows and the keys that `Estimates.to_frame` has."""
+        from ..data.frames import long_index, state_frame
+
+        index, keys = long_index(self._packed, self.keys, self._by)
+        names, segment = next(self.items())[1].model.names, self._arranged(attrgetter("segment")).ravel()
+        mean, std = (values.reshape(-1, len(names)) for values in (self.mean, self.std))
+        return state_frame(
+            mean, std, names, index, keys | {"segment": segment, "probability": self.probability.ravel()}
+        )
+
+    def plot(self, ax: Any = None, level: float = 0.95) -> Any:
+        """Draw the first column of the first few series with their segments, a panel for each. Return the axes."""
+        from ..results.plots import panel_for_each
+        from .plots import draw_columns
+
+        return panel_for_each(self, draw_columns, ax, level)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[Segmentation]:
+        return map(self.__getitem__, self.keys)
+
+    def __getitem__(self, key: Any) -> Segmentation:
+        if key in self.errors:
+            raise self.errors[key]
+        if key not in self._each:
+            raise KeyError(f"there is no series {key!r}. The keys begin {self.keys[:5]}")
+        return self._each[key]
+
+    def items(self) -> Iterator[tuple[Any, Segmentation]]:
+        """Yield the key and the segmentation of each series that succeeded."""
+        return ((key, one) for key, one in self._each.items() if key not in self.errors)
+
+    def __repr__(self) -> str:
+        failed = f", {len(self.errors)} failed" if self.errors else ""
+        return f"<Segmentations: {len(self)} series, {sum(map(len, self.index))} changes{failed}>"

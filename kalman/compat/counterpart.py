@@ -1,0 +1,211 @@
+"""One series' job, as a filterpy user would write it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import filterpy.kalman
+import numpy as np
+
+from ..arrays import Array, floats, wrapped
+from ..inference import passes
+from ..inference.errors import at
+from ..inference.method import Unscented, choose
+from ..inference.passes import Job, Moments
+from ..inference.propagation import in_row
+from ..inference.tables import takes_context
+from ..model.structure import arguments
+
+
+def _value(function: Any, x: Array, extra: tuple[Any, ...]) -> Array:
+    return floats(function(x.copy(), *extra), "the result of a function").ravel()
+
+
+def _slope(function: Any, jacobian: Any, x: Array, P: Array, extra: tuple[Any, ...], angles: Array) -> Array:
+    """Return a Jacobian. filterpy needs one, so central differences stand in if the model has none."""
+    if jacobian is not None:
+        return _value(jacobian, x, extra).reshape(-1, len(x))
+    steps = np.maximum(1e-4 * np.sqrt(np.abs(np.diag(P))), 1e-8 * np.abs(x))
+    changes = np.array([_value(function, x + h, extra) - _value(function, x - h, extra) for h in np.diag(steps)])
+    return _difference(angles)(changes, 0.0).T / np.where(steps > 0, 2 * steps, 1.0)
+
+
+def _difference(angles: Array) -> Callable[..., Any]:
+    return (lambda a, b: wrapped(a - b, angles)) if angles.any() else np.subtract
+
+
+def _average(angles: Array) -> Any:
+    if not angles.any():
+        return None
+    return lambda points, weights: points[0] + weights @ wrapped(points - points[0], angles)
+
+
+class Counterpart:
+    """A job, set up for filterpy. Its matrices are worked out beforehand, so that filterpy is not timed on them.
+
+    Attributes:
+        kind: The name of the filterpy class that does the job.
+        first: The first row that filterpy can estimate.
+        obstacle: Why filterpy cannot smooth this series, if it cannot.
+    """
+
+    def __init__(self, job: Job, filtered: Moments) -> None:
+        series, self.tables = job.series, passes.tables(job)
+        self.structure = structure = self.tables.structure
+        self.y, self.u, self.dt = series.y, series.u, np.broadcast_to(series.dt[:, 0], len(series)).tolist()
+        self.H, self.offset, R = (
+            read(series.rows) for read in (self.tables.design, self.tables.offset, self.tables.noise)
+        )
+        self.R = R if R.ndim == 3 else R[:, :, None] * np.eye(self.tables.m)
+        self.angles = self.tables.angles(self.H)
+        self.contexts = np.atleast_1d(series.rows["context"]) if "context" in series.rows else None
+        self._start(job, filtered)
+        transition = functools.cache(structure.transition)
+        self.moves = {t: self._move(t, transition(self.dt[t])) for t in range(self.first + 1, len(series))}
+        self.seen = [slice(None) if row.all() else row if row.any() else None for row in ~np.isnan(self.y)]
+        self.readings = {t: self._reading(t, seen) for t, seen in enumerate(self.seen) if seen is not None}
+        self._choose(job)
+
+    def _start(self, job: Job, filtered: Moments) -> None:
+        prior = self.structure.start(job.model.prior)
+        self.first, self.is_handed_over = 0, bool(len(prior.flat))
+        self.x, self.P = prior.mean, prior.rows.T @ prior.rows
+        if self.is_handed_over:
+            self.first = int(np.isnan(filtered.mean).any(axis=1).sum())
+            if self.first >= len(self.y) - 1:
+                raise ValueError(
+                    "filterpy cannot do this job: it has no diffuse start, and the data do not determine the state "
+                    "before their last row. Give the model a prior"
+                )
+            self.x, self.P = filtered.mean[self.first], filtered.spread[self.first]
+
+    def _move(self, t: int, matrices: tuple[Any, ...]) -> tuple[Array, Array, Any]:
+        F, Q, B = in_row(matrices, t)
+        if self.dt[t] == 0:
+            return np.eye(len(F)), np.zeros_like(F), None
+        return F, Q, None if self.u is None else B
+
+    def _reading(self, t: int, seen: Any) -> tuple[Array, Array, Array]:
+        """Return z less its offset, R and H, for the elements that are present in row t."""
+        return (self.y[t] - at(self.offset, t))[seen], at(self.R, t)[seen][:, seen], at(self.H, t)[seen]
+
+    def _choose(self, job: Job) -> None:
+        method, structure = choose(job.method, True), self.structure
+        if job.method == "iterated" or job.method == "laplace" or method.moments:
+            raise ValueError(f"filterpy cannot do this job: it has no method like {job.method!r}")
+        is_linear = not (structure.nonlinear or any(callable(sensor.H) for sensor in self.tables.sensors))
+        self.points: Unscented | None = None if is_linear and job.method is None else method.points
+        is_plain = is_linear and job.method is None and not (self.angles.any() or structure.angles.any())
+        self.kind = "KalmanFilter" if is_plain else "UnscentedKalmanFilter" if self.points else "ExtendedKalmanFilter"
+        self.obstacle = ""
+        if self.kind == "ExtendedKalmanFilter":
+            self.obstacle = "filterpy has no extended smoother"
+        elif self.u is not None:
+            self.obstacle = "filterpy's smoothers take no control"
+        elif self.points and (structure.rows or len(set(self.dt[self.first + 1 :]) | {0}) > 2 or 0 in self.dt[1:]):
+            self.obstacle = "filterpy's unscented smoother needs every step to be alike"
+
+    def _parts(self, t: int) -> list[tuple[Any, slice, tuple[Any, ...]]]:
+        """Return each nonlinear part of the dynamics, with its place and its further arguments in row t."""
+        return [
+            (part, span, (self.dt[t], self.u[t]) if self.u is not None and _takes_u(part.function) else (self.dt[t],))
+            for part, span in (self.structure.nonlinear if self.dt[t] else ())
+        ]
+
+    def _sensors(self, t: int) -> list[tuple[Any, slice, tuple[Any, ...]]]:
+        """Do the same for each nonlinear sensor that has something to say in row t."""
+        has_context = self.contexts is not None
+        return [
+            (sensor, span, (at(self.contexts, t),) if _takes_context(sensor, has_context) else ())
+            for sensor, span in zip(self.tables.sensors, self.tables.spans, strict=True)
+            if callable(sensor.H) and not np.isnan(self.y[t, span]).all()
+        ]
+
+    def _f(self, x: Array, dt: float, t: int, parts: list[Any]) -> Array:
+        F, _, B = self.moves[t]
+        moved = F @ x if B is None else F @ x + B @ self.u[t]  # type: ignore[index]
+        for part, span, extra in parts:
+            moved[span] = _value(part.function, x[span], extra)
+        return moved
+
+    def _h(self, x: Array, t: int, sensors: list[Any]) -> Array:
+        signal = at(self.H, t) @ x
+        for sensor, span, extra in sensors:
+            signal[span] += _value(sensor.H, x, extra)
+        return signal[self.seen[t]]
+
+    def _new_filter(self) -> Any:
+        n, m, angles = self.structure.n, self.tables.m, self.structure.angles
+        if self.points:
+            points = filterpy.kalman.MerweScaledSigmaPoints(n, self.points.alpha, self.points.beta, self.points.kappa)
+            kf = filterpy.kalman.UnscentedKalmanFilter(
+                n, m, 1.0, self._h, self._f, points, x_mean_fn=_average(angles), residual_x=_difference(angles)
+            )
+        else:
+            kf = getattr(filterpy.kalman, self.kind)(n, m)
+        kf.x, kf.P = self.x.copy(), self.P.copy()
+        return kf
+
+    def _predict(self, kf: Any, t: int) -> None:
+        F, kf.Q, B = self.moves[t]
+        if self.kind == "KalmanFilter":
+            return kf.predict(u=None if B is None else self.u[t], B=B, F=F)  # type: ignore[index]
+        parts = self._parts(t)
+        if self.points:
+            return kf.predict(t=t, parts=parts)
+        kf.F, moved = F.copy(), self._f(kf.x, self.dt[t], t, parts)
+        for part, span, extra in parts:
+            state = kf.x[span], kf.P[span, span]
+            kf.F[span, span] = _slope(part.function, part.jacobian, *state, extra, self.structure.angles[span])
+        kf.predict()
+        kf.x = moved
+
+    def _update(self, kf: Any, t: int, seen: Any) -> None:
+        z, R, H = self.readings[t]
+        kf.dim_z = len(z)
+        if self.kind == "KalmanFilter":
+            return kf.update(z, R, H)
+        sensors, residual = self._sensors(t), _difference(self.angles[seen])
+        if self.points:
+            if t == self.first:
+                kf.sigmas_f = kf.points_fn.sigma_points(kf.x, kf.P)
+            kf.residual_z, kf.z_mean = residual, _average(self.angles[seen])
+            return kf.update(z, R, t=t, sensors=sensors)
+        H = at(self.H, t).copy()
+        for sensor, span, extra in sensors:
+            H[span] = _slope(sensor.H, sensor.jacobian, kf.x, kf.P, extra, self.angles[span])
+        kf.update(z, lambda x: H[seen], self._h, R, hx_args=(t, sensors), residual=residual)
+
+    def filter(self) -> Moments:
+        """Return filterpy's estimates, from row `first` on."""
+        kf, n, rows = self._new_filter(), self.structure.n, range(self.first, len(self.y))
+        means, covariances = np.empty((len(rows), n)), np.empty((len(rows), n, n))
+        for t in rows:
+            try:
+                if t > self.first:
+                    self._predict(kf, t)
+                if self.seen[t] is not None and (t > self.first or not self.is_handed_over):
+                    self._update(kf, t, self.seen[t])
+            except np.linalg.LinAlgError as error:
+                raise type(error)(f"filterpy cannot do this job: in row {t} it failed with: {error}") from error
+            means[t - self.first], covariances[t - self.first] = kf.x, kf.P
+        return Moments(means, covariances)
+
+    def smooth(self) -> Moments:
+        """Return filterpy's smoothed estimates of the same rows."""
+        kf, filtered, t = self._new_filter(), self.filter(), self.first + 1
+        if not self.moves:
+            return filtered
+        if self.points:
+            kf.fx, kf.Q = functools.partial(self._f, t=t, parts=self._parts(t)), self.moves[t][1]
+            return Moments(*kf.rts_smoother(*filtered)[:2])
+        Fs, Qs, _ = zip(self.moves[t], *self.moves.values(), strict=True)
+        return Moments(*kf.rts_smoother(*filtered, Fs, Qs)[:2])
+
+
+_takes_context = functools.lru_cache(maxsize=16)(takes_context)
+
+
+@functools.lru_cache(maxsize=16)
+def _takes_u(function: Any) -> bool:
+    return arguments(function)[1] > 2

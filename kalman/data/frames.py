@@ -1,0 +1,170 @@
+"""Taking pandas objects apart, and putting results into them."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..arrays import Array, floats
+from .dataset import Packed
+from .timestamps import as_stamps
+
+
+class Table(NamedTuple):
+    """A call's arguments, with the names of columns replaced by their contents."""
+
+    y: Array
+    columns: list[Any] | None
+    times: Any
+    u: Any
+    rows: dict[str, Any]
+    by: list[Any]
+
+
+def numbers(values: Any, name: str) -> Array:
+    """Return the numbers in a Series or DataFrame, with NaN for what is missing. They may be the caller's own."""
+    dtypes = [values.dtype] if values.ndim == 1 else values.dtypes
+    if all(dtype.kind in "fiub" for dtype in dtypes):
+        plain = all(isinstance(dtype, np.dtype) for dtype in dtypes)
+        return values.to_numpy(np.float64) if plain else values.to_numpy(np.float64, na_value=np.nan)
+    if values.ndim == 1:
+        return floats(values.to_numpy(), name)
+    return np.column_stack([numbers(column, f"column {label!r} of {name}") for label, column in values.items()])
+
+
+def _dates(values: Any) -> Any:
+    """Return an index or a column as timestamps, if it holds them or ISO dates as a file reader leaves them."""
+    if values.dtype.kind in "fiub" or not len(values):
+        return None
+    first = values.array[0]
+    if not isinstance(first, str):
+        return as_stamps(values)
+    return as_stamps(values, text=True) if re.match(r"\d{4}-(0[1-9]|1[0-2])($|-\d\d)", first) else None
+
+
+class _Columns:
+    """Finds what an argument refers to, and remembers which columns are thereby not observations."""
+
+    def __init__(self, y: Any) -> None:
+        self.y, self.used = y, set[Any]()
+        self.names = list(y.columns) if y.ndim == 2 else []
+
+    def named(self, label: Any, argument: str) -> Any:
+        if label in self.names:
+            if self.names.count(label) > 1:
+                raise ValueError(f"{argument}={label!r} must name one column, but y has several of that name")
+            self.used.add(label)
+            return self.y[label]
+        if label in self.y.index.names:
+            return pd.Series(self.y.index.get_level_values(label), self.y.index, name=label)
+        known = self.names + [name for name in self.y.index.names if name is not None]
+        raise ValueError(f"{argument}={label!r} must name a column or an index level of y, which has {known}")
+
+    def get(self, value: Any, argument: str) -> Any:
+        if isinstance(value, str):
+            return self.named(value, argument)
+        is_text = isinstance(value, list) and value and all(isinstance(v, str) for v in value)
+        if is_text and (argument not in ("times", "context") or value[0] in self.names):
+            return pd.concat([self.named(label, argument) for label in value], axis=1)
+        if isinstance(value, pd.Series | pd.DataFrame):
+            ours, theirs = self.y.index, value.index
+            comparable = ours.dtype.kind == theirs.dtype.kind and not theirs.equals(pd.RangeIndex(len(theirs)))
+            if comparable and len(ours) == len(theirs) and not ours.equals(theirs):
+                row = int(np.argmax(ours != theirs))
+                raise ValueError(
+                    f"{argument} must have the same index as y, but row {row} is {theirs[row]} and not {ours[row]}. "
+                    "Reindex it, or pass its .to_numpy() to match rows by position"
+                )
+        return value
+
+    def values(self, value: Any, argument: str) -> Any:
+        value = self.get(value, argument)
+        if not isinstance(value, pd.Series | pd.DataFrame):
+            return value
+        return value.to_numpy() if argument == "context" else numbers(value, argument)
+
+    def keys(self, by: Any) -> list[Any]:
+        if by is None:
+            return []
+        if pd.api.types.is_scalar(by):
+            return [self.named(by, "by")]
+        if isinstance(by, list | tuple) and by and all(v in self.names or v in self.y.index.names for v in by):
+            return [self.named(label, "by") for label in by]
+        if np.ndim(by) != 1 or len(by) != len(self.y):
+            raise ValueError(f"by must name columns of y, which has {self.names}, or give a key for each of its rows")
+        if isinstance(by, pd.Series) and by.name in self.names and by.equals(self.y[by.name]):
+            self.used.add(by.name)
+        return [pd.Series(self.get(by, "by"))]
+
+    def stamps(self, keys: list[Any]) -> Any:
+        """Return the index if it holds timestamps, or else the only level or column that does."""
+        index, taken = self.y.index, self.used | ({key.name for key in keys} - {None})
+        levels = [index.get_level_values(i) for i, name in enumerate(index.names) if name not in taken]
+        found = [stamps for stamps in map(_dates, levels) if stamps is not None]
+        if not found and self.y.ndim == 2:
+            others = (column for label, column in self.y.items() if label not in taken)
+            found = [s for s in map(_dates, others) if s is not None]
+            self.used.update(stamps.name for stamps in found)
+        if len(found) > 1:
+            raise ValueError(f"y has timestamps in each of {[stamps.name for stamps in found]}, so pick one as times=")
+        return found[0] if found else None
+
+
+def unpack(y: Any, times: Any, u: Any, by: Any, rows: dict[str, Any]) -> Table:
+    """Split a Series or DataFrame into observations and the other arguments that it holds."""
+    table = _Columns(y)
+    keys, u = table.keys(by), table.values(u, "u")
+    rows = {name: table.values(value, name) for name, value in rows.items()}
+    if isinstance(times, pd.Series) and times.name in table.names and times.equals(y[times.name]):
+        times = times.name
+    times = table.stamps(keys) if times is None else table.get(times, "times")
+    if table.used:
+        y = y.loc[:, [label not in table.used for label in table.names]]
+        if not y.shape[1]:
+            raise ValueError(f"y must have a column of observations, but has only {table.names}")
+    columns = list(y.columns) if y.ndim == 2 else None if y.name is None else [y.name]
+    return Table(numbers(y, "y"), columns, times, u, rows, keys)
+
+
+def group(keys: list[Any]) -> tuple[Any, list[Any]]:
+    """Return the number of each row's series, and the series' keys in order of first appearance."""
+    for key in keys:
+        if key.isna().any():
+            raise ValueError(f"by must give every row a key, but row {int(key.isna().argmax())} has none")
+    codes, distinct = (pd.Index(keys[0]) if len(keys) == 1 else pd.MultiIndex.from_arrays(keys)).factorize()
+    return codes, distinct.tolist()
+
+
+def state_frame(mean: Array, std: Array, names: list[str], index: Any, keys: dict[Any, Any]) -> Any:
+    """Return a table with the keys, each element of the state, and then each one's standard deviation."""
+    columns = [*names, *(f"{name}_std" for name in names)]
+    frame = pd.DataFrame(np.concatenate([mean.T, std.T]).T, index, columns, copy=False)
+    for position, (name, values) in enumerate(keys.items()):
+        frame.insert(position, name, values, allow_duplicates=True)
+    return frame
+
+
+def row_index(labels: Any, times: Array | None, rows: int) -> Any:
+    """Return the index for a table of results."""
+    if labels is not None:
+        return labels.copy()
+    return pd.RangeIndex(rows) if times is None else pd.Index(times, name="time", copy=True)
+
+
+def long_index(packed: Packed, keys: list[Any], by: list[Any] | None) -> tuple[Any, dict[Any, Any]]:
+    """Return the index for the results of many series, and the columns of keys that it lacks."""
+    whole, owner = packed.whole, np.repeat(np.arange(len(keys)), np.diff(packed.bounds))
+    if by is None:
+        rows = np.arange(len(owner)) - packed.bounds[owner]
+        times = next(values for values in (whole.labels, whole.times, rows) if values is not None)
+        return pd.MultiIndex.from_arrays([owner, times], names=["series", "row" if times is rows else "time"]), {}
+    back = packed.arranged(np.arange(len(owner)))
+    index, owners = whole.labels[back], pd.Index(keys)[owner[back]]
+    names = ["series" if name is None else name for name in by]
+    return index, {name: owners.get_level_values(i) for i, name in enumerate(names) if name not in index.names}
+
+
+def stacked(frames: dict[Any, Any], by: list[Any] | None) -> Any:
+    """Join the tables of several series, under their keys."""
+    return pd.concat(frames, names=["series" if name is None else name for name in by or [None]])

@@ -1,0 +1,170 @@
+"""Reading the arguments that all verbs share. pandas is imported only for tables and timestamps."""
+
+import copy
+import dataclasses
+import datetime
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, floats
+from ..inference.series import UNIT_STEP, Series, row_value
+from ..model.model import Model
+from ..observe import Normal
+from .dataset import Data, Dataset, elapsed
+
+__all__ = ["Data", "Dataset", "checked_model", "gather", "per_row", "read"]
+
+
+def is_pandas(value: Any) -> bool:
+    """Say whether a value is a Series or a DataFrame."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
+
+
+def stamps_in(times: Any) -> Any:
+    """Return times as a flat pandas index if they are dates, periods or durations, and otherwise None."""
+    kind = getattr(getattr(times, "dtype", None), "kind", None)
+    if kind in ("f", "i", "u"):
+        return None
+    if not hasattr(times, "to_numpy"):
+        times = np.ravel(times)
+        dates = datetime.date | datetime.timedelta | str
+        if times.dtype.kind not in "mMU" and not (len(times) and isinstance(times[0], dates)) and kind != "O":
+            return None
+    from .timestamps import as_stamps
+
+    return as_stamps(times, text=True)
+
+
+def check_stamps(stamps: Any, rows: int) -> None:
+    """Make sure that there is a timestamp for each row, and that they are in order."""
+    if len(stamps) != rows:
+        raise ValueError(f"times must have one entry for each of the {rows} rows, but has {len(stamps)}")
+    if stamps.is_monotonic_increasing and not (rows and stamps[:1].hasnans):
+        return
+    if stamps.hasnans:
+        raise ValueError(f"times must not be missing, but row {int(stamps.isna().argmax())} is NaT")
+    row = int(np.argmax(stamps[1:] < stamps[:-1])) + 1
+    raise ValueError(
+        f"times must not run backwards, but row {row} is {stamps[row]} after {stamps[row - 1]}. "
+        "Sort the rows, or if they hold several series say which is which with by="
+    )
+
+
+def step_table(steps: Array) -> Array:
+    """Return the steps between rows as `Series.dt`."""
+    if not len(steps):
+        return UNIT_STEP
+    is_even = steps.strides == (0,) or steps.min() == steps.max()
+    return np.full((1, 1), steps[0]) if is_even else np.append(0.0, steps)[:, None]
+
+
+def _count(data: Data, stamps: Any, model: Model | None) -> None:
+    """Give a series the times that some timestamps stand for."""
+    from .timestamps import Timeline, choose_unit
+
+    check_stamps(stamps, len(data.series))
+    timeline = Timeline(stamps)
+    data.stamps, data.labels, data.unit = stamps, stamps, choose_unit(timeline, model)
+    data.series.dt = step_table(timeline.steps(data.unit or "s"))
+    data.times = elapsed(data.series)
+
+
+def numeric_steps(times: Array, rows: int) -> Array:
+    """Return the step into each row, shape (T, 1), or (1, 1) if they are all alike."""
+    if times.shape != (rows,):
+        raise ValueError(f"times must have one entry for each of the {rows} rows, but has shape {times.shape}")
+    dt = np.zeros((rows, 1))
+    with np.errstate(invalid="ignore"):
+        np.subtract(times[1:], times[:-1], out=dt[1:, 0])
+    if rows and not (dt.min() >= 0 and np.isfinite(times[0] + times[-1])):
+        if not np.isfinite(times).all():
+            row = int(np.isfinite(times).argmin())
+            raise ValueError(f"times must be finite, but row {row} is {times[row]}")
+        row = int((dt < 0).argmax())
+        raise ValueError(f"times must not run backwards, but row {row} is {times[row]:g} after {times[row - 1]:g}")
+    # Times such as 0.1 * arange(T) are even but for their own rounding, and even steps are much faster.
+    if rows > 2 and np.ptp(dt[1:]) <= min(1e-15 * max(abs(times[0]), abs(times[-1])), 1e-9 * dt[1, 0]):
+        return np.full((1, 1), (times[-1] - times[0]) / (rows - 1))
+    return dt if rows > 1 else UNIT_STEP
+
+
+def per_row(name: str, value: Any, rows: int) -> Any:
+    """Return a copy of the value of a row keyword, which must be a scalar or have an entry for each row."""
+    table = row_value(name, value)
+    if table.ndim and len(table) != rows:
+        raise ValueError(f"{name} must have an entry for each of the {rows} rows, but has shape {table.shape}")
+    return table
+
+
+def read(y: Any, times: Any, u: Any, rows: dict[str, Any], keep: bool = True, model: Model | None = None) -> Data:
+    """Check one series. With `keep` it is copied, so that results can be worked out later whatever becomes of y."""
+    y = floats(y, "y")
+    if not 1 <= y.ndim <= 2:
+        raise ValueError(f"y must have shape (T,), (T, m) or for many series (B, T, m), but has shape {y.shape}")
+    flat, T = y.ndim == 1, len(y)
+    y = y[:, None] if flat else y
+    series = Series(y.copy() if keep or (y.strides[1] != 8 and y.shape[1] > 1) else y, UNIT_STEP, None, {})
+    data = Data(series, flat)
+    if times is not None:
+        if isinstance(times, str):
+            raise TypeError(f"times={times!r} names a column, so y must be a pandas DataFrame")
+        if (stamps := stamps_in(times)) is not None:
+            _count(data, stamps, model)
+        else:
+            data.times = np.array(floats(times, "times"))
+            series.dt = numeric_steps(data.times, T)
+    if u is not None:
+        u = np.array(floats(u, "u"), order="C")
+        if u.ndim not in (1, 2) or len(u) != T:
+            raise ValueError(f"u must have shape ({T},) or ({T}, k), a row for each row of y, but has shape {u.shape}")
+        series.u = u[:, None] if u.ndim == 1 else u
+    if rows:
+        series.rows = {name: per_row(name, value, T) for name, value in rows.items() if value is not None}
+    return data
+
+
+def gather(
+    y: Any, model: Model | None, times: Any, u: Any, by: Any, rows: dict[str, Any], keep: bool = True
+) -> Dataset:
+    """Check one series or many. With no model, a unit for timestamps is chosen."""
+    if type(y) is not np.ndarray and is_pandas(y):
+        from . import frames, packing
+
+        table = frames.unpack(y, times, u, by, rows)
+        if table.by:
+            return packing.from_table(table, y.index, model)
+        data = read(table.y, table.times, table.u, table.rows, keep, model)
+        data.labels, data.columns = y.index.copy(), table.columns
+        return Dataset([data], None, data.unit)
+    if by is not None:
+        raise TypeError(f"by= is for a long table, so y must be a pandas DataFrame or Series, not {type(y).__name__}")
+    y = floats(y, "y")
+    if y.ndim == 3:
+        from . import packing
+
+        return packing.from_array(y, model, times, u, rows, keep)
+    data = read(y, times, u, rows, keep, model)
+    return Dataset([data], None, data.unit)
+
+
+def lacks_noise(sensor: Any) -> bool:
+    """Say whether a sensor's R was left out because a call brought its own, which `checked_model` marks with NaN."""
+    return isinstance(sensor, Normal) and isinstance(sensor.R, float) and np.isnan(sensor.R)
+
+
+def checked_model(model: Any, rows: dict[str, Any]) -> Model:
+    """Return the model for a call. An R that was left out is not unknown if the call brings one."""
+    if not isinstance(model, Model):
+        has_one = isinstance(getattr(model, "model", None), Model)
+        came = f"a {type(model).__name__}. Pass its .model" if has_one else repr(model)
+        raise TypeError(f"model must be a kalman.Model(dynamics, observation), not {came}")
+    if rows.get("R") is None or not any(isinstance(s, Normal) and s.R is None for s in model.sensors):
+        return model
+    sensors = [copy.copy(sensor) for sensor in model.sensors]
+    for sensor in sensors:
+        if isinstance(sensor, Normal) and sensor.R is None:
+            object.__setattr__(sensor, "R", np.nan)
+    return dataclasses.replace(model, observation=sensors if isinstance(model.observation, tuple) else sensors[0])

@@ -1,0 +1,1 @@
+"""Checking a model, alone and against its data."""

@@ -1,0 +1,1 @@
+"""Multiple-model, particle and ensemble filters."""

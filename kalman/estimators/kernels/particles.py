@@ -1,0 +1,41 @@
+"""Weighing particles by observations that are not Gaussian."""
+
+import math
+
+from ..._compiled.jit import call, entry
+from ..._compiled.structs import Struct
+from ..._compiled.views import Vector
+from ...kernels import families, status
+from ...kernels.sites import Density
+
+
+class Evidence(Struct):
+    """One observed element, and the signal that each particle gives it."""
+
+    count: int
+    family: int
+    y: float
+    size: float
+    shape: float
+    density: Density
+    signal: Vector
+    log_weights: Vector
+
+
+@entry
+def add_evidence(evidence: Evidence) -> int:
+    """Add the log-likelihood of the element to each particle's log-weight."""
+    family, y, size, shape, density = evidence.family, evidence.y, evidence.size, evidence.shape, evidence.density
+    if not families.is_possible(family, y, size):
+        return status.BAD_OBSERVATION
+    constant = families.constant(family, y, size, shape)
+    for p in range(evidence.count if size > 0.0 else 0):
+        if family < families.CUSTOM:
+            value = constant + families.expand(family, y, evidence.signal[p], size, shape)[0]
+        else:
+            density.y, density.signal, density.derivatives = y, evidence.signal[p], False
+            if call(density.hooks[family - families.CUSTOM], density) or not density.value < math.inf:
+                return status.FUNCTION_FAILED
+            value = density.value
+        evidence.log_weights[p] += value
+    return status.DONE

@@ -1,0 +1,163 @@
+"""The verb `fit`, and the fitting that other verbs do for themselves."""
+
+import dataclasses
+import functools
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..data import inputs
+from ..data.inputs import Data, Dataset
+from ..inference.series import Series
+from ..many import parallel
+from ..model.model import Model
+from .criteria import evidence
+from .default import default_model
+from .estimation import Estimation, estimate
+from .results import Fit, Fits, element_name
+from .template import Template, from_function, from_model
+from .uncertainty import uncertainty
+
+__all__ = ["Fit", "Fits", "complete", "fit"]
+
+
+@dataclasses.dataclass
+class _Request:
+    """What to fit, and how. It pickles if the user's model or function does."""
+
+    model: Any
+    start: dict[str, Any]
+    bounds: dict[str, Any]
+    method: Any
+    gate: Any
+    unit: str | None = None
+
+    def template(self, series: Series) -> Template:
+        if not isinstance(self.model, Model):
+            return from_function(self.model, self.start, self.bounds)
+        model = inputs.checked_model(self.model, series.rows)
+        for key in model.unknowns:
+            if key.startswith("observation") and (name := key.rpartition(".")[2]) in series.rows:
+                raise ValueError(f"{key} cannot be estimated, because {name}= overrides it")
+        return from_model(model, series)
+
+    def run(self, dataset: Dataset, executor: Any = None) -> Fit:
+        """Fit one set of parameters to all the series."""
+        usable, failures = _readable(dataset)
+        data, mapper = list(usable.values()), executor and executor.map
+        if not any(np.isfinite(series.y).any() for series in data):
+            raise ValueError("y has no observations, so there is nothing to fit")
+        found = estimate(self.template(data[0]), data, self.method, self.gate, mapper)
+        failures |= {list(usable)[k]: str(error) for k, error in found.failures.items()}
+        if failures:
+            key = next(iter(failures))
+            message = f"{len(failures)} of {len(dataset.items)} series were left out, such as {key!r}: {failures[key]}"
+            warnings.warn(message, stacklevel=parallel.caller_level())
+        return self._describe(found, failures)
+
+    def run_alone(self, data: Data) -> Fit:
+        return self.run(Dataset([data]))
+
+    @np.errstate(all="ignore")
+    def _describe(self, found: Estimation, failures: dict[Any, str]) -> Fit:
+        space, peak, model = found.likelihood.space, found.peak, found.model
+        template = space.template
+        errors, low, high = uncertainty(found.likelihood, peak)
+        each = found.likelihood.map(functools.partial(evidence, model, self.method), found.data)
+        loglik, profile, diffuse = map(sum, zip(*each, strict=True))
+        count = sum(int(np.isfinite(series.y).sum()) for series in found.data)
+        lows, highs = template.values(low), template.values(high)
+        at_bound = [
+            element_name(hole.key, tuple(map(int, np.unravel_index(hole.places[0], template.blanks[hole.key].shape))))
+            for hole, span in zip(template.holes, template.spans, strict=True)
+            if hole.kind != "covariance" and peak.at_bound[span].any()
+        ]
+        return Fit(
+            model=dataclasses.replace(model, unit=self.unit) if self.unit and not model.unit else model,
+            params=template.values(space.numbers(peak.z)),
+            stderr=template.values(errors, fixed=False),
+            intervals={key: (lows[key], highs[key]) for key in lows},
+            loglik=loglik,
+            aic=-2 * profile + 2 * (space.size + diffuse),
+            bic=-2 * profile + math.log(max(count, 1)) * (space.size + diffuse),
+            converged=peak.converged and count - diffuse >= space.size,
+            observations=count,
+            diffuse=diffuse,
+            at_bound=tuple(at_bound),
+            failures=failures,
+        )
+
+
+def _readable(dataset: Dataset) -> tuple[dict[Any, Series], dict[Any, str]]:
+    """Return the series by key, and what is wrong with those that cannot be read."""
+    usable, errors = {}, {}
+    for position, key in enumerate([0] if dataset.keys is None else dataset.keys):
+        try:
+            usable[key] = dataset.items[position].series
+        except ValueError as error:
+            errors[key] = error
+    if not usable:
+        raise next(iter(errors.values()), ValueError("y holds no series"))
+    return usable, {key: str(error) for key, error in errors.items()}
+
+
+def fit(
+    y: Any,
+    model: Model | Callable[..., Model],
+    *,
+    times: Any = None,
+    u: Any = None,
+    by: Any = None,
+    method: Any = None,
+    gate: Any = None,
+    shared: bool = True,
+    executor: Any = None,
+    start: dict[str, Any] | None = None,
+    bounds: dict[str, Any] | None = None,
+    **rows: Any,
+) -> Any:
+    """Estimate a model's unknowns by maximum likelihood, and return a `Fit`. The other arguments are those of `smooth`.
+
+    Args:
+        model: A model whose noise parameters may be left out, and any other marked `Unknown`. Or a function that takes
+            parameters by name and returns a complete model.
+        gate: What the fitted model's gate rejects is left out of the fit.
+        shared: Whether many series share their parameters. If not, the result is `Fits`.
+        executor: A `concurrent.futures` executor to share many series out to.
+        start: For a function, the starting value of each parameter: a number, an array or an `Unknown`.
+        bounds: For a function, (low, high) for any of them. None leaves a side open.
+    """
+    request = _Request(model, start or {}, bounds or {}, method, gate)
+    if not isinstance(model, Model) and callable(model):
+        template = from_function(model, request.start, request.bounds)
+        model = template.model(template.neutral(1.0))
+    elif start is not None or bounds is not None:
+        raise TypeError("start= and bounds= go with a function. In a model, write Unknown(start, low, high) in place")
+    dataset = inputs.gather(y, inputs.checked_model(model, rows), times, u, by, rows)
+    request.unit = dataset.unit
+    if dataset.keys is None:
+        return request.run_alone(dataset.only(executor, shared))
+    if shared:
+        return request.run(dataset, parallel.checked_executor(executor))
+    results = dict(zip(dataset.keys, parallel.map_series(request.run_alone, dataset.items, executor), strict=True))
+    parallel.report({key: error for key, error in results.items() if isinstance(error, Exception)}, len(results))
+    return Fits(results)
+
+
+def complete(model: Model | None, dataset: Dataset, method: Any, gate: Any, executor: Any = None) -> Model:
+    """Return a model with its unknowns estimated from all the series, or with None the default model."""
+    data, mapper = list(_readable(dataset)[0].values()), parallel.checked_executor(executor) and executor.map
+    if model is None:
+        return dataclasses.replace(default_model(data, method, gate, mapper), unit=dataset.unit)
+    if not (model := inputs.checked_model(model, data[0].rows)).unknowns:
+        return model
+    if not any(np.isfinite(series.y).any() for series in data):
+        raise ValueError(f"y has no observations from which to estimate {', '.join(model.unknowns)}")
+    found = estimate(_Request(model, {}, {}, method, gate).template(data[0]), data, method, gate, mapper)
+    if not found.peak.converged:
+        message = f"no maximum was found for {', '.join(model.unknowns)}. See kalman.fit(y, model).summary()"
+        warnings.warn(message, stacklevel=parallel.caller_level())
+    return dataclasses.replace(found.model, unit=model.unit or dataset.unit)

@@ -1,0 +1,1 @@
+"""The compiled gradient of the log-likelihood."""

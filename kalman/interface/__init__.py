@@ -1,1 +1,0 @@
-"""The public face: verbs read their input, fit if they must, call inference, and wrap what it returns."""

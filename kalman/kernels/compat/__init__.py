@@ -1,1 +1,0 @@
-"""Compiled steps for `kalman.compat`."""

@@ -1,0 +1,152 @@
+"""Running one job over many series, where one that fails spoils no other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..data.dataset import Dataset
+from ..inference import passes
+from ..inference.passes import Job, Moments, Outcome
+from . import fleet
+from .parallel import cores, map_series, report
+
+PARTS = 64
+"""The most tasks that an executor is given. Each has a run of series, which can then share their covariances."""
+
+
+@dataclass
+class Jobs(Sequence[Job]):
+    """The job of each series.
+
+    Attributes:
+        template: The job with all the rows, end to end.
+        bounds: The row at which each series starts, and then the number of rows.
+        faults: The errors of series that cannot be run, by position.
+        models: The model of each series, if they differ.
+    """
+
+    template: Job
+    bounds: Any
+    faults: dict[int, Exception] = field(default_factory=dict)
+    models: list[Any] | None = None
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, position: Any) -> Any:
+        if position in self.faults:
+            raise self.faults[position]
+        model = self.template.model if self.models is None else self.models[position]
+        series = self.template.series[self.bounds[position] : self.bounds[position + 1]]
+        return self.template._replace(model=model, series=series)
+
+    def part(self, first: int, last: int) -> "Jobs":
+        """Return the jobs of a run of series."""
+        bounds = self.bounds[first : last + 1]
+        template = self.template._replace(series=self.template.series[bounds[0] : bounds[-1]])
+        faults = {position - first: fault for position, fault in self.faults.items() if first <= position < last}
+        return Jobs(template, bounds - bounds[0], faults, self.models and self.models[first:last])
+
+    @cached_property
+    def is_fleet(self) -> bool:
+        """Whether the loop over the series can be compiled code."""
+        return self.models is None and self.template.start is None and fleet.suits(self.template)
+
+
+@dataclass
+class Results:
+    """What many jobs found. Tracks lie end to end, with NaN for a series that failed. The rest is by position.
+
+    Attributes:
+        outcomes: Those of the series that were run alone, without their tracks.
+        places: If series share the state's covariances, the row at which each one's begin.
+        is_uniform: Whether they all have the same.
+    """
+
+    loglik: Array
+    tracks: dict[str, Moments]
+    errors: dict[int, Exception] = field(default_factory=dict)
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
+    places: Any = None
+    is_uniform: bool = False
+
+    def spread_out(self, shared: Array, bounds: Any) -> Array:
+        """Return the state's covariances, or something made of them, with a row for each row of each series."""
+        if self.places is None:
+            return shared
+        return shared.take(np.arange(bounds[-1]) + np.repeat(self.places - bounds[:-1], np.diff(bounds)), axis=0)
+
+    def put(self, position: int, outcome: Outcome | Exception, bounds: Any) -> None:
+        """Enter the result of one series."""
+        if isinstance(outcome, Exception):
+            self.loglik[position], self.errors[position] = np.nan, outcome
+            self.paste({}, position, position + 1, bounds)
+        else:
+            self.loglik[position], self.outcomes[position] = outcome.loglik, outcome._replace(tracks={})
+            self.paste(outcome.tracks, position, position + 1, bounds)
+
+    def paste(self, tracks: dict[str, Moments], first: int, last: int, bounds: Any) -> None:
+        """Enter the tracks of a run of series. Those that are not given become NaN."""
+        if self.places is not None and self.tracks:
+            mean, covs = self.tracks["state"]
+            self.tracks["state"] = Moments(mean, self.spread_out(covs, bounds))
+        self.places, self.is_uniform = None, False
+        for name in tracks.keys() - self.tracks.keys():
+            self.tracks[name] = Moments(*(np.full((bounds[-1], *half.shape[1:]), np.nan) for half in tracks[name]))
+        for name, track in self.tracks.items():
+            for i, half in enumerate(track):
+                half[bounds[first] : bounds[last]] = tracks[name][i] if name in tracks else np.nan
+
+
+def _run_here(jobs: Jobs, wanted: tuple[str, ...], full: bool, threads: bool) -> Results:
+    results = Results(np.full(len(jobs), np.nan), {})
+    if jobs.is_fleet:
+        ships = fleet.Fleet(jobs.template, jobs.bounds, wanted, full, list(jobs.faults))
+        for error in filter(None, map_series(ships.run, ships.tasks(cores() if threads else 1), threads=threads)):
+            raise error
+        results = Results(ships.loglik, ships.tracks, places=ships.places, is_uniform=ships.is_uniform)
+    alone = np.flatnonzero(~np.isfinite(results.loglik)).tolist()
+    outcomes = map_series(lambda b: passes.infer(jobs[b], wanted, full), alone, threads=None if threads else False)
+    for position in alone[::-1]:
+        results.put(position, outcomes.pop(), jobs.bounds)
+    return results
+
+
+def run(jobs: Jobs, wanted: tuple[str, ...], full: bool = True, executor: Any = None) -> Results:
+    """Run the jobs, keeping the tracks that `inference.passes.infer` would."""
+    if executor is None:
+        return _run_here(jobs, wanted, full, True)
+    results = Results(np.full(len(jobs), np.nan), {})
+    spans = list(pairwise(np.linspace(0, len(jobs), min(len(jobs), PARTS) + 1).astype(int).tolist()))
+    function = partial(_run_here, wanted=wanted, full=full, threads=False)
+    parts = map_series(function, [jobs.part(*span) for span in spans], executor)
+    for (first, last), part in zip(spans, parts, strict=True):
+        if isinstance(part, Exception):
+            results.errors |= dict.fromkeys(range(first, last), part)
+            continue
+        bounds = jobs.bounds[first : last + 1] - jobs.bounds[first]
+        tracks = {name: Moments(mean, part.spread_out(spread, bounds)) for name, (mean, spread) in part.tracks.items()}
+        results.paste(tracks, first, last, jobs.bounds)
+        results.loglik[first:last] = part.loglik
+        results.errors |= {first + position: error for position, error in part.errors.items()}
+        results.outcomes |= {first + position: outcome for position, outcome in part.outcomes.items()}
+    return results
+
+
+def jobs_for(dataset: Dataset, model: Any, smooth: bool, method: Any, gate: Any, models: Any = None) -> Jobs:
+    """Return the jobs of a call for many series. `models` has a model, or an error, for each."""
+    packed: Any = dataset.items
+    faults = {position: error for position, error in enumerate(models or ()) if isinstance(error, Exception)}
+    return Jobs(Job(model, packed.whole.series, smooth, method, gate), packed.bounds, faults | packed.faults, models)
+
+
+def checked_run(dataset: Dataset, jobs: Jobs, wanted: tuple[str, ...], executor: Any) -> Results:
+    """Run the jobs of a call, and tell the user of those that failed."""
+    results, keys = run(jobs, wanted, True, executor), dataset.keys or []
+    report({keys[position]: results.errors[position] for position in sorted(results.errors)}, len(keys))
+    return results

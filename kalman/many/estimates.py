@@ -1,0 +1,256 @@
+"""What the verbs return for many series."""
+
+import operator
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, whole
+from ..data.dataset import Data, Dataset, Packed
+from ..inference.passes import Moments
+from ..inference.series import Series
+from ..model.model import Model
+from ..results.estimate import Estimate, as_html
+from . import batch
+from .parallel import map_series, report
+from .quantities import Quantities, Whole, joined
+
+
+def _component(name: str, estimate: Estimate) -> Any:
+    return estimate.components[name]
+
+
+class Estimates:
+    """An `Estimate` for each of many series, with the same members.
+
+    Arrays have a leading axis of B, or for a long table one row for each of its rows, in its order. `estimates[key]` is
+    the estimate of one series. A series that failed has NaN results, and asking for it raises its error.
+
+    Attributes:
+        keys: What each series is called: its position in an array, or its value of `by`, in order of first appearance.
+        loglik: The log-likelihood of each series, shape (B,).
+        errors: The error of each series that failed, by key.
+    """
+
+    def __init__(self, dataset: Dataset, jobs: batch.Jobs, results: batch.Results) -> None:
+        self._packed: Any = dataset.items
+        self._jobs, self._results, self._by = jobs, results, dataset.by
+        self._built: dict[int, Estimate] = {}
+        self.keys, self.loglik = list(dataset.keys or ()), results.loglik
+        self.errors = {self.keys[position]: results.errors[position] for position in sorted(results.errors)}
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[Estimate]:
+        return map(self._at, range(len(self)))
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {key: position for position, key in enumerate(self.keys)}
+
+    def __getitem__(self, key: Any) -> Estimate:
+        if self._by is None:
+            if not -len(self) <= operator.index(key) < len(self):
+                raise IndexError(f"there is no series {key}, because there are {len(self)}")
+            return self._at(key % len(self))
+        if key not in self._positions:
+            raise KeyError(f"there is no series {key!r}. The keys begin {self.keys[:5]}")
+        return self._at(self._positions[key])
+
+    def _at(self, position: int) -> Estimate:
+        if position in self._results.errors:
+            raise self._results.errors[position]
+        if position not in self._built:
+            outcome, span = self._results.outcomes.get(position), self._packed.span(position)
+            if outcome is not None:
+                state = Moments(*(half[span].copy() for half in self._results.tracks["state"]))
+                outcome = outcome._replace(tracks={"state": state})
+            self._built[position] = Estimate(self._jobs[position], self._packed[position], outcome)
+        return self._built[position]
+
+    def items(self) -> Iterator[tuple[Any, Estimate]]:
+        """Yield the key and the estimate of each series that succeeded."""
+        return ((key, self._at(position)) for position, key in enumerate(self.keys) if key not in self.errors)
+
+    def __repr__(self) -> str:
+        failed = f", {len(self.errors)} failed" if self.errors else ""
+        return f"<Estimates: {self._first.kind}, {len(self)} series of ({', '.join(self.names)}){failed}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
+    @property
+    def _first(self) -> Estimate:
+        return next(self.items())[1]
+
+    def _each(self, read: Callable[[int], Any]) -> list[Any]:
+        """Return what `read` makes of each position, or the error of a series that had already failed."""
+        values = map_series(read, range(len(self)))
+        for position, value in enumerate(values):
+            if isinstance(value, Exception) and position not in self._results.errors:
+                value.add_note(f"That was in series {self.keys[position]!r}.")
+                raise value
+        return values
+
+    def _from_each(self, read: Callable[[Estimate], Any]) -> Any:
+        """Lay out, as the series were, an array that `read` makes of each estimate with an entry for each row."""
+        parts = self._each(lambda position: read(self._at(position)))
+        return self._packed.arranged(joined(parts, self._packed.bounds))
+
+    @cached_property
+    def _whole(self) -> Whole | None:
+        return Whole(self._jobs, self._packed.whole) if self._jobs.is_fleet else None
+
+    def _from_rows(self, read: Callable[[Estimate], Any]) -> Any:
+        """Do the same for something that is worked out row by row, and so for a whole fleet at once."""
+        return self._from_each(read) if self._whole is None else self._packed.arranged(read(self._whole))
+
+    def _from_covariances(self, shared: Array) -> Array:
+        if self._results.is_uniform and self._packed.order is None:
+            return np.broadcast_to(shared[: self._packed.bounds[1]], (*self.mean.shape[:2], *shared.shape[1:]))
+        return self._packed.arranged(self._results.spread_out(shared, self._packed.bounds))
+
+    @property
+    def model(self) -> Model:
+        """The model that all the series share."""
+        if self._jobs.models is not None:
+            raise AttributeError("each series has a model of its own, so use .models or estimates[key].model")
+        return self._jobs.template.model
+
+    @property
+    def models(self) -> dict[Any, Model]:
+        """The model of each series that succeeded, by key."""
+        models = self._jobs.models or [self.model] * len(self)
+        return {key: model for key, model in zip(self.keys, models, strict=True) if key not in self.errors}
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The name of each element of the state."""
+        return self._first.names
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean of the state."""
+        return self._packed.arranged(self._results.tracks["state"].mean)
+
+    @cached_property
+    def cov(self) -> Array:
+        """The covariance of the state. For an array of series with the same gaps it is stored once, and read-only."""
+        return self._from_covariances(self._results.tracks["state"].spread)
+
+    @cached_property
+    def std(self) -> Array:
+        """The standard deviation of each element of the state."""
+        return self._from_covariances(np.sqrt(np.diagonal(self._results.tracks["state"].spread, axis1=1, axis2=2)))
+
+    @property
+    def y(self) -> Array:
+        """A copy of the observations, with a last axis of m."""
+        return self._packed.arranged(self._packed.whole.series.y.copy())
+
+    @property
+    def times(self) -> Array:
+        """The time of each row, in the model's unit."""
+        return self._from_each(lambda estimate: estimate.times)
+
+    @cached_property
+    def predicted(self) -> Quantities:
+        """The state given the earlier rows only."""
+        return Quantities(self._from_rows, operator.attrgetter("predicted"))
+
+    @cached_property
+    def signal(self) -> Quantities:
+        """`H x + offset`, on the scale of the link."""
+        return Quantities(self._from_rows, operator.attrgetter("signal"))
+
+    @cached_property
+    def expected(self) -> Quantities:
+        """The mean of y, exposure or trials included."""
+        return Quantities(self._from_rows, operator.attrgetter("expected"))
+
+    @cached_property
+    def innovation(self) -> Quantities:
+        """y less its prediction from the earlier rows."""
+        return Quantities(self._from_rows, operator.attrgetter("innovation"))
+
+    @property
+    def components(self) -> dict[str, Quantities]:
+        """What each part of the dynamics adds to the signal."""
+        return {name: Quantities(self._from_each, partial(_component, name)) for name in self._first.components}
+
+    @cached_property
+    def rejected(self) -> Array:
+        """What the gate left out."""
+        return self._from_each(lambda estimate: estimate.rejected)
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """Return the lower and upper bounds on a new y at each row, noise included."""
+        return Quantities(self._from_rows, lambda estimate: estimate).interval(level)
+
+    def sample(self, n: int = 1, rng: Any = None) -> Array:
+        """Draw n paths for each series: shape (B, n, T, states), or for a long table (n, rows, states)."""
+        n, streams = whole(n, "n"), np.random.default_rng(rng).spawn(len(self))
+        paths = self._each(lambda position: self._at(position).sample(n, streams[position]).swapaxes(0, 1))
+        return self._packed.arranged(joined(paths, self._packed.bounds)).swapaxes(-3, -2)
+
+    def diagnose(self, truth: Any = None) -> dict[Any, Any]:
+        """Check the model on each series that succeeded, by key. `truth` is laid out as `mean` is."""
+        if truth is None:
+            return {key: estimate.diagnose() for key, estimate in self.items()}
+        if np.shape(truth) != self.mean.shape:
+            raise ValueError(f"truth must have the shape of the mean, {self.mean.shape}, not {np.shape(truth)}")
+        order = slice(None) if self._packed.order is None else self._packed.order
+        rows = np.reshape(truth, (-1, len(self.names)))[order]
+        return {key: e.diagnose(rows[self._packed.span(self._positions[key])]) for key, e in self.items()}
+
+    def forecast(
+        self, steps: int | None = None, *, times: Any = None, dt: Any = None, u: Any = None, **rows: Any
+    ) -> "Estimates":
+        """Carry each series forward from its own last row. The results have shape (B, steps, ...).
+
+        What has a leading axis of B is each series' own. What is a scalar, or has shape (steps,), serves them all.
+        """
+        given = {"times": times, "dt": dt, "u": u} | rows
+        own = {name: np.asarray(value) for name, value in given.items() if np.ndim(value) > 1}
+        for name, value in own.items():
+            if len(value) != len(self):
+                raise ValueError(f"{name} must have shape (steps,) or ({len(self)}, steps, ...), not {value.shape}")
+
+        def ahead(position: int) -> Estimate:
+            return self._at(position).forecast(steps, **given | {name: own[name][position] for name in own})
+
+        forecasts = map_series(ahead, range(len(self)))
+        errors = {self.keys[b]: forecast for b, forecast in enumerate(forecasts) if isinstance(forecast, Exception)}
+        report(errors, len(self))
+        first = next(forecast for forecast in forecasts if isinstance(forecast, Estimate))
+        blank = Series(np.full((len(self) * len(first), first.y.shape[1]), np.nan))
+        packed = Packed(Data(blank, first._data.flat), np.arange(len(self) + 1) * len(first))
+        results = batch.Results(np.empty(len(self)), {})
+        for position, forecast in enumerate(forecasts):
+            results.put(position, getattr(forecast, "_outcome", forecast), packed.bounds)
+        jobs = batch.Jobs(first._job, packed.bounds, models=self._jobs.models)
+        result = Estimates(Dataset(packed, self.keys, by=self._by), jobs, results)
+        result._built = {b: forecast for b, forecast in enumerate(forecasts) if b not in results.errors}
+        return result
+
+    def to_frame(self) -> Any:
+        """Return a DataFrame of the states and their standard deviations.
+
+        A long table's result has its index and its `by` columns. Any other is indexed by series and by time.
+        """
+        from ..data import frames
+
+        packed, n = self._packed, len(self.names)
+        if self._first.kind == "forecast":
+            return frames.stacked({key: estimate.to_frame() for key, estimate in self.items()}, self._by)
+        index, keys = frames.long_index(packed, self.keys, self._by)
+        return frames.state_frame(self.mean.reshape(-1, n), self.std.reshape(-1, n), self.names, index, keys)
+
+    def plot(self, ax: Any = None, level: float = 0.95, kind: str | None = None) -> Any:
+        """Draw the first few series, as tracks or with a panel for each. Return the matplotlib axes."""
+        from ..results.plots import plot_many
+
+        return plot_many(self, ax, level, kind)

@@ -1,0 +1,77 @@
+"""Quantities of many series, laid out as the series were."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..data.dataset import Data
+from ..inference.passes import Moments
+from ..results.estimate import Estimate
+from . import batch
+
+
+class Whole(Estimate):
+    """A fleet's series end to end, as the source of quantities that need no Python for each series."""
+
+    def __init__(self, jobs: batch.Jobs, data: Data) -> None:
+        self._jobs, self._job, self._data, self.model = jobs, jobs.template, data, jobs.template.model
+
+    def track(self, name: str, full: bool) -> Moments:
+        job = self._job._replace(smooth=False) if name.startswith("predicted") else self._job
+        return batch.run(batch.Jobs(job, self._jobs.bounds, self._jobs.faults), (name,), full).tracks[name]
+
+
+def joined(parts: list[Any], bounds: Any) -> Any:
+    """Lay arrays end to end. In place of an exception, put NaN (or False) between its bounds."""
+    like = next(part for part in parts if not isinstance(part, Exception))
+    blank = False if like.dtype == bool else np.nan
+    return np.concatenate(
+        [
+            np.full((rows, *like.shape[1:]), blank) if isinstance(part, Exception) else part
+            for part, rows in zip(parts, np.diff(bounds), strict=True)
+        ]
+    )
+
+
+class Quantities:
+    """A quantity of each series, such as its signal, laid out as the series were."""
+
+    def __init__(self, gather: Callable[..., Any], pick: Callable[[Estimate], Any]) -> None:
+        self._gather, self._pick = gather, pick
+
+    def _gathered(self, read: Callable[[Any], Any]) -> Any:
+        return self._gather(lambda estimate: read(self._pick(estimate)))
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean of each element."""
+        return self._gathered(lambda quantity: quantity.mean)
+
+    @cached_property
+    def median(self) -> Array:
+        """For `expected`, the response at the mean of the signal."""
+        return self._gathered(lambda quantity: quantity.median)
+
+    @cached_property
+    def std(self) -> Array:
+        """The standard deviation of each element."""
+        return self._gathered(lambda quantity: quantity.std)
+
+    @cached_property
+    def cov(self) -> Array:
+        """The covariance matrix of each row."""
+        return self._gathered(lambda quantity: quantity.cov)
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """Return the lower and upper ends of the central interval with that probability."""
+        both = self._gathered(lambda quantity: np.stack(quantity.interval(level), axis=-1))
+        return both[..., 0], both[..., 1]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.array(self.mean, dtype=dtype)
+
+    def __repr__(self) -> str:
+        return f"Quantities(mean={self.mean!r}, std={self.std!r})"

@@ -1,0 +1,1 @@
+"""What a belief and a model are."""

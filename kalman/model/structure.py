@@ -1,0 +1,208 @@
+"""The parts of some dynamics, checked and laid side by side in one state."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import MOST_STATES, Array, block_diagonal, floats, root, whole
+from ..kernels.belief import Root
+from .dynamics import Dynamics, checked_transition, distinct
+from .gaussian import Gaussian
+
+
+def arguments(function: Callable[..., Any]) -> tuple[int, float]:
+    """Return the fewest and the most positional arguments that a function takes."""
+    if isinstance(function, np.ufunc):
+        return function.nin, function.nin
+    given = inspect.signature(getattr(function, "py_func", function)).parameters.values()
+    positional = [p for p in given if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    most = np.inf if any(p.kind == p.VAR_POSITIONAL for p in given) else len(positional)
+    return sum(p.default is p.empty for p in positional), most
+
+
+class Part(NamedTuple):
+    """One term of a sum, and where its elements lie in the state."""
+
+    dynamics: Dynamics
+    span: slice
+
+    @property
+    def n(self) -> int:
+        return self.span.stop - self.span.start
+
+    @property
+    def name(self) -> str:
+        return type(self.dynamics).__name__
+
+
+def _declared(part: Dynamics, attribute: str) -> Any:
+    """Read an optional attribute, which a subclass may also have written as a method."""
+    value = getattr(part, attribute)
+    return value() if callable(value) else value
+
+
+def _rates(part: Dynamics) -> Any:
+    """Return a part's rates, unless a subclass has overridden what follows from them."""
+    inherits = type(part).transition is Dynamics.transition and type(part).control is Dynamics.control
+    return part.continuous_form() if inherits else None
+
+
+def _long_run(F: Array, Q: Array, name: str) -> Array:
+    """Sum Q + F Q Fᵀ + F² Q F²ᵀ + ..., doubling the number of terms each time."""
+    with np.errstate(all="ignore"):
+        for _ in range(100):
+            F, Q = F @ F, Q + F @ Q @ F.T
+            if not F.any() and np.isfinite(Q).all():
+                return (Q + Q.T) / 2
+    raise ValueError(f"{name} is said to be stationary, but its state does not decay. Give the model a prior")
+
+
+class Structure:
+    """What inference needs to know of some dynamics.
+
+    Attributes:
+        parts: The terms of the sum.
+        n: The size of the state.
+        rates: A, Qc and B for the whole state if every part has them, or None.
+        rows: The number of rows, if F or Q is given for each, or None.
+        controls: The number of columns that B takes. The parts share one control.
+    """
+
+    def __init__(self, dynamics: Dynamics, prior: Gaussian | None = None) -> None:
+        self.parts: list[Part] = []
+        self.rows: int | None = None
+        self.n, self.controls, self.needs_control = 0, 0, False
+        rates = []
+        for term in dynamics.parts:
+            if len(dynamics.parts) == 1 and prior is not None:
+                term = term.sized(len(prior.root.mean))
+            rates.append(rate := _rates(term))
+            F, Q, B = rate or (*checked_transition(term, 1.0), term.control(1.0))
+            n = F.shape[-1]
+            self.parts.append(Part(term, slice(self.n, self.n + n)))
+            self.n = whole(self.n + n, "the number of states", 1, MOST_STATES)
+            self._admit(self.parts[-1], F, Q, B)
+        self.nonlinear = [part for part in self.parts if part.dynamics.function is not None]
+        self.regressors = sum(part.dynamics.regressors for part in self.parts)
+        self.angles: Any = np.zeros(self.n, np.int64)
+        for part in self.parts:
+            for index in part.dynamics.angles:
+                self.angles[part.span.start + whole(index, f"an index in {part.name}'s angles", 0, part.n - 1)] = 1
+        self.rates = None
+        if all(rates):
+            A, Qc, B = map(list, zip(*rates, strict=True))
+            self.rates = block_diagonal(A), block_diagonal(Qc), self._stack_controls(B)
+
+    def _admit(self, part: Part, F: Array, Q: Array, B: Any) -> None:
+        B = None if B is None else self._control(part, B)
+        for matrices in (F, Q, B):
+            if matrices is not None and matrices.ndim == 3:
+                if self.rows not in (None, len(matrices)):
+                    raise ValueError(f"matrices that vary in time have both {self.rows} and {len(matrices)} rows")
+                self.rows = len(matrices)
+        if B is not None:
+            if self.controls not in (0, B.shape[-1]):
+                raise ValueError(f"the parts share one u, but take {self.controls} and {B.shape[-1]} columns of it")
+            self.controls = B.shape[-1]
+            self.needs_control |= bool(part.dynamics.needs_control)
+        if part.dynamics.function is not None:
+            self.needs_control |= arguments(part.dynamics.function)[0] > 2 and bool(part.dynamics.needs_control)
+
+    @staticmethod
+    def _control(part: Part, value: Any) -> Array:
+        B = floats(value, f"{part.name}'s B")
+        B = B.reshape(-1, 1) if B.ndim < 2 else B
+        if B.ndim > 3 or B.shape[-2] != part.n:
+            raise ValueError(f"{part.name}'s B must have a row for each of {part.n} states, but has shape {B.shape}")
+        return B
+
+    def _stack_controls(self, each: list[Any]) -> Array:
+        given = [(part, self._control(part, B)) for part, B in zip(self.parts, each, strict=True) if B is not None]
+        stacked = np.zeros((*max((B.shape[:-2] for _, B in given), default=()), self.n, self.controls))
+        for part, B in given:
+            stacked[..., part.span, :] = B
+        return stacked
+
+    def transition(self, dt: float) -> tuple[Array, Array, Array | None]:
+        """Return F, Q and B for the whole state."""
+        if len(self.parts) == 1:
+            F, Q = checked_transition(self.parts[0].dynamics, dt)
+        else:
+            pairs = [checked_transition(part.dynamics, dt) for part in self.parts]
+            F, Q = block_diagonal([F for F, _ in pairs]), block_diagonal([Q for _, Q in pairs])
+        if F.shape[-1] != self.n:
+            raise ValueError(f"transition gave {self.n} states for dt=1, but {F.shape[-1]} for dt={dt:g}")
+        return F, Q, self._stack_controls([p.dynamics.control(dt) for p in self.parts]) if self.controls else None
+
+    @property
+    def names(self) -> list[str]:
+        """A distinct name for each element of the state."""
+        names: list[str] = []
+        for part in self.parts:
+            own = _declared(part.dynamics, "names")
+            own = [f"x{i}" for i in range(part.span.start, part.span.stop)] if own is None else own
+            own = [own] if isinstance(own, str) else own
+            if len(own) != part.n:
+                raise ValueError(f"{part.name} has {part.n} states, but {len(own)} names")
+            names += map(str, own)
+        return distinct(names)
+
+    def signal(self, X: Array | None = None) -> Array:
+        """Return the natural signal, shape (1, m, n), or (T, m, n) if it varies. X overrides the parts' regressors."""
+        blocks, used = [], 0
+        for part in self.parts:
+            k = part.dynamics.regressors
+            own = part.dynamics.signal_for(X[:, used : used + k]) if k and X is not None else None
+            own, used = _declared(part.dynamics, "signal") if own is None else own, used + k
+            block = np.eye(part.n) if own is None else floats(own, f"{part.name}'s signal")
+            if block.ndim > 3 or np.atleast_1d(block).shape[-1] != part.n:
+                raise ValueError(f"{part.name}'s signal must have {part.n} columns, but has shape {block.shape}")
+            blocks.append(block.reshape((1,) * (3 - block.ndim) + block.shape))
+        if len({block.shape[1] for block in blocks}) > 1:
+            sizes = ", ".join(f"{p.name} has {block.shape[1]}" for p, block in zip(self.parts, blocks, strict=True))
+            raise ValueError(f"cannot add signals of different sizes ({sizes}). Give the observation an H")
+        return side_by_side(blocks, 2, "the regressors")
+
+    def start(self, prior: Gaussian | None) -> Root:
+        """Return the belief at the first row: the prior if there is one, or else stationary or flat, part by part."""
+        if prior is not None:
+            if len(prior.root.mean) != self.n:
+                raise ValueError(f"the prior has {len(prior.root.mean)} elements, but the state has {self.n}")
+            return prior.root
+        mean, rows, flat = np.zeros(self.n), np.zeros((self.n, self.n)), np.ones(self.n, bool)
+        for part in self.parts:
+            long_run = _declared(part.dynamics, "stationary")
+            if isinstance(long_run, bool | np.bool_):
+                long_run = _long_run(*checked_transition(part.dynamics, 1.0), part.name) if long_run else None
+            if long_run is not None:
+                belief = long_run if isinstance(long_run, Gaussian) else Gaussian(mean[part.span], long_run)
+                if len(belief.root.mean) != part.n:
+                    raise ValueError(f"{part.name}'s stationary distribution must have {part.n} elements")
+                mean[part.span], rows[part.span, part.span], flat[part.span] = *belief.root[:2], False
+        return Root(mean, rows, np.eye(self.n)[flat])
+
+    def check(self, dt: float, row: int = 0) -> None:
+        """Raise an error that says what is wrong with the transition over dt, if anything is."""
+        for part in self.parts:
+            F, Q = checked_transition(part.dynamics, dt)
+            B = part.dynamics.control(dt)
+            for name, matrix in (("F", F), ("B", np.zeros(1) if B is None else self._control(part, B))):
+                if not np.isfinite(matrix[row] if matrix.ndim == 3 else matrix).all():
+                    raise ValueError(f"{part.name}'s {name} is not finite for dt={dt:g}")
+            try:
+                root(Q[row] if Q.ndim == 3 else Q, f"{part.name}'s Q for dt={dt:g}")
+            except ValueError as error:
+                raise ValueError(f"{error}. {part.dynamics.advice}".rstrip(". ")) from None
+
+
+def side_by_side(tables: list[Array], axis: int, name: str) -> Array:
+    """Join tables over time, each with one row or with T."""
+    if len(tables) == 1:
+        return np.ascontiguousarray(tables[0])
+    lengths = {len(table) for table in tables} - {1}
+    if len(lengths) > 1:
+        raise ValueError(f"{name} vary in time with different numbers of rows: {sorted(lengths)}")
+    rows = lengths.pop() if lengths else 1
+    return np.ascontiguousarray(np.concatenate([np.broadcast_to(t, (rows, *t.shape[1:])) for t in tables], axis))

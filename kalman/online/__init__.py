@@ -1,0 +1,1 @@
+"""Filters that are fed one step at a time."""

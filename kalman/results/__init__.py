@@ -1,0 +1,1 @@
+"""What the verbs return for one series, with its tables and plots."""

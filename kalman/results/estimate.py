@@ -1,0 +1,178 @@
+"""What `filter`, `smooth` and `forecast` return."""
+
+import html
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, whole
+from ..data.dataset import Data
+from ..data.horizon import future
+from ..data.inputs import lacks_noise
+from ..inference import passes
+from ..inference.passes import Job, Moments, Outcome
+from ..inference.predictive import Readout
+from ..model.model import Model
+from .quantities import Expected, Innovation, Quantity, Rows, tails
+
+
+def as_html(result: Any) -> str:
+    """Show a result in a notebook: what it is, and the two ends of its table."""
+    return f"<p>{html.escape(repr(result)[1:-1])}</p>{result.to_frame().to_html(max_rows=10, max_cols=20)}"
+
+
+class Estimate(Rows):
+    """The state at each row of a series. All but the attributes below is worked out when it is first asked for.
+
+    Where the data have not determined something, its mean is NaN and its variance infinite.
+
+    Attributes:
+        mean: The mean of the state, shape (T, n).
+        cov: Its covariance, shape (T, n, n).
+        loglik: The log-likelihood of all the data.
+        model: The model, with any parameters that were estimated.
+    """
+
+    def __init__(self, job: Job, data: Data, outcome: Outcome | None = None) -> None:
+        self._job, self._data, self._outcome = job, data, outcome or passes.infer(job)
+        self.mean, self.cov = self._outcome.tracks["state"]
+        self.loglik, self.model = self._outcome.loglik, job.model
+
+    model: Model
+
+    def __len__(self) -> int:
+        return len(self.mean)
+
+    def __repr__(self) -> str:
+        return f"<Estimate: {self.kind}, {len(self)} rows of ({', '.join(self.names)}), loglik={self.loglik:.6g}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
+    @property
+    def kind(self) -> str:
+        """Which it is: "filtered", "smoothed" or "forecast"."""
+        return "forecast" if self._job.start else "smoothed" if self._job.smooth else "filtered"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "readout"}
+
+    def track(self, name: str, full: bool) -> Moments:
+        """Run the job again to keep one of the tracks of `inference.passes.infer`."""
+        job = self._job._replace(smooth=False) if name.startswith("predicted") else self._job
+        return passes.infer(job, (name,), full, self._outcome).tracks[name]
+
+    def shaped(self, columns: Array) -> Array:
+        """Return an array of shape (T, m) in y's own shape."""
+        return self._data.shaped(columns)
+
+    @cached_property
+    def readout(self) -> Readout:
+        """What the sensors make of a signal."""
+        return Readout(passes.tables(self._job), self._job.series.rows)
+
+    @property
+    def y(self) -> Array:
+        """A copy of the observations, shape (T, m)."""
+        return self._job.series.y.copy()
+
+    @property
+    def times(self) -> Array:
+        """The time of each row, in the model's unit."""
+        return np.arange(float(len(self))) if self._data.times is None else self._data.times.copy()
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The name of each element of the state."""
+        return self.model.names
+
+    @cached_property
+    def std(self) -> Array:
+        """The standard deviation of each element of the state, shape (T, n)."""
+        return np.sqrt(np.diagonal(self.cov, axis1=-2, axis2=-1))
+
+    @cached_property
+    def predicted(self) -> Quantity:
+        """The state given the earlier rows only."""
+        return Quantity(self, "predicted")
+
+    @cached_property
+    def signal(self) -> Quantity:
+        """`H x + offset`, on the scale of the link."""
+        return Quantity(self, "signal")
+
+    @cached_property
+    def expected(self) -> Expected:
+        """The mean of y, exposure or trials included."""
+        return Expected(self, "signal")
+
+    @cached_property
+    def innovation(self) -> Innovation:
+        """y less its prediction from the earlier rows."""
+        return Innovation(self, "predicted_signal")
+
+    @cached_property
+    def rejected(self) -> Any:
+        """What the gate left out: shape (T,), or for a list of sensors the shape of y."""
+        rejected = self._outcome.rejected
+        rejected = np.zeros(self._job.series.y.shape, bool) if rejected is None else rejected
+        return self.shaped(rejected).copy() if len(self.model.sensors) > 1 else rejected.any(axis=1)
+
+    @cached_property
+    def components(self) -> Any:
+        """What each part of the dynamics adds to the signal, by the part's label."""
+        from .components import components
+
+        return components(self)
+
+    def diagnose(self, truth: Any = None) -> Any:
+        """Check the model against the data, and against the true states if they are known."""
+        from ..diagnostics.diagnosis import diagnose
+
+        return diagnose(self, truth)
+
+    def to_frame(self) -> Any:
+        """Return a DataFrame on y's index: each element of the state, and then each one's `_std`."""
+        from ..data.frames import row_index, state_frame
+
+        index = row_index(self._data.labels, self._data.times, len(self))
+        return state_frame(self.mean, self.std, self.names, index, {})
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """Return the lower and upper bounds on a new y at each row, noise included. For counts they are counts."""
+        if "R" not in self._job.series.rows and any(map(lacks_noise, self.model.sensors)):
+            raise ValueError("the model has no R of its own, so an interval for y needs one: forecast(steps, R=...)")
+        moments = self.track("signal", False)
+        low, high = (self.shaped(self.readout.quantile(probability, *moments)) for probability in tails(level))
+        return low, high
+
+    def forecast(
+        self, steps: int | None = None, *, times: Any = None, dt: Any = None, u: Any = None, **rows: Any
+    ) -> "Estimate":
+        """Carry the last state forward, by so many steps or to the given times.
+
+        Steps have the data's own spacing unless `dt` says otherwise, in the model's unit or as a duration. `u[0]`
+        carries the state into the first new row. Whatever varies from row to row must be given for the new rows.
+        """
+        if not len(self):
+            raise ValueError("there is nothing to forecast from, because the series has no rows")
+        if times is None:
+            steps = whole(steps, "steps", 0, 1e9)
+        data = future(self._data, steps, times, dt, u, rows)
+        return Estimate(Job(self.model, data.series, method=self._job.method, start=self._outcome.last), data)
+
+    def sample(self, n: int = 1, rng: Any = None) -> Array:
+        """Draw n paths of the state given all the data, shape (n, T, states), with a NumPy generator or a seed."""
+        known = self._outcome if self._job.smooth else None
+        return passes.sample(self._job, whole(n, "n"), np.random.default_rng(rng), known)
+
+    def plot(self, ax: Any = None, level: float = 0.95, kind: str | None = None) -> Any:
+        """Draw the data, the estimate and its band, and return the matplotlib axes.
+
+        `kind` is "series", for a panel for each column of y, or "track", for a path in the plane with ellipses. The
+        default is a track for motion in two dimensions.
+        """
+        from .plots import plot_estimate
+
+        return plot_estimate(self, ax, level, kind)

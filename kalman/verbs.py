@@ -1,0 +1,152 @@
+"""The verbs that work on a whole series, or on many."""
+
+import weakref
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .arrays import Array, whole
+from .data import inputs
+from .data.dataset import Data, Dataset
+from .inference import passes, simulation
+from .inference.engine import Engine
+from .inference.passes import Job
+from .model.model import Model
+from .results.estimate import Estimate
+
+_COMPLETE: "weakref.WeakSet[Model]" = weakref.WeakSet()
+"""Models that are known to have no unknown parameters."""
+
+
+def filter(
+    y: Any,
+    model: Model,
+    *,
+    times: Any = None,
+    u: Any = None,
+    by: Any = None,
+    method: Any = None,
+    gate: Any = None,
+    executor: Any = None,
+    **rows: Any,
+) -> Any:
+    """Estimate the state at each row from the rows up to it. Return an `Estimate`, or for many series `Estimates`.
+
+    Args:
+        y: Shape (T,) or (T, m), or a pandas Series or DataFrame. NaN marks a missing element. Many series have shape
+            (B, T, m), or are a long table.
+        model: A model with no unknown parameters.
+        times: The time of each row, as numbers or timestamps. By default y's own timestamps, or else rows are 1 apart.
+        u: The control. Entry t carries the state from row t - 1 to row t, so entry 0 is unused.
+        by: The column, columns or index level that says which series each row of a long table belongs to.
+        method: For nonlinear models "unscented", "cubature", "extended" or "iterated"; the default is the first, and
+            the last where the prior is too vague for it. For non-Gaussian ones "laplace" (the default) or "moments".
+        gate: A probability such as 0.999. Observations beyond it are left out, and marked in `.rejected`.
+        executor: A `concurrent.futures` executor for many series. By default they share this machine's cores.
+        **rows: What changes from row to row: `R`, `H`, `X`, `offset`, `exposure`, `trials` or `context`. Like `times`
+            and `u`, each may name columns of a DataFrame.
+    """
+    model = inputs.checked_model(model, rows)
+    return _estimate(inputs.gather(y, model, times, u, by, rows), model, False, method, gate, executor)
+
+
+def smooth(
+    y: Any,
+    model: Model | None = None,
+    *,
+    times: Any = None,
+    u: Any = None,
+    by: Any = None,
+    method: Any = None,
+    gate: Any = None,
+    shared: bool = True,
+    executor: Any = None,
+    **rows: Any,
+) -> Any:
+    """Estimate the state at each row from all the rows. The arguments are those of `filter`.
+
+    Unknown parameters are estimated first, and with no model a default one is fitted. Many series share the parameters
+    unless `shared` is False.
+    """
+    if model is not None:
+        model = inputs.checked_model(model, rows)
+    dataset = inputs.gather(y, model, times, u, by, rows)
+    if dataset.keys is None:
+        dataset.only(executor, shared)
+    if model is None or (model not in _COMPLETE and model.unknowns):
+        if not shared:
+            from .many.parallel import map_series
+
+            models = map_series(partial(_fit_alone, model, method, gate), dataset.items, executor)
+            return _estimate(dataset, model, True, method, gate, executor, models)
+        model = _fit(model, dataset, method, gate, executor)
+    elif model not in _COMPLETE:
+        _COMPLETE.add(model)
+    return _estimate(dataset, model, True, method, gate, executor)
+
+
+def loglik(
+    y: Any,
+    model: Model,
+    *,
+    times: Any = None,
+    u: Any = None,
+    by: Any = None,
+    method: Any = None,
+    gate: Any = None,
+    executor: Any = None,
+    **rows: Any,
+) -> Any:
+    """Return the log-likelihood, as `smooth` gives it, with every constant. The arguments are those of `filter`.
+
+    For many series it is an array with an element for each, in order of first appearance.
+    """
+    model = inputs.checked_model(model, rows)
+    dataset = inputs.gather(y, model, times, u, by, rows, keep=False)
+    if dataset.keys is None:
+        return passes.infer(Job(model, dataset.only(executor).series, True, method, gate), ()).loglik
+    from .many import batch
+
+    return batch.checked_run(dataset, batch.jobs_for(dataset, model, True, method, gate), (), executor).loglik
+
+
+def _estimate(
+    dataset: Dataset, model: Any, smooth: bool, method: Any, gate: Any, executor: Any, models: list[Any] | None = None
+) -> Any:
+    if dataset.keys is None:
+        data = dataset.only(executor)
+        return Estimate(Job(model, data.series, smooth, method, gate), data)
+    from .many import batch
+    from .many.estimates import Estimates
+
+    jobs = batch.jobs_for(dataset, model, smooth, method, gate, models)
+    return Estimates(dataset, jobs, batch.checked_run(dataset, jobs, ("state",), executor))
+
+
+def _fit(model: Model | None, dataset: Dataset, method: Any, gate: Any, executor: Any = None) -> Model:
+    from .fitting.fit import complete
+
+    return complete(model, dataset, method, gate, executor)
+
+
+def _fit_alone(model: Model | None, method: Any, gate: Any, data: Data) -> Model:
+    return _fit(model, Dataset([data], None, data.unit), method, gate)
+
+
+class Simulation(NamedTuple):
+    """States, shape (T, n), and what was observed of them, shape (T, m)."""
+
+    states: Array
+    observations: Array
+
+
+def simulate(
+    model: Model, steps: int | None = None, rng: Any = None, *, times: Any = None, u: Any = None, **rows: Any
+) -> Simulation:
+    """Draw states and observations from a model that has a prior, with a NumPy generator or a seed."""
+    model = inputs.checked_model(model, rows)
+    steps = whole(len(times) if steps is None and times is not None else steps, "steps", 0, 1e9)
+    data = inputs.read(np.empty(steps), times, u, rows, model=model)
+    data.series.y = np.full((steps, Engine(model).new_rig(model.sensors, data.series.rows, None).m), np.nan)
+    return Simulation(*simulation.simulate(Job(model, data.series), np.random.default_rng(rng)))

@@ -1,0 +1,278 @@
+"""The command gives the library's results, reads files as people save them, and names each mistake in one line."""
+
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import DATA
+
+import kalman
+from kalman import Model, models, observe
+from kalman.command.main import main
+
+ROOT, NILE, COAL = Path(__file__).parents[2], DATA / "nile.csv", DATA / "coal.csv"
+KNOWN = ["--model", "level(1)", "--observe", "normal(2)"]
+LEVEL = Model(models.Level(1.0), observe.Normal(2.0))
+DAYS, VALUES = pd.to_datetime(["2024-01-30", "2024-01-31", "2024-02-01", "2024-02-03"]), [1200.5, np.nan, -3.25, 4.0]
+CLEAN = "date,value\n2024-01-30,1200.5\n2024-01-31,\n2024-02-01,-3.25\n2024-02-03,4\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def exact(column):
+    """Read numbers with Python's own parser, which keeps every digit."""
+    try:
+        return column.map(float)
+    except ValueError:
+        return column
+
+
+@pytest.fixture
+def run(capfd):
+    """Run the command, and return its table and what it said. With `fails`, return its last line."""
+
+    def run(*arguments, text=None, fails=False):
+        if text is not None:
+            Path("in.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+            arguments = (arguments[0], "in.csv", *arguments[1:])
+        try:
+            status = main(list(map(str, arguments)))
+        except SystemExit as exit:
+            status = exit.code
+        out, said = capfd.readouterr()
+        assert bool(status) == fails, said
+        if fails:
+            assert said.count("kalman: error:") == 1
+            return said.splitlines()[-1]
+        return out and pd.read_csv(io.StringIO(out), dtype=object).apply(exact), said
+
+    return run
+
+
+def dated(spelling):
+    return "date,value\n" + "".join(f'"{day:{spelling}}",{value}\n' for day, value in zip(DAYS, VALUES, strict=True))
+
+
+FORMS = {
+    "clean": CLEAN,
+    "decimal commas": SEMICOLONS,
+    "thousands": SEMICOLONS.replace("1200", "1.200"),
+    "thousands, quoted": CLEAN.replace("1200.5", '"1,200.5"'),
+    "typography": SEMICOLONS.replace("1200", "1\u00a0200").replace(";-", ";−"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace(",", " , "),
+    "byte-order mark and Windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "Windows-1252": ("Größe\n\n" + CLEAN).encode("cp1252"),
+    "empty rows": CLEAN.replace("\n2024-02", "\n\n,\n  \n2024-02") + ",\n\n",
+    "title": "Sales, by day\n\n" + CLEAN,
+    "padded title": "Sales,\nExported,2024-03-01\nYear,2024\n,\n" + CLEAN,
+    "comments": "# Exported: 2024-03-01\n# Source: till\n" + CLEAN,
+    "sep line": "sep=;\n" + SEMICOLONS,
+    "units": CLEAN.replace("value\n", "value\n,kg\n"),
+    "totals": CLEAN + "Total,1201.25\n",
+    "markers": CLEAN.replace(",\n", ",#N/A\n"),
+    "text beside": CLEAN.replace("\n", ",seen,\n"),
+    "newest first": "date,value\n" + "\n".join(CLEAN.splitlines()[:0:-1]),
+    "day, month and year": dated("%Y,%m,%d").replace('"', "").replace("date", "year,month,day"),
+    "serial days": "date,value\n45321,1200.5\n45322,\n45323,-3.25\n45325,4\n",
+} | {
+    s: dated(s) for s in ("%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y", "%B %d, %Y", "%d-%b-%y", "%Y%m%d")
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_clean_result(form, run):
+    table, _ = run("smooth", *KNOWN, "--unit", "D", text=FORMS[form])
+    assert list(table["date"]) == list(DAYS.astype(str))
+    np.testing.assert_array_equal(table["value"], VALUES)
+    np.testing.assert_array_equal(table["value_mean"], kalman.smooth(VALUES, LEVEL, times=[0, 1, 2, 4]).mean[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("text", "times"),
+    [
+        ("t,y\n2024-03-31T01:00+01:00,1\n2024-03-31T03:00+02:00,2\n", ["2024-03-31T00:00:00Z", "2024-03-31T01:00:00Z"]),
+        ("t,y\n1/13/2024 11:30 AM,1\n1/13/2024 1:30 PM,2\n", ["2024-01-13T11:30:00", "2024-01-13T13:30:00"]),
+        ("d,c,y\n2024-01-01,23:00,1\n2024-01-02,0:00,2\n", ["2024-01-01T23:00:00", "2024-01-02T00:00:00"]),
+        ("t,y\nMay 2024,1\nJune 2024,2\n", ["2024-05", "2024-06"]),
+        ("t,y\n2023 Q4,1\n2024 Q1,2\n", ["2023Q4", "2024Q1"]),
+        ("t,y\n9:59:59,1\n10:00:00,2\n", ["09:59:59", "10:00:00"]),
+        ("Time (s);y\n0,5;1\n0,75;2\n", [0.5, 0.75]),
+        ("year,month,y\n2023,Dec,1\n2024,Jan,2\n", ["2023-12", "2024-01"]),
+        ("year,quarter,y\n2023,Q4,1\n2024,Q1,2\n", ["2023Q4", "2024Q1"]),
+        ("year,week,y\n2020,53,1\n2021,1,2\n", ["2020-12-28", "2021-01-04"]),
+        ("t,y\n2024-03-31T00:00+01:00,1\n2024-04-01T00:00+02:00,2\n", ["2024-03-31T00:00:00", "2024-04-01T00:00:00"]),
+        (",0\n0,5\n1,3\n2,4\n", [0, 1, 2]),
+        ("10,5\n20,3\n30,4\n", [10, 20, 30]),
+    ],
+)
+def test_spellings_of_time(text, times, run):
+    assert list(run("smooth", *KNOWN, text=text)[0].iloc[:, 0]) == times
+
+
+@pytest.mark.parametrize("text", ["y\nNaN\n1\n\n \n3\n", 'y\n""\n1\n3\n', "NA\n1\n3\n", "k,y\na,NaN\na,1\na,3\n"])
+def test_a_missing_first_value_keeps_its_row(text, run):
+    np.testing.assert_array_equal(run("smooth", *KNOWN, text=text)[0].iloc[:, 0], [np.nan, 1, 3])
+
+
+AMBIGUOUS = "date,y\n01/01/2024,1\n01/02/2024,2\n01/03/2024,4\n"
+MISTAKES = [
+    (AMBIGUOUS, [], "row 3, column 'date': '01/02/2024' may have the day or the month first"),
+    ("Title\n\n" + CLEAN.replace("-3.25", "broken"), [], "row 6, column 'value': 'broken' is not a number"),
+    ("y\nbroken\n1\n2\n", [], "row 2, column 'y': 'broken'"),
+    ("t,a,b\n1,$5,1\n2,$6,2\n", [], "row 2, column 'a': '$5'"),
+    ("t;y\n1;1.200\n2;950\n", [], "row 2, column 'y': '1.200' may have a decimal mark"),
+    ("y\n1,5\n2,5\n3,1\n", [], "row 2 has more cells"),
+    (CLEAN.replace("02-01", "02-31"), [], "row 4, column 'date': '2024-02-31' is not a time"),
+    (CLEAN.replace("02-01", "01-01"), [], "row 4, column 'date': the time goes back"),
+    (CLEAN.replace("2024-02-01", ""), [], "row 4, column 'date'"),
+    (CLEAN.replace("-3.25", "1e999"), [], "row 4, column 'value'"),
+    ("t,y\n1,2\n2,-1\n3,4\n", ["--model", "level(1)", "--observe", "poisson"], "column 'y': in row 3"),
+    ('t,y,note\n1,2,"open\n2,3,b\n3,4,c\n', [], "row 2 cannot be split"),
+    ("", [], "no rows"),
+    ("date,y\n", [], "no rows"),
+    (b"PK\3\4\0\0\xff\0\1", [], "not text"),
+    (CLEAN, ["--columns", "volume"], "no column 'volume', only 'date', 'value'"),
+    (CLEAN, ["--model", "levle"], "'levle' is not one of level"),
+    (CLEAN, ["--model", "level(print(1))"], "'print' is not one of"),
+    (CLEAN, ["--model", "level("], "--model 'level('"),
+    (CLEAN, ["--model", "absent.json"], "absent.json: No such file"),
+    (CLEAN, ["--gate", "99"], "--gate must be a probability"),
+    (CLEAN, ["--encoding", "runes"], "--encoding"),
+    (CLEAN, ["--plot", "in.csv"], "--plot must"),
+    (CLEAN, ["--save", "in.csv"], "different files"),
+    (CLEAN, ["--fast"], "unrecognized arguments"),
+]
+
+
+@pytest.mark.parametrize(("text", "options", "message"), MISTAKES, ids=[case[2] for case in MISTAKES])
+def test_a_mistake_is_named_and_the_old_output_is_kept(text, options, message, run):
+    Path("out.csv").write_text("old")
+    assert message in run("smooth", "-o", "out.csv", *options, text=text, fails=True)
+    assert Path("out.csv").read_text() == "old" and sorted(os.listdir()) == ["in.csv", "out.csv"]
+
+
+def test_options_settle_what_is_ambiguous(run):
+    assert run("smooth", *KNOWN, "--day-first", text=AMBIGUOUS)[0]["date"][1] == "2024-02-01"
+    assert run("smooth", *KNOWN, "--month-first", text=AMBIGUOUS)[0]["date"][1] == "2024-01-02"
+    assert run("smooth", *KNOWN, "--decimal", ",", text="t;y\n1;1.200\n2;950\n")[0]["y"][0] == 1200
+    assert run("smooth", *KNOWN, "--delimiter", "space", text="t  y\n1  2.5\n2 3\n")[0]["y"][0] == 2.5
+
+
+def test_smooth_needs_no_options(run, nile):
+    table, said = run("smooth", NILE)
+    expected = kalman.smooth(nile).expected
+    assert "time: 'year'; values: 'flow'" in said and list(table["year"]) == list(range(1871, 1971))
+    np.testing.assert_allclose(table.iloc[:, 2:].T, [expected.mean, expected.std, *expected.interval()], rtol=1e-9)
+
+
+def test_fit_saves_a_model_that_forecasts(run, nile):
+    table, _ = run("fit", NILE, "--model", "level", "--save", "nile.json")
+    # The variances are those of Durbin and Koopman (2012).
+    assert list(table["estimate"][:2]) == pytest.approx([1469.1, 15099], rel=1e-4)
+    ahead, _ = run("forecast", NILE, "--model", "nile.json", "--steps", 3, "--level", 0.8)
+    expected = kalman.smooth(nile, kalman.load("nile.json").model).forecast(3)
+    assert list(ahead["year"]) == [1971, 1972, 1973]
+    np.testing.assert_allclose(ahead[["flow_low", "flow_high"]].T, expected.interval(0.8), rtol=1e-12)
+
+
+def test_changepoints_finds_the_fall_in_mine_disasters(run):
+    table, said = run("changepoints", COAL, "--observe", "poisson", "--count", 1)
+    assert "1892" in said and table["year"][table["segment"].argmax()] == 1892
+    assert table["probability"].sum() == pytest.approx(1)
+
+
+LONG = "day,=site,+y,n\n" + "".join(
+    f"2024-01-0{d},{s},{d * len(s)},{d}\n" for d in range(1, 5) for s in ("=A1", '"b,c"')
+)
+
+
+def test_series_are_told_apart_and_names_stay_text(run):
+    table, said = run("smooth", *KNOWN, "-c", "+y", text=LONG)
+    assert "a series for each: '=site'" in said and list(table)[:3] == ["day", "'=site", "'+y"]
+    assert list(table["'=site"][:2]) == ["'=A1", "b,c"]
+    np.testing.assert_allclose(table["'+y_mean"][::2], kalman.smooth([3, 6, 9, 12], LEVEL).mean[:, 0], rtol=1e-12)
+    ahead, _ = run("forecast", *KNOWN, "-c", "+y", "-n", 2, text=LONG)
+    assert list(ahead["day"]) == ["2024-01-05", "2024-01-06"] * 2 and list(ahead["'=site"][1:3]) == ["'=A1", "b,c"]
+
+
+def test_columns_go_together_through_a_motion_model(run):
+    options = ["--model", "velocity(0.5)", "--observe", "normal(1)", "--states"]
+    table, _ = run("filter", *options, text="t,east,north\n0,0,0\n1,1,3\n3,2,\n4,5,9\n")
+    car = Model(models.ConstantVelocity(2, 0.5), observe.Normal(1.0))
+    expected = kalman.filter([[0, 0], [1, 3], [2, None], [5, 9]], car, times=[0, 1, 3, 4])
+    np.testing.assert_array_equal(table[["x", "vx", "y", "vy"]], expected.mean)
+
+
+@pytest.mark.parametrize("verb", ["smooth", "forecast", "changepoints"])
+def test_a_plot_and_an_output_file(verb, run):
+    table, said = run(verb, NILE, "--plot", "nile.png", "-o", "out.csv", "-q")
+    assert table == "" and "flow" not in said
+    assert Path("nile.png").read_bytes().startswith(b"\x89PNG") and "flow_mean" in pd.read_csv("out.csv")
+
+
+class Pipe(io.RawIOBase):
+    """Gives a few bytes at a time."""
+
+    def __init__(self, text, size):
+        self.data, self.size = io.BytesIO(text if isinstance(text, bytes) else text.encode()), size
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        return self.data.readinto(memoryview(buffer)[: self.size])
+
+
+def pipe(monkeypatch, text, size):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(Pipe(text, size))))
+
+
+@pytest.mark.parametrize("size", [7, 1000])
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        *((FORMS[form], KNOWN) for form in ("clean", "decimal commas", "title", "UTF-16", "empty rows", "%d/%m/%Y")),
+        ("t;y\r\n0;1\r\n0,5;2,5\r\n2;90\r\n", [*KNOWN, "--gate", 0.99, "--states"]),
+        (LONG, ["--by", "2", "--exposure", "n", "--model", "level(0.1)", "--observe", "poisson"]),
+        ("1\n3\n2\n5\n4\n4\n8\n", ["--model", "level"]),
+    ],
+)
+def test_a_pipe_gives_what_the_file_gives(text, options, size, run, monkeypatch):
+    whole, _ = run("filter", *options, text=text)
+    pipe(monkeypatch, text, size)
+    pd.testing.assert_frame_equal(run("filter", *options)[0], whole, rtol=1e-10)
+
+
+def test_the_rows_before_a_fault_in_a_pipe_are_answered(capfd, monkeypatch):
+    pipe(monkeypatch, "y\n1\n2\nbroken\n4\n", 1000)
+    assert main(["filter", *KNOWN]) == 1
+    out, said = capfd.readouterr()
+    assert len(out.splitlines()) == 3 and "row 4, column 'y': 'broken'" in said
+
+
+def test_filter_answers_each_line_before_the_next_is_sent():
+    command = [sys.executable, "-m", "kalman", "filter", *KNOWN, "-q"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT, bufsize=0) as process:
+        process.stdin.write(b"t,y\n0,1\n")
+        assert process.stdout.readline().startswith(b"t,y,y_mean") and process.stdout.readline().startswith(b"0,1,1,")
+        process.stdin.write(b"2,4\n")
+        assert float(process.stdout.readline().split(b",")[2]) == pytest.approx(3.0)
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("verb", [[], ["smooth"], ["filter"], ["fit"], ["forecast"], ["changepoints"]])
+def test_help_has_examples(verb, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([*verb, "--help"])
+    assert f"examples:\n  kalman {''.join(verb)}" in capsys.readouterr().out
