@@ -1,6 +1,5 @@
 """Taking pandas objects apart, and putting results into them."""
 
-import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 
 from ..arrays import Array, floats
 from .dataset import Packed
-from .timestamps import as_stamps
+from .dates import detect_timestamps
 
 
 class Table(NamedTuple):
@@ -31,16 +30,6 @@ def numbers(values: Any, name: str) -> Array:
     if values.ndim == 1:
         return floats(values.to_numpy(), name)
     return np.column_stack([numbers(column, f"column {label!r} of {name}") for label, column in values.items()])
-
-
-def _dates(values: Any) -> Any:
-    """Return an index or a column as timestamps, if it holds them or ISO dates as a file reader leaves them."""
-    if values.dtype.kind in "fiub" or not len(values):
-        return None
-    first = values.array[0]
-    if not isinstance(first, str):
-        return as_stamps(values)
-    return as_stamps(values, text=True) if re.match(r"\d{4}-(0[1-9]|1[0-2])($|-\d\d)", first) else None
 
 
 class _Columns:
@@ -101,10 +90,10 @@ class _Columns:
         """Return the index if it holds timestamps, or else the only level or column that does."""
         index, taken = self.y.index, self.used | ({key.name for key in keys} - {None})
         levels = [index.get_level_values(i) for i, name in enumerate(index.names) if name not in taken]
-        found = [stamps for stamps in map(_dates, levels) if stamps is not None]
+        found = [stamps for stamps in map(detect_timestamps, levels) if stamps is not None]
         if not found and self.y.ndim == 2:
             others = (column for label, column in self.y.items() if label not in taken)
-            found = [s for s in map(_dates, others) if s is not None]
+            found = [s for s in map(detect_timestamps, others) if s is not None]
             self.used.update(stamps.name for stamps in found)
         if len(found) > 1:
             raise ValueError(f"y has timestamps in each of {[stamps.name for stamps in found]}, so pick one as times=")

@@ -9,6 +9,13 @@ from ..inference.series import Series
 from . import inputs
 from .dataset import Data
 
+GRID_TOLERANCE = 1e-6
+"""The relative error within which steps lie on a grid. It allows for times that were rounded to a few decimals."""
+INTEGER_TOLERANCE = 1e-12
+"""The relative rounding error within which the labels that continue an index of integers are integers too."""
+
+_UNEVEN = "the times are uneven, so say when to forecast: with dt= for each step, or with times="
+
 
 def future(data: Data, steps: Any, times: Any, dt: Any, u: Any, rows: dict[str, Any]) -> Data:
     """Return the rows that follow a series, with nothing observed in them."""
@@ -26,7 +33,7 @@ def future(data: Data, steps: Any, times: Any, dt: Any, u: Any, rows: dict[str, 
     ahead.flat, ahead.columns, ahead.unit = data.flat, data.columns, data.unit
     last = len(data.series) - 1.0 if data.times is None else data.times[-1]
     if data.stamps is not None:
-        dt, times = _carry_stamps(data, ahead, times, dt), None
+        dt, times = _continue_timestamps(data, ahead, times, dt), None
     elif any(value is not None and inputs.stamps_in(value) is not None for value in (times, dt)):
         raise TypeError("times and dt must be numbers, because the series had no timestamps")
     if times is None:
@@ -38,43 +45,46 @@ def future(data: Data, steps: Any, times: Any, dt: Any, u: Any, rows: dict[str, 
     if dt is not None and steps:
         ahead.series.dt = np.array(dt).reshape(-1, 1)
     if data.stamps is None and data.labels is not None:
-        ahead.labels = _carry_numbers(data, ahead.times - last)
+        ahead.labels = _continue_numeric_index(data, ahead.times - last)
     return ahead
 
 
-def _carry_stamps(data: Data, ahead: Data, times: Any, dt: Any) -> Array:
+def _continue_timestamps(data: Data, ahead: Data, times: Any, dt: Any) -> Array:
     """Give the new rows their timestamps, and return the step into each."""
-    from . import timestamps as clock
+    from . import future_dates
+    from .dates import as_durations
+    from .timestamps import Timeline
+    from .units import parse
 
     past, steps = data.stamps, len(ahead.series)
     if data.unit is None:
         raise ValueError('one timestamp has no period, so say what a step of 1 is, such as Model(..., unit="D")')
-    period = data.period or clock.Timeline(past).period() or (data.unit if len(past) == 1 else None)
-    ahead.period = "B" if period == "D" and clock.parse(data.unit).kind == "business" else period
+    period = data.period or Timeline(past).period() or (data.unit if len(past) == 1 else None)
+    ahead.period = "B" if period == "D" and parse(data.unit).kind == "business" else period
     if times is not None:
-        stamps = clock.like(inputs.stamps_in(times), past)
+        stamps = future_dates.conformed(past, inputs.stamps_in(times))
     elif dt is None:
         if ahead.period is None:
             raise ValueError(_UNEVEN)
-        stamps = clock.following(past, ahead.period, steps)
-    elif (durations := clock.as_durations(dt)) is not None:
-        stamps = clock.after(past, np.cumsum(np.broadcast_to(durations, steps)))
+        stamps = future_dates.next_periods(past, ahead.period, steps)
+    elif (durations := as_durations(dt)) is not None:
+        stamps = future_dates.after_durations(past, np.cumsum(np.broadcast_to(durations, steps)))
     else:
         dt = np.broadcast_to(floats(dt, "dt"), steps)
         if not (np.isfinite(dt) & (dt >= 0)).all():
             raise ValueError(f"dt must be finite and not negative, but has {dt[~(np.isfinite(dt) & (dt >= 0))][0]}")
-        ahead.stamps = ahead.labels = clock.advance(past, data.unit, np.cumsum(dt))
+        ahead.stamps = ahead.labels = future_dates.after_units(past, data.unit, np.cumsum(dt))
         return dt
     inputs.check_stamps(stamps, steps)
     if steps and stamps[0] < past[-1]:
         raise ValueError(f"a forecast's times must follow the last row, {past[-1]}, but begin at {stamps[0]}")
     joined = past[-1:].append(stamps)
     ahead.stamps = ahead.labels = stamps
-    return clock.Timeline(joined).steps(data.unit)
+    return Timeline(joined).steps(data.unit)
 
 
-def _carry_numbers(data: Data, since: Array) -> Any:
-    """Carry on an index of evenly spaced numbers, such as years, that keeps step with the times."""
+def _continue_numeric_index(data: Data, since: Array) -> Any:
+    """Continue an index of evenly spaced numbers, such as years, that keeps step with the times."""
     import pandas as pd
 
     labels = data.labels
@@ -83,14 +93,11 @@ def _carry_numbers(data: Data, since: Array) -> Any:
     values = labels.to_numpy(float, na_value=np.nan)
     spans = np.diff(values), np.ones(len(values) - 1) if data.times is None else np.diff(data.times)
     rate = spans[0].sum() / spans[1].sum() if spans[1].any() else 0.0
-    if not (rate > 0 and np.allclose(spans[0], rate * spans[1], rtol=1e-6, atol=0)):
+    if not (rate > 0 and np.allclose(spans[0], rate * spans[1], rtol=GRID_TOLERANCE, atol=0)):
         return None
     ahead = values[-1] + rate * since
-    is_whole = labels.dtype.kind != "f" and np.allclose(ahead, ahead.round(), rtol=1e-12, atol=0)
+    is_whole = labels.dtype.kind != "f" and np.allclose(ahead, ahead.round(), rtol=INTEGER_TOLERANCE, atol=0)
     return pd.Index(ahead.round().astype(np.int64) if is_whole else ahead, name=labels.name)
-
-
-_UNEVEN = "the times are uneven, so say when to forecast: with dt= for each step, or with times="
 
 
 def _usual_step(series: Series) -> float:
@@ -99,6 +106,6 @@ def _usual_step(series: Series) -> float:
     if not len(steps):
         return 1.0
     multiples = steps / steps.min()
-    if not np.allclose(multiples, multiples.round(), rtol=1e-6, atol=0):
+    if not np.allclose(multiples, multiples.round(), rtol=GRID_TOLERANCE, atol=0):
         raise ValueError(_UNEVEN)
     return float(steps.min())

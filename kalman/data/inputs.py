@@ -16,6 +16,10 @@ from .dataset import Data, Dataset, elapsed
 
 __all__ = ["Data", "Dataset", "checked_model", "gather", "per_row", "read"]
 
+TIME_ROUNDING, STEP_ROUNDING = 1e-15, 1e-9
+"""Times such as 0.1 * arange(T) are even but for their own rounding, and even steps are much faster. Steps count as
+even if they differ by no more than these shares of the largest time and of a step."""
+
 
 def is_pandas(value: Any) -> bool:
     """Say whether a value is a Series or a DataFrame."""
@@ -33,9 +37,9 @@ def stamps_in(times: Any) -> Any:
         dates = datetime.date | datetime.timedelta | str
         if times.dtype.kind not in "mMU" and not (len(times) and isinstance(times[0], dates)) and kind != "O":
             return None
-    from .timestamps import as_stamps
+    from .dates import as_timestamps
 
-    return as_stamps(times, text=True)
+    return as_timestamps(times, text=True)
 
 
 def check_stamps(stamps: Any, rows: int) -> None:
@@ -61,7 +65,7 @@ def step_table(steps: Array) -> Array:
     return np.full((1, 1), steps[0]) if is_even else np.append(0.0, steps)[:, None]
 
 
-def _count(data: Data, stamps: Any, model: Model | None) -> None:
+def _set_timestamps(data: Data, stamps: Any, model: Model | None) -> None:
     """Give a series the times that some timestamps stand for."""
     from .timestamps import Timeline, choose_unit
 
@@ -85,8 +89,7 @@ def numeric_steps(times: Array, rows: int) -> Array:
             raise ValueError(f"times must be finite, but row {row} is {times[row]}")
         row = int((dt < 0).argmax())
         raise ValueError(f"times must not run backwards, but row {row} is {times[row]:g} after {times[row - 1]:g}")
-    # Times such as 0.1 * arange(T) are even but for their own rounding, and even steps are much faster.
-    if rows > 2 and np.ptp(dt[1:]) <= min(1e-15 * max(abs(times[0]), abs(times[-1])), 1e-9 * dt[1, 0]):
+    if rows > 2 and np.ptp(dt[1:]) <= min(TIME_ROUNDING * max(abs(times[0]), abs(times[-1])), STEP_ROUNDING * dt[1, 0]):
         return np.full((1, 1), (times[-1] - times[0]) / (rows - 1))
     return dt if rows > 1 else UNIT_STEP
 
@@ -112,7 +115,7 @@ def read(y: Any, times: Any, u: Any, rows: dict[str, Any], keep: bool = True, mo
         if isinstance(times, str):
             raise TypeError(f"times={times!r} names a column, so y must be a pandas DataFrame")
         if (stamps := stamps_in(times)) is not None:
-            _count(data, stamps, model)
+            _set_timestamps(data, stamps, model)
         else:
             data.times = np.array(floats(times, "times"))
             series.dt = numeric_steps(data.times, T)

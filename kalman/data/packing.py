@@ -100,12 +100,12 @@ def _set_times(packed: Packed, times: Any, model: Model | None) -> None:
         try:
             steps = timeline.steps(whole.unit or "s")
         except ValueError:
-            steps = _steps_apart(packed, times)
+            steps = _steps_of_each(packed, times)
     dt = inputs.step_table(steps[within])
     whole.series.dt = dt if len(dt) == 1 else np.append(0.0, np.where(within, steps, 0.0))[:, None]
 
 
-def _steps_apart(packed: Packed, stamps: Any) -> Array:
+def _steps_of_each(packed: Packed, stamps: Any) -> Array:
     """Count each series' timestamps alone, to find those that the unit cannot count."""
     from .timestamps import Timeline
 
