@@ -27,6 +27,7 @@ class Observation:
     H: Any = field(default=None, kw_only=True)
     offset: Any = field(default=0.0, kw_only=True)
     jacobian: Callable[..., Any] | None = field(default=None, kw_only=True)
+    labels: dict[str, Any] = field(default_factory=dict, kw_only=True, repr=False)
 
     family: ClassVar[int]
     size_field: ClassVar[str | None] = None
@@ -38,6 +39,9 @@ class Observation:
     def __post_init__(self) -> None:
         if self.jacobian is not None and not (callable(self.jacobian) and callable(self.H)):
             raise TypeError("jacobian must be a function, and goes only with an H that is a function")
+        given: Any = {name: getattr(self, name, None) for name in ("offset", "exposure", "trials")}
+        kept = {name: old for name, old in self.labels.items() if np.array_equal(floats(old, name), given[name], True)}
+        object.__setattr__(self, "labels", kept | {name: v.copy() for name, v in given.items() if hasattr(v, "iloc")})
         # These may vary in time, and so may be NaN beside a missing observation.
         for name in ("H", "offset", "exposure", "trials"):
             value = getattr(self, name, None)
@@ -53,7 +57,7 @@ class Observation:
 
     def __repr__(self) -> str:
         values = [(f, getattr(self, f.name)) for f in sorted(fields(self), key=lambda f: f.kw_only is True)]
-        shown = [f"{f.name}={v!r}" for f, v in values if isinstance(v, np.ndarray) or v != f.default]
+        shown = [f"{f.name}={v!r}" for f, v in values if f.repr and (isinstance(v, np.ndarray) or v != f.default)]
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def of_width(self, m: int, n: int) -> "Observation":
