@@ -132,15 +132,22 @@ class Regression(Dynamics):
     """The effect of regressors, whose coefficients are the state. They are fixed, or drift if `q` is above zero.
 
     Args:
-        X: The regressors, shape (T,) or (T, k); or just k, if each call is to pass them as `X=`.
+        X: The regressors, shape (T,) or (T, k); or just k, if each call is to pass them as `X=`. The rows of a Series
+            or DataFrame are matched to y's by label, and may go on beyond them for a forecast.
         q: A variance, one for each coefficient, or None to estimate it.
+        names: A name for each coefficient. By default, those of X's columns.
+
+    Attributes:
+        labels: `{"X": table}` with X as a DataFrame if it came as a pandas object, and otherwise None.
     """
 
     X: Any
     q: Any = field(default=0.0, metadata={"noise": True})
     names: Any = field(default=None, kw_only=True)
+    labels: Any = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "labels", self._labels_of_X())
         if self.q is not None:
             settle(self, "q", "variance", 2)
         names = getattr(self.X, "columns", None)
@@ -154,6 +161,16 @@ class Regression(Dynamics):
         names = self.names if self.names is not None else names
         names = [f"beta{i}" for i in range(self.regressors)] if names is None else names
         object.__setattr__(self, "names", tuple(map(str, names)))
+
+    def _labels_of_X(self) -> dict[str, Any] | None:
+        """Labels outlast `dataclasses.replace`, as in a fit, for as long as X has the same numbers."""
+        if hasattr(self.X, "iloc"):
+            table = self.X.to_frame() if self.X.ndim == 1 else self.X
+            numbers = floats(table, "X")  # Converted once, because mixed types are slow to read.
+            return {"X": type(table)(numbers, table.index.copy(), table.columns.copy(), copy=True)}
+        if not self.labels:
+            return None
+        return self.labels if np.array_equal(self.labels["X"].to_numpy(), self.X, equal_nan=True) else None
 
     @property
     def regressors(self) -> int:

@@ -1,13 +1,14 @@
 """The checked input of a call: one series, or many laid end to end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
 from ..inference.series import Series
+from ..model.model import Model
 
 
 @dataclass
@@ -22,6 +23,11 @@ class Data:
         stamps: The timestamps, as a pandas index, if the times came as such.
         unit: The unit in which they were counted.
         period: For a forecast, the period of the timestamps that it carries on.
+        model: The model of the call, whose names and labelled tables a forecast's rows are matched to.
+        time_name: The name of the column or index that the times came from.
+        key: For one series of a long table, the name and the value of each of `by`.
+        has_row_ids: Whether the index of a long table tells all its rows apart, so that the labels which follow one
+            series may be those of the next. It is noted only where a model's own tables could be misread by them.
     """
 
     series: Series
@@ -32,6 +38,10 @@ class Data:
     stamps: Any = None
     unit: str | None = None
     period: str | None = None
+    model: Model | None = None
+    time_name: Any = None
+    key: tuple[tuple[Any, Any], ...] = ()
+    has_row_ids: bool = False
 
     def shaped(self, columns: Array) -> Array:
         """Return an array of shape (T, m) in y's own shape."""
@@ -47,12 +57,15 @@ class Packed(Sequence[Data]):
         bounds: The row at which each series starts, and then the number of rows.
         order: For a long table, the table's row for each row here. For an array, None.
         faults: What is wrong with the times of some series, by position. Asking for such a series raises it.
+        by, keys: For a long table, as in `Dataset`.
     """
 
     whole: Data
     bounds: Any
     order: Any = None
     faults: dict[int, Exception] = field(default_factory=dict)
+    by: list[Any] | None = None
+    keys: list[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -72,7 +85,10 @@ class Packed(Sequence[Data]):
         times, labels, stamps = (v if v is None else v[span] for v in (whole.times, whole.labels, whole.stamps))
         if stamps is not None:
             times = elapsed(series)
-        return Data(series, whole.flat, times, labels, whole.columns, stamps, whole.unit, whole.period)
+        key: Any = ()
+        if self.by and self.keys:
+            key = tuple(zip(self.by, self.keys[position] if len(self.by) > 1 else [self.keys[position]], strict=True))
+        return replace(whole, series=series, times=times, labels=labels, stamps=stamps, key=key)
 
     def arranged(self, rows: Any) -> Any:
         """Return what has an entry for each row here in the caller's layout: (B, T, ...), or the table's order."""

@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import Array, floats
+from ..model.model import Model
 from .dataset import Packed
 from .dates import detect_timestamps
+from .labels import Labels
+from .regressors import regressor_names
 
 
 class Table(NamedTuple):
@@ -32,6 +35,16 @@ def numbers(values: Any, name: str) -> Array:
     return np.column_stack([numbers(column, f"column {label!r} of {name}") for label, column in values.items()])
 
 
+def row_values(values: Any, name: str) -> Any:
+    """Return the contents of `u` or of a row keyword. A context may hold anything, and its integers stay integers."""
+    if name != "context":
+        return numbers(values, name)
+    dtypes = [values.dtype] if values.ndim == 1 else values.dtypes
+    if not all(dtype.kind in "iu" for dtype in dtypes):
+        return values.to_numpy()
+    return values.to_numpy(object, na_value=None) if values.isna().any(axis=None) else values.to_numpy(np.int64)
+
+
 class _Columns:
     """Finds what an argument refers to, and remembers which columns are thereby not observations."""
 
@@ -50,28 +63,30 @@ class _Columns:
         known = self.names + [name for name in self.y.index.names if name is not None]
         raise ValueError(f"{argument}={label!r} must name a column or an index level of y, which has {known}")
 
-    def get(self, value: Any, argument: str) -> Any:
+    def names_columns(self, value: Any, argument: str) -> bool:
         if isinstance(value, str):
-            return self.named(value, argument)
-        is_text = isinstance(value, list) and value and all(isinstance(v, str) for v in value)
-        if is_text and (argument not in ("times", "context") or value[0] in self.names):
-            return pd.concat([self.named(label, argument) for label in value], axis=1)
-        if isinstance(value, pd.Series | pd.DataFrame):
-            ours, theirs = self.y.index, value.index
-            comparable = ours.dtype.kind == theirs.dtype.kind and not theirs.equals(pd.RangeIndex(len(theirs)))
-            if comparable and len(ours) == len(theirs) and not ours.equals(theirs):
-                row = int(np.argmax(ours != theirs))
-                raise ValueError(
-                    f"{argument} must have the same index as y, but row {row} is {theirs[row]} and not {ours[row]}. "
-                    "Reindex it, or pass its .to_numpy() to match rows by position"
-                )
-        return value
+            return True
+        is_text = isinstance(value, list) and bool(value) and all(isinstance(v, str) for v in value)
+        return is_text and (argument not in ("times", "context") or value[0] in self.names)
 
-    def values(self, value: Any, argument: str) -> Any:
-        value = self.get(value, argument)
-        if not isinstance(value, pd.Series | pd.DataFrame):
+    def selected(self, names: str | list[str], argument: str) -> Any:
+        if isinstance(names, str):
+            return self.named(names, argument)
+        return pd.concat([self.named(label, argument) for label in names], axis=1)
+
+    def row_keyword(self, value: Any, argument: str, model: Model | None) -> Any:
+        """Return the columns that a keyword names, in the order given unless they are the regressors' own names."""
+        if not self.names_columns(value, argument):
             return value
-        return value.to_numpy() if argument == "context" else numbers(value, argument)
+        table = self.selected(value, argument)
+        if argument == "X" and model is not None and table.ndim == 2:
+            is_by_name = any(set(value) & set(names) for names in regressor_names(model))
+            return table if is_by_name else numbers(table, argument)
+        return row_values(table, argument)
+
+    def aligned(self, value: Any, argument: str) -> Any:
+        is_labelled = isinstance(value, pd.Series | pd.DataFrame)
+        return Labels(len(self.y), self.y.index).aligned(value, argument) if is_labelled else value
 
     def keys(self, by: Any) -> list[Any]:
         if by is None:
@@ -80,13 +95,14 @@ class _Columns:
             return [self.named(by, "by")]
         if isinstance(by, list | tuple) and by and all(v in self.names or v in self.y.index.names for v in by):
             return [self.named(label, "by") for label in by]
+        by = self.aligned(by, "by")
         if np.ndim(by) != 1 or len(by) != len(self.y):
             raise ValueError(f"by must name columns of y, which has {self.names}, or give a key for each of its rows")
         if isinstance(by, pd.Series) and by.name in self.names and by.equals(self.y[by.name]):
             self.used.add(by.name)
-        return [pd.Series(self.get(by, "by"))]
+        return [pd.Series(by)]
 
-    def stamps(self, keys: list[Any]) -> Any:
+    def timestamps(self, keys: list[Any]) -> Any:
         """Return the index if it holds timestamps, or else the only level or column that does."""
         index, taken = self.y.index, self.used | ({key.name for key in keys} - {None})
         levels = [index.get_level_values(i) for i, name in enumerate(index.names) if name not in taken]
@@ -100,14 +116,18 @@ class _Columns:
         return found[0] if found else None
 
 
-def unpack(y: Any, times: Any, u: Any, by: Any, rows: dict[str, Any]) -> Table:
+def unpack(y: Any, times: Any, u: Any, by: Any, rows: dict[str, Any], model: Model | None) -> Table:
     """Split a Series or DataFrame into observations and the other arguments that it holds."""
     table = _Columns(y)
-    keys, u = table.keys(by), table.values(u, "u")
-    rows = {name: table.values(value, name) for name, value in rows.items()}
+    keys, u = table.keys(by), table.row_keyword(u, "u", model)
+    rows = {name: table.row_keyword(value, name, model) for name, value in rows.items()}
+    times = table.aligned(times, "times")
     if isinstance(times, pd.Series) and times.name in table.names and times.equals(y[times.name]):
         times = times.name
-    times = table.stamps(keys) if times is None else table.get(times, "times")
+    if times is None:
+        times = table.timestamps(keys)
+    elif table.names_columns(times, "times"):
+        times = table.selected(times, "times")
     if table.used:
         y = y.loc[:, [label not in table.used for label in table.names]]
         if not y.shape[1]:

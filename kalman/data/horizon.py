@@ -29,8 +29,9 @@ def future(data: Data, steps: Any, times: Any, dt: Any, u: Any, rows: dict[str, 
         steps = len(times)
     elif dt is not None and np.shape(dt) not in ((), (steps,)):
         raise ValueError(f"dt must be a number, or one for each of the {steps} steps, but has shape {np.shape(dt)}")
-    ahead = inputs.read(np.full((steps, data.series.y.shape[1]), np.nan), None, u, rows)
+    ahead = inputs.read(np.full((steps, data.series.y.shape[1]), np.nan), None, None, {}, model=data.model)
     ahead.flat, ahead.columns, ahead.unit = data.flat, data.columns, data.unit
+    ahead.time_name, ahead.key, ahead.has_row_ids = data.time_name, data.key, data.has_row_ids
     last = len(data.series) - 1.0 if data.times is None else data.times[-1]
     if data.stamps is not None:
         dt, times = _continue_timestamps(data, ahead, times, dt), None
@@ -46,7 +47,25 @@ def future(data: Data, steps: Any, times: Any, dt: Any, u: Any, rows: dict[str, 
         ahead.series.dt = np.array(dt).reshape(-1, 1)
     if data.stamps is None and data.labels is not None:
         ahead.labels = _continue_numeric_index(data, ahead.times - last)
+    models = () if data.model is None else (data.model,)
+    if inputs.has_labels(u, rows, models):
+        u, rows = inputs.by_label(u, rows, _labels(ahead), models, ahead.series.y.shape[1])
+    inputs.set_rows(ahead.series, u, rows)
     return ahead
+
+
+def _labels(ahead: Data) -> Any:
+    """Return what the rows of a forecast are called."""
+    import pandas as pd
+
+    from .labels import Labels
+
+    steps, index = len(ahead.series), ahead.labels
+    if ahead.has_row_ids or (ahead.key and index is not None and index.name is None):
+        index = None
+    keys = [pd.Index([value] * steps, name=name) for name, value in ahead.key]
+    times = inputs.times_index(ahead.stamps, ahead.times, ahead.time_name)
+    return Labels(steps, index, times, keys, ahead.columns, of_forecast=True)
 
 
 def _continue_timestamps(data: Data, ahead: Data, times: Any, dt: Any) -> Array:

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import datetime
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from ..arrays import Array, floats
 from ..inference.series import UNIT_STEP, Series, row_value
 from ..model.model import Model
+from ..models import Regression
 from ..observe import Normal
 from .dataset import Data, Dataset, elapsed
 
@@ -25,6 +27,14 @@ def is_pandas(value: Any) -> bool:
     """Say whether a value is a Series or a DataFrame."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
+
+
+def has_row_for_each_time(value: Any, series: int, steps: Any) -> bool:
+    """Say whether an input for many series is a pandas object, other than one with a column for each time."""
+    if not is_pandas(value):
+        return False
+    # Named columns may also be times, so the shape decides unless there are as many series as times.
+    return value.shape != (series, steps) or (series == steps and value.columns.inferred_type == "string")
 
 
 def stamps_in(times: Any) -> Any:
@@ -65,13 +75,13 @@ def step_table(steps: Array) -> Array:
     return np.full((1, 1), steps[0]) if is_even else np.append(0.0, steps)[:, None]
 
 
-def _set_timestamps(data: Data, stamps: Any, model: Model | None) -> None:
+def _set_timestamps(data: Data, stamps: Any) -> None:
     """Give a series the times that some timestamps stand for."""
     from .timestamps import Timeline, choose_unit
 
     check_stamps(stamps, len(data.series))
     timeline = Timeline(stamps)
-    data.stamps, data.labels, data.unit = stamps, stamps, choose_unit(timeline, model)
+    data.stamps, data.labels, data.unit = stamps, stamps, choose_unit(timeline, data.model)
     data.series.dt = step_table(timeline.steps(data.unit or "s"))
     data.times = elapsed(data.series)
 
@@ -104,43 +114,121 @@ def per_row(name: str, value: Any, rows: int) -> Any:
 
 def read(y: Any, times: Any, u: Any, rows: dict[str, Any], keep: bool = True, model: Model | None = None) -> Data:
     """Check one series. With `keep` it is copied, so that results can be worked out later whatever becomes of y."""
+    return _read_one(y, times, u, rows, keep, () if model is None else (model,))
+
+
+def _read_one(
+    y: Any,
+    times: Any,
+    u: Any,
+    rows: dict[str, Any],
+    keep: bool,
+    models: Sequence[Model],
+    index: Any = None,
+    columns: list[Any] | None = None,
+) -> Data:
     y = floats(y, "y")
     if not 1 <= y.ndim <= 2:
         raise ValueError(f"y must have shape (T,), (T, m) or for many series (B, T, m), but has shape {y.shape}")
-    flat, T = y.ndim == 1, len(y)
+    flat = y.ndim == 1
     y = y[:, None] if flat else y
     series = Series(y.copy() if keep or (y.strides[1] != 8 and y.shape[1] > 1) else y, UNIT_STEP, None, {})
-    data = Data(series, flat)
+    data = Data(series, flat, model=models[0] if models else None)
     if times is not None:
-        if isinstance(times, str):
-            raise TypeError(f"times={times!r} names a column, so y must be a pandas DataFrame")
-        if (stamps := stamps_in(times)) is not None:
-            _set_timestamps(data, stamps, model)
-        else:
-            data.times = np.array(floats(times, "times"))
-            series.dt = numeric_steps(data.times, T)
+        set_times(data, times)
+    if index is not None:
+        data.labels, data.columns = index.copy(), columns
+    elif times is not None and is_pandas(times):
+        index = times.index
+    y_has_labels = index is not None or data.stamps is not None or data.time_name is not None
+    if not (u is not None or rows or y_has_labels):
+        return data
+    if has_labels(u, rows, models if y_has_labels else ()):
+        from .labels import Labels
+
+        labels = Labels(len(y), index, times_index(data.stamps, data.times, data.time_name), columns=columns)
+        u, rows = by_label(u, rows, labels, models, y.shape[1])
+    set_rows(series, u, rows)
+    return data
+
+
+def set_times(data: Data, times: Any) -> None:
+    """Give a series its times, which are numbers or timestamps."""
+    if isinstance(times, str):
+        raise TypeError(f"times={times!r} names a column, so y must be a pandas DataFrame")
+    data.time_name = getattr(times, "name", None)
+    if (stamps := stamps_in(times)) is not None:
+        _set_timestamps(data, stamps)
+    else:
+        data.times = np.array(floats(times, "times"))
+        data.series.dt = numeric_steps(data.times, len(data.series))
+
+
+def set_rows(series: Series, u: Any, rows: dict[str, Any]) -> None:
+    """Give a series checked copies of its control and its row keywords, which go by position."""
+    T = len(series.y)
     if u is not None:
         u = np.array(floats(u, "u"), order="C")
         if u.ndim not in (1, 2) or len(u) != T:
             raise ValueError(f"u must have shape ({T},) or ({T}, k), a row for each row of y, but has shape {u.shape}")
         series.u = u[:, None] if u.ndim == 1 else u
-    if rows:
-        series.rows = {name: per_row(name, value, T) for name, value in rows.items() if value is not None}
-    return data
+    series.rows = {name: per_row(name, value, T) for name, value in rows.items() if value is not None}
+
+
+def has_labels(u: Any, rows: dict[str, Any], models: Sequence[Model]) -> bool:
+    """Say whether the arguments of a call, or its models, hold a pandas object."""
+    if "pandas" not in sys.modules:
+        return False
+    if is_pandas(u) or any(map(is_pandas, rows.values())):
+        return True
+    for model in models:
+        regressions = [part for part in model.dynamics.parts if isinstance(part, Regression)]
+        if any(getattr(part, "labels", None) for part in (*regressions, *model.sensors)):
+            return True
+    return False
+
+
+def times_index(stamps: Any, times: Array | None, name: Any) -> Any:
+    """Return the timestamps, or else the numeric times, as an index with that name; or None if there are neither."""
+    import pandas as pd
+
+    return stamps if stamps is not None or times is None else pd.Index(times, name=name)
+
+
+def by_label(
+    u: Any, rows: dict[str, Any], labels: Any, models: Sequence[Model], width: int
+) -> tuple[Any, dict[str, Any]]:
+    """Return `u` and the row keywords, with the models' labelled tables among them, in the order of `labels`."""
+    from .alignment import aligned, own_rows
+
+    model = models[0] if models else None
+    own = own_rows(models, labels, rows, width) if models else {}
+    return aligned(u, "u", labels, model), {name: aligned(v, name, labels, model) for name, v in rows.items()} | own
 
 
 def gather(
-    y: Any, model: Model | None, times: Any, u: Any, by: Any, rows: dict[str, Any], keep: bool = True
+    y: Any,
+    model: Model | None,
+    times: Any,
+    u: Any,
+    by: Any,
+    rows: dict[str, Any],
+    keep: bool = True,
+    variants: Sequence[Model] = (),
 ) -> Dataset:
-    """Check one series or many. With no model, a unit for timestamps is chosen."""
+    """Check one series or many. With no model, a unit for timestamps is chosen.
+
+    A model's labelled tables may become row keywords, which override any model's own. So `variants` must have the other
+    models that are to run on the data, if their tables could differ.
+    """
+    models = () if model is None else (model, *variants)
     if type(y) is not np.ndarray and is_pandas(y):
         from . import frames, packing
 
-        table = frames.unpack(y, times, u, by, rows)
+        table = frames.unpack(y, times, u, by, rows, model)
         if table.by:
-            return packing.from_table(table, y.index, model)
-        data = read(table.y, table.times, table.u, table.rows, keep, model)
-        data.labels, data.columns = y.index.copy(), table.columns
+            return packing.from_table(table, y.index, models)
+        data = _read_one(table.y, table.times, table.u, table.rows, keep, models, y.index, table.columns)
         return Dataset([data], None, data.unit)
     if by is not None:
         raise TypeError(f"by= is for a long table, so y must be a pandas DataFrame or Series, not {type(y).__name__}")
@@ -148,8 +236,8 @@ def gather(
     if y.ndim == 3:
         from . import packing
 
-        return packing.from_array(y, model, times, u, rows, keep)
-    data = read(y, times, u, rows, keep, model)
+        return packing.from_array(y, models, times, u, rows, keep)
+    data = _read_one(y, times, u, rows, keep, models)
     return Dataset([data], None, data.unit)
 
 

@@ -1,39 +1,28 @@
 """Laying many series end to end, from a (B, T, m) array or a long table."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, floats
-from ..inference.series import row_value
+from ..inference.series import Series, row_value
 from ..model.model import Model
 from . import inputs
-from .dataset import Dataset, Packed
+from .dataset import Data, Dataset, Packed
 
 
-def from_array(y: Array, model: Model | None, times: Any, u: Any, rows: dict[str, Any], keep: bool) -> Dataset:
+def from_array(y: Array, models: Sequence[Model], times: Any, u: Any, rows: dict[str, Any], keep: bool) -> Dataset:
     """Check an array of shape (B, T, m). Times may be shared, and everything else has y's leading axes."""
     B, T, m = y.shape
     if not B:
         raise ValueError(f"y must hold at least one series, but has shape {y.shape}")
-
-    def flattened(name: str, table: Any) -> Any:
-        if table.shape[:2] == (B, T):
-            return table.reshape(B * T, *table.shape[2:])
-        if table.shape == (T,):
-            return np.tile(table, B)
-        if table.ndim:
-            raise ValueError(
-                f"{name} must begin with y's axes ({B}, {T}), or be ({T},) for all series alike, but has shape "
-                f"{table.shape}. np.broadcast_to can repeat it"
-            )
-        return table
-
-    u = u if u is None else flattened("u", floats(u, "u"))
-    rows = {name: flattened(name, row_value(name, value)) for name, value in rows.items() if value is not None}
-    packed = Packed(inputs.read(y.reshape(B * T, m), None, u, rows, keep), np.arange(B + 1) * T)
+    model = models[0] if models else None
+    packed = Packed(inputs.read(y.reshape(B * T, m), None, None, {}, keep, model), np.arange(B + 1) * T)
+    whole = packed.whole
     if times is not None and np.ndim(times) < 2:
-        one, whole = inputs.read(np.empty(T), times, None, {}, False, model), packed.whole
+        one = Data(Series(np.empty((T, 1))), True, model=model)
+        inputs.set_times(one, times)
         whole.series.dt = one.series.dt if len(one.series.dt) == 1 else np.tile(one.series.dt, (B, 1))
         whole.times, whole.unit = None if one.times is None else np.tile(one.times, B), one.unit
         if one.stamps is not None:
@@ -41,19 +30,52 @@ def from_array(y: Array, model: Model | None, times: Any, u: Any, rows: dict[str
     elif times is not None:
         if np.shape(times) != (B, T):
             raise ValueError(f"times must have shape ({T},) or ({B}, {T}), but has shape {np.shape(times)}")
-        stamps = packed.whole.labels = inputs.stamps_in(np.ravel(times))
-        _set_times(packed, floats(times, "times").flatten() if stamps is None else stamps, model)
-    return Dataset(packed, list(range(B)), packed.whole.unit)
+        stamps = whole.labels = inputs.stamps_in(np.ravel(times))
+        _set_all_times(packed, floats(times, "times").flatten() if stamps is None else stamps, model)
+
+    given = {name: value for name, value in {"u": u, **rows}.items() if value is not None}
+    labelled = {name: value for name, value in given.items() if inputs.has_row_for_each_time(value, B, T)}
+    given = {name: _end_to_end(name, value, B, T) for name, value in given.items() if name not in labelled}
+    if inputs.has_labels(None, labelled, models):
+        from .labels import Labels
+
+        labels = Labels(B * T, times=whole.stamps, of_many=True)
+        given = inputs.by_label(None, given | labelled, labels, models, m)[1]
+        for name in labelled:
+            if len(given[name]) == T:  # It went by position, and serves all the series.
+                given[name] = np.concatenate([given[name]] * B)
+    inputs.set_rows(whole.series, given.pop("u", None), given)
+    return Dataset(packed, list(range(B)), whole.unit)
 
 
-def from_table(table: Any, index: Any, model: Model | None) -> Dataset:
+def _end_to_end(name: str, value: Any, B: int, T: int) -> Any:
+    """Return `u` or a row keyword with one leading axis, of B * T."""
+    table = floats(value, name) if name == "u" else row_value(name, value)
+    if table.shape[:2] == (B, T):
+        return table.reshape(B * T, *table.shape[2:])
+    if table.shape == (T,):
+        return np.tile(table, B)
+    if table.ndim:
+        raise ValueError(
+            f"{name} must begin with y's axes ({B}, {T}), or be ({T},) for all series alike, but has shape "
+            f"{table.shape}. np.broadcast_to can repeat it"
+        )
+    return table
+
+
+def from_table(table: Any, index: Any, models: Sequence[Model]) -> Dataset:
     """Check a long table. Its rows may come in any order if they have times."""
+    import pandas as pd
+
     from .frames import group
+    from .labels import Labels
 
     codes, keys = group(table.by)
     if not keys:
         raise ValueError("y must hold at least one series, but has no rows")
-    whole = inputs.read(table.y, None, table.u, table.rows, False)
+    model, by = models[0] if models else None, [key.name for key in table.by]
+    whole = inputs.read(table.y, None, None, {}, False, model)
+    whole.time_name = getattr(table.times, "name", None)
     times = stamps = table.times if table.times is None else inputs.stamps_in(table.times)
     if table.times is not None:
         times = floats(table.times, "times") if stamps is None else stamps
@@ -61,6 +83,13 @@ def from_table(table: Any, index: Any, model: Model | None) -> Dataset:
             raise ValueError(
                 f"times must have one entry for each of the {len(codes)} rows, but has shape {times.shape}"
             )
+    u, rows = table.u, table.rows
+    if inputs.has_labels(u, rows, models):
+        whole.has_row_ids = index.is_unique
+        named_times = inputs.times_index(stamps, times, whole.time_name)
+        labels = Labels(len(codes), index, named_times, list(map(pd.Index, table.by)), table.columns, of_many=True)
+        u, rows = inputs.by_label(u, rows, labels, models, whole.series.y.shape[1])
+    inputs.set_rows(whole.series, u, rows)
     order: Any = np.argsort(codes, kind="stable")
     if times is not None:
         ticks = times if stamps is None else stamps.asi8
@@ -68,13 +97,13 @@ def from_table(table: Any, index: Any, model: Model | None) -> Dataset:
             order = np.lexsort((ticks, codes))
     whole.series, whole.labels, whole.columns = whole.series[order], index[order], table.columns
     whole.series.y = np.ascontiguousarray(whole.series.y)
-    packed = Packed(whole, np.append(0, np.cumsum(np.bincount(codes, minlength=len(keys)))), order)
+    packed = Packed(whole, np.append(0, np.cumsum(np.bincount(codes, minlength=len(keys)))), order, by=by, keys=keys)
     if times is not None:
-        _set_times(packed, times[order], model)
-    return Dataset(packed, keys, whole.unit, [key.name for key in table.by])
+        _set_all_times(packed, times[order], model)
+    return Dataset(packed, keys, whole.unit, by)
 
 
-def _set_times(packed: Packed, times: Any, model: Model | None) -> None:
+def _set_all_times(packed: Packed, times: Any, model: Model | None) -> None:
     """Work out the steps of all series at once. One whose times are bad is marked, and spoils no other."""
     whole, is_numeric = packed.whole, isinstance(times, np.ndarray)
     owner = np.repeat(np.arange(len(packed)), np.diff(packed.bounds))

@@ -11,7 +11,7 @@ import numpy as np
 from .. import models, observe
 from ..arrays import MOST_STATES, floats, whole
 from ..changes.detector import ChangeDetector
-from ..data.inputs import lacks_noise
+from ..data.inputs import is_pandas, lacks_noise
 from ..estimators.filters import MultipleModels
 from ..fitting.results import Fit, Fits
 from ..inference.method import Unscented
@@ -22,6 +22,7 @@ from ..model.parameters import Unknown
 from ..model.structure import Structure
 from ..online.filter import Filter, FixedLagSmoother
 from ..online.snapshot import checked_root
+from .tables import table_from_members, table_members
 
 MOST_DEPTH = 32
 MOST_SPELLED = 400
@@ -35,6 +36,8 @@ def encode(value: Any, where: str) -> Any:
     """Return a value in JSON's own types. `where` names it in errors."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub" and value.ndim:
         return _encode_array(value.astype(float))
+    if is_pandas(value):
+        return {"type": "table"} | encode(table_members(value, where), where)
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, float) and not math.isfinite(value):
         return {"type": "float", "value": str(value)}
@@ -60,6 +63,8 @@ def _members(value: Any, where: str) -> dict[str, Any]:
     kind = type(value)
     if kind is Sum or _DATACLASSES.get(kind.__name__) is kind:
         members = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+        if not members.get("labels"):
+            members.pop("labels", None)
         return members | {"R": None} if lacks_noise(value) else members
     if kind is Fits:
         return {"series": [[_key(key), one if isinstance(one, Fit) else str(one)] for key, one in value.each()]}
@@ -183,6 +188,7 @@ def _filter(kind: type[Filter], model: Any, timed: bool, state: Any, **options: 
 
 _BUILDERS: dict[str, Callable[..., Any]] = _DATACLASSES | {
     "array": _array,
+    "table": table_from_members,
     "float": lambda value: float(value),
     "Gaussian": _gaussian,
     "Sum": _sum,

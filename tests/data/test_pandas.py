@@ -284,7 +284,7 @@ DAYS = pd.date_range("2024-01-04", periods=3)
         (pd.Series(values(3), pd.to_datetime(["2024-01-01", None, "2024-01-03"])), LEVEL, {}, "row 1 is NaT"),
         (pd.Series(values(3), DAYS), level("B"), {}, "2024-01-06 in row 2"),
         (pd.Series(values(3), DAYS), level("fortnight"), {}, "unit must be"),
-        (pd.Series(values(3), DAYS), LEVEL, {"R": pd.Series([1, 2, 3], DAYS[::-1])}, "R must have the same index"),
+        (pd.Series(values(3), DAYS), LEVEL, {"R": pd.Series([1, 2, 3], DAYS.shift(1))}, "R lacks 1 of the 3 rows of y"),
         (pd.DataFrame({"x": [1, "two", 3]}), LEVEL, {}, "column 'x' of y.*'two' in row 1"),
         (pd.DataFrame({"x": values(3)}), LEVEL, {"times": "t"}, "times='t' must name a column"),
         (pd.DataFrame({"x": values(3), "a": DAYS, "b": DAYS}), LEVEL, {}, "pick one as times="),

@@ -1,0 +1,177 @@
+"""Turning a call's labelled inputs, and a model's own labelled tables, into arrays with a row for each row of y."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..arrays import Array, floats
+from ..model.model import Model
+from ..models import Regression
+from .frames import numbers, row_values
+from .labels import BY_POSITION, Labels, column_positions, is_default
+from .regressors import regressor_names, regressor_positions
+
+PER_COLUMN = ("R", "offset", "exposure", "trials")
+"""The row keywords that have a value for each column of y."""
+_SENSOR_DEFAULTS = {"offset": 0.0, "exposure": 1.0, "trials": 1.0}
+
+
+def aligned(value: Any, name: str, labels: Labels, model: Model | None) -> Any:
+    """Return `u` or a row keyword as an array if it is a pandas object, and otherwise as it is."""
+    if not isinstance(value, pd.Series | pd.DataFrame):
+        return value
+    if name in PER_COLUMN and (each := _for_each_column(value, name, labels.columns)) is not None:
+        return np.broadcast_to(each, (labels.length, len(each)))
+    columns = None
+    if value.ndim == 2 and name in PER_COLUMN:
+        columns = column_positions(value.columns, labels.columns, name)
+    elif value.ndim == 2 and name == "X" and model is not None:
+        value = _indexed_by_its_times(value, labels, model)
+        columns = regressor_positions(value.columns, model)
+    elif value.ndim == 2 and name == "H" and model is not None and not model.unknowns:
+        is_by_state = not value.columns.intersection(model.names).empty
+        columns = column_positions(value.columns, model.names, name) if is_by_state else None
+    return row_values(labels.aligned(value if columns is None else value.iloc[:, columns], name), name)
+
+
+def _for_each_column(value: Any, name: str, columns: list[Any] | None) -> Array | None:
+    """Return the values of a Series that is labelled by y's columns and not by its rows, or else None."""
+    if value.ndim > 1 or not columns or len(columns) == 1 < len(value):
+        return None
+    if not all(isinstance(c, str | tuple) and c in value.index for c in columns):
+        return None
+    positions = column_positions(value.index, columns, name)
+    return numbers(value if positions is None else value.iloc[positions], name)
+
+
+def _indexed_by_its_times(X: Any, labels: Labels, model: Model) -> Any:
+    """If X is laid out as y was, with its times and keys in columns, make those its index."""
+    if labels.times is None or labels.times.name is None or labels.times.name not in X.columns:
+        return X
+    if any(str(labels.times.name) in names for names in regressor_names(model)):
+        return X
+    return X.set_index([key.name for key in (*labels.keys, labels.times) if key.name in X.columns])
+
+
+def own_rows(models: Sequence[Model], labels: Labels, given: dict[str, Any], width: int) -> dict[str, Array]:
+    """Return, as row keywords, those of a model's labelled tables that are not already in the order of y.
+
+    `given` has the keywords of the call, which take their place. If the call is to run several models, the keywords
+    serve them all, so the models must agree on them.
+    """
+    first, *others = (_own_rows(model, labels, given, width) for model in models)
+    for other in others:
+        for name in first.keys() | other.keys():
+            if not (name in first and name in other and np.array_equal(first[name], other[name], equal_nan=True)):
+                raise ValueError(
+                    f"{name} differs from one model to the next, so it cannot be matched to y by label. Give it "
+                    f"exactly the index of a single series y, {BY_POSITION}"
+                )
+    return first
+
+
+def _own_rows(model: Model, labels: Labels, given: dict[str, Any], width: int) -> dict[str, Array]:
+    rows = {name: _sensor_table(model, name, labels, width) for name in _SENSOR_DEFAULTS if given.get(name) is None}
+    if given.get("X") is None and given.get("H") is None and any(sensor.H is None for sensor in model.sensors):
+        rows["X"] = _regressors(model, labels)
+    return {name: table for name, table in rows.items() if table is not None}
+
+
+def _own_positions(table: Any, name: str, labels: Labels) -> Any:
+    """Return the row of a model's table for each row of y, or None if the model can use the table as it is."""
+    if table is None or (is_default(table.index) and len(table) < labels.length):
+        return None  # It may be meant for each of many series, or for each column. If not, inference refuses it.
+    positions = labels.positions(table.index, f"the model's {name}")
+    is_whole_series = not (labels.of_many or labels.of_forecast)
+    return None if is_whole_series and np.array_equal(positions, np.arange(len(table))) else positions
+
+
+def _regressors(model: Model, labels: Labels) -> Array | None:
+    parts = [part for part in model.dynamics.parts if part.regressors]
+    tables = [part.labels["X"] if isinstance(part, Regression) and part.labels else None for part in parts]
+    each = [_own_positions(table, "X", labels) for table in tables]
+    if all(positions is None for positions in each):
+        return None
+    blocks = []
+    for part, positions in zip(parts, each, strict=True):
+        if not isinstance(part, Regression) or isinstance(part.X, int):
+            raise ValueError("some of the model's regressors have no table of their own, so pass them all as X=")
+        blocks.append(_in_order(part.X, "X", labels) if positions is None else part.X[positions])
+    return np.hstack(blocks)
+
+
+def _in_order(table: Array, name: str, labels: Labels) -> Array:
+    """Check a table that goes by position, beside another that goes by label."""
+    if labels.of_forecast or len(table) != labels.length:
+        raise ValueError(
+            f"part of the model's {name} has {len(table)} rows and no labels that match these {labels.length} rows. "
+            f"Label it as the rest is, or pass all of it as {name}="
+        )
+    return table
+
+
+def _sensor_table(model: Model, name: str, labels: Labels, width: int) -> Array | None:
+    """Return all the sensors' `offset`, `exposure` or `trials` side by side, if labels rearrange any of it."""
+    tables = [getattr(sensor, "labels", {}).get(name) for sensor in model.sensors]
+    if all(table is None for table in tables):
+        return None
+    blocks, start, is_rearranged = [], 0, False
+    widths = _sensor_widths(model, width)
+    for sensor, table, own_width in zip(model.sensors, tables, widths, strict=True):
+        columns = labels.columns and labels.columns[start : start + own_width]
+        block = None if table is None else _rearranged(table, name, labels, columns)
+        is_rearranged |= block is not None
+        blocks.append((sensor, block, own_width))
+        start += own_width
+    if not is_rearranged:
+        return None
+    return np.hstack([_spread(sensor, block, name, labels, own_width) for sensor, block, own_width in blocks])
+
+
+def _rearranged(table: Any, name: str, labels: Labels, columns: list[Any] | None) -> Array | None:
+    """Return a sensor's table with y's rows and its own columns of y, or None if it can be used as it is."""
+    if (each := _for_each_column(table, name, columns)) is not None:
+        return each[None]
+    order = column_positions(table.columns, columns, f"the model's {name}") if table.ndim == 2 else None
+    positions = _own_positions(table, name, labels)
+    if order is None and positions is None:
+        return None
+    values = numbers(table if order is None else table.iloc[:, order], name).reshape(len(table), -1)
+    return _in_order(values, name, labels) if positions is None else values[positions]
+
+
+def _spread(sensor: Any, block: Array | None, name: str, labels: Labels, width: int) -> Array:
+    """Return a sensor's values with a row for each row of y, and a column for each of its own."""
+    if block is None:
+        block = floats(getattr(sensor, name, _SENSOR_DEFAULTS[name]), f"{name}, beside one that is labelled,")
+        if block.size > 1 and block.shape not in ((width,), (1, width)):
+            block = _in_order(block.reshape(len(block), -1), name, labels)
+    if block.ndim == 2 and block.shape[1] not in (1, width):
+        raise ValueError(f"the model's {name} must have 1 or {width} columns, but has {block.shape[1]}")
+    return np.broadcast_to(block, (labels.length, width))
+
+
+def _sensor_widths(model: Model, total: int) -> list[int]:
+    """Return how many columns of y each sensor has. The model may have unknowns, so it cannot be run to find out."""
+    sensors = model.sensors
+    if len(sensors) in (1, total):
+        return [total // len(sensors)] * len(sensors)
+    widths = [_declared_width(sensor) for sensor in sensors]
+    rest = [sensor for sensor, width in zip(sensors, widths, strict=True) if not width]
+    each = (total - sum(widths)) // max(len(rest), 1)  # Sensors with no H all see the natural signal.
+    widths = [width or each for width in widths]
+    if sum(widths) != total or min(widths) < 1 or (len(rest) > 1 and any(callable(sensor.H) for sensor in rest)):
+        raise ValueError(
+            f"it is not clear which of y's {total} columns each sensor has, so their labelled tables cannot be "
+            "matched to y. Give the sensors arrays, or pass one table for all the columns by keyword"
+        )
+    return widths
+
+
+def _declared_width(sensor: Any) -> int:
+    """Return the number of elements that a sensor's H or R shows, or 0."""
+    if sensor.H is not None and not callable(sensor.H):
+        return (1, 1, *np.shape(getattr(sensor.H, "start", sensor.H)))[-2]
+    return (0, *np.shape(getattr(sensor, "R", 0.0)))[-1]
