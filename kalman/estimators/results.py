@@ -169,7 +169,8 @@ def _one(kind: type[_Replayed], recipes: list[Any], jobs: batch.Jobs, items: Any
 
 def estimate(kind: type[_Replayed], recipe: Any, model: Model, y: Any, times: Any, u: Any, by: Any, rows: Any) -> Any:
     """Read one series or many, and filter each. A recipe that draws random numbers gets its own for each."""
-    dataset, method = inputs.gather(y, model, times, u, by, rows), getattr(recipe, "method", None)
+    dataset = inputs.gather(y, model, times, u, by, rows, variants=getattr(recipe, "models", ()))
+    method = getattr(recipe, "method", None)
     if dataset.keys is None:
         return kind(recipe, Job(model, dataset.items[0].series, method=method), dataset.items[0])
     keys, jobs = dataset.keys, batch.jobs_for(dataset, model, False, method, None)

@@ -1,5 +1,6 @@
 """The verb `fit`, and the fitting that other verbs do for themselves."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -91,6 +92,17 @@ class _Request:
         )
 
 
+def _nearby_models(template: Template) -> list[Model]:
+    """Return a function's model with each parameter in turn moved from its start, to show what depends on them."""
+    start, models = template.neutral(1.0), []
+    for hole, span in zip(template.holes, template.spans, strict=True):
+        numbers, step = start.copy(), 1e-3 * np.where(start[span] == 0, 1.0, np.abs(start[span]))
+        numbers[span] = np.clip(start[span] + np.where(start[span] < hole.high, step, -step), hole.low, hole.high)
+        with contextlib.suppress(ValueError):  # The start may lie at the edge of what the function allows.
+            models.append(template.model(numbers))
+    return models
+
+
 def _readable(dataset: Dataset) -> tuple[dict[Any, Series], dict[Any, str]]:
     """Return the series by key, and what is wrong with those that cannot be read."""
     usable, errors = {}, {}
@@ -131,12 +143,14 @@ def fit(
         bounds: For a function, (low, high) for any of them. None leaves a side open.
     """
     request = _Request(model, start or {}, bounds or {}, method, gate)
+    variants = []
     if not isinstance(model, Model) and callable(model):
         template = from_function(model, request.start, request.bounds)
         model = template.model(template.neutral(1.0))
+        variants = _nearby_models(template) if inputs.has_labels(None, {}, [model]) else []
     elif start is not None or bounds is not None:
         raise TypeError("start= and bounds= go with a function. In a model, write Unknown(start, low, high) in place")
-    dataset = inputs.gather(y, inputs.checked_model(model, rows), times, u, by, rows)
+    dataset = inputs.gather(y, inputs.checked_model(model, rows), times, u, by, rows, variants=variants)
     request.unit = dataset.unit
     if dataset.keys is None:
         return request.run_alone(dataset.only(executor, shared))

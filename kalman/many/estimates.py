@@ -9,6 +9,7 @@ import numpy as np
 
 from ..arrays import Array, whole
 from ..data.dataset import Data, Dataset, Packed
+from ..data.inputs import has_row_for_each_time
 from ..inference.passes import Moments
 from ..inference.series import Series
 from ..model.model import Model
@@ -212,9 +213,11 @@ class Estimates:
         """Carry each series forward from its own last row. The results have shape (B, steps, ...).
 
         What has a leading axis of B is each series' own. What is a scalar, or has shape (steps,), serves them all.
+        From a pandas object each series takes the rows that have its labels.
         """
         given = {"times": times, "dt": dt, "u": u} | rows
-        own = {name: np.asarray(value) for name, value in given.items() if np.ndim(value) > 1}
+        by_label = {name for name, value in ({"u": u} | rows).items() if has_row_for_each_time(value, len(self), steps)}
+        own = {name: np.asarray(v) for name, v in given.items() if np.ndim(v) > 1 and name not in by_label}
         for name, value in own.items():
             if len(value) != len(self):
                 raise ValueError(f"{name} must have shape (steps,) or ({len(self)}, steps, ...), not {value.shape}")
