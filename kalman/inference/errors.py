@@ -92,4 +92,6 @@ def explain(engine: Any, outcome: int, t: int) -> BaseException:
     if outcome == status.CONTRADICTION:
         seen = f"{_name(engine)} is {at(sensors.y, t)}"
         cause = f"{seen}, which is impossible: R is zero, and the model is certain of another value"
-    return ValueError(f"in row {t}, {cause}")
+    failure = ValueError(f"in row {t}, {cause}")
+    vars(failure).update(row=int(t), cause=cause)
+    return failure
