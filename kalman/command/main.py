@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from .. import __version__
 
+LEVEL = 0.95
 _VERBS = {
     "smooth": "estimate each row from all the rows",
     "filter": "estimate each row from the rows up to it; follows standard input line by line",
@@ -79,7 +80,7 @@ def _add_input(parser: argparse.ArgumentParser) -> None:
     dates = group.add_mutually_exclusive_group()
     dates.add_argument("--day-first", dest="order", action="store_const", const="%d", help="01/02/2024 is in February")
     dates.add_argument("--month-first", dest="order", action="store_const", const="%m", help="01/02/2024 is in January")
-    dates.add_argument("--date-format", metavar="FORMAT", help="as for strptime, such as %%d.%%m.%%y")
+    dates.add_argument("--date-format", metavar="FORMAT", help="as for strptime (%%d.%%m.%%y), or serial or number")
 
 
 def _add_work(parser: argparse.ArgumentParser, verb: str) -> None:
@@ -106,7 +107,9 @@ def _add_work(parser: argparse.ArgumentParser, verb: str) -> None:
     group.add_argument("--plot", nargs="?", const="", metavar="FILE", help="draw to a PNG, SVG or PDF, or on screen")
     if verb != "changepoints":
         group.add_argument("--save", metavar="FILE", help="save the model, for a later --model")
-        group.add_argument("--level", type=float, default=0.95, metavar="P", help="of the intervals (default: 0.95)")
+        group.add_argument(
+            "--level", type=float, default=LEVEL, metavar="P", help=f"of the intervals (default: {LEVEL})"
+        )
     if verb in ("smooth", "filter", "forecast"):
         group.add_argument("--states", action="store_true", help="add the state, such as slopes or velocities")
     if verb == "forecast":
@@ -115,7 +118,7 @@ def _add_work(parser: argparse.ArgumentParser, verb: str) -> None:
             "--dt", type=_length, help="the length of each step, such as 2 or 30s (default: the table's own)"
         )
     group.add_argument("-q", "--quiet", action="store_true", help="do not say what was chosen")
-    parser.set_defaults(gate=None, save=None, level=0.95, states=False)
+    parser.set_defaults(gate=None, save=None, level=LEVEL, states=False)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -141,7 +144,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     options = parser().parse_args(arguments)
     try:
-        from .session import run
+        from .run import run
 
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")

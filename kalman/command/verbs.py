@@ -1,7 +1,6 @@
 """The library's verbs, run on a whole table. Each returns the columns to write."""
 
 import contextlib
-import re
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,15 +10,14 @@ import pandas as pd
 
 from .. import verbs
 from ..fitting.fit import fit
-from . import recipes, writing
-from .layout import Layout, Table
-from .sheet import Note
-from .writing import Columns
+from . import formulas, output
+from .header import Note
+from .layout import Layout
+from .output import Columns
+from .table import Table
 
-MOST_PANELS = 8
 
-
-class Work:
+class Analysis:
     """A table and a model.
 
     Attributes:
@@ -29,21 +27,19 @@ class Work:
 
     def __init__(self, table: Table, layout: Layout, options: Namespace, note: Note) -> None:
         self.table, self.layout, self.options, self.note = table, layout, options, note
-        self.model, together = recipes.choose(options, len(layout.values))
-        self.groups = layout.groups(together)
+        self.model, self.groups = formulas.choose(options, layout.values)
         self.results: list[tuple[list[str], Any]] = []
         self.forecasts: list[Any] = []
         self.titles: list[str] = []
         if options.save and len(self.groups) > 1:
             raise ValueError("each column gets a model of its own, so pick one for --save with --columns")
-        if options.unit and not layout.has_stamps(table):
-            raise ValueError("--unit is for timestamps, and this table has none")
-        if self.model and self.model.unit and not layout.has_stamps(table):
+        if self.model and self.model.unit and not table.has_timestamps:
             note(f"the table has no timestamps, so a step of 1 in it is taken as the model's unit, {self.model.unit}")
 
-    def _arguments(self, names: list[str], table: Table) -> dict[str, Any]:
+    def arguments(self, names: list[str], table: Table) -> dict[str, Any]:
+        """Return the arguments that give some columns to a verb of the library."""
         y = table.values[names].set_axis(pd.RangeIndex(len(table.values)) if table.times is None else table.times)
-        arguments = {"y": y, "times": table.times} | self.layout.extras_of(table, names)
+        arguments = {"y": y, "times": table.times} | table.keywords_for(names)
         return arguments | ({"by": table.key_texts()} if table.keys.shape[1] else {})
 
     @contextlib.contextmanager
@@ -52,29 +48,27 @@ class Work:
         try:
             yield
         except ValueError as error:
-            message = str(error)
-            if rows is not None:
-                message = re.sub(r"\brow (\d+)", lambda m: f"row {rows[min(int(m[1]), len(rows) - 1)]}", message)
-            raise ValueError(f"column {', '.join(map(repr, names))}: {message}") from None
+            position = getattr(error, "row", None)
+            raise output.located(error, names, None if rows is None or position is None else rows[position]) from None
 
     def _run(self, verb: Callable[..., Any]) -> None:
         table = self.table
         for names in self.groups:
             with self._located(names, None if table.keys.shape[1] else table.values.index):
-                result = verb(**self._arguments(names, table), model=self.model, gate=self.options.gate)
+                result = verb(**self.arguments(names, table), model=self.model, gate=self.options.gate)
             self.results.append((names, result))
             kind = "a drifting level and slope: " * (not self.options.model and "slope" in result.model.names[-1])
-            self.note(f"model for {', '.join(map(repr, names))}: {kind}{recipes.describe(result.model)}")
+            self.note(f"model for {', '.join(map(repr, names))}: {kind}{formulas.describe(result.model)}")
 
     def _states(self, names: list[str], estimate: Any) -> Columns:
-        return writing.states(names, estimate.names, estimate.mean, estimate.std) if self.options.states else []
+        return output.states(names, estimate.names, estimate.mean, estimate.std) if self.options.states else []
 
     def _estimates(self) -> Columns:
-        columns = writing.labels(self.table, self.layout.has_clock)
+        columns = output.labels(self.table, self.layout.has_clock)
         for names, estimate in self.results:
-            expected, data = estimate.expected, self.table.values[names].to_numpy()
-            columns += writing.bands(names, data, expected.mean, expected.std, *expected.interval(self.options.level))
-            columns += writing.rejections(names, estimate.rejected) if self.options.gate is not None else []
+            data = self.table.values[names].to_numpy()
+            columns += output.bands(names, data, *output.band(estimate.expected, self.options.level))
+            columns += output.rejections(names, estimate.rejected) if self.options.gate is not None else []
             columns += self._states(names, estimate)
         return columns
 
@@ -105,7 +99,8 @@ class Work:
                 raise ValueError(f"column {name!r}: no maximum was found. The model may fit the data exactly")
             figures = pd.DataFrame({"estimate": [result.loglik, result.aic, result.bic]}, ["loglik", "aic", "bic"])
             frames[name] = pd.concat([frames[name], figures])
-        return _columns(pd.concat(frames, names=["column", "parameter"]).reset_index())
+        frame = pd.concat(frames, names=["column", "parameter"]).reset_index()
+        return [(name, column.to_numpy()) for name, column in frame.items()]
 
     def forecast(self) -> Columns:
         """Predict the rows that follow each series."""
@@ -118,15 +113,15 @@ class Work:
                 with self._located(names, None):
                     ahead = past.forecast(options.steps, dt=options.dt)
                 bounds = ahead.interval(options.level)
-                columns += writing.bands(names, None, ahead.expected.mean, ahead.innovation.std, *bounds)
+                columns += output.bands(names, None, ahead.expected.mean, ahead.innovation.std, *bounds)
                 columns += self._states(names, ahead)
                 self.forecasts += [ahead] if position == 0 else []
-            times = ahead.to_frame().index if self.layout.has_stamps(table) else pd.Index(ahead.times)
+            times = ahead.to_frame().index if table.has_timestamps else pd.Index(ahead.times)
             times = (
                 pd.RangeIndex(1, len(ahead) + 1, name="step") if table.times is None else times.rename(table.times.name)
             )
             future = table.take(rows).take(np.zeros(len(ahead), int))._replace(times=times)
-            pieces.append(writing.labels(future, self.layout.has_clock) + columns)
+            pieces.append(output.labels(future, self.layout.has_clock) + columns)
         return _stacked(pieces)
 
     def changepoints(self) -> Columns:
@@ -136,78 +131,28 @@ class Work:
         pieces = []
         for rows in self.table.series():
             table = self.table.take(rows)
-            columns = writing.labels(table, self.layout.has_clock)
+            columns = output.labels(table, self.layout.has_clock)
             key = "".join(f" in {name} {column.iloc[0]}" for name, column in table.keys.items())
             for names in self.groups:
-                arguments = self._arguments(names, table._replace(keys=table.keys[[]]))
+                arguments = self.arguments(names, table._replace(keys=table.keys[[]]))
                 with self._located(names, table.values.index):
                     found = changepoints(**arguments, model=self.model, count=self.options.count)
                 self.results.append((names, found))
                 self.titles.append(key.removeprefix(" in ").replace(" in ", ", "))
                 places = [f"row {row}" for row in table.values.index[found.index]]
                 if table.times is not None:
-                    places = writing.cells(writing.spelled(table.times[found.index], self.layout.has_clock)).to_pylist()
+                    places = output.time_texts(table.times[found.index], self.layout.has_clock)
                 self.note(f"changes of {', '.join(map(repr, names))}{key}: {', '.join(places) or 'none'}")
                 columns += self._segments(names, table, found)
             pieces.append(columns)
         return _stacked(pieces)
 
     def _segments(self, names: list[str], table: Table, found: Any) -> Columns:
-        each = [(e.mean, e.std, *e.interval(self.options.level)) for e in (part.expected for part in found.segments)]
+        each = [output.band(segment.expected, self.options.level) for segment in found.segments]
         estimates = (np.concatenate(parts) for parts in zip(*each, strict=True))
         prefix = f"{names[0]}_" if len(self.groups) > 1 else ""
         own = [(prefix + "segment", found.segment), (prefix + "probability", found.probability)]
-        return own + writing.bands(names, table.values[names].to_numpy(), *estimates)
-
-    def _draw_changes(self, shown: list[tuple[list[str], Any]], width: int) -> Any:
-        """Return a figure with a panel for each column of each segmentation."""
-        import matplotlib.pyplot as plt
-
-        from ..changes.plots import draw_columns
-        from ..results.plots import TEXT, legend, time_axis
-
-        size = (9, 1 + 1.9 * width * len(shown))
-        figure, places = plt.subplots(width * len(shown), figsize=size, layout="constrained")
-        for (_, result), title, axes in zip(shown, self.titles, places.reshape(-1, width), strict=False):
-            for place in axes:
-                x = time_axis(result._data, place)
-            draw_columns(result, axes, x, self.options.level)
-            axes[0].set_title(title, **TEXT)
-        legend(places[0], len(shown[0][1].probability))
-        return figure
-
-    def draw(self) -> Any:
-        """Return a figure of the results, one above another."""
-        import matplotlib.pyplot as plt
-
-        # Only the changes of many series come as several results of several columns each.
-        width = min(len(self.results[0][0]), MOST_PANELS)
-        shown, level = self.results[: MOST_PANELS // width], self.options.level
-        if self.options.verb == "fit":
-            arguments = {"gate": self.options.gate}
-            shown = [(n, verbs.smooth(**self._arguments(n, self.table), model=r.model, **arguments)) for n, r in shown]
-        if self.options.verb == "forecast" and self.table.keys.shape[1]:
-            self.note("the plot shows the first series")
-            shown = [(names, result[result.keys[0]]) for names, result in shown]
-        if len(shown) < len(self.results):
-            self.note(f"the plot shows the first {len(shown)} of {len(self.results)} results")
-        if self.options.verb == "changepoints" and len(self.results) > 1:
-            return self._draw_changes(shown, width)
-        if len(shown) == 1:
-            places = [None]
-        else:
-            places = plt.subplots(len(shown), figsize=(9, 2.6 * len(shown)), layout="constrained")[1]
-        for position, ((names, result), place) in enumerate(zip(shown, places, strict=True)):
-            axes = result.plot(place, level)
-            if place is not None:
-                place.set_ylabel(", ".join(names), parse_math=False)
-            if self.forecasts:
-                self.forecasts[position].plot(axes, level)
-        return np.ravel(axes)[0].figure
-
-
-def _columns(frame: pd.DataFrame) -> Columns:
-    return [(name, column.to_numpy()) for name, column in frame.items()]
+        return own + output.bands(names, table.values[names].to_numpy(), *estimates)
 
 
 def _stacked(pieces: list[Columns]) -> Columns:

@@ -112,6 +112,11 @@ def test_every_form_gives_the_clean_result(form, run):
         ("year,quarter,y\n2023,Q4,1\n2024,Q1,2\n", ["2023Q4", "2024Q1"]),
         ("year,week,y\n2020,53,1\n2021,1,2\n", ["2020-12-28", "2021-01-04"]),
         ("t,y\n2024-03-31T00:00+01:00,1\n2024-04-01T00:00+02:00,2\n", ["2024-03-31T00:00:00", "2024-04-01T00:00:00"]),
+        ("date,time,y\n45321,23:00,1\n45322,23:30,2\n", ["2024-01-30T23:00:00", "2024-01-31T23:30:00"]),
+        ("Month,y\n45292,1\n45323,2\n", ["2024-01-01", "2024-02-01"]),
+        ("y,Order date\n1,45321.25\n2,45321.5\n", ["2024-01-30T06:00:00", "2024-01-30T12:00:00"]),
+        ("seconds,y\n45321,1\n45322,2\n", [45321, 45322]),
+        ("t,y\n31-DEC-99 12:05 am,1\n31-DEC-99 1:05 pm,2\n", ["1999-12-31T00:05:00", "1999-12-31T13:05:00"]),
         (",0\n0,5\n1,3\n2,4\n", [0, 1, 2]),
         ("10,5\n20,3\n30,4\n", [10, 20, 30]),
     ],
@@ -137,11 +142,16 @@ MISTAKES = [
     (CLEAN.replace("02-01", "01-01"), [], "row 4, column 'date': the time goes back"),
     (CLEAN.replace("2024-02-01", ""), [], "row 4, column 'date'"),
     (CLEAN.replace("-3.25", "1e999"), [], "row 4, column 'value'"),
-    ("t,y\n1,2\n2,-1\n3,4\n", ["--model", "level(1)", "--observe", "poisson"], "column 'y': in row 3"),
+    ("t,y\n1,2\n2,-1\n3,4\n", ["--model", "level(1)", "--observe", "poisson"], "row 3, column 'y': y is -1"),
     ('t,y,note\n1,2,"open\n2,3,b\n3,4,c\n', [], "row 2 cannot be split"),
     ("", [], "no rows"),
     ("date,y\n", [], "no rows"),
     (b"PK\3\4\0\0\xff\0\1", [], "not text"),
+    ("y\n-\n1\n2\n", [], "row 2, column 'y': '-' may be a unit or a missing value"),
+    ("a,b\n,-\n1,3\n2,1\n", [], "row 2, column 'b': '-' may be a unit"),
+    ("t,id,y\n1,7,1\n1,07,2\n", ["--by", "id"], "row 3, column 'id': '07' is the same number as the key '7'"),
+    ("Title\n\nt,y\n\n\n\n1,2\n2\n3,4,5\n4,1\n5,2\n" + "6,1\n" * 5, [], "row 9 has more cells"),
+    ("31/02/2024,1\n01/03/2024,2\n", [], "row 1, column 'column1': '31/02/2024' is not a time"),
     (CLEAN, ["--columns", "volume"], "no column 'volume', only 'date', 'value'"),
     (CLEAN, ["--model", "levle"], "'levle' is not one of level"),
     (CLEAN, ["--model", "level(print(1))"], "'print' is not one of"),
@@ -252,6 +262,86 @@ def test_a_pipe_gives_what_the_file_gives(text, options, size, run, monkeypatch)
     whole, _ = run("filter", *options, text=text)
     pipe(monkeypatch, text, size)
     pd.testing.assert_frame_equal(run("filter", *options)[0], whole, rtol=1e-10)
+
+
+NOISE = np.random.default_rng(1).normal(size=48).round(2)
+
+
+def log(header, row):
+    return header + ",y\n" + "".join(f"{row(i)},{y}\n" for i, y in enumerate(NOISE))
+
+
+STILL = {
+    "--time uptime": log("date,uptime", lambda i: f"2024-03-05,{7 * i + i % 3}"),
+    "--time millis": log("date,millis", lambda i: f"{240305 + i // 24},{50 * i}"),
+    "--time date,hour": log("date,hour", lambda i: f"2024-03-0{1 + i // 24},{i % 24}"),
+    "--time day": log("month,day", lambda i: f"{1 + i // 24},{1 + i % 24}"),
+    "--time logged": log("day,logged", lambda i: f"2024-03-0{1 + i // 24},2024-03-0{1 + i // 24} {i % 24:02}:00"),
+    "--by region": log("year,region", lambda i: f"{2000 + i // 4},{i % 4}"),
+    "never changes": log("date", lambda i: "2024-03-05"),
+}
+
+
+@pytest.mark.parametrize("advice", STILL)
+def test_a_time_that_stands_still_is_refused(advice, run, monkeypatch):
+    for verb in ("smooth", "filter", "fit", "forecast", "changepoints"):
+        assert advice in run(verb, text=STILL[advice], fails=True)
+    for size in (20, 10_000):
+        pipe(monkeypatch, STILL[advice], size)
+        assert advice in run("filter", *KNOWN, fails=True)
+
+
+def test_a_constant_column_gives_way_to_the_next_time(run):
+    table, said = run("smooth", *KNOWN, text=log("date,millis", lambda i: f"240305,{i * i}"))
+    assert "time: 'millis'; values: 'y'; not used: 'date'" in said
+    np.testing.assert_array_equal(table["y_mean"], kalman.smooth(NOISE, LEVEL, times=np.arange(48) ** 2).mean[:, 0])
+
+
+def test_time_names_a_date_and_an_hour(run):
+    table, _ = run("smooth", *KNOWN, "--time", "date,hour", text=STILL["--time date,hour"])
+    assert table["date"][25] == "2024-03-02T01:00:00"
+    np.testing.assert_allclose(table["y_mean"], kalman.smooth(NOISE, LEVEL).mean[:, 0], rtol=1e-10)
+
+
+@pytest.mark.parametrize(("other", "options"), [(NOISE[::-1], []), (range(48), ["--time", "t"])])
+def test_readings_of_one_moment_stay_so(other, options, run, monkeypatch):
+    text = log("t,other", lambda i: f"{i // 3},{other[i]}")
+    expected = kalman.filter(NOISE, LEVEL, times=np.arange(48) // 3).mean[:, 0]
+    pipe(monkeypatch, text, 100)
+    for table, said in (run("filter", *KNOWN, *options), run("filter", *KNOWN, *options, text=text)):
+        assert said.count("some times repeat") == 1
+        np.testing.assert_allclose(table["y_mean"], expected, rtol=1e-10)
+
+
+def test_a_key_is_the_same_with_a_decimal_point(run, monkeypatch):
+    clean, _ = run("filter", *KNOWN, text=log("t,id", lambda i: f"{i // 2},{i % 2}"))
+    text = log("t,id", lambda i: f"{i // 2},{i % 2}{'.0' * (i % 3 == 0)}")
+    pd.testing.assert_frame_equal(run("filter", *KNOWN, text=text)[0], clean)
+    pipe(monkeypatch, text, 100)
+    pd.testing.assert_frame_equal(run("filter", *KNOWN, "--by", "id")[0], clean, rtol=1e-10)
+
+
+@pytest.mark.parametrize("name", ["time", "t", "when"])
+@pytest.mark.parametrize(("form", "spelling"), [("serial days", "serial"), ("%Y%m%d", "%Y%m%d")])
+def test_numbers_that_may_be_dates_need_a_format(name, form, spelling, run):
+    text = FORMS[form].replace("date", name)
+    assert f"--date-format {spelling} or --date-format number" in run("smooth", *KNOWN, text=text, fails=True)
+    assert list(run("smooth", *KNOWN, "--date-format", spelling, text=text)[0][name]) == list(DAYS.astype(str))
+    assert run("smooth", *KNOWN, "--date-format", "number", text=text)[0][name][0] in (45321, 20240130)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("y\n-\n1\n", "may be a unit"),
+        ("time,y\n45321,1\n", "may be a spreadsheet's date"),
+        ("t,y\n\n1,2\n2,-1\n", "row 4, column 'y': z is -1"),
+        (b"PK\3\4\0\0\xff\0\1", "not text"),
+    ],
+)
+def test_a_mistake_in_a_pipe_is_named(text, message, run, monkeypatch):
+    pipe(monkeypatch, text, 9)
+    assert message in run("filter", "--model", "level(1)", "--observe", "poisson", fails=True)
 
 
 def test_the_rows_before_a_fault_in_a_pipe_are_answered(capfd, monkeypatch):

@@ -11,12 +11,12 @@ from typing import Any
 from .. import models, observe
 from ..fitting.default import trends
 from ..fitting.results import Fit
-from ..inference.engine import Engine
 from ..model.model import Model
 from ..model.parameters import Unknown
+from ..online.live import Live
 from ..storage.document import load
 
-_MOTIONS = {"velocity": models.ConstantVelocity, "acceleration": models.ConstantAcceleration}
+_KINEMATIC = {"velocity": models.ConstantVelocity, "acceleration": models.ConstantAcceleration}
 _PARTS = {
     "level": models.Level,
     "trend": models.Trend,
@@ -24,7 +24,7 @@ _PARTS = {
     "cycle": models.Cycle,
     "arma": models.ARMA,
 }
-_SENSORS = {
+_OBSERVATIONS = {
     "normal": observe.Normal,
     "poisson": observe.Poisson,
     "negative_binomial": observe.NegativeBinomial,
@@ -79,19 +79,19 @@ def _saved(options: Namespace) -> Model:
     return dataclasses.replace(model, unit=model.unit or options.unit)
 
 
-def choose(options: Namespace, columns: int) -> tuple[Model | None, bool]:
-    """Return the model, or None for the verb's default, and whether it takes all the columns together."""
+def _model(options: Namespace, columns: int) -> tuple[Model | None, bool]:
+    """Return the model, and whether it takes all the columns together."""
     if options.model and (os.path.isfile(options.model) or options.model.lower().endswith(".json")):
         model = _saved(options)
-        width = columns if model.unknowns else Engine(model).new_rig(model.sensors, {}, None).m
+        width = columns if model.unknowns else len(Live(model).absent(model.sensors, {}))
         if width not in (1, columns):
             raise ValueError(f"the model takes {width} columns, but there are {columns}. Name them with --columns")
         return model, width > 1
-    sensor = _parse(options.observe or "normal", "--observe", _SENSORS)
+    sensor = _parse(options.observe or "normal", "--observe", _OBSERVATIONS)
     if options.model:
-        motions = {name: functools.partial(motion, columns) for name, motion in _MOTIONS.items()}
+        motions = {name: functools.partial(motion, columns) for name, motion in _KINEMATIC.items()}
         dynamics = _parse(options.model, "--model", _PARTS | motions)
-        return Model(dynamics, sensor, unit=options.unit), isinstance(dynamics, tuple(_MOTIONS.values()))
+        return Model(dynamics, sensor, unit=options.unit), isinstance(dynamics, tuple(_KINEMATIC.values()))
     if options.verb == "changepoints":
         if options.unit and not options.observe:
             raise ValueError("--unit cannot apply to the default model for change points. Give a --model")
@@ -102,6 +102,12 @@ def choose(options: Namespace, columns: int) -> tuple[Model | None, bool]:
         together = bool(options.save)
         return dataclasses.replace(trends(columns if together else 1, None, sensor.R), unit=options.unit), together
     return None, bool(options.save)
+
+
+def choose(options: Namespace, names: list[str]) -> tuple[Model | None, list[list[str]]]:
+    """Return the model, or None for the verb's default, and the columns in the groups that go through it."""
+    model, together = _model(options, len(names))
+    return model, [names] if together else [[name] for name in names]
 
 
 def describe(model: Model) -> str:

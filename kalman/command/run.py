@@ -5,15 +5,16 @@ import os
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 from ..arrays import fraction
 from ..storage.document import save
 from ..storage.files import replacing
-from . import sheet, verbs, writing
-from .following import Feed, follow
-from .layout import Layout, Table, find_series, in_order, without_footer
-from .sheet import Note
+from . import csv_reader, csv_writer, time_column
+from .header import Header, Note, without_footer
+from .layout import Layout
+from .stream import Stream, filter_stream
+from .table import Table, check_order, oldest_first
+from .verbs import Analysis
 
 
 def run(options: Namespace, note: Note) -> None:
@@ -27,19 +28,23 @@ def run(options: Namespace, note: Note) -> None:
             raise ValueError(f"name a file to read, such as: kalman {options.verb} data.csv")
         data = b""
         if options.verb == "filter" and not source.seekable() and options.plot is None and not options.save:
-            feed = Feed(source, options, note)
-            if feed.is_ready():
-                return follow(feed, output)
+            if options.model:
+                stream = Stream(source, options)
+                if filter_stream(stream, output, note):
+                    return
+                data = stream.received
             note("the model's parameters must be estimated, so all the input is read first. To follow it, give them")
-            data = feed.received
         table, layout = read(data + source.read(), options, note)
-        work = verbs.Work(table, layout, options, note)
-        columns = getattr(work, options.verb)()
+        analysis = Analysis(table, layout, options, note)
+        columns = getattr(analysis, options.verb)()
         if options.plot is not None:
-            _draw(work, picture, options)
+            from .plots import plot  # matplotlib takes long to import.
+
+            plot(analysis, picture)
         if options.save:
-            save(work.results[0][1] if options.verb == "fit" else work.results[0][1].model, options.save)
-        writing.write(output, columns)
+            _, result = analysis.results[0]
+            save(result if options.verb == "fit" else result.model, options.save)
+        csv_writer.write(output, columns)
 
 
 def _check(options: Namespace) -> None:
@@ -60,30 +65,22 @@ def _check(options: Namespace) -> None:
 
 def read(data: bytes, options: Namespace, note: Note) -> tuple[Table, Layout]:
     """Read a whole table."""
-    text = sheet.decoded(data, options.encoding or sheet.encoding_of(data))
-    delimiter = options.delimiter or sheet.delimiter_of(text)
-    cells = sheet.grid(text, delimiter)
-    header = sheet.Header(cells, note)
-    body = without_footer(header.body(cells), note)
-    layout = Layout(header, body, options, delimiter, whole=True)
-    table = find_series(layout.read(body), body, layout)
+    text = csv_reader.decode(csv_reader.decoder_for(data, options.encoding), data, is_last=True)
+    delimiter = options.delimiter or csv_reader.delimiter_of(text)
+    grid = csv_reader.read_file(text, delimiter)
+    header = Header(grid, note)
+    body = without_footer(header.body(grid), note)
+    layout = Layout(header, body, options, delimiter, is_whole=True)
+    table = layout.find_series(layout.read(body), body)
     note(f"{len(table.values):,} row{'s' * (len(table.values) != 1)}; {layout.describe()}")
-    if not layout.time and (blank := body.index[-1] - header.start + 1 - len(body)):
-        note(f"skipped {blank} blank line(s). To mark a missing value, write NaN")
-    return in_order(table, note), layout
-
-
-def _draw(work: verbs.Work, file: Any, options: Namespace) -> None:
-    import matplotlib
-    import matplotlib.pyplot as plt
-
-    if file is not None:
-        matplotlib.use("agg")
-    figure = work.draw()
-    if file is not None:
-        figure.savefig(file, format=Path(options.plot).suffix[1:].lower(), dpi=150)
-    elif figure.canvas.required_interactive_framework is None:
-        raise ValueError("there is no screen to show a plot on, so name a file: --plot picture.png")
-    else:
-        plt.show()
-    plt.close(figure)
+    if table.times is None:
+        if blank := body.index[-1] - header.start + 1 - len(body):
+            note(f"skipped {blank} blank line(s). To mark a missing value, write NaN")
+        return table, layout
+    table = oldest_first(table, note)
+    if not table.rises():
+        layout.check_time(table, body, is_whole=True)
+        for rows in table.series():
+            check_order(table.times[rows], table.values.index[rows])
+        note(time_column.REPEATS)
+    return table, layout

@@ -1,0 +1,74 @@
+"""Rows of data that have been read, and the order of their times."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .header import Note
+
+
+class Table(NamedTuple):
+    """Rows of data, indexed by their rows in the file.
+
+    Attributes:
+        times: An index of numbers or timestamps, or None.
+        keys: The columns that tell series apart, as text. There may be none.
+        row_keywords: The values of such as `exposure`.
+    """
+
+    values: pd.DataFrame
+    times: Any
+    keys: pd.DataFrame
+    row_keywords: dict[str, Any]
+
+    @property
+    def has_timestamps(self) -> bool:
+        """Whether there are times, and they are not plain numbers."""
+        return self.times is not None and self.times.dtype.kind != "f"
+
+    def take(self, positions: Any) -> "Table":
+        """Return some of the rows."""
+        times = None if self.times is None else self.times[positions]
+        row_keywords = {name: column[positions] for name, column in self.row_keywords.items()}
+        return Table(self.values.iloc[positions], times, self.keys.iloc[positions], row_keywords)
+
+    def keywords_for(self, names: list[str]) -> dict[str, Any]:
+        """Return the row keywords for some columns of values. Each has one column for all, or one for each."""
+        places = self.values.columns.get_indexer(names)
+        return {name: given[:, places] if given.shape[1] > 1 else given for name, given in self.row_keywords.items()}
+
+    def key_texts(self) -> Any:
+        """Return one key for each row."""
+        first, *others = (column for _, column in self.keys.items())
+        return (first.str.cat(others, sep=", ") if others else first).to_numpy(object)
+
+    def series(self) -> list[Any]:
+        """Return the positions of the rows of each series."""
+        if self.keys.empty:
+            return [slice(None)]
+        codes = pd.factorize(self.key_texts())[0]
+        return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+    def rises(self) -> bool:
+        """Say whether each time is later than the one before it in its series."""
+        return all(self.times[rows].is_monotonic_increasing and self.times[rows].is_unique for rows in self.series())
+
+
+def oldest_first(table: Table, note: Note) -> Table:
+    """Turn over a table that has its newest row first."""
+    series = [table.times[rows] for rows in table.series()]
+    if all(t.is_monotonic_decreasing for t in series) and not all(t.is_monotonic_increasing for t in series):
+        note("the newest row is first, so the rows were turned over")
+        return table.take(slice(None, None, -1))
+    return table
+
+
+def check_order(times: Any, rows: Any) -> None:
+    """Raise an error at the first time that is before the one above it."""
+    if not times.is_monotonic_increasing:
+        at = int(np.argmax(times[1:] < times[:-1])) + 1
+        raise ValueError(
+            f"row {rows[at]}, column {times.name!r}: the time goes back from {times[at - 1]} to {times[at]}. "
+            "Sort the rows, name the column that tells series apart with --by, or pass --no-time"
+        )
