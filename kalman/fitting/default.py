@@ -13,7 +13,7 @@ from ..model.model import Model
 from ..observe import Normal
 from .estimation import estimate
 from .likelihood import Mapper
-from .template import from_model
+from .parameterised import from_model
 
 ROUNDING = 1e-13
 """Departures from a straight line that are below this share of the values are not noise."""
@@ -53,9 +53,9 @@ def _noises(data: list[Series], method: Any, gate: Any, mapper: Mapper | None) -
         return np.zeros(2), size**2 or 1.0
     if scatter <= ROUNDING * size:
         return np.zeros(2), (ROUNDING * (size or 1.0)) ** 2
-    template = from_model(checked_model(trends(1, None, None), data[0].rows), data[0])
-    found = estimate(template, data, method, gate, mapper)
-    values = template.values(found.likelihood.space.numbers(found.peak.z))
+    parameterised = from_model(checked_model(trends(1, None, None), data[0].rows), data[0])
+    found = estimate(parameterised, data, method, gate, mapper)
+    values = parameterised.values(found.likelihood.space.numbers(found.peak.z))
     return values["continuous.Qc"], values.get("observation.R", 1.0)
 
 

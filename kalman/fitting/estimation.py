@@ -13,11 +13,11 @@ from ..inference.passes import Job, infer
 from ..inference.series import Series
 from ..model.model import Model
 from .likelihood import ExactLikelihood, Likelihood, Mapper, loglik_of
+from .parameterised import ParameterisedModel
 from .score import linear_basis
 from .search import Peak, maximise
 from .space import Space
 from .starts import typical
-from .template import Template
 
 PATIENCE = 2.0
 """Seconds before progress is shown."""
@@ -76,7 +76,7 @@ def _failures(model: Model, data: list[Series], method: Any) -> dict[int, ValueE
 def _exact(space: Space, model: Model, sizes: Array, data: list[Series], mapper: Mapper | None) -> Likelihood | None:
     """Return the likelihood with the exact gradient, if it applies to the model and to every series."""
     try:
-        if not (basis := linear_basis(space.template, model, sizes, data)):
+        if not (basis := linear_basis(space.parameterised, model, sizes, data)):
             return None
         likelihood = ExactLikelihood(space, data, basis, mapper)
     except ValueError:  # Trying each series alone will say which is at fault.
@@ -85,23 +85,23 @@ def _exact(space: Space, model: Model, sizes: Array, data: list[Series], mapper:
     return likelihood if all(score.accepts(numbers) for score in likelihood.shares) else None
 
 
-def _search(template: Template, data: list[Series], method: Any, mapper: Mapper | None) -> Estimation:
-    sizes = typical(template, data)
-    space = Space(template, sizes, min(series.dt[series.dt > 0].min(initial=1.0) for series in data))
-    model = template.model(space.numbers(space.starts[0]))
+def _search(parameterised: ParameterisedModel, data: list[Series], method: Any, mapper: Mapper | None) -> Estimation:
+    sizes = typical(parameterised, data)
+    space = Space(parameterised, sizes, min(series.dt[series.dt > 0].min(initial=1.0) for series in data))
+    model = parameterised.model(space.numbers(space.starts[0]))
     # The exact likelihood takes no method, so one that was given is checked by the trial of each series.
-    likelihood = _exact(space, model, sizes, data, mapper) if template.size else None
+    likelihood = _exact(space, model, sizes, data, mapper) if parameterised.size else None
     if (likelihood is None or method is not None) and (failures := _failures(model, data, method)):
-        return _search(template, [s for k, s in enumerate(data) if k not in failures], method, mapper)._replace(
+        return _search(parameterised, [s for k, s in enumerate(data) if k not in failures], method, mapper)._replace(
             failures=failures
         )
-    if not template.size:
+    if not parameterised.size:
         peak = Peak(loglik_of(model, method, data), sizes, np.zeros((0, 0)), sizes > 0, True)
         return Estimation(model, Likelihood(space, data, method, mapper), peak, data, {})
     likelihood = likelihood or Likelihood(space, data, method, mapper)
     with _progress(likelihood):
         peak = maximise(likelihood)
-    return Estimation(template.model(space.numbers(peak.z)), likelihood, peak, data, {})
+    return Estimation(parameterised.model(space.numbers(peak.z)), likelihood, peak, data, {})
 
 
 def _gated(model: Model, series: Series, method: Any, gate: float) -> Series:
@@ -111,14 +111,18 @@ def _gated(model: Model, series: Series, method: Any, gate: float) -> Series:
 
 @np.errstate(all="ignore")
 def estimate(
-    template: Template, data: list[Series], method: Any = None, gate: float | None = None, mapper: Mapper | None = None
+    parameterised: ParameterisedModel,
+    data: list[Series],
+    method: Any = None,
+    gate: float | None = None,
+    mapper: Mapper | None = None,
 ) -> Estimation:
     """Find the parameters that some series share.
 
     A likelihood that counted only what passes a gate would reward rejecting everything. So with a gate, the search is
     repeated without what the last model rejects, until that stops changing.
     """
-    found = _search(template, data, method, mapper)
+    found = _search(parameterised, data, method, mapper)
     if gate is None:
         return found
     usable, tried = found.data, [found.data]
@@ -127,5 +131,5 @@ def estimate(
         if any(all(np.array_equal(a.y, b.y, True) for a, b in zip(kept, old, strict=True)) for old in tried):
             return found
         tried.append(kept)
-        found = _search(template, kept, method, mapper)._replace(failures=found.failures)
+        found = _search(parameterised, kept, method, mapper)._replace(failures=found.failures)
     return found._replace(peak=found.peak._replace(converged=False))

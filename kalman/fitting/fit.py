@@ -18,8 +18,8 @@ from ..model.model import Model
 from .criteria import evidence
 from .default import default_model
 from .estimation import Estimation, estimate
+from .parameterised import ParameterisedModel, from_function, from_model
 from .results import Fit, Fits, element_name
-from .template import Template, from_function, from_model
 from .uncertainty import uncertainty
 
 __all__ = ["Fit", "Fits", "complete", "fit"]
@@ -36,7 +36,7 @@ class _Request:
     gate: Any
     unit: str | None = None
 
-    def template(self, series: Series) -> Template:
+    def parameterise(self, series: Series) -> ParameterisedModel:
         if not isinstance(self.model, Model):
             return from_function(self.model, self.start, self.bounds)
         model = inputs.checked_model(self.model, series.rows)
@@ -51,7 +51,7 @@ class _Request:
         data, mapper = list(usable.values()), executor and executor.map
         if not any(np.isfinite(series.y).any() for series in data):
             raise ValueError("y has no observations, so there is nothing to fit")
-        found = estimate(self.template(data[0]), data, self.method, self.gate, mapper)
+        found = estimate(self.parameterise(data[0]), data, self.method, self.gate, mapper)
         failures |= {list(usable)[k]: str(error) for k, error in found.failures.items()}
         if failures:
             key = next(iter(failures))
@@ -65,21 +65,24 @@ class _Request:
     @np.errstate(all="ignore")
     def _describe(self, found: Estimation, failures: dict[Any, str]) -> Fit:
         space, peak, model = found.likelihood.space, found.peak, found.model
-        template = space.template
+        parameterised = space.parameterised
         errors, low, high = uncertainty(found.likelihood, peak)
         each = found.likelihood.map(functools.partial(evidence, model, self.method), found.data)
         loglik, profile, diffuse = map(sum, zip(*each, strict=True))
         count = sum(int(np.isfinite(series.y).sum()) for series in found.data)
-        lows, highs = template.values(low), template.values(high)
+        lows, highs = parameterised.values(low), parameterised.values(high)
         at_bound = [
-            element_name(hole.key, tuple(map(int, np.unravel_index(hole.places[0], template.blanks[hole.key].shape))))
-            for hole, span in zip(template.holes, template.spans, strict=True)
-            if hole.kind != "covariance" and peak.at_bound[span].any()
+            element_name(
+                parameter.key,
+                tuple(map(int, np.unravel_index(parameter.indices[0], parameterised.fixed[parameter.key].shape))),
+            )
+            for parameter in parameterised.free
+            if parameter.kind != "covariance" and peak.at_bound[parameter.span].any()
         ]
         return Fit(
             model=dataclasses.replace(model, unit=self.unit) if self.unit and not model.unit else model,
-            params=template.values(space.numbers(peak.z)),
-            stderr=template.values(errors, fixed=False),
+            params=parameterised.values(space.numbers(peak.z)),
+            stderr=parameterised.values(errors, fixed=False),
             intervals={key: (lows[key], highs[key]) for key in lows},
             loglik=loglik,
             aic=-2 * profile + 2 * (space.size + diffuse),
@@ -92,14 +95,14 @@ class _Request:
         )
 
 
-def _nearby_models(template: Template) -> list[Model]:
+def _nearby_models(parameterised: ParameterisedModel) -> list[Model]:
     """Return a function's model with each parameter in turn moved from its start, to show what depends on them."""
-    start, models = template.neutral(1.0), []
-    for hole, span in zip(template.holes, template.spans, strict=True):
+    start, models = parameterised.initial(1.0), []
+    for hole, span in zip(parameterised.holes, parameterised.spans, strict=True):
         numbers, step = start.copy(), 1e-3 * np.where(start[span] == 0, 1.0, np.abs(start[span]))
         numbers[span] = np.clip(start[span] + np.where(start[span] < hole.high, step, -step), hole.low, hole.high)
         with contextlib.suppress(ValueError):  # The start may lie at the edge of what the function allows.
-            models.append(template.model(numbers))
+            models.append(parameterised.model(numbers))
     return models
 
 
@@ -145,9 +148,9 @@ def fit(
     request = _Request(model, start or {}, bounds or {}, method, gate)
     variants = []
     if not isinstance(model, Model) and callable(model):
-        template = from_function(model, request.start, request.bounds)
-        model = template.model(template.neutral(1.0))
-        variants = _nearby_models(template) if inputs.has_labels(None, {}, [model]) else []
+        parameterised = from_function(model, request.start, request.bounds)
+        model = parameterised.model(parameterised.initial(1.0))
+        variants = _nearby_models(parameterised) if inputs.has_labels(None, {}, [model]) else []
     elif start is not None or bounds is not None:
         raise TypeError("start= and bounds= go with a function. In a model, write Unknown(start, low, high) in place")
     dataset = inputs.gather(y, inputs.checked_model(model, rows), times, u, by, rows, variants=variants)
@@ -170,7 +173,7 @@ def complete(model: Model | None, dataset: Dataset, method: Any, gate: Any, exec
         return model
     if not any(np.isfinite(series.y).any() for series in data):
         raise ValueError(f"y has no observations from which to estimate {', '.join(model.unknowns)}")
-    found = estimate(_Request(model, {}, {}, method, gate).template(data[0]), data, method, gate, mapper)
+    found = estimate(_Request(model, {}, {}, method, gate).parameterise(data[0]), data, method, gate, mapper)
     if not found.peak.converged:
         message = f"no maximum was found for {', '.join(model.unknowns)}. See kalman.fit(y, model).summary()"
         warnings.warn(message, stacklevel=parallel.caller_level())

@@ -52,21 +52,21 @@ class Likelihood:
 
     @functools.cached_property
     def _first_regime(self) -> list[Any]:
-        return self._regime(self.space.template.values(self.space.numbers(self.space.starts[0])))[1]
+        return self._regime(self.space.parameterised.values(self.space.numbers(self.space.starts[0])))[1]
 
     def _regime(self, values: dict[str, Any]) -> tuple[Model, list[Any]]:
         """Return a model, and what must not change in a search: which states are diffuse, and what is invertible."""
-        template = self.space.template
-        model, regime = template.build(values), []
+        parameterised = self.space.parameterised
+        model, regime = parameterised.build(values), []
         if model.prior is None and not self.space.noises.all():
             regime.append(model.structure().start(None).flat.any(axis=0).tolist())
-        for key in sorted({hole.key for hole in template.holes if hole.kind == "real"}):
-            if template.kinds[key] in ("ar", "ma"):
-                regime.append(_radius(values[key] * (-1 if template.kinds[key] == "ar" else 1)) < 1)
+        for key in sorted({parameter.key for parameter in parameterised.free if parameter.kind == "real"}):
+            if parameterised.kinds[key] in ("ar", "ma"):
+                regime.append(_radius(values[key] * (-1 if parameterised.kinds[key] == "ar" else 1)) < 1)
         return model, regime
 
     def _value(self, numbers: Array) -> float:
-        model, regime = self._regime(self.space.template.values(numbers))
+        model, regime = self._regime(self.space.parameterised.values(numbers))
         if regime != self._first_regime:
             return -math.inf
         return sum(self.map(functools.partial(loglik_of, model, self.method), self.shares))
@@ -88,8 +88,8 @@ class Likelihood:
         for k, axis in enumerate(np.eye(len(z))):
             widest = 1e30 if self.space.is_unbounded[k] else 1.0
             for _ in range(16):
-                bend = abs(sum(self._either_side(z, 0.1 * self.widths[k] * axis)) - 2 * value) * 100
-                factor = 0.1 if bend == math.inf else float(np.clip((bend + 1e-300) ** -0.5, 1e-2, 1e2))
+                curvature = abs(sum(self._either_side(z, 0.1 * self.widths[k] * axis)) - 2 * value) * 100
+                factor = 0.1 if curvature == math.inf else float(np.clip((curvature + 1e-300) ** -0.5, 1e-2, 1e2))
                 self.widths[k] = min(widest, max(self.widths[k] * factor, 1e-9 * abs(z[k])))
                 if 0.3 < factor < 3 or self.widths[k] == widest:
                     break
@@ -108,11 +108,11 @@ class Likelihood:
         self.calibrate(z, value)
         sizes = 0.02 * self.widths
         steps = np.diag(sizes)
-        bends = np.diag([2 * value - sum(self._either_side(z, step)) for step in steps])
+        curvatures = np.diag([2 * value - sum(self._either_side(z, step)) for step in steps])
         for i, j in itertools.combinations(range(len(z)), 2):
             both = 2 * value - sum(self._either_side(z, steps[i] + steps[j]))
-            bends[i, j] = bends[j, i] = (both - bends[i, i] - bends[j, j]) / 2
-        return bends / np.outer(sizes, sizes)
+            curvatures[i, j] = curvatures[j, i] = (both - curvatures[i, i] - curvatures[j, j]) / 2
+        return curvatures / np.outer(sizes, sizes)
 
 
 class ExactLikelihood(Likelihood):
@@ -148,8 +148,10 @@ class ExactLikelihood(Likelihood):
         # Rounding error shows as asymmetry, and calls for a longer step.
         for size in (1e-5, 1e-3, 3e-2):
             each = [self.gradient(z + step) for step in size * np.eye(len(z))]
-            bends = np.array([(gradient - other) / (size if there > -math.inf else np.nan) for there, other in each])
-            scales = np.sqrt(np.abs(np.diag(bends)) + 1e-3)
-            if not (np.abs(bends - bends.T) > max(3e-3, 3 * size) * np.outer(scales, scales)).any():
+            curvatures = np.array(
+                [(gradient - other) / (size if there > -math.inf else np.nan) for there, other in each]
+            )
+            scales = np.sqrt(np.abs(np.diag(curvatures)) + 1e-3)
+            if not (np.abs(curvatures - curvatures.T) > max(3e-3, 3 * size) * np.outer(scales, scales)).any():
                 break
-        return (bends + bends.T) / 2
+        return (curvatures + curvatures.T) / 2

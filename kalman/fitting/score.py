@@ -20,7 +20,7 @@ from ..model.model import Model
 from ..model.structure import Structure
 from ..observe import Normal
 from .kernels.score import SPARE_ROWS, Rewinding, rewind
-from .template import Template
+from .parameterised import ParameterisedModel
 
 MOST_NUMBERS = 60_000_000
 """In the tables of transitions and of gains. Beyond this, differences of the log-likelihood take less memory."""
@@ -69,10 +69,10 @@ def _system(model: Model, steps: Array, series: Series) -> System:
     return System(Q, R, start.rows.T @ start.rows, F, B, start.mean, start.flat)
 
 
-def _is_known_linear(template: Template, model: Model) -> bool:
+def _is_known_linear(parameterised: ParameterisedModel, model: Model) -> bool:
     """Say whether the unknowns all belong to the library's own classes, whose noises are linear in them."""
     parts = model.components
-    owners = [parts.get(hole.key.rpartition(".")[0]) for hole in template.holes]
+    owners = [parts.get(parameter.key.rpartition(".")[0]) for parameter in parameterised.free]
     return all(type(owner).__module__.startswith("kalman.") for owner in owners)
 
 
@@ -89,42 +89,44 @@ class Basis(NamedTuple):
         return [z + (numbers @ slope).reshape(z.shape) for z, slope in zip(self.zero, self.slopes, strict=False)]
 
 
-def linear_basis(template: Template, model: Model, typical: Array, data: list[Series]) -> Basis | None:
-    """Return the basis of a template, or None if the exact gradient does not apply. `model` is one that it makes."""
-    if any(hole.kind not in ("variance", "covariance") for hole in template.holes):
+def linear_basis(parameterised: ParameterisedModel, model: Model, typical: Array, data: list[Series]) -> Basis | None:
+    """Return the basis of a parameterised model, or None if the exact gradient does not apply. `model` is one that it makes."""
+    if any(not parameter.is_variance for parameter in parameterised.free):
         return None
     structure, longest = model.structure(), max(data, key=len)
     if structure.nonlinear or any(type(s) is not Normal or callable(s.H) for s in model.sensors):
         return None
     steps = np.unique(np.concatenate([series.dt[int(len(series.dt) > 1) :, 0] for series in data]))
-    tables = (structure.rows or len(steps)) * (template.size + 6) + 2 * len(longest) * (len(steps) > 1)
+    tables = (structure.rows or len(steps)) * (parameterised.size + 6) + 2 * len(longest) * (len(steps) > 1)
     if tables * structure.n**2 + longest.y.size * 3 * structure.n > MOST_NUMBERS:
         return None
     if any(np.ndim(getattr(s, "R", 0)) == 3 for s in model.sensors) or (structure.rows and steps.tolist() != [1.0]):
         return None
 
     # Each probe turns on one number. To stay a covariance, one off the diagonal takes its two variances with it.
-    probes, sizes, is_sensor = np.eye(template.size), typical.copy(), np.zeros(template.size, bool)
+    probes, sizes, is_sensor = np.eye(parameterised.size), typical.copy(), np.zeros(parameterised.size, bool)
     sensors = list(model.components)[len(structure.parts) :]
-    for hole, span in zip(template.holes, template.spans, strict=True):
-        is_sensor[span] = hole.key.rpartition(".")[0] in sensors
-        if hole.kind == "covariance":
-            diagonal = span.start + np.flatnonzero(hole.places == hole.mirrors)
+    for parameter in parameterised.free:
+        is_sensor[parameter.span] = parameter.key.rpartition(".")[0] in sensors
+        if parameter.kind == "covariance":
+            diagonal = parameter.span.start + np.flatnonzero(parameter.on_diagonal)
             i, j = (diagonal[index] for index in np.tril_indices(len(diagonal)))
-            own = np.arange(span.start, span.stop)
+            own = np.arange(parameter.span.start, parameter.span.stop)
             probes[own, i] = probes[own, j] = 1.0
-            sizes[span] = np.sqrt(typical[i] * typical[j])
-    zero = _system(template.model(0 * typical), steps, longest)
+            sizes[parameter.span] = np.sqrt(typical[i] * typical[j])
+    zero = _system(parameterised.model(0 * typical), steps, longest)
     systems = [
         zero._replace(R=_noise(probe, structure, zero.mean, longest)) if only_R else _system(probe, steps, longest)
-        for probe, only_R in zip(map(template.model, probes * sizes), is_sensor, strict=True)
+        for probe, only_R in zip(map(parameterised.model, probes * sizes), is_sensor, strict=True)
     ]
     # A user's dynamics may do anything with a noise parameter, so check them at a point that no probe has visited.
-    checks = [] if _is_known_linear(template, model) else [_system(template.model(0.7 * typical), steps, longest)]
+    checks = (
+        [] if _is_known_linear(parameterised, model) else [_system(parameterised.model(0.7 * typical), steps, longest)]
+    )
     for system in systems + checks:
         if not all(a is b or np.array_equal(a, b) for a, b in zip(system[3:], zero[3:], strict=True)):
             return None
-    apart = (2 * np.eye(template.size) - probes) / sizes[:, None]
+    apart = (2 * np.eye(parameterised.size) - probes) / sizes[:, None]
     slopes = [apart @ np.array([(system[k] - zero[k]).ravel() for system in systems]) for k in range(3)]
     basis = Basis(model, steps, zero, slopes)
     for found, wanted in zip(basis.at(0.7 * typical), checks[0], strict=False) if checks else ():

@@ -40,7 +40,7 @@ def _best(*points: Point) -> Point:
     return max(points, key=lambda point: point.value)
 
 
-def _stride(likelihood: Likelihood, start: Point, step: Array) -> Point:
+def _scan(likelihood: Likelihood, start: Point, step: Array) -> Point:
     """Repeat a step, forwards or else backwards, across any level ground and until the likelihood falls."""
     best = start
     for signed in (step, -step):
@@ -90,8 +90,8 @@ def _is_on(likelihood: Likelihood, peak: Peak, point: Point) -> bool:
 def _principal_axes(likelihood: Likelihood, curvature: Array) -> tuple[Array, Array]:
     """Return the curvatures along the principal axes, and those axes as columns."""
     widths = likelihood.widths
-    bends, axes = np.linalg.eigh(np.where(np.isfinite(curvature), curvature, 0.0) * np.outer(widths, widths))
-    return bends, widths[:, None] * axes
+    curvatures, axes = np.linalg.eigh(np.where(np.isfinite(curvature), curvature, 0.0) * np.outer(widths, widths))
+    return curvatures, widths[:, None] * axes
 
 
 def _finish(likelihood: Likelihood, point: Point) -> Peak:
@@ -100,8 +100,8 @@ def _finish(likelihood: Likelihood, point: Point) -> Peak:
     for _ in range(8):
         value, gradient = likelihood.gradient(z)
         curvature = likelihood.curvature(z, value, gradient)
-        bends, axes = _principal_axes(likelihood, curvature)
-        scaled, before = axes / np.sqrt(np.maximum(np.abs(bends), FLAT)), Point(value, z)
+        curvatures, axes = _principal_axes(likelihood, curvature)
+        scaled, before = axes / np.sqrt(np.maximum(np.abs(curvatures), FLAT)), Point(value, z)
         remaining = first = np.sum((gradient @ scaled) ** 2) / 2
         while remaining > likelihood.precision:
             trial = z + scaled @ (gradient @ scaled)
@@ -113,13 +113,17 @@ def _finish(likelihood: Likelihood, point: Point) -> Peak:
                 break
             z, value, gradient, remaining = trial, height, slope, left
         point = Point(value, z)
-        for k in np.flatnonzero(bends < FLAT):  # A saddle or a plateau, as around a variance that has sunk too far.
-            point = _stride(likelihood, point, axes[:, k] / math.sqrt(max(1.0, -100 * bends[k])))
-        converged = bool(remaining < TOLERANCE and point.z is z and bends[0] > -0.01 and np.isfinite(curvature).all())
+        for k in np.flatnonzero(
+            curvatures < FLAT
+        ):  # A saddle or a plateau, as around a variance that has sunk too far.
+            point = _scan(likelihood, point, axes[:, k] / math.sqrt(max(1.0, -100 * curvatures[k])))
+        converged = bool(
+            remaining < TOLERANCE and point.z is z and curvatures[0] > -0.01 and np.isfinite(curvature).all()
+        )
         if converged and first < 1e-4:
             break
         if not converged:
-            point = _climb(likelihood, point, axes / np.sqrt(np.maximum(np.abs(bends), 0.1)), 1e-4)
+            point = _climb(likelihood, point, axes / np.sqrt(np.maximum(np.abs(curvatures), 0.1)), 1e-4)
             if point.value < before.value + likelihood.precision:
                 break
         z = point.z
@@ -145,12 +149,12 @@ def _first_guess(likelihood: Likelihood, z: Array) -> Point:
     point = Point(likelihood.value(z), z)
     if noises.any() and not likelihood.is_exact:
         for step in (noises * 1.0, *np.eye(len(z))[noises]):
-            trial = _stride(likelihood, point, step)
+            trial = _scan(likelihood, point, step)
             point = trial if (trial.z[noises] >= np.minimum(1.0, z[noises])).all() else point
     return point
 
 
-def _rivals(likelihood: Likelihood, start: Array, peak: Peak) -> Iterator[Array]:
+def _restarts(likelihood: Likelihood, start: Array, peak: Peak) -> Iterator[Array]:
     """Yield starts that may lead to a higher peak. Rival peaks give the same movement to different noises."""
     space = likelihood.space
     yield from space.starts[1:]
@@ -175,7 +179,7 @@ def maximise(likelihood: Likelihood) -> Peak:
 
     first = _first_guess(likelihood, space.starts[0])
     peak = _finish(likelihood, ascend(first))
-    for z in list(_rivals(likelihood, space.starts[-1] if likelihood.is_exact else first.z, peak)):
+    for z in list(_restarts(likelihood, space.starts[-1] if likelihood.is_exact else first.z, peak)):
         widths, point = likelihood.widths.copy(), Point(likelihood.value(z), z)
         if point.value > -math.inf and (point := ascend(point, peak)).value > peak.value + 10 * TOLERANCE:
             peak = _finish(likelihood, point)

@@ -1,4 +1,4 @@
-"""The space that a search moves in: free coordinates for all the holes of a template."""
+"""The space that a search moves in: free coordinates for all the free parameters of a model."""
 
 import math
 
@@ -6,18 +6,18 @@ import numpy as np
 
 from ..arrays import Array
 from .coordinates import Coordinates, Covariance, Interval, Line, Logarithm, Polynomial, Reciprocal
-from .template import Hole, Template, is_built_in
+from .parameterised import FreeParameter, ParameterisedModel, is_built_in
 
 LIGHTEST_TAIL = 1e6
 """Degrees of freedom, or a negative binomial's r, that stand for infinity."""
 
 
-def _coordinates(hole: Hole, typical: Array) -> Coordinates:
-    kind, low, high, size = hole.kind, hole.low, hole.high, float(typical[0])
+def _coordinates(parameter: FreeParameter, typical: Array) -> Coordinates:
+    kind, low, high, size = parameter.kind, parameter.low, parameter.high, float(typical[0])
     if kind in ("ar", "ma"):
         return Polynomial(len(typical), kind == "ma")
     if kind == "covariance":
-        return Covariance(typical[hole.places == hole.mirrors])
+        return Covariance(typical[parameter.on_diagonal])
     if kind == "tail":
         return Reciprocal(max(low, 0.0), high if high < math.inf else max(LIGHTEST_TAIL, 2 * low), size)
     if kind == "damping":  # At 1 the start would turn from stationary to diffuse.
@@ -26,31 +26,33 @@ def _coordinates(hole: Hole, typical: Array) -> Coordinates:
         return Logarithm()
     low = low if kind == "real" else max(low, 0.0)
     if high <= low:
-        raise ValueError(f"{hole.key} cannot be negative, so its upper bound must be above zero, not {high:g}")
+        raise ValueError(f"{parameter.key} cannot be negative, so its upper bound must be above zero, not {high:g}")
     if low > -math.inf:
         return Interval(low, high, size if size > low else 2 * abs(low))
     return Interval(high, low, size) if high < math.inf else Line(size)
 
 
-def _keep_trends_valid(template: Template, typical: Array, dt: float) -> tuple[list[Hole], Array]:
-    """Return the holes, and a shear of their numbers, that keep a Trend's Q a covariance over a step below 1."""
-    holes, shear, share = list(template.holes), np.eye(template.size), (1 - dt**2) / 12 * (1 + 1e-9)
-    where = {hole.key: k for k, hole in enumerate(holes)}
-    for label, part in template.model(typical).components.items() if share > 0 else ():
+def _keep_trends_valid(
+    parameterised: ParameterisedModel, typical: Array, dt: float
+) -> tuple[list[FreeParameter], Array]:
+    """Return the free parameters, and a shear of their numbers, that keep a Trend's Q a covariance over a step below 1."""
+    free, shear, share = list(parameterised.free), np.eye(parameterised.size), (1 - dt**2) / 12 * (1 + 1e-9)
+    where = {parameter.key: k for k, parameter in enumerate(free)}
+    for label, part in parameterised.model(typical).components.items() if share > 0 else ():
         if not is_built_in(part, "Trend"):
             continue
         level, slope = where.get(f"{label}.q_level"), where.get(f"{label}.q_slope")
         if level is not None and slope is None:
-            holes[level] = holes[level]._replace(low=max(holes[level].low, share * part.q_slope))
+            free[level] = free[level]._replace(low=max(free[level].low, share * part.q_slope))
         elif level is None and slope is not None and part.q_level:
-            holes[slope] = holes[slope]._replace(high=min(holes[slope].high, part.q_level / share))
-        elif level is not None and slope is not None and holes[level].low <= 0 and holes[level].high == math.inf:
-            shear[template.spans[level], template.spans[slope]] = share
-    return holes, shear
+            free[slope] = free[slope]._replace(high=min(free[slope].high, part.q_level / share))
+        elif level is not None and slope is not None and free[level].low <= 0 and free[level].high == math.inf:
+            shear[free[level].span, free[slope].span] = share
+    return free, shear
 
 
 class Space:
-    """Coordinates for a template.
+    """Coordinates for a parameterised model.
 
     Attributes:
         shear: The identity, except where one number's bound moves with another.
@@ -59,20 +61,19 @@ class Space:
         is_unbounded: Which coordinates are plain numbers, whose scale is not known.
     """
 
-    def __init__(self, template: Template, typical: Array, shortest_step: float) -> None:
-        self.template, self.size = template, template.size
-        bounded, self.shear = _keep_trends_valid(template, typical, shortest_step)
-        holes = list(zip(bounded, template.spans, strict=True))
-        self.maps = [(_coordinates(hole, typical[span]), span) for hole, span in holes]
+    def __init__(self, parameterised: ParameterisedModel, typical: Array, shortest_step: float) -> None:
+        self.parameterised, self.size = parameterised, parameterised.size
+        bounded, self.shear = _keep_trends_valid(parameterised, typical, shortest_step)
+        self.maps = [(_coordinates(parameter, typical[parameter.span]), parameter.span) for parameter in bounded]
         # Usually every number is a plain variance, and one expression then maps them all.
         units = [each.unit for each, _ in self.maps if type(each) is Interval and each.allowed == (0, math.inf)]
         self._units = np.array(units) if len(units) == self.size else None
         given, self.noises = typical.copy(), np.zeros(self.size, bool)
-        for (hole, span), (coordinates, _) in zip(holes, self.maps, strict=True):
-            given[span] = given[span] if hole.start is None else hole.start
-            if isinstance(coordinates, Interval | Covariance) and (hole.low == 0 or hole.kind.endswith("variance")):
-                self.noises[span] = hole.places == hole.mirrors
-            self.noises[span] |= hole.kind in ("scale", "tail")
+        for parameter, (coordinates, span) in zip(bounded, self.maps, strict=True):
+            given[span] = given[span] if parameter.start is None else parameter.start
+            if isinstance(coordinates, Interval | Covariance) and (parameter.low == 0 or parameter.is_variance):
+                self.noises[span] = parameter.on_diagonal
+            self.noises[span] |= parameter.kind in ("scale", "tail")
         self.is_unbounded = [isinstance(each, Line) for each, _ in self.maps for _ in range(each.size)]
         self.starts = [self.inside(self.locate(given))]
         if (given != typical).any():

@@ -7,7 +7,7 @@ from ..inference.series import Series
 from ..inference.tables import Tables
 from ..model.model import Model
 from ..observe import Binomial, Custom
-from .template import Template
+from .parameterised import ParameterisedModel
 
 
 def middle_step(data: list[Series]) -> float:
@@ -56,12 +56,12 @@ def motion_over(model: Model, dt: float) -> tuple[Array, Array]:
     return F[-1] if F.ndim == 3 else F, Q[-1] if Q.ndim == 3 else Q
 
 
-def typical(template: Template, data: list[Series]) -> Array:
+def typical(parameterised: ParameterisedModel, data: list[Series]) -> Array:
     """Return the numbers from which to search: the user's own, except that variances are matched to the data."""
-    numbers = template.neutral(0.0)
-    if all(hole.start is not None and hole.kind not in ("variance", "covariance") for hole in template.holes):
+    numbers = parameterised.initial(0.0)
+    if all(parameter.start is not None and not parameter.is_variance for parameter in parameterised.free):
         return numbers
-    quiet, dt, series = template.model(numbers), middle_step(data), max(data, key=len)
+    quiet, dt, series = parameterised.model(numbers), middle_step(data), max(data, key=len)
     structure = quiet.structure()
     start = structure.start(quiet.prior)
     tables = Tables(quiet.sensors, structure, start.mean, series.rows, series.y.shape[1])
@@ -69,20 +69,22 @@ def typical(template: Template, data: list[Series]) -> Array:
     H = np.nan_to_num(tables.design(series.rows))
     columns = dict(zip(list(quiet.components)[len(structure.parts) :], tables.spans, strict=True))
     found = numbers.copy()
-    for hole, span in zip(template.holes, template.spans, strict=True):
-        label, _, name = hole.key.rpartition(".")
-        is_variance, shape = hole.kind in ("variance", "covariance"), template.blanks[hole.key].shape
-        if not is_variance and hole.start is not None:
+    for parameter in parameterised.free:
+        label, _, name = parameter.key.rpartition(".")
+        is_variance, shape = parameter.is_variance, parameterised.fixed[parameter.key].shape
+        if not is_variance and parameter.start is not None:
             continue
-        for k in np.flatnonzero(hole.places == hole.mirrors):
+        for k in np.flatnonzero(parameter.on_diagonal):
             if label in columns:
                 own = roughness[columns[label]]
-                size = own[hole.places[k] % len(own)] if shape else own.mean()
+                size = own[parameter.indices[k] % len(own)] if shape else own.mean()
                 sizes = {"r": 10.0, "shape": 2 / size, "scale": np.sqrt(size / 4)}
-                found[span.start + k] = sizes.get(name, size / 4)
+                found[parameter.span.start + k] = sizes.get(name, size / 4)
             else:
                 probe = numbers.copy()
-                probe[span.start + k] = 1.0
-                change = motion_over(template.model(probe), dt)[1] - Q
-                found[span.start + k] = _matching_variance(F, change, H, roughness, (start.rows**2).sum(axis=0)) / 20
+                probe[parameter.span.start + k] = 1.0
+                change = motion_over(parameterised.model(probe), dt)[1] - Q
+                found[parameter.span.start + k] = (
+                    _matching_variance(F, change, H, roughness, (start.rows**2).sum(axis=0)) / 20
+                )
     return found

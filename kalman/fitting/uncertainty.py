@@ -32,15 +32,15 @@ def uncertainty(likelihood: Likelihood, peak: Peak) -> tuple[Array, Array, Array
     if not np.isfinite(peak.curvature).all():
         return numbers * np.nan, numbers * np.nan, numbers * np.nan
     free = ~peak.at_bound
-    bends, axes = np.linalg.eigh((peak.curvature * np.outer(widths, widths))[np.ix_(free, free)])
+    curvatures, axes = np.linalg.eigh((peak.curvature * np.outer(widths, widths))[np.ix_(free, free)])
     jacobian = (space.jacobian(peak.z) * widths)[:, free]
-    loadings, flat = jacobian @ axes, bends < (1e-3 if likelihood.is_exact else 1e-4)
-    errors = np.sqrt((loadings[:, ~flat] ** 2 / bends[~flat]).sum(axis=1))
+    loadings, flat = jacobian @ axes, curvatures < (1e-3 if likelihood.is_exact else 1e-4)
+    errors = np.sqrt((loadings[:, ~flat] ** 2 / curvatures[~flat]).sum(axis=1))
     errors[(loadings[:, flat] ** 2).sum(axis=1) > 1e-4 * (jacobian**2).sum(axis=1)] = np.inf
     low, high = numbers - Z95 * errors, numbers + Z95 * errors
-    for hole, span in zip(space.template.holes, space.template.spans, strict=True):
-        for k, is_diagonal in enumerate(hole.places == hole.mirrors, span.start):
-            if peak.at_bound[k] and hole.kind != "covariance":
+    for parameter in space.parameterised.free:
+        for k, is_diagonal in enumerate(parameter.on_diagonal, parameter.span.start):
+            if peak.at_bound[k] and parameter.kind != "covariance":
                 reach = _reach(likelihood, peak, k)
                 errors[k], (low[k], high[k]) = abs(reach) / Z95, sorted((numbers[k], numbers[k] + reach))
             elif space.noises[k] and is_diagonal and numbers[k] > 0:

@@ -20,9 +20,9 @@ import kalman
 from kalman import Gaussian, Model, Unknown, models, observe
 from kalman.data import inputs
 from kalman.fitting import estimation
+from kalman.fitting.parameterised import from_model
 from kalman.fitting.score import Score, linear_basis
 from kalman.fitting.starts import typical
-from kalman.fitting.template import from_model
 
 LEVEL = Model(models.Level(), observe.Normal())
 NILE = {"level.q": 1469.1762, "observation.R": 15098.5186}  # KFAS 1.6.0
@@ -103,13 +103,13 @@ def test_the_exact_gradient_is_that_of_the_log_likelihood(name):
     (model, m, times), rng = GRADIENTS[name], np.random.default_rng(2)
     y = np.where(rng.random((40, m)) < 0.2, np.nan, rng.normal(size=(40, m)))
     data = [inputs.read(y, times, None, {}).series]
-    template = from_model(model, data[0])
-    sizes = typical(template, data)
+    parameterised = from_model(model, data[0])
+    sizes = typical(parameterised, data)
     numbers = sizes + 0.1 * sizes[sizes > 0].min()
-    value, gradient = Score(linear_basis(template, template.model(sizes), sizes, data), data)(numbers, True)
+    value, gradient = Score(linear_basis(parameterised, parameterised.model(sizes), sizes, data), data)(numbers, True)
 
     def loglik(numbers):
-        return kalman.loglik(y, template.model(numbers), times=times)
+        return kalman.loglik(y, parameterised.model(numbers), times=times)
 
     slopes = [(loglik(numbers + step) - loglik(numbers - step)) / 2 / step.max() for step in np.diag(1e-4 * numbers)]
     assert value == pytest.approx(loglik(numbers), rel=1e-11)
@@ -254,17 +254,17 @@ def test_counts_by_the_laplace_evidence(coal):
 
 
 @pytest.mark.parametrize(
-    "truth, blank",
+    "truth, unknown",
     [
         (observe.NegativeBinomial(4.0), observe.NegativeBinomial()),
         (observe.Gamma(5.0), observe.Gamma()),
         (observe.StudentT(4, 0.3), observe.StudentT(4)),
     ],
 )
-def test_the_noise_parameters_of_other_families(truth, blank):
+def test_the_noise_parameters_of_other_families(truth, unknown):
     prior = Gaussian(3.0, 0.1)
     y = kalman.simulate(Model(models.Level(0.01), truth, prior), 300, rng=2).observations
-    fit = kalman.fit(y, Model(models.Level(), blank, prior))
+    fit = kalman.fit(y, Model(models.Level(), unknown, prior))
     key = list(fit.params)[-1]
     name = key.partition(".")[2]
     assert fit.converged and abs(fit.params[key] - getattr(truth, name)) < 3 * fit.stderr[key] < getattr(truth, name)

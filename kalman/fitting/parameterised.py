@@ -1,4 +1,4 @@
-"""A model with holes in it: which numbers are unknown, of what kind they are, and how to fill them in."""
+"""A model as a function of its free parameters: which numbers are unknown, of what kind, and where they go."""
 
 import copy
 import dataclasses
@@ -31,61 +31,78 @@ KINDS = {
 """By class and field. Any other noise parameter is a "variance", and anything else is "real"."""
 
 
-class Hole(NamedTuple):
-    """Numbers of one parameter that are searched together.
+class FreeParameter(NamedTuple):
+    """One unknown number, or several that are constrained together: a covariance, or a polynomial's coefficients.
 
     Attributes:
-        places: Where they go in the flattened parameter.
-        mirrors: Where they go as well, to keep a covariance symmetric.
+        key: The name of the model's parameter that they belong to, such as "level.q".
+        indices: Where they go in that parameter, flattened.
+        transposed: Where they go as well, to keep a covariance symmetric.
         start: The user's starting values, or None.
+        span: Where they lie in the vector of all the unknown numbers.
     """
 
     key: str
     kind: str
-    places: Any
-    mirrors: Any
+    indices: Any
+    transposed: Any
     start: Array | None
     low: float = -math.inf
     high: float = math.inf
+    span: slice = slice(0)
+
+    @property
+    def is_variance(self) -> bool:
+        return self.kind in ("variance", "covariance")
+
+    @property
+    def on_diagonal(self) -> Any:
+        """False for each number that is a covariance between two elements, and true for any other."""
+        return self.indices == self.transposed
 
 
-class Template:
-    """Turns a vector of numbers, those of each hole in turn, into a model.
+class ParameterisedModel:
+    """Turns a vector of numbers, those of each free parameter in turn, into a model.
 
     Attributes:
-        blanks: Each parameter that has a hole, with zeros in it.
-        spans: Where each hole's numbers lie in the vector.
+        free: The free parameters.
+        fixed: The value of each key, with zeros in place of its unknown numbers.
+        size: The length of the vector.
     """
 
     def __init__(self, build: Callable[[dict[str, Any]], Model], given: dict[str, tuple[str, Any]]) -> None:
         """`given` has the kind of each parameter, and its value: one with `Unknown` in it, or `LeftOut`."""
-        self.build, self.blanks, self.holes = build, {}, []
+        self.build, self.size = build, 0
+        self.fixed: dict[str, Array] = {}
+        self.free: list[FreeParameter] = []
         for key, (kind, value) in given.items():
-            self.blanks[key], holes = _holes(key, kind, value)
-            self.holes += holes
-        ends = np.cumsum([0] + [len(hole.places) for hole in self.holes]).tolist()
-        self.spans, self.size = list(map(slice, ends, ends[1:])), ends[-1]
+            self.fixed[key], free = _split(key, kind, value)
+            for parameter in free:
+                self.free.append(parameter._replace(span=slice(self.size, self.size + len(parameter.indices))))
+                self.size += len(parameter.indices)
         self.kinds = {key: kind for key, (kind, _) in given.items()}
 
     def values(self, numbers: Array, fixed: bool = True) -> dict[str, Any]:
         """Return the parameters by name. Elements that were not unknown are zero unless `fixed`."""
-        values = {key: np.array(blank if fixed else 0 * blank, ndmin=1) for key, blank in self.blanks.items()}
-        for hole, span in zip(self.holes, self.spans, strict=True):
-            values[hole.key].flat[hole.places] = values[hole.key].flat[hole.mirrors] = numbers[span]
-        return {key: value if self.blanks[key].ndim else float(value[0]) for key, value in values.items()}
+        values = {key: np.array(value if fixed else 0 * value, ndmin=1) for key, value in self.fixed.items()}
+        for parameter in self.free:
+            values[parameter.key].flat[parameter.indices] = values[parameter.key].flat[parameter.transposed] = numbers[
+                parameter.span
+            ]
+        return {key: value if self.fixed[key].ndim else float(value[0]) for key, value in values.items()}
 
     def model(self, numbers: Array) -> Model:
         """Return the model with those numbers in it."""
         return self.build(self.values(numbers))
 
-    def neutral(self, variance: float) -> Array:
+    def initial(self, variance: float) -> Array:
         """Return the user's starts, with that value for every variance and 1 for whatever else has none."""
         numbers = np.ones(self.size)
-        for hole, span in zip(self.holes, self.spans, strict=True):
-            if hole.kind in ("variance", "covariance"):
-                numbers[span] = variance * (hole.places == hole.mirrors)
-            elif hole.start is not None:
-                numbers[span] = hole.start
+        for parameter in self.free:
+            if parameter.is_variance:
+                numbers[parameter.span] = variance * parameter.on_diagonal
+            elif parameter.start is not None:
+                numbers[parameter.span] = parameter.start
         return numbers
 
 
@@ -95,44 +112,45 @@ class LeftOut(NamedTuple):
     shape: tuple[int, ...]
 
 
-def _spread(value: Any) -> Any:
+def _elementwise(value: Any) -> Any:
     """Return a nest of lists that holds a scalar `Unknown` for each unknown number."""
     if isinstance(value, Unknown) and np.ndim(value.start):
-        return [_spread(Unknown(start, value.low, value.high)) for start in np.asarray(value.start, float)]
-    return [_spread(item) for item in value] if holds_unknown(value) and not isinstance(value, Unknown) else value
+        return [_elementwise(Unknown(start, value.low, value.high)) for start in np.asarray(value.start, float)]
+    return [_elementwise(item) for item in value] if holds_unknown(value) and not isinstance(value, Unknown) else value
 
 
-def _holes(key: str, kind: str, value: Any) -> tuple[Array, list[Hole]]:
+def _split(key: str, kind: str, value: Any) -> tuple[Array, list[FreeParameter]]:
+    """Split the value of a key into its fixed numbers and its free parameters."""
     if isinstance(value, LeftOut):
-        blank = np.zeros(value.shape)
-        return blank, [Hole(key, kind, place, place, None) for place in np.arange(blank.size)[:, None]]
-    cells = np.array(_spread(value), object)
+        fixed = np.zeros(value.shape)
+        return fixed, [FreeParameter(key, kind, place, place, None) for place in np.arange(fixed.size)[:, None]]
+    cells = np.array(_elementwise(value), object)
     marks = {i: cell for i, cell in enumerate(cells.flat) if isinstance(cell, Unknown)}
     start = floats([marks[i].start if i in marks else cell for i, cell in enumerate(cells.flat)], key)
-    blank, every = start.copy(), np.arange(cells.size)
-    blank[list(marks)] = 0.0
-    blank = blank.reshape(cells.shape)
+    fixed, every = start.copy(), np.arange(cells.size)
+    fixed[list(marks)] = 0.0
+    fixed = fixed.reshape(cells.shape)
     is_matrix = kind == "variance" and cells.ndim >= 2
     if is_matrix and (cells.ndim > 2 or len(cells) != cells.shape[1]):
         raise ValueError(f"{key} must be one square matrix to be estimated, but has shape {cells.shape}")
-    mirrors = every.reshape(cells.shape).T.ravel() if is_matrix else every
+    transposed = every.reshape(cells.shape).T.ravel() if is_matrix else every
     if len(marks) == cells.size and all(mark.low is None and mark.high is None for mark in marks.values()):
         if kind in ("ar", "ma"):
-            return blank, [Hole(key, kind, every, every, start)]
+            return fixed, [FreeParameter(key, kind, every, every, start)]
         if is_matrix and cells.size > 1:
             root(start.reshape(cells.shape), f"the start of {key}")
-            lower = every[every >= mirrors]
-            return blank, [Hole(key, "covariance", lower, mirrors[lower], start[lower])]
-    holes = []
+            lower = every[every >= transposed]
+            return fixed, [FreeParameter(key, "covariance", lower, transposed[lower], start[lower])]
+    free = []
     for i, mark in marks.items():
-        if mirrors[i] in marks and mirrors[i] > i:
+        if transposed[i] in marks and transposed[i] > i:
             continue
-        own = "real" if kind in ("ar", "ma") or mirrors[i] != i else kind
+        own = "real" if kind in ("ar", "ma") or transposed[i] != i else kind
         if own != "real" and (start[i] < 0 or (start[i] == 0 and own != "variance")):
             raise ValueError(f"{key} must start from a positive value, not {start[i]:g}")
         low, high = -math.inf if mark.low is None else mark.low, math.inf if mark.high is None else mark.high
-        holes.append(Hole(key, own, every[[i]], mirrors[[i]], start[[i]], low, high))
-    return blank, holes
+        free.append(FreeParameter(key, own, every[[i]], transposed[[i]], start[[i]], low, high))
+    return fixed, free
 
 
 def is_built_in(part: Any, name: str) -> bool:
@@ -156,7 +174,7 @@ def _replace(part: Any, changes: dict[str, Any]) -> Any:
     return part
 
 
-def _filled(model: Model, components: dict[str, Any], values: dict[str, Any]) -> Model:
+def _with_values(model: Model, components: dict[str, Any], values: dict[str, Any]) -> Model:
     """Return a model with new values for some parameters, which are named as in `Model.unknowns`."""
     changes: dict[str, dict[str, Any]] = {}
     for key, value in values.items():
@@ -180,24 +198,24 @@ def _widths(model: Model, series: Series) -> Iterator[tuple[str, int]]:
         yield from ((f"{label}.{name}", span.stop - span.start) for name in names)
 
 
-def from_model(model: Model, series: Series) -> Template:
+def from_model(model: Model, series: Series) -> ParameterisedModel:
     """Find a model's unknowns. A covariance that was left out is diagonal, and the series says how wide it is."""
     given, components = {}, model.components
     for label, part in components.items():
         for name in unknown_fields(part):
             value = getattr(part, name)
             given[f"{label}.{name}"] = _kind(part, name), LeftOut(()) if value is None else value
-    template = Template(lambda values: _filled(model, components, values), given)
+    parameterised = ParameterisedModel(lambda values: _with_values(model, components, values), given)
     is_simple = series.y.shape[1] == 1 and not any(key.endswith((".Q", ".Qc")) for key in given)
     if is_simple and not any(part.regressors for part in model.dynamics.parts):
-        return template
-    for key, width in _widths(template.model(template.neutral(1.0)), series):
+        return parameterised
+    for key, width in _widths(parameterised.model(parameterised.initial(1.0)), series):
         if key in given and isinstance(given[key][1], LeftOut) and width > 1:
             given[key] = given[key][0], LeftOut((width,))
-    return Template(template.build, given)
+    return ParameterisedModel(parameterised.build, given)
 
 
-def from_function(function: Callable[..., Model], start: dict[str, Any], bounds: dict[str, Any]) -> Template:
+def from_function(function: Callable[..., Model], start: dict[str, Any], bounds: dict[str, Any]) -> ParameterisedModel:
     """Take as unknown the arguments of a function that have a start, or whose default is `Unknown`."""
     signature = inspect.signature(function)
     marks = {name: p.default for name, p in signature.parameters.items() if holds_unknown(p.default)} | dict(start)
@@ -218,4 +236,4 @@ def from_function(function: Callable[..., Model], start: dict[str, Any], bounds:
             raise ValueError(f"the function must return a complete model, but left {', '.join(model.unknowns)} unknown")
         return model
 
-    return Template(build, {name: ("real", mark) for name, mark in marks.items()})
+    return ParameterisedModel(build, {name: ("real", mark) for name, mark in marks.items()})
