@@ -20,10 +20,9 @@ class Coordinates:
 
     Attributes:
         allowed: The least and the greatest value of a number.
-        reach: The coordinate, before it is folded, of the far end of an interval.
     """
 
-    size, allowed, reach = 1, (-math.inf, math.inf), math.inf
+    size, allowed = 1, (-math.inf, math.inf)
 
     def numbers(self, z: Any) -> Any:
         """Return the numbers at some coordinates."""
@@ -36,6 +35,10 @@ class Coordinates:
     def edges(self, z: Array) -> Array:
         """Return for each coordinate the nearest place where it folds back, or NaN."""
         return np.full(self.size, np.nan)
+
+    def limit(self, z: float, sign: int) -> tuple[float, float]:
+        """For a map of one number, return where z ends or next folds back, up (1) or down (-1), and its number."""
+        return sign * math.inf, self.allowed[sign > 0]
 
 
 class Line(Coordinates):
@@ -64,12 +67,17 @@ class Logarithm(Coordinates):
 
 
 class Interval(Coordinates):
-    """A number from `near` to `far`, which may be infinite. Its distance from `near` goes as sinh²."""
+    """A number from `near` to `far`, which may be infinite. Its distance from `near` goes as sinh².
+
+    Attributes:
+        bounds: The numbers at `near` and at `far`.
+        reach: The coordinate of `far` if the map did not fold. The folds lie π/2 times that apart.
+    """
 
     def __init__(self, near: float, far: float, typical: float) -> None:
         width = abs(far - near)
         distance = min(abs(typical - near), width) or min(width, abs(near) or 1.0)
-        self.ends = self.allowed = min(near, far), max(near, far)
+        self.bounds, self.allowed = (near, far), (min(near, far), max(near, far))
         self.near, self.unit = near, math.copysign(FLOOR * distance, far - near)
         self.reach = math.asinh(math.sqrt((far - near) / self.unit))
 
@@ -77,23 +85,35 @@ class Interval(Coordinates):
         if self.reach == math.inf:
             return self.near + self.unit * np.sinh(z) ** 2
         value = self.near + self.unit * np.sinh(self.reach * np.sin(z / self.reach)) ** 2
-        return value if np.iscomplexobj(value) else value.clip(*self.ends)
+        return value if np.iscomplexobj(value) else value.clip(*self.allowed)
 
     def locate(self, numbers: Array) -> Array:
-        z = np.arcsinh(np.sqrt((numbers.clip(*self.ends) - self.near) / self.unit))
+        z = np.arcsinh(np.sqrt((numbers.clip(*self.allowed) - self.near) / self.unit))
         return z if self.reach == math.inf else self.reach * np.arcsin(np.minimum(z / self.reach, 1.0))
 
     def edges(self, z: Array) -> Array:
         quarter = self.reach * math.pi / 2
         return np.zeros(1) if quarter == math.inf else quarter * np.round(z / quarter)
 
+    def limit(self, z: float, sign: int) -> tuple[float, float]:
+        quarter = self.reach * math.pi / 2
+        if quarter == math.inf:
+            is_inwards = (sign < 0) == (z >= 0)
+            return (0.0, self.bounds[0]) if is_inwards else (sign * math.inf, self.bounds[1])
+        fold = math.floor(z / quarter) + (sign > 0)
+        return fold * quarter, self.bounds[fold % 2]
+
 
 class Reciprocal(Interval):
-    """A positive number whose limit at infinity is a model too, such as degrees of freedom."""
+    """A positive number whose limit at infinity is a model too, such as degrees of freedom.
 
-    def __init__(self, low: float, high: float, typical: float) -> None:
-        super().__init__(1 / high, 1 / low if low else math.inf, 1 / typical)
-        self.allowed = low, high
+    A model cannot hold an infinite value, so with no upper bound the search ends at `largest`.
+    """
+
+    def __init__(self, low: float, high: float, typical: float, largest: float) -> None:
+        near = 1 / (high if high < math.inf else max(largest, 2 * low))
+        super().__init__(near, 1 / low if low else math.inf, 1 / typical)
+        self.bounds = high, low
 
     def numbers(self, z: Any) -> Any:
         return 1 / super().numbers(z)
@@ -129,11 +149,10 @@ class Covariance(Coordinates):
 class Polynomial(Coordinates):
     """The coefficients of a stationary autoregression, or an invertible moving average, from partial correlations."""
 
-    LARGEST = 1 - 1e-8
+    LARGEST = 1 - 1e-8  # At 1 the stationary variance is infinite. Here it keeps half its digits.
 
     def __init__(self, size: int, moving_average: bool) -> None:
         self.size, self.moving_average, self.sign = size, moving_average, -1 if moving_average else 1
-        self.allowed = (-1.0, 1.0) if size == 1 else self.allowed
 
     def numbers(self, z: Any) -> Any:
         # A moving average often has its maximum on the unit circle, so its coordinates fold there.

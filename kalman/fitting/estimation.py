@@ -1,9 +1,6 @@
 """Maximum likelihood from beginning to end."""
 
-import contextlib
 import dataclasses
-import sys
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +14,10 @@ from .parameterised import ParameterisedModel
 from .score import linear_basis
 from .search import Peak, maximise
 from .space import Space
-from .starts import typical
+from .starts import largest_counts, typical
 
-PATIENCE = 2.0
-"""Seconds before progress is shown."""
+GATING_ROUNDS = 20
+"""The rows that a gate rejects stop changing in a few rounds. After this many the fit has not converged."""
 
 
 class Estimation(NamedTuple):
@@ -36,28 +33,6 @@ class Estimation(NamedTuple):
     peak: Peak
     data: list[Series]
     failures: dict[int, ValueError]
-
-
-@contextlib.contextmanager
-def _progress(likelihood: Likelihood) -> Iterator[None]:
-    """Count evaluations on a terminal, once a search has proved slow."""
-    if not (sys.stderr and sys.stderr.isatty()):
-        yield
-        return
-    from tqdm import tqdm
-
-    best = -np.inf
-    with tqdm(desc="fitting", unit=" evaluations", delay=PATIENCE, leave=False) as bar:
-
-        def tick(value: float) -> None:
-            nonlocal best
-            best = max(best, value)
-            bar.set_postfix_str(f"loglik {best:.4f}", refresh=False)
-            bar.update()
-
-        likelihood.tick = tick
-        yield
-    likelihood.tick = float
 
 
 def _failures(model: Model, data: list[Series], method: Any) -> dict[int, ValueError]:
@@ -87,7 +62,8 @@ def _exact(space: Space, model: Model, sizes: Array, data: list[Series], mapper:
 
 def _search(parameterised: ParameterisedModel, data: list[Series], method: Any, mapper: Mapper | None) -> Estimation:
     sizes = typical(parameterised, data)
-    space = Space(parameterised, sizes, min(series.dt[series.dt > 0].min(initial=1.0) for series in data))
+    shortest_step = min(series.dt[series.dt > 0].min(initial=1.0) for series in data)
+    space = Space(parameterised, sizes, shortest_step, largest_counts(parameterised, data))
     model = parameterised.model(space.numbers(space.starts[0]))
     # The exact likelihood takes no method, so one that was given is checked by the trial of each series.
     likelihood = _exact(space, model, sizes, data, mapper) if parameterised.size else None
@@ -99,7 +75,7 @@ def _search(parameterised: ParameterisedModel, data: list[Series], method: Any, 
         peak = Peak(loglik_of(model, method, data), sizes, np.zeros((0, 0)), sizes > 0, True)
         return Estimation(model, Likelihood(space, data, method, mapper), peak, data, {})
     likelihood = likelihood or Likelihood(space, data, method, mapper)
-    with _progress(likelihood):
+    with likelihood.progress("fitting"):
         peak = maximise(likelihood)
     return Estimation(parameterised.model(space.numbers(peak.z)), likelihood, peak, data, {})
 
@@ -126,7 +102,7 @@ def estimate(
     if gate is None:
         return found
     usable, tried = found.data, [found.data]
-    for _ in range(20):
+    for _ in range(GATING_ROUNDS):
         kept = [_gated(found.model, series, method, gate) for series in usable]
         if any(all(np.array_equal(a.y, b.y, True) for a, b in zip(kept, old, strict=True)) for old in tried):
             return found

@@ -18,9 +18,9 @@ from ..model.model import Model
 from .criteria import evidence
 from .default import default_model
 from .estimation import Estimation, estimate
-from .parameterised import ParameterisedModel, from_function, from_model
+from .parameterised import FreeParameter, ParameterisedModel, from_function, from_model, runs_user_code
 from .results import Fit, Fits, element_name
-from .uncertainty import uncertainty
+from .uncertainty import Uncertainty
 
 __all__ = ["Fit", "Fits", "complete", "fit"]
 
@@ -66,31 +66,24 @@ class _Request:
     def _describe(self, found: Estimation, failures: dict[Any, str]) -> Fit:
         space, peak, model = found.likelihood.space, found.peak, found.model
         parameterised = space.parameterised
-        errors, low, high = uncertainty(found.likelihood, peak)
         each = found.likelihood.map(functools.partial(evidence, model, self.method), found.data)
         loglik, profile, diffuse = map(sum, zip(*each, strict=True))
         count = sum(int(np.isfinite(series.y).sum()) for series in found.data)
-        lows, highs = parameterised.values(low), parameterised.values(high)
-        at_bound = [
-            element_name(
-                parameter.key,
-                tuple(map(int, np.unravel_index(parameter.indices[0], parameterised.fixed[parameter.key].shape))),
-            )
-            for parameter in parameterised.free
-            if parameter.kind != "covariance" and peak.at_bound[parameter.span].any()
-        ]
+        uncertainty = Uncertainty(found.likelihood, peak)
+        # A user's code may read variables that change after the fit, so what depends on it cannot wait.
+        can_wait = isinstance(self.model, Model) and not runs_user_code(model)
         return Fit(
             model=dataclasses.replace(model, unit=self.unit) if self.unit and not model.unit else model,
             params=parameterised.values(space.numbers(peak.z)),
-            stderr=parameterised.values(errors, fixed=False),
-            intervals={key: (lows[key], highs[key]) for key in lows},
+            stderr=uncertainty.stderr if can_wait else uncertainty.stderr(),
+            intervals=uncertainty.intervals if can_wait else uncertainty.intervals(),
             loglik=loglik,
             aic=-2 * profile + 2 * (space.size + diffuse),
             bic=-2 * profile + math.log(max(count, 1)) * (space.size + diffuse),
             converged=peak.converged and count - diffuse >= space.size,
             observations=count,
             diffuse=diffuse,
-            at_bound=tuple(at_bound),
+            at_bound=tuple(_first_element(parameterised, p) for p in space.on_bounds(peak.at_bound)),
             failures=failures,
         )
 
@@ -98,12 +91,19 @@ class _Request:
 def _nearby_models(parameterised: ParameterisedModel) -> list[Model]:
     """Return a function's model with each parameter in turn moved from its start, to show what depends on them."""
     start, models = parameterised.initial(1.0), []
-    for hole, span in zip(parameterised.holes, parameterised.spans, strict=True):
+    for parameter, span in zip(parameterised.free, parameterised.spans, strict=True):
         numbers, step = start.copy(), 1e-3 * np.where(start[span] == 0, 1.0, np.abs(start[span]))
-        numbers[span] = np.clip(start[span] + np.where(start[span] < hole.high, step, -step), hole.low, hole.high)
+        numbers[span] = np.clip(
+            start[span] + np.where(start[span] < parameter.high, step, -step), parameter.low, parameter.high
+        )
         with contextlib.suppress(ValueError):  # The start may lie at the edge of what the function allows.
             models.append(parameterised.model(numbers))
     return models
+
+
+def _first_element(parameterised: ParameterisedModel, parameter: FreeParameter) -> str:
+    index = np.unravel_index(parameter.indices[0], parameterised.fixed[parameter.key].shape)
+    return element_name(parameter.key, tuple(map(int, index)))
 
 
 def _readable(dataset: Dataset) -> tuple[dict[Any, Series], dict[Any, str]]:

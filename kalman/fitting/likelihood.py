@@ -1,15 +1,17 @@
 """The log-likelihood as a function of the coordinates of a search, with its derivatives."""
 
+import contextlib
 import functools
-import itertools
 import math
 import operator
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from .. import differences
 from ..arrays import Array
 from ..inference.passes import Job, infer
 from ..inference.series import Series
@@ -21,6 +23,14 @@ Mapper = Callable[[Callable[[Any], Any], list[Any]], Any]
 """Applies a function to each item, perhaps in parallel."""
 IMPOSSIBLE = (ValueError, ArithmeticError, RuntimeWarning)
 """What a model may raise at parameters that make no sense."""
+PATIENCE = 2.0
+"""Seconds before progress is shown."""
+GRADIENT_STEP, CURVATURE_STEP, CALIBRATION_STEP = 1e-3, 0.02, 0.1
+"""In widths. They are short beside the peak, yet change the log-likelihood by far more than its rounding error."""
+SCORE_STEPS = (1e-5, 1e-3, 3e-2)
+"""For differences of the exact gradient. Each is tried if rounding has spoilt the one before."""
+ASYMMETRY = 3e-3
+"""The share by which a Hessian may differ from its transpose before rounding is taken to have spoilt it."""
 
 
 def loglik_of(model: Model, method: Any, data: list[Series]) -> float:
@@ -39,6 +49,7 @@ class Likelihood:
         widths: For each coordinate, about how far it must move to matter. Differences are small beside this.
         precision: The gain in log-likelihood that is too small to resolve.
         tick: Called with each value that is worked out.
+        rebuild: Returns the same likelihood with work arrays of its own, and no executor.
     """
 
     precision, is_exact = 1e-11, False
@@ -49,6 +60,28 @@ class Likelihood:
         self.shares: list[Any] = [data[k::shares] for k in range(shares)]
         self.map: Mapper = mapper or map
         self.tick: Callable[[float], Any] = float
+        self.rebuild: Callable[[], Likelihood] = functools.partial(Likelihood, space, data, method, None)
+
+    @contextlib.contextmanager
+    def progress(self, title: str) -> Iterator[None]:
+        """Count evaluations on a terminal, once they have proved slow."""
+        if not (sys.stderr and sys.stderr.isatty()):
+            yield
+            return
+        from tqdm import tqdm
+
+        best = -np.inf
+        with tqdm(desc=title, unit=" evaluations", delay=PATIENCE, leave=False) as bar:
+
+            def tick(value: float) -> None:
+                nonlocal best
+                best = max(best, value)
+                bar.set_postfix_str(f"loglik {best:.4f}", refresh=False)
+                bar.update()
+
+            self.tick = tick
+            yield
+        self.tick = float
 
     @functools.cached_property
     def _first_regime(self) -> list[Any]:
@@ -80,15 +113,13 @@ class Likelihood:
         self.tick(value)
         return value if math.isfinite(value) else -math.inf
 
-    def _either_side(self, z: Array, step: Array) -> tuple[float, float]:
-        return self.value(z + step), self.value(z - step)
-
     def calibrate(self, z: Array, value: float) -> None:
         """Set each width to about one standard error, as the curvature at a point suggests."""
         for k, axis in enumerate(np.eye(len(z))):
             widest = 1e30 if self.space.is_unbounded[k] else 1.0
-            for _ in range(16):
-                curvature = abs(sum(self._either_side(z, 0.1 * self.widths[k] * axis)) - 2 * value) * 100
+            for _ in range(16):  # Each round may change the width a hundredfold, so these span any units.
+                step = CALIBRATION_STEP * self.widths[k] * axis
+                curvature = abs(differences.second(self.value, z, step, value)) / CALIBRATION_STEP**2
                 factor = 0.1 if curvature == math.inf else float(np.clip((curvature + 1e-300) ** -0.5, 1e-2, 1e2))
                 self.widths[k] = min(widest, max(self.widths[k] * factor, 1e-9 * abs(z[k])))
                 if 0.3 < factor < 3 or self.widths[k] == widest:
@@ -97,22 +128,17 @@ class Likelihood:
     def gradient(self, z: Array) -> tuple[float, Array]:
         """Return the log-likelihood and its gradient."""
         value, gradient = self.value(z), np.zeros(len(z))
-        for k, step in enumerate(np.diag(1e-3 * self.widths) if value > -math.inf else ()):
-            up, down = self._either_side(z, step)
-            slopes = [slope for slope in (up - value, value - down) if math.isfinite(slope)]
+        for k, step in enumerate(np.diag(GRADIENT_STEP * self.widths) if value > -math.inf else ()):
+            slopes = [slope for slope in differences.one_sided(self.value, z, step, value) if math.isfinite(slope)]
             gradient[k] = sum(slopes) / max(1, len(slopes)) / step[k]
         return value, gradient
 
     def curvature(self, z: Array, value: float, gradient: Array) -> Array:
         """Return minus the Hessian, which is not finite beside an impossible model."""
         self.calibrate(z, value)
-        sizes = 0.02 * self.widths
-        steps = np.diag(sizes)
-        curvatures = np.diag([2 * value - sum(self._either_side(z, step)) for step in steps])
-        for i, j in itertools.combinations(range(len(z)), 2):
-            both = 2 * value - sum(self._either_side(z, steps[i] + steps[j]))
-            curvatures[i, j] = curvatures[j, i] = (both - curvatures[i, i] - curvatures[j, j]) / 2
-        return curvatures / np.outer(sizes, sizes)
+        sizes = CURVATURE_STEP * self.widths
+        hessian = differences.hessian(lambda step: differences.second(self.value, z, step, value), np.diag(sizes))
+        return -hessian / np.outer(sizes, sizes)
 
 
 class ExactLikelihood(Likelihood):
@@ -124,6 +150,7 @@ class ExactLikelihood(Likelihood):
         super().__init__(space, data, None, mapper)
         self.shares = [Score(basis, share) for share in self.shares]
         self.widths[:] = 1.0
+        self.rebuild = functools.partial(ExactLikelihood, space, data, basis, None)
 
     def _score(self, numbers: Array, gradient: bool) -> Any:
         each = self.map(operator.methodcaller("__call__", numbers, gradient), self.shares)
@@ -146,12 +173,12 @@ class ExactLikelihood(Likelihood):
 
     def curvature(self, z: Array, value: float, gradient: Array) -> Array:
         # Rounding error shows as asymmetry, and calls for a longer step.
-        for size in (1e-5, 1e-3, 3e-2):
+        for size in SCORE_STEPS:
             each = [self.gradient(z + step) for step in size * np.eye(len(z))]
             curvatures = np.array(
                 [(gradient - other) / (size if there > -math.inf else np.nan) for there, other in each]
             )
             scales = np.sqrt(np.abs(np.diag(curvatures)) + 1e-3)
-            if not (np.abs(curvatures - curvatures.T) > max(3e-3, 3 * size) * np.outer(scales, scales)).any():
+            if not (np.abs(curvatures - curvatures.T) > max(ASYMMETRY, 3 * size) * np.outer(scales, scales)).any():
                 break
         return (curvatures + curvatures.T) / 2

@@ -23,8 +23,8 @@ KINDS = {
     ("Cycle", "period"): "positive",
     ("Seasonal", "period"): "positive",
     ("Gamma", "shape"): "positive",
-    ("NegativeBinomial", "r"): "tail",
-    ("StudentT", "df"): "tail",
+    ("NegativeBinomial", "r"): "dispersion",
+    ("StudentT", "df"): "df",
     ("StudentT", "scale"): "scale",
     ("_LogLink", "exposure"): "positive",
 }
@@ -156,6 +156,14 @@ def _split(key: str, kind: str, value: Any) -> tuple[Array, list[FreeParameter]]
 def is_built_in(part: Any, name: str) -> bool:
     """Say whether a part is an instance of the library's class of that name."""
     return any(kind.__name__ == name and kind.__module__.startswith("kalman.") for kind in type(part).__mro__)
+
+
+def runs_user_code(model: Model) -> bool:
+    """Say whether a model holds a user's class or function, whose results may change after a fit."""
+    return any(
+        not type(part).__module__.startswith("kalman.") or any(map(callable, vars(part).values()))
+        for part in model.components.values()
+    )
 
 
 def _kind(part: Any, name: str) -> str:

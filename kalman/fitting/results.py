@@ -1,5 +1,6 @@
 """What `fit` returns."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -22,6 +23,28 @@ def element_name(key: str, index: tuple[int, ...]) -> str:
     return f"{key}{list(index)}" if index else key
 
 
+def _elements(values: dict[str, Any]) -> dict[str, float]:
+    """Return every element of some parameters under its own name."""
+    return {element_name(key, index): float(x) for key, value in values.items() for index, x in np.ndenumerate(value)}
+
+
+class _Deferred:
+    """A field of a dataclass that may be given a function in place of its value. The first read calls it."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        vars(instance)[self.name] = value
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is None:
+            raise AttributeError(self.name)  # This tells the dataclass that the field has no default.
+        if callable(value := vars(instance)[self.name]):
+            vars(instance)[self.name] = value = value()
+        return value
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """Maximum-likelihood estimates of a model's unknowns.
@@ -31,7 +54,8 @@ class Fit:
         params: Each estimate, a float or an array, under a name such as "level.q".
         stderr: Their standard errors. One is infinite if the data do not determine the parameter, and zero for an
             element that was given.
-        intervals: The lower and upper ends of their 95% intervals, which respect their bounds.
+        intervals: The lower and upper ends of their 95% profile-likelihood intervals. These and `stderr` are worked
+            out when they are first read.
         loglik: The log-likelihood, as `kalman.loglik` gives it for `model`.
         aic, bic: Lower is better. They maximise over the diffuse states and count them, so units do not matter.
         converged: Whether the estimates are at a maximum, as judged by the slope and the curvature there.
@@ -43,8 +67,8 @@ class Fit:
 
     model: Model
     params: dict[str, Any]
-    stderr: dict[str, Any]
-    intervals: dict[str, tuple[Any, Any]]
+    stderr: _Deferred = _Deferred()
+    intervals: _Deferred = _Deferred()
     loglik: float
     aic: float
     bic: float
@@ -54,12 +78,14 @@ class Fit:
     at_bound: tuple[str, ...] = ()
     failures: dict[Any, str] = field(default_factory=dict)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Return every field as plain values, so that what is pickled or saved needs no data."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
     def _rows(self) -> dict[str, list[float]]:
-        rows: dict[str, list[float]] = {}
-        for key, value in self.params.items():
-            columns = [np.asarray(column) for column in (value, self.stderr[key], *self.intervals[key])]
-            rows |= {element_name(key, i): [float(c[i]) for c in columns] for i in np.ndindex(columns[0].shape)}
-        return rows
+        low, high = ({key: ends[side] for key, ends in self.intervals.items()} for side in (0, 1))
+        columns = [_elements(column) for column in (self.params, self.stderr, low, high)]
+        return {name: [column[name] for column in columns] for name in columns[0]}
 
     def to_frame(self) -> Any:
         """Return a DataFrame with a row for each number: its estimate, standard error and 95% interval."""
@@ -109,7 +135,11 @@ class Fits(Mapping[Any, Fit]):
         self.converged = np.array([fit is not None and fit.converged for fit in self._each])
         self.loglik, self.aic, self.bic = (self._stack(name) for name in ("loglik", "aic", "bic"))
         self.params = {key: self._stack("params", key) for key in first.params}
-        self.stderr = {key: self._stack("stderr", key) for key in first.params}
+
+    @functools.cached_property
+    def stderr(self) -> dict[str, Array]:
+        """The standard errors, stacked."""
+        return {key: self._stack("stderr", key) for key in self.params}
 
     def _stack(self, name: str, key: str | None = None) -> Array:
         values = [
@@ -137,8 +167,7 @@ class Fits(Mapping[Any, Fit]):
         import pandas as pd
 
         rows = [
-            {name: row[0] for name, row in fit._rows().items()}
-            | {"loglik": fit.loglik, "aic": fit.aic, "converged": fit.converged}
+            _elements(fit.params) | {"loglik": fit.loglik, "aic": fit.aic, "converged": fit.converged}
             for fit in self.values()
         ]
         return pd.DataFrame(rows, pd.Index(list(self)))

@@ -90,8 +90,8 @@ class Basis(NamedTuple):
 
 
 def linear_basis(parameterised: ParameterisedModel, model: Model, typical: Array, data: list[Series]) -> Basis | None:
-    """Return the basis of a parameterised model, or None if the exact gradient does not apply. `model` is one that it makes."""
-    if any(not parameter.is_variance for parameter in parameterised.free):
+    """Return the basis, or None if the exact gradient does not apply. `model` is one that `parameterised` makes."""
+    if not all(parameter.is_variance for parameter in parameterised.free):
         return None
     structure, longest = model.structure(), max(data, key=len)
     if structure.nonlinear or any(type(s) is not Normal or callable(s.H) for s in model.sensors):

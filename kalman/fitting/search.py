@@ -5,7 +5,7 @@ steps and says how much could still be gained. That, and not the optimiser's own
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,20 @@ TOLERANCE = 1e-6
 """A search has converged if it could gain no more log-likelihood than this."""
 FLAT = 1e-5
 """A curvature below this, with the coordinates in units of their widths, counts as none."""
+SADDLE = -0.01
+"""A curvature below this is beyond the error of its differences, so the point is no maximum."""
+ROUGH_SLOPE, FINE_SLOPE = 3e-3, 1e-4
+"""Where L-BFGS stops: near enough for Newton's method to finish; and, where that has failed, within `TOLERANCE`."""
+NEWTON_ROUNDS = 8
+"""Each takes a new Hessian. A smooth peak needs one or two, and a ridge that never ends must be given up."""
+STALE_GAIN = 1e-4
+"""After Newton's steps have gained more than this, the Hessian is taken again, because it gives the standard errors."""
+SCAN_STEPS = 40
+"""A step multiplies a variance by about e², so these cross any level ground that doubles can resolve."""
+SNAP_DISTANCE, SNAP_GAIN = 0.02, 1e-3
+"""A coordinate this near a bound is put on it, unless the likelihood jumps there by more than this, as at a pole."""
+MOST_RESTARTS = 8
+"""Each costs about as much as the first search."""
 
 
 class Point(NamedTuple):
@@ -36,17 +50,18 @@ class Peak(NamedTuple):
     converged: bool
 
 
-def _best(*points: Point) -> Point:
+def highest(*points: Point) -> Point:
+    """Return the point with the highest value."""
     return max(points, key=lambda point: point.value)
 
 
-def _scan(likelihood: Likelihood, start: Point, step: Array) -> Point:
+def scan(loglik: Callable[[Array], float], start: Point, step: Array) -> Point:
     """Repeat a step, forwards or else backwards, across any level ground and until the likelihood falls."""
     best = start
     for signed in (step, -step):
-        for count in range(1, 40):
+        for count in range(1, SCAN_STEPS):
             z = start.z + count * signed
-            value = likelihood.value(z)
+            value = loglik(z)
             if value < best.value - TOLERANCE or value == -math.inf:
                 break
             best = Point(value, z) if value > best.value + TOLERANCE else best
@@ -55,8 +70,8 @@ def _scan(likelihood: Likelihood, start: Point, step: Array) -> Point:
     return best
 
 
-def _climb(likelihood: Likelihood, start: Point, axes: Array, slope: float, known: Peak | None = None) -> Point:
-    """Run L-BFGS along those axes until the gradient is below `slope`, or it is plainly bound for a known peak."""
+def climb(function: Callable[[Array], tuple[float, Array]], start: Point, axes: Array, slope: float) -> Point:
+    """Run L-BFGS along those axes until the gradient is below `slope`. The function gives a value and its gradient."""
     from scipy.optimize import minimize
 
     best = start
@@ -64,18 +79,13 @@ def _climb(likelihood: Likelihood, start: Point, axes: Array, slope: float, know
     def objective(x: Array) -> tuple[float, Array]:
         nonlocal best
         z = start.z + axes @ x
-        value, gradient = likelihood.gradient(z)
-        best = _best(best, Point(value, z))
-        if known is not None and _is_on(likelihood, known, Point(value, z)):
-            raise StopIteration
+        value, gradient = function(z)
+        best = highest(best, Point(value, z))
         # The line search cannot interpolate an infinity, so an impossible model is just worse than the start.
         return -value if value > -math.inf else 10.0 - start.value, -gradient @ axes
 
     options = {"gtol": slope, "ftol": 1e-14, "maxcor": 30, "maxfun": 200 + 30 * len(axes)}
-    try:
-        minimize(objective, np.zeros(len(axes)), jac=True, method="L-BFGS-B", options=options)
-    except StopIteration:
-        return start
+    minimize(objective, np.zeros(len(axes)), jac=True, method="L-BFGS-B", options=options)
     return best
 
 
@@ -87,7 +97,7 @@ def _is_on(likelihood: Likelihood, peak: Peak, point: Point) -> bool:
     return bool(drop < 2 and abs(peak.value - point.value - drop) < 0.3 * drop)
 
 
-def _principal_axes(likelihood: Likelihood, curvature: Array) -> tuple[Array, Array]:
+def principal_axes(likelihood: Likelihood, curvature: Array) -> tuple[Array, Array]:
     """Return the curvatures along the principal axes, and those axes as columns."""
     widths = likelihood.widths
     curvatures, axes = np.linalg.eigh(np.where(np.isfinite(curvature), curvature, 0.0) * np.outer(widths, widths))
@@ -97,10 +107,10 @@ def _principal_axes(likelihood: Likelihood, curvature: Array) -> tuple[Array, Ar
 def _finish(likelihood: Likelihood, point: Point) -> Peak:
     """Go from near a peak to its top."""
     z, converged = point.z, False
-    for _ in range(8):
+    for _ in range(NEWTON_ROUNDS):
         value, gradient = likelihood.gradient(z)
         curvature = likelihood.curvature(z, value, gradient)
-        curvatures, axes = _principal_axes(likelihood, curvature)
+        curvatures, axes = principal_axes(likelihood, curvature)
         scaled, before = axes / np.sqrt(np.maximum(np.abs(curvatures), FLAT)), Point(value, z)
         remaining = first = np.sum((gradient @ scaled) ** 2) / 2
         while remaining > likelihood.precision:
@@ -116,14 +126,14 @@ def _finish(likelihood: Likelihood, point: Point) -> Peak:
         for k in np.flatnonzero(
             curvatures < FLAT
         ):  # A saddle or a plateau, as around a variance that has sunk too far.
-            point = _scan(likelihood, point, axes[:, k] / math.sqrt(max(1.0, -100 * curvatures[k])))
+            point = scan(likelihood.value, point, axes[:, k] / math.sqrt(max(1.0, -100 * curvatures[k])))
         converged = bool(
-            remaining < TOLERANCE and point.z is z and curvatures[0] > -0.01 and np.isfinite(curvature).all()
+            remaining < TOLERANCE and point.z is z and curvatures[0] > SADDLE and np.isfinite(curvature).all()
         )
-        if converged and first < 1e-4:
+        if converged and first < STALE_GAIN:
             break
         if not converged:
-            point = _climb(likelihood, point, axes / np.sqrt(np.maximum(np.abs(curvatures), 0.1)), 1e-4)
+            point = climb(likelihood.gradient, point, axes / np.sqrt(np.maximum(np.abs(curvatures), 0.1)), FINE_SLOPE)
             if point.value < before.value + likelihood.precision:
                 break
         z = point.z
@@ -133,11 +143,11 @@ def _finish(likelihood: Likelihood, point: Point) -> Peak:
 def _snap(likelihood: Likelihood, point: Point, curvature: Array, converged: bool) -> Peak:
     """Put exactly on its bound whatever has all but reached it."""
     (value, z), edges = point, likelihood.space.edges(point.z)
-    at_bound = np.abs(z - edges) < 0.02
+    at_bound = np.abs(z - edges) < SNAP_DISTANCE
     for k in np.flatnonzero(at_bound):
         trial = np.where(np.arange(len(z)) == k, edges, z)
         height = likelihood.value(trial)
-        at_bound[k] = -TOLERANCE < height - value < 1e-3
+        at_bound[k] = -TOLERANCE < height - value < SNAP_GAIN
         if at_bound[k]:
             value, z = height, trial
     return Peak(value, z, curvature, at_bound, converged)
@@ -149,20 +159,20 @@ def _first_guess(likelihood: Likelihood, z: Array) -> Point:
     point = Point(likelihood.value(z), z)
     if noises.any() and not likelihood.is_exact:
         for step in (noises * 1.0, *np.eye(len(z))[noises]):
-            trial = _scan(likelihood, point, step)
+            trial = scan(likelihood.value, point, step)
             point = trial if (trial.z[noises] >= np.minimum(1.0, z[noises])).all() else point
     return point
 
 
 def _restarts(likelihood: Likelihood, start: Array, peak: Peak) -> Iterator[Array]:
-    """Yield starts that may lead to a higher peak. Rival peaks give the same movement to different noises."""
+    """Yield starts that may lead to a higher peak. Competing peaks give the same movement to different noises."""
     space = likelihood.space
     yield from space.starts[1:]
     if space.noises.sum() < 2:
         return
     with np.errstate(divide="ignore"):
         weak = space.noises & (peak.at_bound | ~(np.diag(peak.curvature) > 2))
-    for k in np.flatnonzero(weak)[:8]:
+    for k in np.flatnonzero(weak)[:MOST_RESTARTS]:
         z = np.where(space.noises, np.minimum(np.abs(peak.z), start + 1) - 1.5, peak.z)
         z = np.where(space.noises, np.maximum(z, np.minimum(start, 1.0)), z)
         z[k] = start[k] + 1
@@ -173,9 +183,20 @@ def maximise(likelihood: Likelihood) -> Peak:
     """Return the highest peak that the starts lead to."""
     space = likelihood.space
 
-    def ascend(point: Point, known: Peak | None = None) -> Point:
-        likelihood.calibrate(point.z, point.value)
-        return _climb(likelihood, point, np.diag(likelihood.widths), 3e-3, known)
+    def ascend(start: Point, known: Peak | None = None) -> Point:
+        """Climb from a start, but give up as soon as that plainly leads to a known peak."""
+
+        def function(z: Array) -> tuple[float, Array]:
+            value, gradient = likelihood.gradient(z)
+            if known is not None and _is_on(likelihood, known, Point(value, z)):
+                raise StopIteration
+            return value, gradient
+
+        likelihood.calibrate(start.z, start.value)
+        try:
+            return climb(function, start, np.diag(likelihood.widths), ROUGH_SLOPE)
+        except StopIteration:
+            return start
 
     first = _first_guess(likelihood, space.starts[0])
     peak = _finish(likelihood, ascend(first))

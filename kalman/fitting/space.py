@@ -1,6 +1,7 @@
-"""The space that a search moves in: free coordinates for all the free parameters of a model."""
+"""The space that a search moves in: unconstrained coordinates for all the free parameters of a model."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -8,20 +9,27 @@ from ..arrays import Array
 from .coordinates import Coordinates, Covariance, Interval, Line, Logarithm, Polynomial, Reciprocal
 from .parameterised import FreeParameter, ParameterisedModel, is_built_in
 
-LIGHTEST_TAIL = 1e6
-"""Degrees of freedom, or a negative binomial's r, that stand for infinity."""
+NEARLY_INFINITE = 1e6
+"""Degrees of freedom that stand for infinity. The variance is then within two millionths of the Gaussian's."""
+R_PER_COUNT = 1e5
+"""A negative binomial's variance is the Poisson's times 1 + mean / r, so its infinity must grow with the counts too."""
+DAMPING_MARGIN = 1e-6
+"""How far a damping stays from 1, where the start would turn from stationary to diffuse, and from 0."""
+ON_BOUND, NUDGE = 1e-2, 0.1
+"""A start this near a bound is moved this far, which gives it a slope and still leaves it negligible."""
 
 
-def _coordinates(parameter: FreeParameter, typical: Array) -> Coordinates:
+def _coordinates(parameter: FreeParameter, typical: Array, largest_count: float) -> Coordinates:
     kind, low, high, size = parameter.kind, parameter.low, parameter.high, float(typical[0])
     if kind in ("ar", "ma"):
         return Polynomial(len(typical), kind == "ma")
     if kind == "covariance":
         return Covariance(typical[parameter.on_diagonal])
-    if kind == "tail":
-        return Reciprocal(max(low, 0.0), high if high < math.inf else max(LIGHTEST_TAIL, 2 * low), size)
-    if kind == "damping":  # At 1 the start would turn from stationary to diffuse.
-        return Interval(min(high, 1 - 1e-6), max(low, 1e-6), min(size, 0.9))
+    if kind in ("df", "dispersion"):
+        largest = max(NEARLY_INFINITE, R_PER_COUNT * largest_count)
+        return Reciprocal(max(low, 0.0), high, max(size, largest_count), largest)
+    if kind == "damping":
+        return Interval(min(high, 1 - DAMPING_MARGIN), max(low, DAMPING_MARGIN), min(size, 0.9))
     if kind in ("positive", "scale") and low <= 0 and high == math.inf:
         return Logarithm()
     low = low if kind == "real" else max(low, 0.0)
@@ -35,7 +43,7 @@ def _coordinates(parameter: FreeParameter, typical: Array) -> Coordinates:
 def _keep_trends_valid(
     parameterised: ParameterisedModel, typical: Array, dt: float
 ) -> tuple[list[FreeParameter], Array]:
-    """Return the free parameters, and a shear of their numbers, that keep a Trend's Q a covariance over a step below 1."""
+    """Return bounds on the parameters, and a shear of their numbers, that keep a Trend's Q valid over a step dt < 1."""
     free, shear, share = list(parameterised.free), np.eye(parameterised.size), (1 - dt**2) / 12 * (1 + 1e-9)
     where = {parameter.key: k for k, parameter in enumerate(free)}
     for label, part in parameterised.model(typical).components.items() if share > 0 else ():
@@ -61,10 +69,12 @@ class Space:
         is_unbounded: Which coordinates are plain numbers, whose scale is not known.
     """
 
-    def __init__(self, parameterised: ParameterisedModel, typical: Array, shortest_step: float) -> None:
+    def __init__(
+        self, parameterised: ParameterisedModel, typical: Array, shortest_step: float, largest_counts: dict[str, float]
+    ) -> None:
         self.parameterised, self.size = parameterised, parameterised.size
         bounded, self.shear = _keep_trends_valid(parameterised, typical, shortest_step)
-        self.maps = [(_coordinates(parameter, typical[parameter.span]), parameter.span) for parameter in bounded]
+        self.maps = [(_coordinates(p, typical[p.span], largest_counts.get(p.key, 0.0)), p.span) for p in bounded]
         # Usually every number is a plain variance, and one expression then maps them all.
         units = [each.unit for each, _ in self.maps if type(each) is Interval and each.allowed == (0, math.inf)]
         self._units = np.array(units) if len(units) == self.size else None
@@ -73,7 +83,7 @@ class Space:
             given[span] = given[span] if parameter.start is None else parameter.start
             if isinstance(coordinates, Interval | Covariance) and (parameter.low == 0 or parameter.is_variance):
                 self.noises[span] = parameter.on_diagonal
-            self.noises[span] |= parameter.kind in ("scale", "tail")
+            self.noises[span] |= parameter.kind in ("scale", "df", "dispersion")
         self.is_unbounded = [isinstance(each, Line) for each, _ in self.maps for _ in range(each.size)]
         self.starts = [self.inside(self.locate(given))]
         if (given != typical).any():
@@ -94,13 +104,18 @@ class Space:
         """Return for each coordinate the nearest place where it meets a bound, or NaN."""
         return np.concatenate([z[:0], *(coordinates.edges(z[span]) for coordinates, span in self.maps)])
 
-    def map_of(self, k: int) -> Coordinates:
-        """Return the map that coordinate k belongs to."""
-        return next(coordinates for coordinates, span in self.maps if k < span.stop)
+    def own_coordinate(self, k: int) -> Coordinates | None:
+        """Return the map of number k, if that number depends on coordinate k alone."""
+        found = next(coordinates for coordinates, span in self.maps if k < span.stop)
+        return None if isinstance(found, Covariance | Polynomial) or np.count_nonzero(self.shear[k]) > 1 else found
+
+    def on_bounds(self, at_bound: Any) -> list[FreeParameter]:
+        """Return the free parameters whose coordinates are marked as on a bound. A singular covariance is not one."""
+        return [p for p in self.parameterised.free if p.kind != "covariance" and at_bound[p.span].any()]
 
     def inside(self, z: Array) -> Array:
         """Move a point off any bound, where the slope is always zero."""
-        return np.where(np.abs(z - self.edges(z)) < 1e-2, z + 0.1, z)
+        return np.where(np.abs(z - self.edges(z)) < ON_BOUND, z + NUDGE, z)
 
     def jacobian(self, z: Array) -> Array:
         """Return the derivative of each number (row) in each coordinate (column)."""

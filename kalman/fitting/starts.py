@@ -9,6 +9,13 @@ from ..model.model import Model
 from ..observe import Binomial, Custom
 from .parameterised import ParameterisedModel
 
+SENSOR_SHARE = 0.25
+"""Of the variance of y's changes. A sensor's noise counts twice in a change, so it starts by explaining half."""
+PROCESS_SHARE = 0.05
+"""The same for each process noise. A model may have many, and most prove small."""
+TYPICAL_R = 10.0
+"""A negative binomial's start: rates that scatter by about a third."""
+
 
 def middle_step(data: list[Series]) -> float:
     """Return a step that the series take, of middling length."""
@@ -56,35 +63,49 @@ def motion_over(model: Model, dt: float) -> tuple[Array, Array]:
     return F[-1] if F.ndim == 3 else F, Q[-1] if Q.ndim == 3 else Q
 
 
+def _layout(model: Model, series: Series) -> tuple[Tables, dict[str, slice], Array]:
+    """Return the sensors' tables, each sensor's columns of y by its label, and the variances of the first state."""
+    structure = model.structure()
+    start = structure.start(model.prior)
+    tables = Tables(model.sensors, structure, start.mean, series.rows, series.y.shape[1])
+    columns = dict(zip(list(model.components)[len(structure.parts) :], tables.spans, strict=True))
+    return tables, columns, (start.rows**2).sum(axis=0)
+
+
+def largest_counts(parameterised: ParameterisedModel, data: list[Series]) -> dict[str, float]:
+    """Return for each unknown r of a negative binomial the largest count that its sensor saw."""
+    largest = {}
+    for key in (key for key, kind in parameterised.kinds.items() if kind == "dispersion"):
+        columns = _layout(parameterised.model(parameterised.initial(1.0)), data[0])[1][key.rpartition(".")[0]]
+        counts = np.concatenate([series.y[:, columns].ravel() for series in data])
+        largest[key] = float(counts[np.isfinite(counts)].max(initial=0.0))
+    return largest
+
+
 def typical(parameterised: ParameterisedModel, data: list[Series]) -> Array:
     """Return the numbers from which to search: the user's own, except that variances are matched to the data."""
     numbers = parameterised.initial(0.0)
-    if all(parameter.start is not None and not parameter.is_variance for parameter in parameterised.free):
+    wanted = [parameter for parameter in parameterised.free if parameter.is_variance or parameter.start is None]
+    if not wanted:
         return numbers
-    quiet, dt, series = parameterised.model(numbers), middle_step(data), max(data, key=len)
-    structure = quiet.structure()
-    start = structure.start(quiet.prior)
-    tables = Tables(quiet.sensors, structure, start.mean, series.rows, series.y.shape[1])
-    roughness, (F, Q) = _signal_roughness(tables, data), motion_over(quiet, dt)
+    noiseless, dt, series = parameterised.model(numbers), middle_step(data), max(data, key=len)
+    tables, columns, prior = _layout(noiseless, series)
+    roughness, (F, Q) = _signal_roughness(tables, data), motion_over(noiseless, dt)
     H = np.nan_to_num(tables.design(series.rows))
-    columns = dict(zip(list(quiet.components)[len(structure.parts) :], tables.spans, strict=True))
     found = numbers.copy()
-    for parameter in parameterised.free:
+    for parameter in wanted:
         label, _, name = parameter.key.rpartition(".")
-        is_variance, shape = parameter.is_variance, parameterised.fixed[parameter.key].shape
-        if not is_variance and parameter.start is not None:
-            continue
-        for k in np.flatnonzero(parameter.on_diagonal):
+        for k, index in enumerate(parameter.indices, parameter.span.start):
+            if not parameter.on_diagonal[k - parameter.span.start]:
+                continue
             if label in columns:
                 own = roughness[columns[label]]
-                size = own[parameter.indices[k] % len(own)] if shape else own.mean()
-                sizes = {"r": 10.0, "shape": 2 / size, "scale": np.sqrt(size / 4)}
-                found[parameter.span.start + k] = sizes.get(name, size / 4)
+                size = own[index % len(own)] if parameterised.fixed[parameter.key].ndim else own.mean()
+                sizes = {"r": TYPICAL_R, "shape": 2 / size, "scale": np.sqrt(SENSOR_SHARE * size)}
+                found[k] = sizes.get(name, SENSOR_SHARE * size)
             else:
                 probe = numbers.copy()
-                probe[parameter.span.start + k] = 1.0
+                probe[k] = 1.0
                 change = motion_over(parameterised.model(probe), dt)[1] - Q
-                found[parameter.span.start + k] = (
-                    _matching_variance(F, change, H, roughness, (start.rows**2).sum(axis=0)) / 20
-                )
+                found[k] = PROCESS_SHARE * _matching_variance(F, change, H, roughness, prior)
     return found

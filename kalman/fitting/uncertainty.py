@@ -1,53 +1,64 @@
-"""Standard errors and intervals, from the curvature of the log-likelihood at its peak."""
+"""Standard errors, from the curvature of the log-likelihood at its peak, and intervals, from the profile likelihood."""
+
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
-from ..inference.predictive import normal_quantile
 from .likelihood import Likelihood
+from .profile import Z95, interval
 from .search import Peak
 
-Z95 = normal_quantile(0.975)
+LEAST_CURVATURE = 1e-3
+"""With the coordinates in units of their widths, a smaller curvature is taken for the error of its differences."""
+LEAST_CURVATURE_OF_VALUES = 1e-4
+"""The same where values are differenced and not gradients, in widths that have been fitted to the peak."""
+FLAT_SHARE = 1e-4
+"""A number is undetermined if more of its squared gradient than this, which allows for rounding, is on flat axes."""
 
 
-def _reach(likelihood: Likelihood, peak: Peak, k: int) -> float:
-    """Return how far from its bound number k can go, the others held, before a likelihood-ratio test at 5% objects."""
-    space, axis = likelihood.space, np.eye(len(peak.z))[k]
-    numbers, near, far = space.numbers(peak.z), 0.0, min(16.0, space.map_of(k).reach * np.pi / 2)
-    for _ in range(9):
-        middle = (near + far) / 2
-        inside = likelihood.value(peak.z + middle * axis) > peak.value - Z95**2 / 2
-        near, far = (middle, far) if inside else (near, middle)
-    return np.inf if far == 16.0 else float(space.numbers(peak.z + (near + far) / 2 * axis)[k] - numbers[k])
+class Uncertainty:
+    """What is needed to work out errors and intervals after a search. It holds no work arrays and no executor."""
 
+    def __init__(self, likelihood: Likelihood, peak: Peak) -> None:
+        self.rebuild, self.widths, self.is_exact = likelihood.rebuild, likelihood.widths, likelihood.is_exact
+        self.space, self.peak = likelihood.space, peak
 
-def uncertainty(likelihood: Likelihood, peak: Peak) -> tuple[Array, Array, Array]:
-    """Return the standard error of each number, and the ends of its 95% interval.
+    def _intervals(self, which: Any) -> Array:
+        """Return the lower and the upper end for each of those numbers, shape (2, k)."""
+        if not (len(which) and np.isfinite(self.peak.curvature).all()):
+            return np.full((2, len(which)), np.nan)
+        likelihood = self.rebuild()
+        likelihood.widths = self.widths
+        with likelihood.progress("profiling"):
+            return np.transpose([interval(likelihood, self.peak, k) for k in which])
 
-    A number that the data do not determine has an infinite error. For one on its bound, where the usual theory fails,
-    the error is such that 1.96 of them reach the end of the likelihood-ratio interval.
-    """
-    space, widths = likelihood.space, likelihood.widths
-    numbers = space.numbers(peak.z)
-    if not np.isfinite(peak.curvature).all():
-        return numbers * np.nan, numbers * np.nan, numbers * np.nan
-    free = ~peak.at_bound
-    curvatures, axes = np.linalg.eigh((peak.curvature * np.outer(widths, widths))[np.ix_(free, free)])
-    jacobian = (space.jacobian(peak.z) * widths)[:, free]
-    loadings, flat = jacobian @ axes, curvatures < (1e-3 if likelihood.is_exact else 1e-4)
-    errors = np.sqrt((loadings[:, ~flat] ** 2 / curvatures[~flat]).sum(axis=1))
-    errors[(loadings[:, flat] ** 2).sum(axis=1) > 1e-4 * (jacobian**2).sum(axis=1)] = np.inf
-    low, high = numbers - Z95 * errors, numbers + Z95 * errors
-    for parameter in space.parameterised.free:
-        for k, is_diagonal in enumerate(parameter.on_diagonal, parameter.span.start):
-            if peak.at_bound[k] and parameter.kind != "covariance":
-                reach = _reach(likelihood, peak, k)
-                errors[k], (low[k], high[k]) = abs(reach) / Z95, sorted((numbers[k], numbers[k] + reach))
-            elif space.noises[k] and is_diagonal and numbers[k] > 0:
-                # The likelihood of a variance is skewed. That of its cube root is close to symmetric.
-                half = Z95 * errors[k] / numbers[k] / 3
-                low[k], high[k] = numbers[k] * max(0.0, 1 - half) ** 3, numbers[k] * (1 + min(half, 1.0)) ** 3
-                high[k] = max(high[k], numbers[k] + Z95 * errors[k])
-            ends = space.map_of(k).allowed
-            low[k], high[k] = max(low[k], ends[0]), min(high[k], ends[1])
-    return errors, low, high
+    def _errors_by_curvature(self) -> Array:
+        peak, widths, inside = self.peak, self.widths, ~self.peak.at_bound
+        if not np.isfinite(peak.curvature).all():
+            return peak.z * np.nan
+        curvatures, axes = np.linalg.eigh((peak.curvature * np.outer(widths, widths))[np.ix_(inside, inside)])
+        flat = curvatures < (LEAST_CURVATURE if self.is_exact else LEAST_CURVATURE_OF_VALUES)
+        squares = ((self.space.jacobian(peak.z) * widths)[:, inside] @ axes) ** 2
+        errors = np.sqrt((squares[:, ~flat] / curvatures[~flat]).sum(axis=1))
+        return np.where(squares[:, flat].sum(axis=1) > FLAT_SHARE * squares.sum(axis=1), np.inf, errors)
+
+    @np.errstate(all="ignore")
+    def stderr(self) -> dict[str, Any]:
+        """Return the standard errors by key. A number that the data do not determine has an infinite one.
+
+        On a bound the usual theory fails, and the error is such that 1.96 of them reach the interval's other end.
+        """
+        errors = self._errors_by_curvature()
+        on_bound = [parameter.span.start for parameter in self.space.on_bounds(self.peak.at_bound)]
+        low, high = self._intervals(on_bound)
+        estimates = self.space.numbers(self.peak.z)[on_bound]
+        is_lower_bound = np.isclose(low, estimates, atol=0)
+        errors[on_bound] = np.where(is_lower_bound, high - estimates, estimates - low) / Z95
+        return self.space.parameterised.values(errors, fixed=False)
+
+    @np.errstate(all="ignore")
+    def intervals(self) -> dict[str, tuple[Any, Any]]:
+        """Return the ends of the 95% intervals by key."""
+        low, high = map(self.space.parameterised.values, self._intervals(range(self.space.size)))
+        return {key: (low[key], high[key]) for key in low}

@@ -71,7 +71,7 @@ def _members(value: Any, where: str) -> dict[str, Any]:
     if kind in (MultipleModels, ChangeDetector):
         return value.members()
     if kind is Fit:  # A series' key may be anything, and JSON's must be text.
-        return vars(value) | {"failures": [[_key(key), reason] for key, reason in value.failures.items()]}
+        return value.__getstate__() | {"failures": [[_key(key), reason] for key, reason in value.failures.items()]}
     if kind is Gaussian:
         return _gaussian_members(value)
     if kind in (Filter, FixedLagSmoother):

@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose
 import kalman
 from kalman import Gaussian, Model, Unknown, models, observe
 from kalman.data import inputs
-from kalman.fitting import estimation
+from kalman.fitting import likelihood
 from kalman.fitting.parameterised import from_model
 from kalman.fitting.score import Score, linear_basis
 from kalman.fitting.starts import typical
@@ -165,9 +165,10 @@ def test_the_van_drivers():
 def test_a_variance_may_end_at_zero_or_on_a_bound(nile):
     fit = kalman.fit(nile, Model(models.Trend(), observe.Normal()))
     assert fit.converged and fit.params["trend.q_slope"] == 0 and fit.at_bound == ("trend.q_slope",)
-    edge = models.Trend(fit.params["trend.q_level"], fit.intervals["trend.q_slope"][1])
-    drop = fit.loglik - kalman.loglik(nile, dataclasses.replace(fit.model, dynamics=edge))
+    high = fit.intervals["trend.q_slope"][1]
+    drop = fit.loglik - kalman.fit(nile, Model(models.Trend(q_slope=high), observe.Normal())).loglik
     assert drop == pytest.approx(1.92, abs=0.05)
+    assert fit.stderr["trend.q_slope"] == pytest.approx(high / 1.96, rel=1e-4)
     for mark, bound in [(Unknown(100, high=500), 500), (Unknown(5000, low=4000), 4000)]:
         fit = kalman.fit(nile, Model(models.Level(mark), observe.Normal()))
         assert fit.converged and fit.params["level.q"] == pytest.approx(bound, rel=1e-12)
@@ -280,6 +281,14 @@ def test_counts_with_no_overdispersion_give_the_poisson_fit():
     fit = kalman.fit(y, Model(models.Level(0), observe.NegativeBinomial()))
     assert fit.converged and fit.at_bound == ("observation.r",)
     assert fit.loglik == pytest.approx(kalman.loglik(y, Model(models.Level(0), observe.Poisson())), abs=1e-3)
+
+
+@pytest.mark.parametrize("mean", [1e3, 1e7])
+def test_large_counts_reach_the_poisson_limit(mean):
+    y = np.random.default_rng(1).binomial(int(2 * mean), 0.5, 40)
+    fit = kalman.fit(y, Model(models.Level(0), observe.NegativeBinomial()))
+    assert fit.params["observation.r"] > 100 * mean
+    assert fit.loglik == pytest.approx(kalman.loglik(y, Model(models.Level(0), observe.Poisson())), abs=0.5)
 
 
 def test_a_nonlinear_model():
@@ -411,7 +420,7 @@ def test_bad_input(nile, call, message):
 def test_progress_shows_only_on_a_terminal(nile, monkeypatch, is_terminal):
     screen = type("Screen", (io.StringIO,), {"isatty": lambda self: is_terminal})()
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(estimation, "PATIENCE", 0)
+    monkeypatch.setattr(likelihood, "PATIENCE", 0)
     kalman.fit(nile, LEVEL)
     assert ("fitting" in screen.getvalue()) == is_terminal
 
