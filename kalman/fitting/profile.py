@@ -13,7 +13,7 @@ import numpy as np
 from ..arrays import Array
 from .coordinates import Line
 from .likelihood import Likelihood
-from .search import Peak, Point, climb, highest, principal_axes, scan
+from .search import Peak, Point, climb, highest, principal_axes, restarts, scan
 
 Z95 = 1.959963984540054
 """The 97.5% point of the normal distribution. An interval ends where the root of the deviance reaches it."""
@@ -98,36 +98,56 @@ class _Profile:
             return distance / self.unit, number
         return LINEAR_RANGE if isinstance(self.coordinate, Line) else LOG_RANGE / self.unit, number
 
-    def end(self, sign: int) -> float:
-        """Return the end of the interval that lies towards higher positions (1) or lower ones (-1)."""
+    def _excess(self, point: Point) -> float:
+        """Return the root of the deviance less its critical value: 0 if they are all but equal, and at most Z95."""
+        excess = math.sqrt(2 * max(self.peak.value - point.value, 0.0)) - Z95
+        return 0.0 if abs(excess) < TOLERANCE else min(excess, Z95)
+
+    def _follow(self, sign: int, inside: dict[float, Point]) -> bool:
+        """Follow the profile outwards, and say whether the interval ends.
+
+        `inside` has the points within the interval, by the distance of their targets. It gains those that are found.
+        """
         from scipy.optimize import brentq
 
-        peak, (farthest, open_end) = self.peak, self._range(sign)
-        inside = {0.0: peak.z}  # The points found within the interval, by the distance of their targets.
-        tangent = sign * self.axes @ (self._position_gradient(peak.z) @ self.axes)
+        farthest, near = self._range(sign)[0], max(inside)
+        tangent = sign * self.axes @ (self._position_gradient(self.peak.z) @ self.axes)
 
         @functools.cache
         def excess(distance: float) -> float:
-            """Return the root of the deviance less its critical value, or 0 if they are as good as equal."""
-            if distance == 0:
-                return -Z95
+            if distance in inside:
+                return self._excess(inside[distance])
             *_, before, last = 0.0, *sorted(d for d in inside if d < distance)
-            direction = (inside[last] - inside[before]) / (last - before) if last else tangent
-            point = self._maximise(sign * distance, [inside[last] + (distance - last) * direction, inside[last]])
-            found = math.sqrt(2 * max(peak.value - point.value, 0.0)) - Z95
-            if found < TOLERANCE:
-                inside[distance] = point.z
-            return 0.0 if abs(found) < TOLERANCE else min(found, Z95)
+            z = inside[last].z
+            direction = (z - inside[before].z) / (last - before) if last else tangent
+            point = self._maximise(sign * distance, [z + (distance - last) * direction, z])
+            if self._excess(point) <= 0:
+                inside[distance] = point
+            return self._excess(point)
 
         # A parabola's interval would end at the first target. Failing that, go on until the end is bracketed.
-        near, far = 0.0, min(Z95 * (1 + 1 / STIFFNESS), farthest)
+        far = min(near + Z95 * (1 + 1 / STIFFNESS), farthest)
         while excess(far) < 0:
             if far == farthest:
-                return open_end if self.coordinate else self._stopped_at(inside[far], sign)
+                return False
             secant = far * Z95 / max(excess(far) + Z95, Z95 / 2)
             near, far = far, min(max(secant, 2 * near), farthest)
         brentq(excess, near, far, xtol=TOLERANCE**2, rtol=TOLERANCE**2)
-        return float(self.space.numbers(inside[max(inside)])[self.k])
+        return True
+
+    def end(self, sign: int) -> float:
+        """Return the end of the interval that lies towards higher positions (1) or lower ones (-1)."""
+        inside = {0.0: Point(self.peak.value, self.peak.z)}
+        starts = list(restarts(self.likelihood, self.space.starts[-1], self.peak))
+        while self._follow(sign, inside):
+            # A ridge from a lower peak may be the higher one out here. If so, follow that.
+            distance, point = max(inside), inside[max(inside)]
+            own = np.arange(self.space.size) == self.k
+            best = highest(point, *(self._maximise(sign * distance, [np.where(own, point.z, z)]) for z in starts))
+            if self._excess(best) > self._excess(point) - TOLERANCE:
+                return float(self.space.numbers(point.z)[self.k])
+            inside[distance] = best
+        return self._range(sign)[1] if self.coordinate else self._stopped_at(inside[max(inside)].z, sign)
 
     def _stopped_at(self, z: Array, sign: int) -> float:
         """Return the end of an open interval: infinite if the number followed its target, or else the bound it met."""

@@ -164,7 +164,7 @@ def _first_guess(likelihood: Likelihood, z: Array) -> Point:
     return point
 
 
-def _restarts(likelihood: Likelihood, start: Array, peak: Peak) -> Iterator[Array]:
+def restarts(likelihood: Likelihood, start: Array, peak: Peak) -> Iterator[Array]:
     """Yield starts that may lead to a higher peak. Competing peaks give the same movement to different noises."""
     space = likelihood.space
     yield from space.starts[1:]
@@ -200,7 +200,7 @@ def maximise(likelihood: Likelihood) -> Peak:
 
     first = _first_guess(likelihood, space.starts[0])
     peak = _finish(likelihood, ascend(first))
-    for z in list(_restarts(likelihood, space.starts[-1] if likelihood.is_exact else first.z, peak)):
+    for z in list(restarts(likelihood, space.starts[-1] if likelihood.is_exact else first.z, peak)):
         widths, point = likelihood.widths.copy(), Point(likelihood.value(z), z)
         if point.value > -math.inf and (point := ascend(point, peak)).value > peak.value + 10 * TOLERANCE:
             peak = _finish(likelihood, point)

@@ -61,10 +61,11 @@ CASES = {
 BOUNDS = {"damping": (0, 1), "ar": (-1, 1), "ma": (-1, 1)}
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_an_interval_ends_where_a_likelihood_ratio_test_rejects(name):
+@pytest.mark.parametrize("name, seed", [(name, 1) for name in CASES] + [("fixed slope", 3)])
+def test_an_interval_ends_where_a_likelihood_ratio_test_rejects(name, seed):
+    """In the last case a second ridge, on which the slope does the moving, overtakes the first."""
     build, truth, rows = CASES[name]
-    y = draw(build(**truth), rows, seed=1)
+    y = draw(build(**truth), rows, seed)
     fit = kalman.fit(y, build())
     for key, ends in fit.intervals.items():
         field = key.partition(".")[2]
