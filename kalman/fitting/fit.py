@@ -72,11 +72,13 @@ class _Request:
         uncertainty = Uncertainty(found.likelihood, peak)
         # A user's code may read variables that change after the fit, so what depends on it cannot wait.
         can_wait = isinstance(self.model, Model) and not runs_user_code(model)
+        stderr: Any = uncertainty.stderr if can_wait else uncertainty.stderr()
+        intervals: Any = uncertainty.intervals if can_wait else uncertainty.intervals()
         return Fit(
             model=dataclasses.replace(model, unit=self.unit) if self.unit and not model.unit else model,
             params=parameterised.values(space.numbers(peak.z)),
-            stderr=uncertainty.stderr if can_wait else uncertainty.stderr(),
-            intervals=uncertainty.intervals if can_wait else uncertainty.intervals(),
+            stderr=stderr,
+            intervals=intervals,
             loglik=loglik,
             aic=-2 * profile + 2 * (space.size + diffuse),
             bic=-2 * profile + math.log(max(count, 1)) * (space.size + diffuse),

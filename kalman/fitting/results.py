@@ -31,7 +31,7 @@ def _elements(values: dict[str, Any]) -> dict[str, float]:
 class _Deferred:
     """A field of a dataclass that may be given a function in place of its value. The first read calls it."""
 
-    def __set_name__(self, owner: type, name: str) -> None:
+    def __init__(self, name: str) -> None:
         self.name = name
 
     def __set__(self, instance: Any, value: Any) -> None:
@@ -39,7 +39,7 @@ class _Deferred:
 
     def __get__(self, instance: Any, owner: type) -> Any:
         if instance is None:
-            raise AttributeError(self.name)  # This tells the dataclass that the field has no default.
+            return self
         if callable(value := vars(instance)[self.name]):
             vars(instance)[self.name] = value = value()
         return value
@@ -67,8 +67,8 @@ class Fit:
 
     model: Model
     params: dict[str, Any]
-    stderr: _Deferred = _Deferred()
-    intervals: _Deferred = _Deferred()
+    stderr: dict[str, Any]
+    intervals: dict[str, tuple[Any, Any]]
     loglik: float
     aic: float
     bic: float
@@ -116,6 +116,9 @@ class Fit:
 
     def __repr__(self) -> str:
         return str(self.summary())
+
+
+Fit.stderr, Fit.intervals = _Deferred("stderr"), _Deferred("intervals")  # type: ignore[assignment, misc]
 
 
 class Fits(Mapping[Any, Fit]):

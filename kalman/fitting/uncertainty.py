@@ -53,12 +53,15 @@ class Uncertainty:
         on_bound = [parameter.span.start for parameter in self.space.on_bounds(self.peak.at_bound)]
         low, high = self._intervals(on_bound)
         estimates = self.space.numbers(self.peak.z)[on_bound]
-        is_lower_bound = np.isclose(low, estimates, atol=0)
-        errors[on_bound] = np.where(is_lower_bound, high - estimates, estimates - low) / Z95
+        high = np.where(np.isinf(high) & (low < estimates), estimates, high)  # That estimate stands for infinity.
+        errors[on_bound] = np.maximum(high - estimates, estimates - low) / Z95
         return self.space.parameterised.values(errors, fixed=False)
 
     @np.errstate(all="ignore")
     def intervals(self) -> dict[str, tuple[Any, Any]]:
         """Return the ends of the 95% intervals by key."""
-        low, high = map(self.space.parameterised.values, self._intervals(range(self.space.size)))
+        ends = self._intervals(range(self.space.size))
+        if not self.peak.converged:  # Along a flat direction there is then no maximum to compare with.
+            ends[:, np.isinf(self._errors_by_curvature())] = np.nan
+        low, high = map(self.space.parameterised.values, ends)
         return {key: (low[key], high[key]) for key in low}

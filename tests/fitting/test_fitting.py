@@ -178,6 +178,7 @@ def test_a_variance_may_end_at_zero_or_on_a_bound(nile):
 def test_a_likelihood_with_no_maximum_has_not_converged(y):
     fit = kalman.fit(y, LEVEL)
     assert not fit.converged and "NOT CONVERGED" in fit.summary()
+    assert np.isnan(fit.intervals["level.q"]).all()
     with pytest.warns(UserWarning, match="no maximum"):
         assert_allclose(kalman.smooth(y, LEVEL).mean[:, 0], y)
 
