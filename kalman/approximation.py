@@ -1,25 +1,38 @@
 """Laplace's approximation of any log-posterior.
 
-Newton's method runs in a *frame*: a set of axes over each of which the log-posterior bends by the same small amount.
+Newton's method runs in a *frame*: a set of axes over each of which the log-posterior curves by the same small amount.
 Differences are taken, and tolerances judged, in that frame, so neither the units nor the correlations of the parameters
 matter.
 """
 
-import itertools
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import optimize
 
+from . import differences
 from .arrays import Array, finite
 from .model.gaussian import Gaussian
 
-_EPS = float(np.finfo(float).eps)
-_BEND = 0.05  # The second difference along each axis of the frame. An axis is then about 0.2 standard deviations.
-_HALVINGS = 5
-_ITERATIONS = 100
+EPS = float(np.finfo(float).eps)
+AXIS_CURVATURE = 0.05
+"""The second difference along each axis of the frame. An axis is then about 0.2 standard deviations."""
+ITERATIONS = 100
+"""A curved valley takes a few dozen. A search that needs more is on an endless slope."""
+TOLERANCE = 1e-6
+"""In standard deviations. One more step follows, which squares it."""
+NEAR = 0.01
+"""Within this many standard deviations Newton's step is taken untested, because rounding may hide its gain."""
+PARABOLA_TOLERANCE = 1e-3
+"""The share by which slope and curvature may depart from a parabola's. It is well above their differences' error."""
+DOUBLINGS = 60
+"""Of a step in one line search. By then its start is lost in rounding."""
+SHORTEST, LONGEST = -500, 400
+"""The powers of 2 by which an axis may be stretched. Beyond them its square would leave the range of doubles."""
 
 
 @dataclass(frozen=True)
@@ -92,12 +105,11 @@ class _Surface:
         """Return the first and second derivatives along one axis, from `logp` alone."""
         here = self.height(x)
 
-        def differences(h: float) -> Array:
-            ahead, behind = self.height(x + h * axis), self.height(x - h * axis)
-            return np.array([(ahead - behind) / (2 * h), ((ahead - here) + (behind - here)) / h**2])
+        def quotients(h: float) -> Array:
+            forward, backward = differences.one_sided(self.height, x, h * axis, here)
+            return np.array([(forward + backward) / (2 * h), (forward - backward) / h**2])
 
-        first, second = _limit(differences)
-        return first, second
+        return tuple(differences.extrapolated(quotients))
 
     def derivatives(self, x: Array, frame: Array) -> tuple[Array, Array]:
         """Return the gradient and minus the Hessian, in the frame's coordinates."""
@@ -107,21 +119,15 @@ class _Surface:
             return self.call("grad", point, (n,)) @ frame
 
         def slope_change(axis: Array) -> Array:
-            return _limit(lambda h: (slope_at(x + h * axis) - slope_at(x - h * axis)) / (2 * h))
+            return differences.extrapolated(lambda h: differences.central(slope_at, x, h * axis) / h)
 
-        if self.grad is None:
-            slope, diagonal = np.array([self.along(x, axis) for axis in frame.T]).T
-        else:
-            slope = slope_at(x)
+        slope = np.array([self.along(x, axis)[0] for axis in frame.T]) if self.grad is None else slope_at(x)
         if self.hess is not None:
             hessian = frame.T @ self.call("hess", x, (n, n)) @ frame
         elif self.grad is not None:
             hessian = np.array([slope_change(axis) for axis in frame.T])
         else:
-            hessian = np.diag(diagonal)
-            for i, j in itertools.combinations(range(n), 2):
-                between = self.along(x, (frame[:, i] + frame[:, j]) / 2)[1]
-                hessian[i, j] = hessian[j, i] = 2 * between - (diagonal[i] + diagonal[j]) / 2
+            hessian = differences.hessian(lambda axis: self.along(x, axis)[1], frame.T)
         return slope, -(hessian + hessian.T) / 2
 
     def no_mode(self, x: Array, reason: str) -> ValueError:
@@ -133,54 +139,46 @@ class _Surface:
         )
 
 
-def _limit(difference: Callable[[float], Array]) -> Array:
-    """Extrapolate a central difference to a step of zero (Richardson), and keep the estimate that moved least."""
-    row = [difference(1.0)]
-    best, least = row[0], np.inf
-    for halving in range(1, _HALVINGS + 1):
-        previous, row = row, [difference(0.5**halving)]
-        for order, coarse in enumerate(previous, 1):
-            row.append(row[-1] + (row[-1] - coarse) / (4**order - 1))
-            if (change := np.abs(row[-1] - coarse).max()) < least:
-                best, least = row[-1], change
-        if least < 1e-11:
-            break
-    return best
-
-
 def _resize(surface: _Surface, x: Array, axis: Array) -> Array:
-    """Stretch an axis until the surface bends by about `_BEND` along it, or by enough to rise above rounding."""
+    """Stretch an axis until the second difference along it is about `AXIS_CURVATURE`, or rises above rounding."""
     here = surface.height(x)
-    wanted = max(_BEND, 1e-9 * abs(here))
-    short, long, power = -np.inf, np.inf, 0.0  # The stretch is 2 ** power.
-    while long - short > 0.5:
-        if power > 400:  # Flat, though it may not be once the other parameters have moved.
+    wanted = max(AXIS_CURVATURE, 1e-9 * abs(here))
+
+    @functools.cache
+    def excess(power: float) -> int:
+        """Return -1 if a stretch of 2 ** power is too short, 1 if it is too long, and 0 if it will do."""
+        forward, backward = differences.one_sided(surface.height, x, 2**power * axis, here)
+        # A straight slope has no curvature, so its rise has to count a little too.
+        ratio = (abs(forward - backward) + 1e-8 * abs(forward + backward)) / wanted
+        return 0 if 0.5 < ratio < 2 else -1 if ratio < 1 else 1
+
+    power, step = 0.0, -8 * excess(0.0)
+    while excess(power + step) * step < 0:
+        power += step
+        if power > LONGEST:  # Flat, though it may not be once the other parameters have moved.
             return axis
-        if power < -500:
+        if power < SHORTEST:
             raise surface.no_mode(x, "the support of logp ends")
-        ahead, behind = (surface.height(x + sign * 2**power * axis) - here for sign in (1, -1))
-        # A straight slope never bends, so its rise has to count a little too.
-        bend = (abs(ahead + behind) + 1e-8 * abs(ahead - behind)) / wanted
-        if 0.5 < bend < 2:
-            return 2**power * axis
-        short, long = (power, long) if bend < 1 else (short, power)
-        power = (short + long) / 2 if np.isfinite(long - short) else power + (8 if bend < 1 else -8)
-    return 2 ** (short - 1) * axis
+    power = optimize.bisect(excess, power, power + step, xtol=0.5)
+    return 2 ** (power - 1 if excess(power) else power) * axis  # If no stretch will do, the support ends there.
 
 
 def _frame(surface: _Surface, x: Array, axes: Array) -> Array:
     """Resize the axes, and round them so that adding any of their halvings to `x` is exact."""
     frame = np.array([_resize(surface, x, axis) for axis in axes.T]).T
-    grain = 2.0 ** (_HALVINGS + 1) * np.spacing(np.abs(x) + np.abs(frame).max(axis=1))[:, None]
+    grain = 2.0 ** (differences.HALVINGS + 1) * np.spacing(np.abs(x) + np.abs(frame).max(axis=1))[:, None]
     return np.round(frame / grain) * grain
 
 
-def _advance(surface: _Surface, x: Array, step: Array) -> Array:
-    """Move uphill along a step: halve it until it gains, then double it while it gains more."""
+def _line_search(surface: _Surface, x: Array, step: Array) -> Array:
+    """Move uphill along a step: halve it until it gains, then double it while it gains more.
+
+    SciPy's searches fit parabolas, which stall on an exponential or leap to another mode.
+    """
     here = surface.height(x)
     while (there := surface.height(x + step)) < here:
         step = step / 2
-    for _ in range(60):
+    for _ in range(DOUBLINGS):
         if (further := surface.height(x + 2 * step)) <= there:
             break
         step, there = 2 * step, further
@@ -192,7 +190,7 @@ def _climb(surface: _Surface, x: Array) -> tuple[Array, Array]:
     if not np.isfinite(value := surface.call("logp", x)):
         raise ValueError(f"logp must be finite at start, got {value}")
     root, close = np.diag(np.where(x == 0, 1, np.abs(x))), False
-    for _ in range(_ITERATIONS):
+    for _ in range(ITERATIONS):
         frame = _frame(surface, x, root)
         slope, curvature = surface.derivatives(x, frame)
         if not (np.isfinite(slope).all() and np.isfinite(curvature).all()):
@@ -201,34 +199,33 @@ def _climb(surface: _Surface, x: Array) -> tuple[Array, Array]:
             raise surface.no_mode(x, "logp is flat in some direction, or its support ends")
 
         # Taking each curvature as positive makes Newton's step lead uphill everywhere.
-        bends, directions = np.linalg.eigh(curvature)
-        whiten = directions / np.sqrt(np.maximum(np.abs(bends), 1e-12))
+        curvatures, directions = np.linalg.eigh(curvature)
+        whiten = directions / np.sqrt(np.maximum(np.abs(curvatures), 1e-12))
         root, step = frame @ whiten, slope @ whiten
         distance = np.linalg.norm(step)  # To the stationary point, in standard deviations.
-        rounding = 1e3 * _EPS * abs(surface.height(x)) + np.linalg.norm(
-            np.abs(np.linalg.inv(root)) @ np.spacing(abs(x))
-        )
-        was_close, close = close, bool(distance < min(1e-6 + rounding, 0.01))
-        if close and bends[0] < -1e-3 * _BEND:
+        resolution = np.linalg.norm(np.abs(np.linalg.inv(root)) @ np.spacing(abs(x)))
+        rounding = resolution + 1e3 * EPS * abs(surface.height(x))  # What rounding in x and in logp adds to that.
+        was_close, close = close, bool(distance < min(TOLERANCE + rounding, NEAR))
+        if close and curvatures[0] < -PARABOLA_TOLERANCE * AXIS_CURVATURE:
             raise surface.no_mode(x, "the search reached a saddle or a minimum")
         if close and was_close:
             _confirm(surface, x, root, rounding)
             return x + root @ step, root
         if not np.isfinite(root @ step).all():
             break
-        # So near the top, a gain in height may be lost in rounding.
-        trusted = distance < 0.01 and np.isfinite(surface.height(x + root @ step))
-        x = x + root @ step if trusted else _advance(surface, x, root @ step)
+        trusted = distance < NEAR and np.isfinite(surface.height(x + root @ step))
+        x = x + root @ step if trusted else _line_search(surface, x, root @ step)
     raise surface.no_mode(x, "logp was still rising, as it does on an endless slope or beyond a saddle")
 
 
 def _confirm(surface: _Surface, x: Array, root: Array, rounding: float) -> None:
     """Refuse a stationary point unless `logp` itself is, close by, the parabola that the derivatives describe."""
     correlation_root = root / np.linalg.norm(root, axis=1)[:, None]
-    if np.linalg.cond(correlation_root) ** 2 > 0.1 / _EPS:
+    if np.linalg.cond(correlation_root) ** 2 > 0.1 / EPS:
         raise surface.no_mode(x, "logp is flat in some direction")
     for axis in _frame(surface, x, root).T / 2:
-        slope, bend = surface.along(x, axis)
+        slope, curvature = surface.along(x, axis)
         length = np.linalg.norm(np.linalg.solve(root, axis))
-        if not (length > 1e-3 and max(abs(slope) / length, abs(bend / length**2 + 1)) < 1e-3 + 100 * rounding):
+        departure = np.maximum(abs(slope) / length, abs(curvature / length**2 + 1))
+        if not (length > PARABOLA_TOLERANCE and departure < PARABOLA_TOLERANCE + 100 * rounding):
             raise surface.no_mode(x, "logp is not shaped like a parabola: it has a corner, a ridge or a plateau")

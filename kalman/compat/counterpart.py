@@ -8,6 +8,7 @@ import filterpy.kalman
 import numpy as np
 
 from ..arrays import Array, floats, wrapped
+from ..differences import central
 from ..inference import passes
 from ..inference.errors import at
 from ..inference.method import Unscented, choose
@@ -15,6 +16,9 @@ from ..inference.passes import Job, Moments
 from ..inference.propagation import in_row
 from ..inference.tables import takes_context
 from ..model.structure import arguments
+
+STEP_IN_STDS, LEAST_STEP = 1e-4, 1e-8
+"""A difference's step is small beside a state's standard deviation, but at least this share of its value."""
 
 
 def _value(function: Any, x: Array, extra: tuple[Any, ...]) -> Array:
@@ -25,9 +29,9 @@ def _slope(function: Any, jacobian: Any, x: Array, P: Array, extra: tuple[Any, .
     """Return a Jacobian. filterpy needs one, so central differences stand in if the model has none."""
     if jacobian is not None:
         return _value(jacobian, x, extra).reshape(-1, len(x))
-    steps = np.maximum(1e-4 * np.sqrt(np.abs(np.diag(P))), 1e-8 * np.abs(x))
-    changes = np.array([_value(function, x + h, extra) - _value(function, x - h, extra) for h in np.diag(steps)])
-    return _difference(angles)(changes, 0.0).T / np.where(steps > 0, 2 * steps, 1.0)
+    steps = np.maximum(STEP_IN_STDS * np.sqrt(np.abs(np.diag(P))), LEAST_STEP * np.abs(x))
+    changes = [central(lambda point: _value(function, point, extra), x, step, angles) for step in np.diag(steps)]
+    return np.transpose(changes) / np.where(steps > 0, steps, 1.0)
 
 
 def _difference(angles: Array) -> Callable[..., Any]:
