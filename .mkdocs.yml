@@ -11,7 +11,12 @@ plugins:
       handlers:
         python:
           paths: [build/typed]  # An installed copy, in which models/ is kalman.models.
-          options: { heading_level: 3, show_root_heading: true, show_root_full_path: false, show_source: false }
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            inherited_members: true
 nav:
   - index.md
   - tutorial.md

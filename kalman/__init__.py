@@ -16,6 +16,7 @@ from .model.model import Model
 from .model.parameters import Unknown
 from .online.filter import Filter, FixedLagSmoother
 from .online.steps import predict, update
+from .pickling import rebuild, register_classes
 from .results.estimate import Estimate
 from .verbs import filter, loglik, simulate, smooth
 
@@ -24,9 +25,15 @@ __version__ = "0.1.0"
 # These are imported when they are first used, which keeps a short script quick.
 _ELSEWHERE = {
     "ChangeDetector": "changes.detector",
+    "Diagnosis": "diagnostics.diagnosis",
     "EnsembleFilter": "estimators.filters",
+    "Estimates": "many.estimates",
+    "Fit": "fitting.results",
+    "Fits": "fitting.results",
     "MultipleModels": "estimators.filters",
     "ParticleFilter": "estimators.filters",
+    "Segmentation": "changes.segmentation",
+    "Segmentations": "changes.segmentation",
     "changepoints": "changes.changepoints",
     "check": "diagnostics.checking",
     "compare": "compat.comparison",
@@ -34,6 +41,7 @@ _ELSEWHERE = {
     "from_filterpy": "compat.conversion",
     "laplace": "approximation",
     "load": "storage.document",
+    "load_pickle": "storage.pickles",
     "save": "storage.document",
     "to_filterpy": "compat.conversion",
 }
@@ -51,11 +59,14 @@ __all__ = [
     "models",
     "observe",
     "predict",
+    "rebuild",
     "simulate",
     "smooth",
     "update",
 ]
 __all__ += [*_ELSEWHERE, "compat"]
+
+register_classes()
 
 
 def __getattr__(name: str) -> Any:
@@ -64,6 +75,7 @@ def __getattr__(name: str) -> Any:
     if name not in _ELSEWHERE:
         raise AttributeError(f"module 'kalman' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module("." + _ELSEWHERE[name], __name__), name)
+    register_classes()
     return globals()[name]
 
 

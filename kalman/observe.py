@@ -1,22 +1,62 @@
 """Observations: what a sensor sees of the state, and how it errs."""
 
+import inspect
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from .arrays import Array, floats, frozen
+from .arrays import Array, floats, frozen, kinds_in
 from .kernels import families
-from .kernels.sensors import GAUSSIAN
-from .model.parameters import holds_unknown, noise, settle
+from .kernels.numbers import INFINITE, NAN, NEGATIVE
+from .model.parameters import check_parameter, holds_unknown, noise
 
 __all__ = ["Binomial", "Custom", "Gamma", "NegativeBinomial", "Normal", "Observation", "Poisson", "StudentT"]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+class Family(NamedTuple):
+    """What the library needs to know of a distribution.
+
+    Attributes:
+        code: Its branch in `kernels.families`.
+        link: "identity", "log" or "logit", or None if it is not known.
+        size: The parameter that may change from row to row, which the methods of an observation take as `size`.
+        shape: Its other parameter.
+        support: What y must be.
+    """
+
+    code: int
+    link: str | None
+    size: str | None = None
+    shape: str | None = None
+    discrete: bool = False
+    support: str = "finite"
+
+    @property
+    def is_gaussian(self) -> bool:
+        return self.code == families.GAUSSIAN
+
+    @property
+    def has_heavy_tails(self) -> bool:
+        return self.code == families.STUDENT
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is a user's density."""
+        return self.code == families.OWN
+
+
+OWN = Family(families.OWN, None)
+
+
 class Observation:
-    """What all observations share. Their signal is `H x + offset`.
+    """What a sensor sees of the signal `H x + offset`. A subclass needs `logpdf` and nothing else.
+
+    Make it a dataclass, and its fields may be `Unknown`. It may also have the methods `grad` and `hess`, the first two
+    derivatives of `logpdf` in the signal, and `given(signal)`, which returns the distribution of y as a frozen one of
+    `scipy.stats`. `.expected`, intervals, `simulate` and `diagnose` need that.
 
     Args:
         H: A matrix, one for each row, or a function `H(x)` or `H(x, context)`. By default, the natural signal.
@@ -24,57 +64,80 @@ class Observation:
         jacobian: The derivative of a function `H`, with the same arguments. By default it is found numerically.
     """
 
-    H: Any = field(default=None, kw_only=True)
-    offset: Any = field(default=0.0, kw_only=True)
-    jacobian: Callable[..., Any] | None = field(default=None, kw_only=True)
-    labels: dict[str, Any] = field(default_factory=dict, kw_only=True, repr=False)
+    H: Any = None
+    offset: Any = 0.0
+    jacobian: Any = None
+    labels: Any = None
+    """The pandas objects that some parameters were given as, by name."""
 
-    family: ClassVar[int]
-    size_field: ClassVar[str | None] = None
-    """The parameter that `kernels.families` calls the size. The methods below take its value at each row."""
-    shape_field: ClassVar[str | None] = None
-    support: ClassVar[str] = "finite"
-    discrete: ClassVar[bool] = False
+    def __init__(self, *, H: Any = None, offset: Any = 0.0, jacobian: Any = None) -> None:
+        self.H, self.offset, self.jacobian = H, offset, jacobian
+        self.__post_init__()
+
+    def __init_subclass__(cls) -> None:
+        # A dataclass must be frozen just if its base is. So this is none, and lends its fields to its subclasses.
+        if not hasattr(cls, "__dataclass_fields__"):
+            own = inspect.get_annotations(cls)
+            marker = {} if KW_ONLY in own.values() else {"_keywords": KW_ONLY}
+            cls.__annotations__ = own | marker | {name: Any for name in Observation.__annotations__ if name not in own}
 
     def __post_init__(self) -> None:
         if self.jacobian is not None and not (callable(self.jacobian) and callable(self.H)):
             raise TypeError("jacobian must be a function, and goes only with an H that is a function")
-        given: Any = {name: getattr(self, name, None) for name in ("offset", "exposure", "trials")}
-        kept = {name: old for name, old in self.labels.items() if np.array_equal(floats(old, name), given[name], True)}
-        object.__setattr__(self, "labels", kept | {name: v.copy() for name, v in given.items() if hasattr(v, "iloc")})
-        # These may vary in time, and so may be NaN beside a missing observation.
-        for name in ("H", "offset", "exposure", "trials"):
-            value = getattr(self, name, None)
-            if not (value is None or callable(value) or holds_unknown(value)):
-                value = frozen(floats(value, name))
-                if np.isinf(value).any() or (value.ndim == 0 and np.isnan(value)):
-                    raise ValueError(f"{type(self).__name__}'s {name} must be finite")
-                if name == self.size_field and (value < 0).any():
-                    raise ValueError(f"{type(self).__name__}'s {name} cannot be negative, but is {np.nanmin(value):g}")
-                object.__setattr__(self, name, value if value.ndim else float(value))
-        if self.shape_field:
-            settle(self, self.shape_field, "positive")
+        if self.H is not None:
+            self._check_table("H")
+        self._check_table("offset")
 
-    def __repr__(self) -> str:
-        values = [(f, getattr(self, f.name)) for f in sorted(fields(self), key=lambda f: f.kw_only is True)]
-        shown = [f"{f.name}={v!r}" for f, v in values if f.repr and (isinstance(v, np.ndarray) or v != f.default)]
-        return f"{type(self).__name__}({', '.join(shown)})"
+    def _check_table(self, name: str, signed: bool = True) -> None:
+        """Check a parameter that may vary in time, and so may be NaN beside a missing observation."""
+        given = getattr(self, name)
+        if (
+            (type(given) is float and 0 <= given < math.inf and not self.labels)
+            or callable(given)
+            or holds_unknown(given)
+        ):
+            return
+        value = frozen(floats(given, name))
+        kinds = kinds_in(value)
+        if kinds & INFINITE or (kinds & NAN and not value.ndim):
+            raise ValueError(f"{type(self).__name__}'s {name} must be finite")
+        if kinds & NEGATIVE and not signed:
+            raise ValueError(f"{type(self).__name__}'s {name} cannot be negative, but is {np.nanmin(value):g}")
+        object.__setattr__(self, name, value if value.ndim else float(value))
+        if name != "H" and hasattr(given, "iloc"):
+            object.__setattr__(self, "labels", (self.labels or {}) | {name: given.copy()})
+        elif self.labels and name in self.labels and not np.array_equal(floats(self.labels[name], name), value, True):
+            object.__setattr__(self, "labels", {key: old for key, old in self.labels.items() if key != name})
 
-    def of_width(self, m: int, n: int) -> "Observation":
-        """Return this observation with m elements, for calls that give its H and offset row by row."""
-        return replace(self, H=np.zeros((m, n)), offset=0.0)
+    def logpdf(self, y: Any, signal: Any) -> Any:
+        """Return the log-density of one element of y at its signal."""
+        raise TypeError(f"{type(self).__name__} must define logpdf(self, y, signal)")
 
-    def response(self, signal: Array, size: Array) -> Array:
-        """Return the mean of y at a signal."""
-        return signal
 
-    def moments(self, mean: Array, variance: Array, size: Array) -> tuple[Array, Array, Array]:
-        """For a Gaussian signal, return the mean and variance of the response, and the mean variance of y about it."""
-        raise TypeError(f"{type(self).__name__} gives only a density, so the moments of y are not known. Use .signal")
+def family_of(sensor: Observation) -> Family:
+    """Return the family of the class that defines an observation's density."""
+    kind = type(sensor)
+    if kind in _FAMILIES:
+        return _FAMILIES[kind]
+    if "logpdf" not in vars(sensor) and kind.logpdf is Observation.logpdf:
+        sensor.logpdf(0.0, 0.0)
+    inherited = [_FAMILIES[base] for base in kind.__mro__ if base in _FAMILIES]
+    return inherited[0] if inherited and "logpdf" not in vars(sensor) and kind.logpdf is _BuiltIn.logpdf else OWN
 
-    def given(self, signal: Array, size: Array) -> Any:
-        """Return the distribution of y at a signal, as a frozen distribution of `scipy.stats`."""
-        raise TypeError(f"{type(self).__name__} gives only a density, so y cannot be drawn or forecast from it")
+
+def density_of(sensor: Any) -> tuple[Any, Any, Any]:
+    """Return a user's log-density, and its first two derivatives or None for each."""
+    return sensor.logpdf, getattr(sensor, "grad", None), getattr(sensor, "hess", None)
+
+
+def own_given(sensor: Any) -> Any:
+    """Return the method `given` of an observation whose density is a user's."""
+    if getattr(type(sensor), "given", None) in (None, *(getattr(kind, "given", None) for kind in _FAMILIES)):
+        raise TypeError(
+            f"{type(sensor).__name__} gives only a density, so the mean of y is not known, and y cannot be drawn or "
+            "forecast. Use .signal, or in a subclass of Observation define given(self, signal)"
+        )
+    return sensor.given
 
 
 def normal_grid(spacing: float) -> tuple[Array, Array]:
@@ -91,7 +154,42 @@ def _stats() -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Normal(Observation):
+class _BuiltIn(Observation):
+    H: Any = field(default=None, kw_only=True)
+    offset: Any = field(default=0.0, kw_only=True)
+    jacobian: Callable[..., Any] | None = field(default=None, kw_only=True)
+    labels: Any = field(default=None, kw_only=True, repr=False)
+    _family: ClassVar[Family]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self._family.size in ("exposure", "trials"):
+            self._check_table(self._family.size, signed=False)
+        if self._family.shape:
+            check_parameter(self, self._family.shape, "positive")
+
+    def __repr__(self) -> str:
+        values = [(f, getattr(self, f.name)) for f in sorted(fields(self), key=lambda f: f.kw_only is True)]
+        shown = [f"{f.name}={v!r}" for f, v in values if f.repr and (isinstance(v, np.ndarray) or v != f.default)]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def logpdf(self, y: Any, signal: Any) -> Any:
+        """Return the log-density of one element of y at its signal."""
+        distribution = _built_in_given(self, signal, getattr(self, self._family.size or "R"))
+        return distribution.logpmf(y) if self._family.discrete else distribution.logpdf(y)
+
+    def response(self, signal: Array, size: Array) -> Array:
+        """Return the mean of y at a signal."""
+        return signal
+
+
+def _built_in_given(sensor: Any, signal: Any, size: Any) -> Any:
+    built_in: Any = next(base for base in type(sensor).__mro__ if base in _FAMILIES)
+    return built_in.given(sensor, signal, size)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Normal(_BuiltIn):
     """Gaussian noise.
 
     Args:
@@ -101,33 +199,36 @@ class Normal(Observation):
 
     R: Any = noise()
     angles: tuple[int, ...] = ()
-    family = GAUSSIAN
+    _family = Family(families.GAUSSIAN, "identity")
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        settle(self, "R", "variance", 3)
-        object.__setattr__(self, "angles", tuple(np.atleast_1d(self.angles).tolist()))
+        Observation.__post_init__(self)
+        check_parameter(self, "R", "variance", 3)
+        if type(self.angles) is not tuple or self.angles:
+            object.__setattr__(self, "angles", tuple(np.atleast_1d(self.angles).tolist()))
 
-    # Here the size is the variance.
     def moments(self, mean: Array, variance: Array, size: Array) -> tuple[Array, Array, Array]:
+        """For a Gaussian signal, return the mean and variance of the response, and the mean variance of y about it."""
         return mean, variance, size
 
     def given(self, signal: Array, size: Array) -> Any:
+        """Return the distribution of y at a signal. Here the size is the variance."""
         return _stats().norm(signal, np.sqrt(size))
 
 
-class _LogLink(Observation):
-    size_field = "exposure"
+_COUNT = "a whole number, not negative, and zero if the exposure is"
 
+
+class _LogLink(_BuiltIn):
     def response(self, signal: Array, size: Array) -> Array:
         return size * np.exp(signal)
 
     def moments(self, mean: Array, variance: Array, size: Array) -> tuple[Array, Array, Array]:
         expected = size * np.exp(mean + variance / 2)
         spread = expected**2 * np.expm1(variance)
-        noise = expected if self.discrete else 0 * expected
-        if self.shape_field:
-            noise = noise + (spread + expected**2) / getattr(self, self.shape_field)
+        noise = expected if self._family.discrete else 0 * expected
+        if self._family.shape:
+            noise = noise + (spread + expected**2) / getattr(self, self._family.shape)
         return expected, spread, noise
 
 
@@ -136,8 +237,7 @@ class Poisson(_LogLink):
     """Counts with mean `exposure * exp(signal)`."""
 
     exposure: Any = 1.0
-    family, discrete = families.POISSON, True
-    support = "a whole number, not negative, and zero if the exposure is"
+    _family = Family(families.POISSON, "log", "exposure", None, True, _COUNT)
 
     def given(self, signal: Array, size: Array) -> Any:
         return _stats().poisson(self.response(signal, size))
@@ -149,10 +249,12 @@ class NegativeBinomial(_LogLink):
 
     r: Any = noise()
     exposure: Any = 1.0
-    family, shape_field, discrete, support = families.NEGATIVE_BINOMIAL, "r", True, Poisson.support
+    _family = Family(families.NEGATIVE_BINOMIAL, "log", "exposure", "r", True, _COUNT)
 
     def given(self, signal: Array, size: Array) -> Any:
-        return _stats().nbinom(self.r, self.r / (self.r + self.response(signal, size)))
+        # scipy takes r / (r + mean), which rounds to 1. Long before that, r no longer matters.
+        r = np.minimum(self.r, 1e8 * self.response(signal, size) + 1e-300)
+        return _stats().nbinom(r, r / (r + self.response(signal, size)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -161,19 +263,20 @@ class Gamma(_LogLink):
 
     shape: Any = noise()
     exposure: Any = 1.0
-    family, shape_field, support = families.GAMMA, "shape", "positive, with a positive exposure"
+    _family = Family(families.GAMMA, "log", "exposure", "shape", False, "positive, with a positive exposure")
 
     def given(self, signal: Array, size: Array) -> Any:
         return _stats().gamma(self.shape, scale=self.response(signal, size) / self.shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Binomial(Observation):
+class Binomial(_BuiltIn):
     """Successes in a number of trials. The signal is the logit of their probability."""
 
     trials: Any = 1.0
-    family, size_field, discrete = families.BINOMIAL, "trials", True
-    support = "a whole number from 0 to the whole number of trials"
+    _family = Family(
+        families.BINOMIAL, "logit", "trials", None, True, "a whole number from 0 to the whole number of trials"
+    )
 
     def response(self, signal: Array, size: Array) -> Array:
         with np.errstate(invalid="ignore"):
@@ -191,16 +294,16 @@ class Binomial(Observation):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class StudentT(Observation):
+class StudentT(_BuiltIn):
     """Heavy-tailed noise: `scale` times Student's t with `df` degrees of freedom."""
 
     df: Any = 4.0
     scale: Any = noise()
-    family, size_field, shape_field = families.STUDENT, "scale", "df"
+    _family = Family(families.STUDENT, "identity", "scale", "df")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        settle(self, "scale", "positive", 1)
+        check_parameter(self, "scale", "positive", 1)
 
     def given(self, signal: Array, size: Array) -> Any:
         return _stats().t(self.df, signal, size)
@@ -210,7 +313,7 @@ class StudentT(Observation):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Custom(Observation):
+class Custom(_BuiltIn):
     """Any distribution, by the log-density of one element.
 
     Args:
@@ -219,15 +322,17 @@ class Custom(Observation):
         hess: Its second derivative, likewise.
     """
 
-    logpdf: Callable[[float, float], float]
+    logpdf: Callable[[float, float], float] = field()  # type: ignore[assignment]
     grad: Callable[[float, float], float] | None = None
     hess: Callable[[float, float], float] | None = None
-    family = families.CUSTOM
+    _family = OWN
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not callable(self.logpdf) or not all(f is None or callable(f) for f in (self.grad, self.hess)):
             raise TypeError("logpdf, and grad and hess if they are given, must be functions of (y, signal)")
 
-    def response(self, signal: Array, size: Array) -> Array:
-        raise TypeError("Custom gives only a density, so the mean of y is not known. Use .signal")
+
+_FAMILIES: dict[type, Family] = {
+    kind: kind._family for kind in (Normal, Poisson, NegativeBinomial, Gamma, Binomial, StudentT, Custom)
+}

@@ -1,6 +1,5 @@
 """The verbs that work on a whole series, or on many."""
 
-import weakref
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,14 +8,12 @@ import numpy as np
 from .arrays import Array, whole
 from .data import inputs
 from .data.dataset import Data, Dataset
-from .inference import passes, simulation
-from .inference.engine import Engine
-from .inference.passes import Job
+from .inference import simulation
+from .inference.infer import infer
+from .inference.job import Job
+from .inference.system import has_unknowns, width_of
 from .model.model import Model
 from .results.estimate import Estimate
-
-_COMPLETE: "weakref.WeakSet[Model]" = weakref.WeakSet()
-"""Models that are known to have no unknown parameters."""
 
 
 def filter(
@@ -44,8 +41,8 @@ def filter(
             the last where the prior is too vague for it. For non-Gaussian ones "laplace" (the default) or "moments".
         gate: A probability such as 0.999. Observations beyond it are left out, and marked in `.rejected`.
         executor: A `concurrent.futures` executor for many series. By default they share this machine's cores.
-        **rows: What changes from row to row: `R`, `H`, `X`, `offset`, `exposure`, `trials` or `context`. Like `times`
-            and `u`, each may name columns of a DataFrame.
+        **rows: What changes from row to row: `Q`, `R`, `H`, `X`, `offset`, `exposure`, `trials` or `context`. Like
+            `times` and `u`, each may name columns of a DataFrame.
     """
     model = inputs.checked_model(model, rows)
     return _estimate(inputs.gather(y, model, times, u, by, rows), model, False, method, gate, executor)
@@ -74,15 +71,13 @@ def smooth(
     dataset = inputs.gather(y, model, times, u, by, rows)
     if dataset.keys is None:
         dataset.only(executor, shared)
-    if model is None or (model not in _COMPLETE and model.unknowns):
+    if model is None or has_unknowns(model):
         if not shared:
             from .many.parallel import map_series
 
             models = map_series(partial(_fit_alone, model, method, gate), dataset.items, executor)
             return _estimate(dataset, model, True, method, gate, executor, models)
         model = _fit(model, dataset, method, gate, executor)
-    elif model not in _COMPLETE:
-        _COMPLETE.add(model)
     return _estimate(dataset, model, True, method, gate, executor)
 
 
@@ -105,7 +100,7 @@ def loglik(
     model = inputs.checked_model(model, rows)
     dataset = inputs.gather(y, model, times, u, by, rows, keep=False)
     if dataset.keys is None:
-        return passes.infer(Job(model, dataset.only(executor).series, True, method, gate), ()).loglik
+        return infer(Job(model, dataset.only(executor).series, True, method, gate), ()).loglik
     from .many import batch
 
     return batch.checked_run(dataset, batch.jobs_for(dataset, model, True, method, gate), (), executor).loglik
@@ -148,5 +143,5 @@ def simulate(
     model = inputs.checked_model(model, rows)
     steps = whole(len(times) if steps is None and times is not None else steps, "steps", 0, 1e9)
     data = inputs.read(np.empty(steps), times, u, rows, model=model)
-    data.series.y = np.full((steps, Engine(model).new_rig(model.sensors, data.series.rows, None).m), np.nan)
+    data.series.y = np.full((steps, width_of(model, data.series.rows)), np.nan)
     return Simulation(*simulation.simulate(Job(model, data.series), np.random.default_rng(rng)))

@@ -1,23 +1,25 @@
 """Dynamics that are given by their matrices, or by a function."""
 
+import copy
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from kalman.arrays import Array, floats, frozen, square
 from kalman.model.dynamics import Dynamics
-from kalman.model.parameters import holds_unknown, noise, settle
+from kalman.model.parameters import check_parameter, holds_unknown, noise
+from kalman.model.structure import arguments
 
 
-def _settle_system(part: Any, state: str, variance: str, ndim: int) -> None:
+def _check_system(part: Any, state: str, variance: str, ndim: int) -> None:
     """Check the three matrices of a linear system. Of those that vary in time, the first is unused."""
     for name in (state, variance, "B"):
         value = getattr(part, name)
         if ndim == 3 and value is not None and not holds_unknown(value) and (array := floats(value, name)).ndim == 3:
             object.__setattr__(part, name, np.concatenate([np.zeros_like(array[:1]), array[1:]]))
-        settle(part, name, "variance" if name == variance else "real", ndim)
+        check_parameter(part, name, "variance" if name == variance else "real", ndim)
     F, Q, label = getattr(part, state), getattr(part, variance), type(part).__name__
     if holds_unknown(F):
         return
@@ -47,7 +49,7 @@ class Linear(Dynamics):
     names: Any = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
-        _settle_system(self, "F", "Q", 3)
+        _check_system(self, "F", "Q", 3)
 
     def discrete_form(self) -> tuple[Array, Array, Array | None]:
         return self.F, square(np.asarray(self.Q), self.F.shape[-1], "Q"), self.B
@@ -64,7 +66,7 @@ class Continuous(Dynamics):
     in_seconds = True
 
     def __post_init__(self) -> None:
-        _settle_system(self, "A", "Qc", 2)
+        _check_system(self, "A", "Qc", 2)
 
     def continuous_form(self) -> tuple[Array, Array, Array | None]:
         return self.A, square(np.asarray(self.Qc), len(self.A), "Qc"), self.B
@@ -81,7 +83,8 @@ class Nonlinear(Dynamics):
 
     Args:
         f: A plain function, or one under `numba.njit`, which then runs inside the compiled loop.
-        Q: The covariance that each step adds, whatever its length, or a function of dt that returns it.
+        Q: The covariance that each step adds, whatever its length. Or a function that returns it: of dt, or of f's own
+            arguments, when it is asked at the mean before the step.
         jacobian: The derivative of f, with the same arguments. By default it is found numerically.
         angles: The indices of the elements that are angles, in radians.
     """
@@ -96,19 +99,24 @@ class Nonlinear(Dynamics):
         if not callable(self.f) or not (self.jacobian is None or callable(self.jacobian)):
             raise TypeError("f, and jacobian if it is given, must be functions of (x, dt) or (x, dt, u)")
         if not callable(self.Q):
-            settle(self, "Q", "variance", 3)
+            check_parameter(self, "Q", "variance", 3)
         object.__setattr__(self, "angles", tuple(np.atleast_1d(self.angles).tolist()))
 
     @property
     def function(self) -> Callable[..., Any]:
         return self.f
 
+    @property
+    def noise_function(self) -> Any:
+        return self.Q if callable(self.Q) and arguments(self.Q)[0] > 1 else None
+
     def sized(self, n: int) -> "Nonlinear":
-        """Return these dynamics with a scalar Q spelled out for n states."""
-        if np.ndim(self.Q(1.0) if callable(self.Q) else self.Q):
-            return self
-        return replace(self, Q=(lambda dt: np.full(n, self.Q(dt))) if callable(self.Q) else np.full(n, self.Q))
+        """Return these dynamics for n states, unless Q says how many there are."""
+        sized = copy.copy(self)
+        object.__setattr__(sized, "_size", n)
+        return sized
 
     def transition(self, dt: float) -> tuple[Array, Array]:
-        Q = floats(self.Q(dt), "Q(dt)") if callable(self.Q) else np.asarray(self.Q)
-        return np.eye(Q.shape[-1] if Q.ndim else 1), Q
+        Q = 0.0 if self.noise_function else self.Q(dt) if callable(self.Q) else self.Q
+        Q = floats(Q, "Q(dt)")
+        return np.eye(Q.shape[-1] if Q.ndim else vars(self).get("_size") or len(self.names or "x")), Q

@@ -9,7 +9,7 @@ import numpy as np
 
 from kalman.arrays import MOST_STATES, Array, block_diagonal, square, whole
 from kalman.model.dynamics import Dynamics
-from kalman.model.parameters import noise, settle
+from kalman.model.parameters import check_parameter, noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class _Kinematic(Dynamics):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ndim", whole(self.ndim, "ndim", 1, MOST_STATES // len(self.prefixes)))
-        settle(self, "q", "variance", 2)
+        check_parameter(self, "q", "variance", 2)
 
     @property
     def names(self) -> list[str]:
@@ -36,9 +36,11 @@ class _Kinematic(Dynamics):
 
     def continuous_form(self) -> tuple[Array, Array, Array | None]:
         order = len(self.prefixes)
-        highest = np.eye(self.ndim * order)[:, order - 1 :: order]
-        Qc = highest @ square(np.asarray(self.q), self.ndim, f"{type(self).__name__}'s q") @ highest.T
-        return block_diagonal([np.eye(order, k=1)] * self.ndim), Qc, highest if order == 2 else None
+        n, highest = self.ndim * order, slice(order - 1, None, order)
+        A, Qc, B = np.eye(n, k=1), np.zeros((n, n)), np.eye(n)[:, highest]
+        A[highest] = 0.0
+        Qc[highest, highest] = square(np.asarray(self.q), self.ndim, f"{type(self).__name__}'s q")
+        return A, Qc, B if order == 2 else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +82,8 @@ class CoordinatedTurn(Dynamics):
     function = staticmethod(_turn)
 
     def __post_init__(self) -> None:
-        settle(self, "q", "variance")
-        settle(self, "q_turn", "variance")
+        check_parameter(self, "q", "variance")
+        check_parameter(self, "q_turn", "variance")
 
     def continuous_form(self) -> tuple[Array, Array, None]:
         A, Qc, _ = ConstantVelocity(2, self.q).continuous_form()

@@ -8,7 +8,7 @@ import numpy as np
 
 from kalman.arrays import MOST_STATES, Array, block_diagonal, floats, frozen, square, whole
 from kalman.model.dynamics import Dynamics
-from kalman.model.parameters import holds_unknown, noise, settle
+from kalman.model.parameters import check_parameter, holds_unknown, noise
 
 Rates = tuple[Array, Array, None]
 
@@ -21,7 +21,7 @@ class Level(Dynamics):
     names = ("level",)
 
     def __post_init__(self) -> None:
-        settle(self, "q", "variance")
+        check_parameter(self, "q", "variance")
 
     def continuous_form(self) -> Rates:
         return np.zeros((1, 1)), np.full((1, 1), self.q), None
@@ -40,8 +40,8 @@ class Trend(Dynamics):
     )
 
     def __post_init__(self) -> None:
-        settle(self, "q_level", "variance")
-        settle(self, "q_slope", "variance")
+        check_parameter(self, "q_level", "variance")
+        check_parameter(self, "q_slope", "variance")
 
     def continuous_form(self) -> Rates:
         # This density integrates to diag(q_level, q_slope) over a step of 1.
@@ -59,9 +59,9 @@ class Cycle(Dynamics):
     names, signal = ("cycle", "cycle_aux"), ((1.0, 0.0),)
 
     def __post_init__(self) -> None:
-        settle(self, "period", "positive")
-        settle(self, "q", "variance")
-        settle(self, "damping", "positive")
+        check_parameter(self, "period", "positive")
+        check_parameter(self, "q", "variance")
+        check_parameter(self, "damping", "positive")
         if not holds_unknown(self.damping) and self.damping > 1:
             raise ValueError(f"Cycle's damping must be at most 1, but is {self.damping:g}")
 
@@ -89,12 +89,12 @@ class Seasonal(Dynamics):
     harmonics: int | None = None
 
     def __post_init__(self) -> None:
-        settle(self, "q", "variance")
+        check_parameter(self, "q", "variance")
         if self.harmonics is None:
             name = "a Seasonal's period (any other needs harmonics=)"
             object.__setattr__(self, "period", whole(self.period, name, 2, MOST_STATES))
         else:
-            settle(self, "period", "positive")
+            check_parameter(self, "period", "positive")
             object.__setattr__(self, "harmonics", whole(self.harmonics, "harmonics", 1, MOST_STATES // 2))
 
     @property
@@ -149,7 +149,7 @@ class Regression(Dynamics):
     def __post_init__(self) -> None:
         object.__setattr__(self, "labels", self._labels_of_X())
         if self.q is not None:
-            settle(self, "q", "variance", 2)
+            check_parameter(self, "q", "variance", 2)
         names = getattr(self.X, "columns", None)
         if not isinstance(self.X, int):
             X = floats(self.X, "X")
@@ -199,9 +199,9 @@ class ARMA(Dynamics):
     q: Any = noise()
 
     def __post_init__(self) -> None:
-        settle(self, "ar", ndim=1)
-        settle(self, "ma", ndim=1)
-        settle(self, "q", "variance")
+        check_parameter(self, "ar", ndim=1)
+        check_parameter(self, "ma", ndim=1)
+        check_parameter(self, "q", "variance")
         whole(self._n, "an ARMA's order", 1, MOST_STATES)
 
     @property

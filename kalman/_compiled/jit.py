@@ -1,7 +1,7 @@
 """How kernels are compiled and cached.
 
-A `kernel` is called by other compiled code. An `entry` is called from Python, or through its address as a *hook*, and
-is cached on disk with all that it calls. Features that a job does not use are hooks, so it never compiles them.
+A `kernel` is compiled into whatever calls it. An `entry` is compiled by itself, on its first call from Python or from
+another kernel, and is cached on disk. So a job compiles only the features that it uses, and each of them once.
 """
 
 import ctypes
@@ -13,24 +13,24 @@ from importlib import resources
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
-from numba.core import compiler
+from numba.core import cgutils, compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
 
-from .structs import numba_type
+from .references import numba_type
+from .views import CHECKED
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Fused multiply-adds are the only liberty taken with floating point: NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {"nopython": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-
-Hook = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
-"""The C type of every hook: it takes the address of a struct and returns a status."""
+_WORD = ir.IntType(64)
+_jit: Any = numba.jit  # Its type hints leave out what is used here.
 
 
 class _Unfinished(JITCodeLibrary):
@@ -50,6 +50,19 @@ class _Unfinished(JITCodeLibrary):
         self._finalized = True
 
 
+def _teach(function: Any, signature: Callable[[Any], Any], emit: Callable[..., Any]) -> None:
+    """Tell numba the signature of a call to `function` with some types, and what code to make for it."""
+
+    class Calls(AbstractTemplate):
+        key = function
+
+        def generic(self, args: Any, keywords: Any) -> Any:
+            return None if keywords else signature(args)
+
+    infer_global(function, types.Function(Calls))
+    lower_builtin(function, types.VarArg(types.Any))(emit)
+
+
 def kernel(function: F, **options: Any) -> F:
     """Let other kernels call a function. It is compiled for the types that they pass, once for all constants."""
 
@@ -61,19 +74,12 @@ def kernel(function: F, **options: Any) -> F:
         library = _Unfinished(target.codegen(), function.__name__)
         return compiler.compile_extra(cpu_target.typing_context, target, function, args, None, flags, {}, library)
 
-    class Calls(AbstractTemplate):
-        key = function
-
-        def generic(self, args: Any, keywords: Any) -> Any:
-            return None if keywords else compiled(tuple(map(types.unliteral, args))).signature
-
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         result = compiled(signature.args)
         context.add_linking_libs([result.library])
         return context.call_internal(builder, result.fndesc, signature, args)
 
-    infer_global(function, types.Function(Calls))
-    lower_builtin(function, types.VarArg(types.Any))(emit)
+    _teach(function, lambda args: compiled(tuple(map(types.unliteral, args))).signature, emit)
     return function
 
 
@@ -85,73 +91,131 @@ def inline(function: F) -> F:
 @functools.cache
 def _fingerprint(package: str) -> str:
     """Hash the sources that a package's kernels may call: its own, and the core's."""
-    files = [
-        file for name in sorted({package, __package__, "kalman.kernels"}) for file in resources.files(name).iterdir()
-    ]
+    packages = sorted({package, __package__, "kalman.kernels"})
+    files = [file for name in packages for file in resources.files(name).iterdir()]
     sources = sorted(file.read_bytes() for file in files if file.name.endswith(".py"))
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
+    return hashlib.sha256(b"".join(sources) + bytes(CHECKED)).hexdigest()[:12]
+
+
+class SharedWords:
+    """Integers that differ from process to process, such as addresses. Cached code finds them by their name."""
+
+    def __init__(self, name: str, *values: int) -> None:
+        self.name, self.words = name, (ctypes.c_int64 * len(values))(*values)
+        binding.add_symbol(name, ctypes.addressof(self.words))
+
+    def load(self, builder: Any, index: Any) -> Any:
+        """Make the code that reads one."""
+        table = builder.module.globals.get(self.name) or cgutils.add_global_variable(builder.module, _WORD, self.name)
+        return builder.load(builder.gep(table, [index]))
+
+
+def _call_python(context: Any, builder: Any, function: Any) -> Any:
+    """Call the Python function at that address, which returns an integer. An exception ends all the kernels above."""
+    python = context.get_python_api(builder)
+    lock = python.gil_ensure()
+    result = python.call_function_objargs(builder.inttoptr(function, python.pyobj), [])
+    with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
+        python.gil_release(lock)
+        context.call_conv.return_exc(builder)
+    number = python.long_as_longlong(result)
+    python.decref(result)
+    python.gil_release(lock)
+    return number
 
 
 class Entry:
-    """A function that is compiled on first use, for the types in its annotations. Structs are passed by address."""
+    """A function that is compiled on first use, for the types in its annotations.
 
-    def __init__(self, function: Callable[..., Any], nogil: bool = True) -> None:
-        self._function = function
-        self._options: dict[str, Any] = _OPTIONS | {"nogil": nogil}
-        self.__doc__ = function.__doc__
+    Kernels call it like any function. Python calls `entry.call`, with an array for a view and the address of a struct.
+    """
+
+    def __init__(self, function: Callable[..., Any], nogil: bool) -> None:
+        self._function, self._options, self.__doc__ = function, _OPTIONS | {"nogil": nogil}, function.__doc__
+        declared = inspect.signature(function)
+        arguments = [numba_type(parameter.annotation) for parameter in declared.parameters.values()]
+        self._signature = numba_type(declared.return_annotation)(*arguments)
+        self._on_first_call = self._link
+        self._addresses = SharedWords(f"{function.__module__}.{function.__name__}", 0, id(self._on_first_call))
         # numba notices edits to a function's own file only. With a hash of every kernel in its name, a cached
         # function can never hold the old body of one that it calls.
         function.__qualname__ += "_" + _fingerprint(function.__module__.rpartition(".")[0])
+        _teach(self, lambda args: self._signature, self._emit)
+
+    def __call__(self, *arguments: Any) -> Any:
+        raise TypeError("Python calls an entry through its .call")
 
     @functools.cached_property
     @global_compiler_lock
     def _compiled(self) -> Any:
-        signature = tuple(numba_type(p.annotation) for p in inspect.signature(self._function).parameters.values())
+        signature = self._signature
         try:
-            dispatcher = numba.jit(cache=True, **self._options)(self._function)
+            dispatcher = _jit(cache=True, **self._options)(self._function)
             # `compile` would first import all that numba can compile, which takes longer than the rest of a script.
             if (cached := dispatcher._cache._load_overload(signature, dispatcher.targetctx)) is not None:
                 return cached
             dispatcher.compile(signature)
         except (RuntimeError, OSError):  # Nowhere to write a cache.
-            dispatcher = numba.jit(**self._options)(self._function)
+            dispatcher = _jit(**self._options)(self._function)
             dispatcher.compile(signature)
-        return dispatcher.overloads[signature]
+        return dispatcher.overloads[signature.args]
 
     @functools.cached_property
     def call(self) -> Callable[..., Any]:
         """The compiled function itself, with no dispatch on the types of its arguments."""
         return self._compiled.entry_point
 
-    @functools.cached_property
-    def address(self) -> int:
-        """The function as a hook."""
-        return hook_address(self._compiled)
+    @global_compiler_lock
+    def _link(self) -> int:
+        compiled = self._compiled
+        self._addresses.words[0] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        return 0
+
+    def _emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, self._addresses.load(builder, _WORD(0)))):
+            _call_python(context, builder, self._addresses.load(builder, _WORD(1)))
+        prototype = context.call_conv.get_function_type(signature.return_type, signature.args)
+        function = builder.inttoptr(self._addresses.load(builder, _WORD(0)), prototype.as_pointer())
+        status, result = context.call_conv.call_function(builder, function, signature.return_type, signature.args, args)
+        with cgutils.if_unlikely(builder, status.is_error):
+            context.call_conv.return_status_propagate(builder, status)
+        return result
 
 
 def entry(function: Callable[..., Any]) -> Entry:
-    """Mark a function as callable from Python. It releases the interpreter lock."""
-    return Entry(function)
+    """Mark a function as an entry. When Python calls it, it releases the interpreter lock."""
+    return Entry(function, nogil=True)
 
 
 def quick_entry(function: Callable[..., Any]) -> Entry:
-    """Mark an entry that is over too soon for releasing the lock to pay."""
+    """Mark an entry that keeps the lock: because it is soon over, or because it reads Python objects."""
     return Entry(function, nogil=False)
 
 
-def hook_address(compiled: Any) -> int:
-    """Return the address of the C wrapper of one compiled signature."""
+def compiled_hook(compiled: Any) -> int:
+    """Return the hook for one compiled signature of a function of a struct."""
     return int(types.CompileResultWAP(compiled).__wrapper_address__())
+
+
+def python_hook(function: Callable[[], int]) -> int:
+    """Return the hook for a Python function, which the caller must keep alive."""
+    return -id(function)
 
 
 @intrinsic
 def _call(typing: Any, hook: Any, struct: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        prototype = ir.FunctionType(ir.IntType(64), [args[1].type])
-        return builder.call(builder.inttoptr(args[0], prototype.as_pointer()), [args[1]])
+        (hook, struct), status = args, cgutils.alloca_once(builder, _WORD)
+        with builder.if_else(builder.icmp_signed("<", hook, _WORD(0))) as (in_python, compiled):
+            with in_python:
+                builder.store(_call_python(context, builder, builder.neg(hook)), status)
+            with compiled:
+                prototype = ir.FunctionType(_WORD, [struct.type])
+                builder.store(builder.call(builder.inttoptr(hook, prototype.as_pointer()), [struct]), status)
+        return builder.load(status)
 
     return types.int64(types.int64, struct), emit
 
 
 call = cast(Callable[[int, Any], int], _call)
-"""`call(hook, struct)` runs a hook from compiled code and returns its status."""
+"""`call(hook, struct)` runs a user's code, which works on that struct, and returns its status."""

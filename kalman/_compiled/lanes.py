@@ -4,6 +4,7 @@ Lanes add and subtract with each other, and multiply with each other or with a f
 `WIDE` are zeros of one, two and four times `LANES` elements: a sum starts from one, and it sets the width of a load.
 """
 
+import ctypes
 import math
 import operator
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from numba.core import cgutils
 from numba.core.imputils import lower_constant
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable, typeof_impl
 
+from .views import check
+
 LANES = 8
 _DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
 
@@ -23,8 +26,8 @@ _DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
 def aligned(*shape: int) -> Any:
     """Return zeros whose rows start on, and are padded to, a whole number of lanes."""
     shape = (*shape[:-1], -(-max(shape[-1], 1) // LANES) * LANES)
-    memory = np.zeros(math.prod(shape) + LANES)
-    return np.ndarray(shape, buffer=memory, offset=-memory.ctypes.data % (8 * LANES))
+    memory: Any = np.zeros(math.prod(shape) + LANES)
+    return np.ndarray(shape, buffer=memory, offset=-ctypes.addressof(ctypes.c_char.from_buffer(memory)) % (8 * LANES))
 
 
 class _Lanes(types.Type):
@@ -63,8 +66,11 @@ def _positions(builder: Any, comparison: str, bound: Any, width: int) -> Any:
     return builder.icmp_signed(comparison, bounds.type(list(range(width))), bounds)
 
 
-def _address(builder: Any, vector: Any, at: Any, width: int) -> Any:
-    element = builder.gep(builder.extract_value(vector, 0), [at])
+def _address(context: Any, builder: Any, vector: Any, at: Any, width: int, end: Any = None) -> Any:
+    element, count = builder.gep(builder.extract_value(vector, 0), [at]), at.type(width)
+    if end is not None:
+        count = builder.select(builder.icmp_signed("<", builder.sub(end, at), count), builder.sub(end, at), count)
+    check(context, builder, vector, element, count)
     return builder.bitcast(element, ir.VectorType(_DOUBLE, width).as_pointer())
 
 
@@ -104,7 +110,7 @@ def load(typing: Any, vector: Any, at: Any, like: Any) -> Any:
     """Read as many elements as `like` has."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(builder, args[0], args[1], like.width), align=8)
+        return builder.load(_address(context, builder, args[0], args[1], like.width), align=8)
 
     return like(vector, types.int64, like), emit
 
@@ -114,7 +120,7 @@ def store(typing: Any, vector: Any, at: Any, lanes: Any) -> Any:
     """Write all the elements."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(builder, args[0], args[1], lanes.width), align=8)
+        builder.store(args[2], _address(context, builder, args[0], args[1], lanes.width), align=8)
 
     return types.none(vector, types.int64, lanes), emit
 
@@ -126,7 +132,7 @@ def load_until(typing: Any, vector: Any, at: Any, end: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         mask = _positions(builder, "<", builder.sub(args[2], args[1]), LANES)
         zero = ir.VectorType(_DOUBLE, LANES)(None)
-        source = _address(builder, args[0], args[1], LANES)
+        source = _address(context, builder, args[0], args[1], LANES, args[2])
         return _llvm(builder, f"llvm.masked.load.v{LANES}f64.p0", zero.type, [source, _INT(8), mask, zero])
 
     return _Lanes(LANES)(vector, types.int64, types.int64), emit
@@ -138,7 +144,7 @@ def store_until(typing: Any, vector: Any, at: Any, end: Any, lanes: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         mask = _positions(builder, "<", builder.sub(args[2], args[1]), lanes.width)
-        target = _address(builder, args[0], args[1], lanes.width)
+        target = _address(context, builder, args[0], args[1], lanes.width, args[2])
         _llvm(builder, f"llvm.masked.store.v{lanes.width}f64.p0", ir.VoidType(), [args[3], target, _INT(8), mask])
 
     return types.none(vector, types.int64, types.int64, lanes), emit

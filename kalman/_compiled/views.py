@@ -3,15 +3,21 @@
 Unlike numba's own arrays, these carry no shape and no reference count and do not wrap negative indices, which for
 matrices of a few elements is most of the cost. The last axis is contiguous. A stride of zero repeats one value for all
 time. `a[i]`, `a[i, j]` and `a[i:]` mean what they do in NumPy.
+
+With `KALMAN_CHECK_BOUNDS=1` a view also carries the ends of its array, and every access outside them, or past the end
+of a row, raises an `IndexError`.
 """
 
 import operator
+import os
 from collections.abc import Callable
 from typing import Annotated, Any, cast
 
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+CHECKED = os.environ.get("KALMAN_CHECK_BOUNDS") == "1"
 
 Vector = Annotated[Any, 1, "float64"]
 Matrix = Annotated[Any, 2, "float64"]
@@ -21,10 +27,11 @@ IntegerMatrix = Annotated[Any, 2, "int64"]
 
 
 class View(types.Type):
-    """The numba type of a view."""
+    """The numba type of a view. `words` is its size in memory."""
 
     def __init__(self, ndim: int, dtype: str, transposed: bool = False) -> None:
         self.ndim, self.element, self.transposed = ndim, getattr(types, dtype), transposed
+        self.words = ndim + 2 * CHECKED
         super().__init__(f"View({ndim}, {dtype}, {transposed})")
 
     def indexed(self, axes: int) -> Any:
@@ -35,8 +42,26 @@ class View(types.Type):
 @register_model(View)
 class _ViewModel(models.StructModel):
     def __init__(self, manager: Any, view: View) -> None:
-        strides = [(f"stride{axis}", types.int64) for axis in range(view.ndim - 1)]
-        super().__init__(manager, view, [("data", types.CPointer(view.element)), *strides])
+        strides_and_ends = [(f"word{k}", types.int64) for k in range(1, view.words)]
+        super().__init__(manager, view, [("data", types.CPointer(view.element)), *strides_and_ends])
+
+
+def _ends(builder: Any, view: Any) -> list[Any]:
+    return cgutils.unpack_tuple(builder, view, len(view.type.elements))[-2:] if CHECKED else []
+
+
+def _require(context: Any, builder: Any, condition: Any) -> None:
+    with cgutils.if_unlikely(builder, builder.not_(condition)):
+        context.call_conv.return_user_exc(builder, IndexError, (f"out of bounds in {builder.function.name:.120}",))
+
+
+def check(context: Any, builder: Any, view: Any, pointer: Any, count: Any) -> None:
+    """In the checked mode, require that `count` elements from `pointer` on lie within a view's array."""
+    if CHECKED:
+        (low, high), first = _ends(builder, view), builder.ptrtoint(pointer, count.type)
+        end = builder.add(first, builder.mul(count, count.type(8)))
+        inside = builder.and_(builder.icmp_signed(">=", first, low), builder.icmp_signed("<=", end, high))
+        _require(context, builder, builder.or_(inside, builder.icmp_signed("<=", count, count.type(0))))
 
 
 def _result(view: Any, index: Any) -> Any:
@@ -57,7 +82,12 @@ def _locate(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any,
         indices = cgutils.unpack_tuple(builder, args[1]) if isinstance(index, types.BaseTuple) else [args[1]]
         left = strides[len(indices) :]
     for axis, i in enumerate(indices[::-1] if view.transposed else indices):
-        pointer = builder.gep(pointer, [builder.mul(i, strides[axis]) if axis < len(strides) else i])
+        offset = builder.mul(i, strides[axis]) if axis < len(strides) else i
+        pointer = builder.gep(pointer, [offset])
+        if CHECKED and axis:  # A stride of zero does not say how long a row is.
+            _require(context, builder, builder.icmp_unsigned("<=", offset, builder.sub(strides[axis - 1], i.type(1))))
+    if len(indices) == view.ndim and not isinstance(index, types.SliceType):
+        check(context, builder, args[0], pointer, cgutils.intp_t(1))
     # Loops here are short and already use vectors, so unrolling or vectorising them only adds set-up.
     builder.function.attributes.add("optsize")
     return pointer, left
@@ -77,7 +107,7 @@ def _type_setitem(context: Any) -> Any:
 def _getitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     pointer, strides = _locate(context, builder, signature, args)
     if isinstance(signature.return_type, View):
-        return cgutils.make_anonymous_struct(builder, [pointer, *strides])
+        return cgutils.make_anonymous_struct(builder, [pointer, *strides, *_ends(builder, args[0])])
     return builder.load(pointer)
 
 
@@ -96,9 +126,20 @@ def _transposed(typing: Any, matrix: Any) -> Any:
 @intrinsic
 def _as_matrix(typing: Any, vector: Any, stride: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return cgutils.make_anonymous_struct(builder, [builder.extract_value(args[0], 0), args[1]])
+        return cgutils.make_anonymous_struct(
+            builder, [builder.extract_value(args[0], 0), args[1], *_ends(builder, args[0])]
+        )
 
     return View(2, "float64")(vector, types.int64), emit
+
+
+@intrinsic
+def _for_all_time(typing: Any, view: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data, *rest = cgutils.unpack_tuple(builder, args[0], view.words)
+        return cgutils.make_anonymous_struct(builder, [data, cgutils.intp_t(0), *rest])
+
+    return View(view.ndim + 1, view.element.name)(view), emit
 
 
 @intrinsic
@@ -107,6 +148,11 @@ def _pointer(typing: Any, view: Any) -> Any:
         return builder.extract_value(args[0], 0)
 
     return types.CPointer(view.element)(view), emit
+
+
+@intrinsic
+def _nothing(typing: Any, like: Any) -> Any:
+    return like(like), lambda context, builder, signature, args: args[0].type(None)
 
 
 @intrinsic
@@ -121,7 +167,11 @@ transposed = cast(Callable[[Matrix], Matrix], _transposed)
 """A matrix whose `[i, j]` reads the original's `[j, i]`."""
 as_matrix = cast(Callable[[Vector, int], Matrix], _as_matrix)
 """`as_matrix(vector, width)` reads a vector as rows of that width."""
+for_all_time = cast(Callable[[Any], Any], _for_all_time)
+"""A table that has this vector or matrix in every row."""
 pointer = cast(Callable[[Any], Any], _pointer)
 """The address of a view's first element, for `numba.carray`."""
 given = cast(Callable[[Any], bool], _given)
 """Whether a view or a struct has been set."""
+nothing = cast(Callable[[Any], Any], _nothing)
+"""A view or a struct of the same type that has not been set."""

@@ -10,13 +10,17 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..inference.passes import Job
+from ..inference.job import Job
 from . import segments
 from .hypotheses import Posterior, started
-from .kernels.paths import Graph, sweep
+from .kernels.paths import Graph, forward_backward
 
 LEAST_RESCORED = 1e-6
 """A segment that is less probable than this keeps its filter's evidence."""
+RESCORED_ROWS, RESCORED_PASSES = 500_000, 5
+"""A round of rescoring may smooth so many rows, and the whole series so many times more, which keeps time linear."""
+ROWS_PER_CALL = 200
+"""Starting the smoother costs as much as this many rows."""
 
 
 def divide(focus: Array, cells: int, singles: Any) -> Any:
@@ -62,15 +66,15 @@ class Shortlist:
             bank, slots = hypotheses.bank, hypotheses.slots
             graph.origin[j, : len(slots)] = np.searchsorted(rows, bank.start[slots])
             graph.evidence[j, : len(slots)] = bank.loglik[slots]
-        self._sweep()
+        self._sum_paths()
 
-    def _sweep(self) -> None:
+    def _sum_paths(self) -> None:
         graph = self.graph
         shape = graph.nodes, graph.layers
         graph.total, graph.best = np.full((2, *shape), -np.inf)
         graph.choice, graph.reach = np.zeros(shape, np.int64), np.zeros(shape)
         graph.used = np.zeros(graph.evidence.shape)
-        sweep.call(graph.address)
+        forward_backward.call(graph.address)
         if graph.total[-1, -1] == -np.inf:
             raise ValueError(f"the model cannot produce y with count={graph.layers - 2} changes")
 
@@ -105,12 +109,12 @@ class Shortlist:
             wanted = self._most_wanted(done)
             if not len(wanted):
                 return
-            work = np.cumsum(stops.flat[wanted] - starts.flat[wanted] + 200)  # A call costs as much as 200 rows.
-            for edge in wanted[work <= 500_000 + 5 * rows[-1]]:
+            work = np.cumsum(stops.flat[wanted] - starts.flat[wanted] + ROWS_PER_CALL)
+            for edge in wanted[work <= RESCORED_ROWS + RESCORED_PASSES * rows[-1]]:
                 joint = segments.evidence(self.job, starts.flat[edge], stops.flat[edge])
                 errors.flat[edge], done.flat[edge] = joint - filtered.flat[edge], True
             graph.evidence = filtered + _interpolated(errors, done, starts, stops)
-            self._sweep()
+            self._sum_paths()
 
     def posterior(self) -> Posterior:
         """Return the posterior, with each candidate's probability spread over its cell."""

@@ -10,11 +10,11 @@ from .. import models
 from ..arrays import Array, fraction, whole
 from ..data import inputs
 from ..data.dataset import Data, Dataset
-from ..inference.passes import Job
+from ..inference.job import Job
 from ..inference.series import Series
 from ..many.parallel import map_series
 from ..model.model import Model
-from ..observe import Normal
+from ..observe import Normal, family_of
 from . import segments
 from .hypotheses import Posterior
 from .lines import fit_lines
@@ -117,7 +117,7 @@ def _refitted(data: Data, model: Model, method: Any, settings: dict[str, Any]) -
     job = _with_prior(Job(complete(model, Dataset([data]), method, None), series, True, method), 2)
     if segments.has_timed_dynamics(job):
         return job, search(job, **settings)
-    is_gaussian = all(isinstance(sensor, Normal) for sensor in model.sensors)
+    is_gaussian = all(family_of(sensor).is_gaussian for sensor in model.sensors)
     free = model if is_gaussian else dataclasses.replace(model, prior=job.model.prior)
     count = count if count is None or count <= np.count_nonzero(steps(series)) else None
     changes = _straight(Series(series.y, series.dt), None, count)[1].changes

@@ -1,26 +1,44 @@
 """Change points in a stream."""
 
+import copy
 import math
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import Array, fraction, whole
+from ..arrays import MOST_SENSORS, Array, fraction, frozen, square, vector, whole, wrapped
 from ..data.inputs import checked_model
-from ..inference.series import Series, one_row
+from ..inference.densities import FIRST_STEP
+from ..inference.engine import Engine
+from ..inference.errors import Failure
+from ..inference.series import Series
+from ..inference.system import system_of
 from ..kernels.belief import Belief
+from ..kernels.families import ABSENT
 from ..model.gaussian import Gaussian
 from ..model.model import Model
-from ..online.filter import step_length, vector
-from .hypotheses import Hypotheses, log_odds
+from ..online.arguments import keywords_of, step_length, step_matrices
+from .hypotheses import Hypotheses
+from .kernels.bank import advance
+from .memory import Memory
 
 MOST_OUTLIERS = 0.05
+"""After a long step a change is all but certain, but an outlier is no likelier than this."""
+_SETTINGS = ("model", "hazard", "method", "outliers", "hypotheses")
+
+
+class _State(NamedTuple):
+    """All that the steps have left behind. A step works on a copy, and replaces this whole as its last act."""
+
+    memory: Memory
+    timed: bool = False
+    width: int = 0
 
 
 class ChangeDetector:
     """A filter that allows for changes, at which the state is drawn afresh from the prior. Its memory is bounded.
 
-    A call that raises an error leaves it as it was.
+    A call that raises an error, or is interrupted, leaves it as it was. Its arrays are read-only.
 
     Args:
         model: A model with a prior and no unknown parameters.
@@ -35,28 +53,43 @@ class ChangeDetector:
     def __init__(
         self, model: Model, hazard: float, *, outliers: float | None = None, hypotheses: int = 64, method: Any = None
     ) -> None:
-        self.model, self.hazard, self.method = checked_model(model, {}), fraction(hazard, "hazard"), method
+        self._model, self.hazard, self._method = checked_model(model, {}), fraction(hazard, "hazard"), method
         self.outliers = outliers if outliers is None or outliers == 0 else fraction(outliers, "outliers")
-        self.hypotheses = whole(hypotheses, "hypotheses", 2, 100_000)
-        self._timed, self._width = False, 0
-        self._start()
-        self._bank.outliers = min(self.hazard, MOST_OUTLIERS) if self.outliers is None else self.outliers
+        self._system = system = system_of(model)
+        if system.structure.rows:
+            raise ValueError("a detector's dynamics cannot have a matrix for each row. Pass F= and Q= to each step")
+        Engine(system, system.plain_measurement, {}, method)  # It refuses a method that does not fit.
+        self._filters = Hypotheses(system, whole(hypotheses, "hypotheses", 2, 100_000))
+        bank = self._filters.bank
+        bank.odds, self._dt, self._predicted = np.zeros((1, 1)), np.ones((1, 1)), Belief(system.n, system.n)
+        bank.outliers = min(self.hazard, MOST_OUTLIERS) if self.outliers is None else self.outliers
+        self._state = _State(Memory.of(self._filters))
+        self._sizes: Any = None
 
-    def _start(self) -> None:
-        self._filters = Hypotheses(self.model, self.method, self.hypotheses)
-        self._bank, engine = self._filters.bank, self._filters.engine
-        self._bank.odds, self._dt = np.zeros((1, 1)), np.full((1, 1), math.nan)
-        engine.run.prior, engine.run.undo = (Belief(engine.structure.n, 3 * engine.structure.n) for _ in range(2))
-        self._plain: Array | None = None
+    @property
+    def model(self) -> Model:
+        """As it was given."""
+        return self._model
+
+    @property
+    def method(self) -> Any:
+        """As it was given."""
+        return self._method
+
+    @property
+    def hypotheses(self) -> int:
+        """As it was given."""
+        return self._filters.bank.capacity
 
     def __getstate__(self) -> dict[str, Any]:
-        names = ("model", "hazard", "method", "outliers", "hypotheses", "_timed", "_width")
-        return {name: getattr(self, name) for name in names} | {"memory": self._filters.memory()}
+        memory, timed, width = self._state
+        settings = {name: getattr(self, name) for name in _SETTINGS}
+        return settings | {"_timed": timed, "_width": width, "memory": memory.saved(self._system.n)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in state.items() if name != "memory"})
-        self._start()
-        self._filters.restore(state["memory"])
+        ChangeDetector.__init__(self, **{name: state[name] for name in _SETTINGS})
+        memory = self._state.memory.restored(self._system.n, *state["memory"])
+        self._state = _State(memory, bool(state["_timed"]), whole(state["_width"], "width", 0, MOST_SENSORS))
 
     def members(self) -> dict[str, Any]:
         """Return what a saved file holds."""
@@ -67,83 +100,146 @@ class ChangeDetector:
     @classmethod
     def from_members(
         cls, timed: bool, width: int, counters: Any, slots: Any, numbers: Any, beliefs: Any, **settings: Any
-    ) -> "ChangeDetector":
+    ) -> Self:
         """Check what `members` gave, and resume from it."""
-        self = cls(**settings)
-        self._timed, self._width = bool(timed), whole(width, "width", 0, 1e6)
-        self._filters.restore(self._filters.checked(counters, [slots, numbers, beliefs]))
+        if settings.keys() != set(_SETTINGS):
+            raise ValueError(f"a detector's settings must be {_SETTINGS}, not {tuple(settings)}")
+        self, memory = cls.__new__(cls), (counters, [slots, numbers, beliefs])
+        self.__setstate__(settings | {"_timed": timed, "_width": width, "memory": memory})
         return self
+
+    def copy(self) -> Self:
+        """Return a detector that goes on from here independently."""
+        return copy.copy(self)
 
     def step(self, z: Any, dt: Any = None, u: Any = None, **rows: Any) -> None:
         """Move on by dt, and take in z. The arguments are those of `Filter.step`."""
-        filters, bank = self._filters, self._bank
-        length = step_length(dt, self._timed, self.model, bank.rows)
-        rows = one_row(rows)
-        if z is None:
-            z = np.full(self._width or filters.engine.new_rig(self.model.sensors, rows, None).m, np.nan)
-        row = vector(z, "z")
-        self._load(row, u, rows)
-        memory = filters.memory()
-        if length != self._dt[0, 0]:
-            self._dt[0, 0], bank.odds[0, 0] = length, log_odds(self.hazard, length)
-            if self.outliers is None and length:
-                bank.outliers = min(-math.expm1(length * math.log1p(-self.hazard)), MOST_OUTLIERS)
-        try:
-            filters.step()
-        except BaseException:
-            filters.restore(memory)
-            self._dt[0, 0], self._plain = math.nan, None
-            raise
-        if bank.rows > 1:
-            bank.evidence += length * math.log1p(-self.hazard)
-        self._timed, self._width = self._timed or dt is not None, len(row)
+        (memory, timed, _), filters, bank = self._state, self._filters, self._filters.bank
+        length = step_length(dt, timed, self._model, memory.rows)
+        width = self._load(z, u, rows)
+        memory.copy_to(filters)
+        log_no_change = length * math.log1p(-self.hazard)
+        chance = -math.expm1(log_no_change)
+        self._dt[0, 0], bank.odds[0, 0] = length, math.log(chance) - log_no_change if chance else -math.inf
+        if self.outliers is None and length:
+            bank.outliers = min(chance, MOST_OUTLIERS)
+        if densities := filters.engine.channel.densities:  # Its step for derivatives is no part of the state.
+            densities.call.step = FIRST_STEP
+        if outcome := advance.call(bank.address, 0, 1):
+            failure = Failure(filters.engine, memory.rows)
+            failure.name = "z"
+            raise failure.error(outcome)
+        if memory.rows:
+            bank.evidence += log_no_change
+        self._state = _State(Memory.of(filters), timed or dt is not None, width)
 
-    def _load(self, row: Array, u: Any, rows: dict[str, Any]) -> None:
-        """Show the filters a row. While there is nothing but z, that is a matter of overwriting the last."""
-        is_plain, structure = u is None and not rows, self._filters.engine.structure
-        if is_plain and self._plain is not None and self._plain.shape[1] == len(row):
-            self._plain[0] = row
-            return
-        if u is None and not self._bank.rows and structure.needs_control:  # The first row has no prediction.
-            u, is_plain = np.zeros(structure.controls or 1), False
-        series = Series(row[None].copy(), self._dt, None if u is None else vector(u, "u")[None].copy(), rows)
-        self._plain = None
-        self._filters.load(series, stream=True)
-        self._plain = series.y if is_plain else None
+    def _load(self, z: Any, u: Any, rows: dict[str, Any]) -> int:
+        """Show the filters a row, and return its width. The engine serves for as long as rows have the same sizes."""
+        system, matrices = self._system, {}
+        if rows:
+            matrices = step_matrices(rows, system.n)
+            rows = keywords_of(rows, self._model)
+        if z is None:
+            z = np.full(("H" not in rows and self._state.width) or system.measurement(rows, None).m, np.nan)
+        if u is None and not self._state.memory.rows and system.structure.needs_control:
+            u = np.zeros(system.structure.controls or 1)  # The first row has no prediction.
+        z, u = vector(z, "z"), None if u is None else vector(u, "u")
+        sizes: list[Any] = [len(z), None if u is None else len(u), *matrices]
+        if rows:
+            sizes += [(name, value.shape) for name, value in rows.items()]
+        elif sizes == self._sizes and not matrices:
+            engine = self._filters.engine
+            engine.channel.y[0] = z
+            if u is not None:
+                engine.u[0] = u
+            return len(z)
+        series = Series(z[None].copy(), self._dt, None if u is None else u[None].copy(), rows)
+        if sizes == self._sizes and not matrices:
+            _reload(self._filters.engine, series)
+        else:
+            self._sizes = None
+            self._filters.use(self._new_engine(series, matrices))
+            self._sizes = sizes
+        return len(z)
+
+    def _new_engine(self, series: Series, matrices: dict[str, Array]) -> Engine:
+        """Return an engine for a series of one row, which may have its own F and Q."""
+        system, width = self._system, series.y.shape[1]
+        measurement = system.measurement(series.rows, width)
+        if measurement.m != width:
+            raise ValueError(f"z must have {measurement.m} element(s), one for each in the signal, but has {width}")
+        if "F" in matrices and system.structure.nonlinear:
+            raise ValueError("F= cannot take the place of nonlinear dynamics")
+        engine = Engine(system, measurement, series.rows, self._method)
+        engine.load(series, future=True)
+        transition = engine.scratch.transition
+        transition.may_be_edited = system.may_be_edited
+        for name, matrix in matrices.items():
+            table = np.array(square(matrix, system.n, name), order="C", ndmin=3)
+            setattr(engine, name, table)
+            setattr(transition, name, table)
+            transition.overridden = True
+        engine.scratch.prior = self._predicted  # What an outlier leaves a hypothesis with.
+        return engine
 
     def probability(self, within: int = 1) -> float:
         """Return the probability that a change fell in the last `within` steps. The first step is not a change."""
-        bank, slots = self._bank, self._filters.slots
-        is_recent = bank.start[slots] >= max(1, bank.rows - whole(within, "within", 1))
-        return min(1.0, float(bank.share[slots] @ is_recent))
+        memory = self._state.memory
+        is_recent = memory.starts >= max(1, memory.rows - whole(within, "within", 1))
+        return min(1.0, float(memory.shares @ is_recent))
 
     @property
     def run_length(self) -> int:
         """The most probable number of steps in the present segment."""
-        bank, slots = self._bank, self._filters.slots
-        return int(bank.rows - bank.start[slots[bank.share[slots].argmax()]]) if len(slots) else 0
+        memory = self._state.memory
+        return int(memory.rows - memory.starts[memory.shares.argmax()]) if memory.used else 0
+
+    def _mixture(self) -> tuple[Array, Array, Array]:
+        """Return the mean over the hypotheses, their shares, and a root of each one's second moment about that mean."""
+        memory, system = self._state.memory, self._system
+        # Until the first step, every slot holds the prior.
+        shares, slots = (memory.shares, memory.slots) if memory.used else (np.ones(1), [0])
+        beliefs = memory.means_and_roots(system.n)[slots]
+        likeliest = beliefs[shares.argmax(), 0]
+        gaps = wrapped(beliefs[:, 0] - likeliest, system.angles)
+        shift = shares @ gaps
+        mean, beliefs[:, 0] = wrapped(likeliest + shift, system.angles), gaps - shift
+        return mean, shares, beliefs
 
     @property
     def mean(self) -> Array:
         """The mean of the state over all the hypotheses, shape (n,)."""
-        return self._filters.mixture()[0]
+        return frozen(self._mixture()[0])
 
     @property
     def cov(self) -> Array:
         """The covariance of the state, which includes the doubt about the last change. Shape (n, n)."""
-        return self._filters.mixture()[1]
+        mean, shares, roots = self._mixture()
+        root = (np.sqrt(shares)[:, None, None] * roots).reshape(-1, len(mean))
+        return frozen(root.T @ root)
 
     @property
     def std(self) -> Array:
         """The standard deviation of each element of the state."""
-        return np.sqrt(np.diag(self.cov))
+        return frozen(np.sqrt(np.diag(self.cov)))
 
     @property
     def belief(self) -> Gaussian:
         """The state, as a `Gaussian`."""
-        return Gaussian(*self._filters.mixture())
+        return Gaussian(self.mean, self.cov)
 
     @property
     def loglik(self) -> float:
         """The log-evidence for all that has been observed."""
-        return self._bank.evidence
+        return self._state.memory.evidence
+
+
+def _reload(engine: Engine, series: Series) -> None:
+    """Point an engine at another row, whose keywords have other values."""
+    channel = engine.channel
+    channel.values = channel.measurement.values(series.rows)
+    if "context" in series.rows:
+        channel.set_context(series.rows["context"])
+    if channel.shape.correlated:
+        engine.scratch.sensors.whitening.pattern[:] = ABSENT  # What made the last row's noises independent is stale.
+    engine.load(series)

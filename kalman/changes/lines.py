@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..inference.passes import Job
+from ..inference.job import Job
 from ..inference.series import Series
 from ..model.model import Model
 from .hypotheses import Posterior
@@ -18,13 +18,6 @@ SPIKE = 4.0
 """One or two values that are this many standard deviations from those around them are left out."""
 UNIT_ROOT = 21.8
 """Dickey and Fuller's 5% point for T (1 - ρ) about a line. Below it, a series cannot be told from a random walk."""
-
-
-class Lines(NamedTuple):
-    """The job that was settled on, whose series lacks the spikes, and its posterior."""
-
-    job: Job
-    posterior: Posterior
 
 
 def _jitter(values: Array) -> float:
@@ -96,20 +89,23 @@ def _noise(column: Array, times: Array, changes: Any) -> float:
     if changes is None:
         return max(_jitter(values), least)
     values = values - values.mean()
-    whole = _Scatter.about(values, times, np.zeros(len(seen), np.int64))
+    one_line = _Scatter.about(values, times, np.zeros(len(seen), np.int64))
     pieces = _Scatter.about(values, times, np.searchsorted(changes, seen, "right"))
-    if whole.rho > 0.5 and whole.rows * (1 - whole.rho) < UNIT_ROOT:
+    if one_line.rho > 0.5 and one_line.rows * (1 - one_line.rho) < UNIT_ROOT:
         # A series that wanders has no such variance. There, mark what is large beside the series as a whole.
         return float(max(min(pieces.noise, np.var(values)), least))
     # Correlated noise can be cut into pieces that look white, so the changes must pay for their place and their line.
-    price = (pieces.lines - 1) * (math.log(whole.rows / pieces.lines) + 3)
-    return float(max((pieces if pieces.loglik - whole.loglik > price else whole).noise, least))
+    price = (pieces.lines - 1) * (math.log(one_line.rows / pieces.lines) + 3)
+    return float(max((pieces if pieces.loglik - one_line.loglik > price else one_line).noise, least))
 
 
-def fit_lines(series: Series, model_for: Callable[[Array], Model], hazard: float | None, capacity: int | None) -> Lines:
+def fit_lines(
+    series: Series, model_for: Callable[[Array], Model], hazard: float | None, capacity: int | None
+) -> tuple[Job, Posterior]:
     """Find changes and the noise of each column in turn, starting from little noise, until they agree.
 
     A noise level that was fitted as if there were no change would hide the changes, and the more so the more there are.
+    The job that is returned lacks the spikes.
     """
     y = np.column_stack([_without_spikes(column) for column in series.y.T])
     series, times = Series(y, series.dt), np.cumsum(steps(series))
@@ -124,4 +120,4 @@ def fit_lines(series: Series, model_for: Callable[[Array], Model], hazard: float
         if (wanted < 1.1 * noise).all() and (wanted > 0.7 * noise).all():
             break
         noise, pieces = wanted, len(found.changes) + 2
-    return Lines(job, found)
+    return job, found

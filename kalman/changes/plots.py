@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..observe import Custom
+from ..observe import family_of
 from ..results.plots import MOST_PANELS, TEXT, band, column_name, legend, observed, panels, time_axis
 
 
@@ -14,14 +14,14 @@ def _curves(result: Any, on_link_scale: bool, level: float) -> Any:
     for segment in result.segments:
         quantity = segment.signal if on_link_scale else segment.expected
         curves.append([quantity.mean if on_link_scale else quantity.median, *quantity.interval(level)])
-    whole = np.concatenate(curves, axis=1).reshape(3, len(result.probability), -1)
-    return np.insert(whole, result.index, np.nan, axis=1)
+    joined = np.concatenate(curves, axis=1).reshape(3, len(result.probability), -1)
+    return np.insert(joined, result.index, np.nan, axis=1)
 
 
 def draw_columns(result: Any, axes: Any, x: Any, level: float) -> None:
     """Draw a column of y on each of the axes, with the estimate and the changes."""
     data, changes, y = result._data, result.index, result._data.series.y
-    on_link_scale = any(isinstance(sensor, Custom) for sensor in result.model.sensors)
+    on_link_scale = any(family_of(sensor).is_own for sensor in result.model.sensors)
     curves, spikes = _curves(result, on_link_scale, level), np.isnan(result._job.series.y) & ~np.isnan(y)
     for i, panel in enumerate(axes):
         observed(panel.twinx() if on_link_scale else panel, x, y[:, i], spikes[:, i])

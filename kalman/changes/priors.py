@@ -5,27 +5,30 @@ import dataclasses
 import numpy as np
 
 from ..arrays import Array
-from ..inference import passes
-from ..inference.passes import Job
-from ..kernels import families
-from ..kernels.belief import Root
-from ..model.gaussian import Gaussian
+from ..inference.job import Job
+from ..inference.system import needs_prior
+from ..model.gaussian import Gaussian, SquareRoot
 from ..model.model import Model
 from .search import steps
 
 
-def signals(job: Job) -> Array:
+def _links(job: Job) -> Array:
+    """Return the name of each element's link."""
+    return job.measurement.each([family.link for family in job.measurement.families])
+
+
+def _signals(job: Job) -> Array:
     """Return the `H x` that best explains each observation by itself, shape (T, m)."""
-    tables, y, rows = passes.tables(job), job.series.y, job.series.rows
-    size, family = tables.size(rows), tables.family
+    sensors, y, rows = job.measurement, job.series.y, job.series.rows
+    size, link = sensors.size(rows), _links(job)
+    half = 0.5 * sensors.each([family.discrete for family in sensors.families])  # A count may be zero.
     with np.errstate(all="ignore"):
-        logit, log = np.log((y + 0.5) / (size - y + 0.5)), np.log((y + 0.5 * (family != families.GAMMA)) / size)
-        is_logged = np.isin(family, (families.POISSON, families.NEGATIVE_BINOMIAL, families.GAMMA))
-        signal = np.where(family == families.BINOMIAL, logit, np.where(is_logged, log, y)) - tables.offset(rows)
+        logit, log = np.log((y + half) / (size - y + half)), np.log((y + half) / size)
+        signal = np.where(link == "logit", logit, np.where(link == "log", log, y)) - sensors.offset(rows)
     return np.where(np.isfinite(signal), signal, np.nan)
 
 
-def column_means(values: Array) -> Array:
+def _column_means(values: Array) -> Array:
     """Return the mean of each column without its NaNs, or zero if it has nothing else."""
     return np.nansum(values, axis=0) / np.maximum(np.count_nonzero(~np.isnan(values), axis=0), 1)
 
@@ -50,17 +53,17 @@ def with_prior(job: Job, pieces: int) -> Model:
     """
     model, rows = job.model, job.series.rows
     start = model.structure().start(model.prior)
-    if model.prior is not None or not len(start.flat):
+    if model.prior is not None or not len(start.diffuse):
         return model
-    tables, free = passes.tables(job), start.flat.any(axis=0)
-    if tables.customs:
-        raise ValueError("a Custom observation does not say what its signal is like, so the model needs a prior")
-    signal, H = signals(job), np.nan_to_num(tables.design(rows))
+    sensors, free = job.measurement, start.diffuse.any(axis=0)
+    if sensors.own:
+        raise needs_prior("a Custom observation or your own", "it does not say what its signal is like")
+    signal, H = _signals(job), np.nan_to_num(sensors.design(rows))
     typical = H[0] if len(H) == 1 else np.copysign(np.sqrt(np.mean(H**2, axis=0)), H.mean(axis=0))
     responses = _responses(job, typical, len(signal) // pieces)
     design = responses[:, :, free].reshape(-1, free.sum())
     norms = np.where(design.any(axis=0), np.linalg.norm(design, axis=0), 1.0)
-    target = (column_means(signal) - responses @ start.mean).reshape(-1)
+    target = (_column_means(signal) - responses @ start.mean).reshape(-1)
     mean = start.mean.copy()
     if len(H) == 1:
         mean[free] = np.linalg.lstsq(design / norms, target, rcond=1e-10)[0] / norms
@@ -68,13 +71,12 @@ def with_prior(job: Job, pieces: int) -> Model:
         seen = ~np.isnan(signal)
         design = H[seen][:, free] / norms
         mean[free] = np.linalg.lstsq(design, (signal - H @ start.mean)[seen], rcond=1e-10)[0] / norms
-    spread = column_means((signal - H @ mean) ** 2)
+    variance = _column_means((signal - H @ mean) ** 2)
     if len(H) > 1:  # Coefficients that nearly cancel can move far more than the residuals show.
-        spread = np.maximum(spread, column_means((signal - column_means(signal)) ** 2))
-    is_linked = (tables.family[0] > 0) & (tables.family[0] < families.STUDENT)
-    least = np.where(is_linked, 1.0, 1e-20 * column_means(signal**2))
-    spread = np.where(spread + least > 0, np.maximum(spread, least), 1.0)
-    precision = (np.mean(responses[:, :, free] ** 2, axis=0) / spread[:, None]).max(axis=0)
-    root = start.rows.copy()
+        variance = np.maximum(variance, _column_means((signal - _column_means(signal)) ** 2))
+    least = np.where(_links(job) == "identity", 1e-20 * _column_means(signal**2), 1.0)
+    variance = np.where(variance + least > 0, np.maximum(variance, least), 1.0)
+    precision = (np.mean(responses[:, :, free] ** 2, axis=0) / variance[:, None]).max(axis=0)
+    root = start.factor.copy()
     root[free, free] = np.where(precision > 0, precision, 1.0) ** -0.5
-    return dataclasses.replace(model, prior=Gaussian.from_root(Root(mean, root, root[:0])))
+    return dataclasses.replace(model, prior=Gaussian.from_root(SquareRoot(mean, root, root[:0])))

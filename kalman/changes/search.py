@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from ..arrays import Array
-from ..inference.passes import Job
+from ..inference.job import Job
 from ..inference.series import Series
-from ..observe import Normal
 from . import segments
 from .candidates import Shortlist, divide
 from .hypotheses import Posterior, log_odds, scan
@@ -73,7 +72,7 @@ def search(job: Job, count: int | None = None, hazard: float | None = None, capa
     if hazard is None:  # One change is expected, or `count` of them; but fewer in a handful of rows.
         dt, hazard = dt * (places / dt.sum()), (count or 1) / (max(places, 9) + (count or 1))
     odds, capacity = log_odds(hazard, dt), min(rows, capacity or max(FEWEST_HYPOTHESES, FILTER_STEPS // rows))
-    found, is_gaussian = scan(job, odds, capacity), all(isinstance(sensor, Normal) for sensor in job.model.sensors)
+    found, is_gaussian = scan(job, odds, capacity), job.measurement.is_gaussian
     cells = max(FILTER_STEPS * (25 if is_gaussian else 5) // rows, FEWEST_CELLS)
     if count is None:
         normaliser = -math.log1p(-hazard) * dt.sum()

@@ -1,19 +1,18 @@
 """What `changepoints` returns."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
 from functools import cached_property
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
 from ..data.dataset import Data, Dataset
-from ..inference.passes import Job
+from ..inference.job import Job
+from ..inference.system import snapshot
 from ..many.parallel import report
-from ..many.quantities import joined
 from ..model.gaussian import Gaussian
+from ..results.collection import RowCollection
 from ..results.estimate import Estimate
 from . import segments
 from .hypotheses import Posterior
@@ -30,7 +29,7 @@ class Segmentation:
     """
 
     def __init__(self, job: Job, data: Data, posterior: Posterior) -> None:
-        self._job, self._data, self.model = job, data, job.model
+        self._job, self._data, self.model = job._replace(model=snapshot(job.model)), data, job.model
         self.index, self.probability, self.log_evidence = posterior
         self._spans = segments.spans(self.index, len(job.series))
 
@@ -126,59 +125,54 @@ class Segmentation:
         return plot_segmentation(self, ax, level)
 
 
-class Segmentations:
+class Segmentations(RowCollection[Segmentation]):
     """The changes in many series, each found by itself. `result[key]` is one series' `Segmentation`.
 
     A series that failed has no changes and NaN results, and asking for it raises its error.
 
     Attributes:
-        keys: What each series is called: its position in an array, or its value of `by`.
         index: A list with each series' `index`.
         log_evidence: Shape (B,).
         probability: Shape (B, T), or for a long table an entry for each of its rows, in its order.
-        errors: The error of each series that failed, by key.
     """
 
     def __init__(self, each: list[Any], dataset: Dataset) -> None:
-        self._packed: Any = dataset.items
-        self.keys, self._by = list(dataset.keys or ()), dataset.by
-        self._each = dict(zip(self.keys, each, strict=True))
-        self.errors = {key: one for key, one in self._each.items() if isinstance(one, Exception)}
+        super().__init__(dataset, {position: one for position, one in enumerate(each) if isinstance(one, Exception)})
+        self._each = each
         report(self.errors, len(each))
         self.index = [getattr(one, "index", np.zeros(0, np.int64)) for one in each]
         self.log_evidence = np.array([getattr(one, "log_evidence", np.nan) for one in each])
-        self.probability = self._arranged(attrgetter("probability"))
+        self.probability = self._gathered("probability")
 
-    def _arranged(self, read: Callable[[Segmentation], Array]) -> Array:
-        """Lay out, as the series were, an array that `read` makes of each with an entry for each row."""
-        parts = [one if key in self.errors else read(one) for key, one in self._each.items()]
-        return self._packed.arranged(joined(parts, self._packed.bounds))
+    def _result(self, position: int) -> Segmentation:
+        return self._each[position]
+
+    def _description(self) -> str:
+        return f"{len(self)} series, {sum(map(len, self.index))} changes"
+
+    def _gathered(self, name: str) -> Array:
+        """Lay out, as the series were, a member of each that has an entry for each row."""
+        return self._laid_out([one if isinstance(one, Exception) else getattr(one, name) for one in self._each])
 
     @cached_property
     def mean(self) -> Array:
         """The mean of the state, laid out as `probability` is with a last axis of n."""
-        return self._arranged(attrgetter("mean"))
+        return self._gathered("mean")
 
     @cached_property
     def cov(self) -> Array:
         """Its covariance."""
-        return self._arranged(attrgetter("cov"))
+        return self._gathered("cov")
 
     @cached_property
     def std(self) -> Array:
         """The standard deviation of each element of the state."""
-        return self._arranged(attrgetter("std"))
+        return self._gathered("std")
 
     def to_frame(self) -> Any:
         """Return the table of every series in one, with the rows and the keys that `Estimates.to_frame` has."""
-        from ..data.frames import long_index, state_frame
-
-        index, keys = long_index(self._packed, self.keys, self._by)
-        names, segment = next(self.items())[1].model.names, self._arranged(attrgetter("segment")).ravel()
-        mean, std = (values.reshape(-1, len(names)) for values in (self.mean, self.std))
-        return state_frame(
-            mean, std, names, index, keys | {"segment": segment, "probability": self.probability.ravel()}
-        )
+        leading = {"segment": self._gathered("segment"), "probability": self.probability}
+        return self._state_frame(self.mean, self.std, self._first.model.names, **leading)
 
     def plot(self, ax: Any = None, level: float = 0.95) -> Any:
         """Draw the first column of the first few series with their segments, a panel for each. Return the axes."""
@@ -186,24 +180,3 @@ class Segmentations:
         from .plots import draw_columns
 
         return panel_for_each(self, draw_columns, ax, level)
-
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    def __iter__(self) -> Iterator[Segmentation]:
-        return map(self.__getitem__, self.keys)
-
-    def __getitem__(self, key: Any) -> Segmentation:
-        if key in self.errors:
-            raise self.errors[key]
-        if key not in self._each:
-            raise KeyError(f"there is no series {key!r}. The keys begin {self.keys[:5]}")
-        return self._each[key]
-
-    def items(self) -> Iterator[tuple[Any, Segmentation]]:
-        """Yield the key and the segmentation of each series that succeeded."""
-        return ((key, one) for key, one in self._each.items() if key not in self.errors)
-
-    def __repr__(self) -> str:
-        failed = f", {len(self.errors)} failed" if self.errors else ""
-        return f"<Segmentations: {len(self)} series, {sum(map(len, self.index))} changes{failed}>"

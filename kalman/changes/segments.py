@@ -7,16 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from ..inference import passes
-from ..inference.passes import Job
+from ..inference.infer import infer
+from ..inference.job import Job
 
 
 def with_own_rows(job: Job) -> Job:
     """Return the same job, with each of the sensors' tables that varies in time among the rows, where it can be cut."""
-    tables, rows = passes.tables(job), job.series.rows
-    if not tables.varying(rows):
+    sensors, rows = job.measurement, job.series.rows
+    if not sensors.varying(rows):
         return job
-    own = {"H": tables.design(rows), "offset": tables.offset(rows), "R": tables.noise(rows), "size": tables.size(rows)}
+    own = {
+        "H": sensors.design(rows),
+        "offset": sensors.offset(rows),
+        "R": sensors.noise(rows),
+        "size": sensors.size(rows),
+    }
     rows = rows | {name: table for name, table in own.items() if len(table) > 1}
     if "H" in rows:
         rows.pop("X", None)
@@ -51,7 +56,7 @@ def cut(job: Job, start: int, stop: int) -> Job:
 
 def evidence(job: Job, start: int, stop: int) -> float:
     """Return the log-evidence for one segment: for non-Gaussian data, the joint Laplace approximation."""
-    return passes.infer(cut(job, start, stop), ()).loglik
+    return infer(cut(job, start, stop), ()).loglik
 
 
 def spans(changes: Any, rows: int) -> list[tuple[int, int]]:

@@ -11,9 +11,9 @@ from typing import Any
 from .. import models, observe
 from ..fitting.default import trends
 from ..fitting.results import Fit
+from ..inference.system import width_of
 from ..model.model import Model
 from ..model.parameters import Unknown
-from ..online.live import Live
 from ..storage.document import load
 
 _KINEMATIC = {"velocity": models.ConstantVelocity, "acceleration": models.ConstantAcceleration}
@@ -83,7 +83,7 @@ def _model(options: Namespace, columns: int) -> tuple[Model | None, bool]:
     """Return the model, and whether it takes all the columns together."""
     if options.model and (os.path.isfile(options.model) or options.model.lower().endswith(".json")):
         model = _saved(options)
-        width = columns if model.unknowns else len(Live(model).absent(model.sensors, {}))
+        width = columns if model.unknowns else width_of(model)
         if width not in (1, columns):
             raise ValueError(f"the model takes {width} columns, but there are {columns}. Name them with --columns")
         return model, width > 1

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..model.model import Model
 from . import cells, time_column, times
 from .header import Header, NoData
 from .table import Table
@@ -29,6 +30,7 @@ class Layout:
         self.delimiter, self.decimal = delimiter, options.decimal
         self.formats = [options.date_format] if options.date_format else []
         self._key_spellings: dict[Any, str] = {}
+        self._may_be_serial = False
 
         self.by, self.time, self.values = self._named("by"), self._named("time"), self._named("columns")
         self.row_keywords = {name: self._named(name) for name in ("exposure", "trials") if getattr(options, name)}
@@ -87,7 +89,9 @@ class Layout:
 
     def _formats_of(self, column: pd.Series) -> list[str]:
         if self.header.kinds[column.name] == "number":
-            return [times.format_of_numbers(column)]
+            spelling = times.format_of_numbers(column)
+            self._may_be_serial = spelling == times.PLAIN and times.date_format_of_numbers(column) == times.SERIAL
+            return [spelling]
         formats = time_column.formats_of(column)
         if not formats:
             cells.refuse(column, True, "is not a known spelling of time. Pass --date-format, or --no-time")
@@ -128,6 +132,8 @@ class Layout:
         self.decimal = self.decimal or cells.decimal_mark((body[name] for name in numeric), self.delimiter)
         stamps = self._times(body) if self.time and len(body) else None
         if self.options.unit and len(body) and (stamps is None or stamps.dtype.kind == "f"):
+            if self._may_be_serial:
+                raise self._ambiguous_days()
             raise ValueError("--unit is for timestamps, and this table has none")
         row_keywords = {name: self._numbers(body, columns).to_numpy() for name, columns in self.row_keywords.items()}
         return Table(self._numbers(body, self.values), stamps, self._keys(body), row_keywords)
@@ -152,6 +158,17 @@ class Layout:
             may_be_values = self.values if len(self.values) > 1 and not self.options.columns else []
             others = {name: self.header.kinds[name] for name in self._unused() + may_be_values}
             time_column.check(table, body, self.time, others, is_whole)
+
+    def check_days(self, table: Table, model: Model | None) -> None:
+        """Refuse times that may be a spreadsheet's dates or plain numbers, if it matters to the model which."""
+        if self._may_be_serial and time_column.dates_would_differ(table.times, model):
+            raise self._ambiguous_days()
+
+    def _ambiguous_days(self) -> ValueError:
+        return ValueError(
+            f"column {self.time[0]!r}: each time may be a spreadsheet's date or a plain number, and the result depends "
+            f"on which. {times.format_advice(times.SERIAL)}"
+        )
 
     def describe(self) -> str:
         """Say what was chosen."""

@@ -1,5 +1,7 @@
 """Results as named columns, and errors in terms of the file."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
@@ -18,6 +20,16 @@ def located(error: Exception, names: list[str], row: int | None) -> ValueError:
     return ValueError(
         f"{columns}: {error}" if row is None else f"row {row}, {columns}: {getattr(error, 'cause', error)}"
     )
+
+
+@contextlib.contextmanager
+def locating(names: list[str], rows: Any) -> Iterator[None]:
+    """Have errors name the columns, and count rows as the file does."""
+    try:
+        yield
+    except ValueError as error:
+        position = getattr(error, "row", None)
+        raise located(error, names, None if rows is None or position is None else rows[position]) from None
 
 
 def band(quantity: Any, level: float) -> tuple[Array, ...]:

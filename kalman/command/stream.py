@@ -90,27 +90,30 @@ class _Filters:
         for rows in table.series() if table.times is not None else ():
             key, own = keys[np.arange(len(keys))[rows][0]], table.times[rows]
             times = self.last_times.get(key, own[:1]).append(own)
-            check_order(times, np.append(0, table.values.index[rows]))
-            dt[rows] = self._in_units(times) if table.has_timestamps else np.diff(times)
+            file_rows = table.values.index[rows]
+            check_order(times, file_rows := file_rows[:1].append(file_rows))
+            dt[rows] = self._in_units(times, file_rows) if table.has_timestamps else np.diff(times)
             if not self.times_have_repeated and not (times if key in self.last_times else own).is_unique:
                 self.times_have_repeated = True
                 self.note(time_column.REPEATS)
             self.last_times[key] = own[-1:]
         return dt
 
-    def _in_units(self, stamps: Any) -> Any:
+    def _in_units(self, stamps: Any, file_rows: Any) -> Any:
         timeline = timestamps.Timeline(stamps)
         if self.unit is None and timeline.elapsed.any():
             self.unit = timestamps.choose_unit(timeline, self.model)
             self.unit_is_guessed = not any(part.in_seconds for part in self.model.dynamics.parts)
             self.note(f"the model names no unit of time, so a step of 1 is {self.unit}. To change it, pass --unit")
-        steps = timeline.steps(self.unit or "s")
+        with output.locating([stamps.name], file_rows):
+            steps = timeline.steps(self.unit or "s")
         if self.unit_is_guessed and (steps % 1).any():
             raise ValueError(f"the times are not whole steps of {self.unit}, so say what a step of 1 is with --unit")
         return steps
 
     def answer(self, table: Table) -> Columns:
         """Filter some more rows."""
+        self.layout.check_days(table, self.model)
         options, keys = self.options, [tuple(key) for key in table.keys.to_numpy()]
         dt, columns = self._steps(table, keys), output.labels(table, self.layout.has_clock)
         for names in self.groups:

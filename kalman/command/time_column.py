@@ -5,6 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 
+from ..data import units
+from ..data.timestamps import FEWEST_REGULAR_STEPS, Timeline
+from ..model.model import Model
 from . import times
 from .csv_reader import SAMPLE_ROWS
 from .header import Header
@@ -51,6 +54,19 @@ def candidates(header: Header, body: pd.DataFrame, free: list[str], has_format: 
 
 def _may_be_dates(column: pd.Series) -> bool:
     return times.date_format_of_numbers(column[column != ""]) is not None
+
+
+def dates_would_differ(days: pd.Index, model: Model | None) -> bool:
+    """Say whether a model would take some numbers for other steps, were they a spreadsheet's dates."""
+    if model is not None and model.unit is not None:
+        return units.parse(model.unit) != units.parse("D")
+    days = days[(days >= times.SERIAL_DAYS[0]) & (days <= times.SERIAL_DAYS[1])].unique().sort_values()
+    if len(days) <= FEWEST_REGULAR_STEPS or not (period := Timeline(times.serial_dates(days)).period()):
+        return False
+    kind, size = units.parse(period)
+    has_season = model is not None and any(hasattr(part, "period") for part in model.dynamics.parts)
+    # Months and weekdays are even steps only as dates. Weeks are so either way, but a season would count them.
+    return kind != "fixed" or (has_season and size % units.WEEK == 0)
 
 
 def _as_numbers(column: pd.Series) -> np.ndarray:

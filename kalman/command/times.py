@@ -64,16 +64,27 @@ def date_format_of_numbers(column: pd.Series) -> str | None:
 
 
 def format_of_numbers(column: pd.Series) -> str:
-    """Return the format of times that are numbers. Those that could be dates need a name that says they are."""
+    """Return the format of times that are numbers. Those that could be dates need a name that says they are.
+
+    Without one, a spreadsheet's days are plain numbers, whose steps are right. Those of 20240131 would not be.
+    """
     spelling = date_format_of_numbers(column)
-    if spelling is None:
-        return PLAIN
     date_names = "date|datum|month|monat|" + ("week|quarter" if spelling == SERIAL else "day")
-    if not re.search(date_names, str(column.name), re.IGNORECASE):
-        date = "a spreadsheet's date" if spelling == SERIAL else "a date"
-        advice = f"Pass --date-format {spelling} or --date-format {PLAIN}, or --no-time if it is not the time"
-        refuse(column, True, f"may be {date} or a plain number. {advice}")
-    return spelling
+    if spelling and re.search(date_names, str(column.name), re.IGNORECASE):
+        return spelling
+    if spelling not in (None, SERIAL):
+        refuse(column, True, f"may be a date or a plain number. {format_advice(spelling)}")
+    return PLAIN
+
+
+def format_advice(spelling: str) -> str:
+    """Say how to settle whether some numbers are dates in that format."""
+    return f"Pass --date-format {spelling} or --date-format {PLAIN}, or --no-time if it is not the time"
+
+
+def serial_dates(days: Any) -> Any:
+    """Return a spreadsheet's counts of days as dates."""
+    return pd.to_datetime(days, unit="D", origin=_SERIAL_ORIGIN).round("s")
 
 
 def parse(column: pd.Series, spelling: str, decimal: str = ".") -> Any:
@@ -81,7 +92,7 @@ def parse(column: pd.Series, spelling: str, decimal: str = ".") -> Any:
     if spelling == PLAIN:
         return pd.Index(numbers(column, decimal))
     if spelling == SERIAL:
-        return pd.to_datetime(pd.Index(numbers(column, decimal)), unit="D", origin=_SERIAL_ORIGIN).round("s")
+        return serial_dates(pd.Index(numbers(column, decimal)))
     if spelling == CLOCK:
         padded = column.where(column.str.count(":") == 2, column + ":00").where(column.str.fullmatch(_PATTERNS[CLOCK]))
         return pd.TimedeltaIndex(pd.to_timedelta(padded.to_numpy(object, na_value=None), errors="coerce"))

@@ -1,8 +1,7 @@
 """The library's verbs, run on a whole table. Each returns the columns to write."""
 
-import contextlib
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,6 +27,7 @@ class Analysis:
     def __init__(self, table: Table, layout: Layout, options: Namespace, note: Note) -> None:
         self.table, self.layout, self.options, self.note = table, layout, options, note
         self.model, self.groups = formulas.choose(options, layout.values)
+        layout.check_days(table, self.model)
         self.results: list[tuple[list[str], Any]] = []
         self.forecasts: list[Any] = []
         self.titles: list[str] = []
@@ -42,19 +42,10 @@ class Analysis:
         arguments = {"y": y, "times": table.times} | table.keywords_for(names)
         return arguments | ({"by": table.key_texts()} if table.keys.shape[1] else {})
 
-    @contextlib.contextmanager
-    def _located(self, names: list[str], rows: Any) -> Iterator[None]:
-        """Have errors name the columns, and count rows as the file does."""
-        try:
-            yield
-        except ValueError as error:
-            position = getattr(error, "row", None)
-            raise output.located(error, names, None if rows is None or position is None else rows[position]) from None
-
     def _run(self, verb: Callable[..., Any]) -> None:
         table = self.table
         for names in self.groups:
-            with self._located(names, None if table.keys.shape[1] else table.values.index):
+            with output.locating(names, None if table.keys.shape[1] else table.values.index):
                 result = verb(**self.arguments(names, table), model=self.model, gate=self.options.gate)
             self.results.append((names, result))
             kind = "a drifting level and slope: " * (not self.options.model and "slope" in result.model.names[-1])
@@ -110,7 +101,7 @@ class Analysis:
             columns: Columns = []
             for names, result in self.results:
                 past = result[result.keys[position]] if table.keys.shape[1] else result
-                with self._located(names, None):
+                with output.locating(names, None):
                     ahead = past.forecast(options.steps, dt=options.dt)
                 bounds = ahead.interval(options.level)
                 columns += output.bands(names, None, ahead.expected.mean, ahead.innovation.std, *bounds)
@@ -135,7 +126,7 @@ class Analysis:
             key = "".join(f" in {name} {column.iloc[0]}" for name, column in table.keys.items())
             for names in self.groups:
                 arguments = self.arguments(names, table._replace(keys=table.keys[[]]))
-                with self._located(names, table.values.index):
+                with output.locating(names, table.values.index):
                     found = changepoints(**arguments, model=self.model, count=self.options.count)
                 self.results.append((names, found))
                 self.titles.append(key.removeprefix(" in ").replace(" in ", ", "))

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from .._compiled.lanes import aligned
-from ..arrays import Array, finite
-from ..inference.errors import at
-from .kernels.series import Epochs, Hindsight, look_back, run_epochs
+from ..arrays import Array, at, finite
+from .kernels.series import BackwardPass, Epochs, run_backward, run_epochs
 from .shapes import stack
 from .workspace import Sensor, Workspace
 
@@ -45,11 +44,11 @@ def smooth_epochs(Xs: Any, Ps: Any, Fs: Any, Qs: Any, defaults: tuple[Any, Any],
     gains, predicted = np.zeros_like(P), P.copy()
     gains[:-1] = P[:-1] @ F.mT
     predicted[:-1] = F @ gains[:-1] + Q
-    run = Hindsight(n=n, rows=T, gains=gains, means=x, covariances=P, predicted_covariances=predicted)
+    run = BackwardPass(n=n, rows=T, gains=gains, means=x, covariances=P, predicted_covariances=predicted)
     run.predicted_means, run.work = (F @ x[:-1, :, None])[:, :, 0] + drift, aligned(2, n, n)
     if inv is not np.linalg.inv:
         run.inverted = True
         for t in range(T - 1):
             gains[t] = gains[t] @ inv(predicted[t].copy())
-    look_back.call(run.address)
+    run_backward.call(run.address)
     return means, covariances, gains, predicted.reshape(covariances.shape)

@@ -12,11 +12,11 @@ import numpy as np
 from .. import verbs
 from ..arrays import Array, wrapped
 from ..data import inputs
-from ..inference import passes
-from ..inference.passes import Job, Moments
+from ..inference.infer import infer
+from ..inference.job import Job, Moments
 from ..model.model import Model
 from .conversion import require_normal
-from .counterpart import Counterpart
+from .runner import FilterpyRunner
 
 TIMING_SECONDS = 0.1
 
@@ -124,7 +124,7 @@ def _timed(action: Callable[[], Any]) -> tuple[Any, float]:
     return result, min(times)
 
 
-def _differences(ours: Moments, theirs: Moments, other: Counterpart) -> Array:
+def _differences(ours: Moments, theirs: Moments, other: FilterpyRunner) -> Array:
     """Return each row's largest difference in the mean, in the covariance, and in the mean without scaling."""
     mean, cov = ours.mean[other.first :], ours.spread[other.first :]
     std = np.sqrt(np.diagonal(cov, axis1=1, axis2=2))
@@ -137,10 +137,10 @@ def _differences(ours: Moments, theirs: Moments, other: Counterpart) -> Array:
     return np.pad(np.where(np.isnan(largest), np.inf, largest), ((0, 0), (other.first, 0)), constant_values=np.nan)
 
 
-def _trial(jobs: list[Job], others: list[Counterpart], smooth: bool, call: Callable[[], Any]) -> Trial:
+def _trial(jobs: list[Job], others: list[FilterpyRunner], smooth: bool, call: Callable[[], Any]) -> Trial:
     with np.errstate(all="ignore"):
         theirs, their_seconds = _timed(lambda: [other.smooth() if smooth else other.filter() for other in others])
-        ours = [passes.infer(job._replace(smooth=smooth)).tracks["state"] for job in jobs]
+        ours = [infer(job._replace(smooth=smooth)).outputs["state"] for job in jobs]
         mean, cov, gap = np.hstack([_differences(*each) for each in zip(ours, theirs, others, strict=True)])
     call()  # Nothing is left to compile or import after this.
     return Trial(mean, cov, float(np.nanmax(gap)), _timed(lambda: call().cov)[1], their_seconds)
@@ -161,7 +161,7 @@ def compare(
     jobs = [Job(model, data.series, method=method) for data in inputs.gather(y, model, times, u, by, rows).items]
     if not jobs or not all(len(job.series) for job in jobs):
         raise ValueError("y must have at least one row to compare")
-    others = [Counterpart(job, passes.infer(job).tracks["state"]) for job in jobs]
+    others = [FilterpyRunner(job, infer(job).outputs["state"]) for job in jobs]
     keywords = {"times": times, "u": u, "by": by, "method": method} | rows
     trials, notes = {"filter": _trial(jobs, others, False, partial(verbs.filter, y, model, **keywords))}, []
     if others[0].is_handed_over:

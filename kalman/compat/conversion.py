@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from ..data.inputs import checked_model
-from ..inference.engine import Engine
+from ..inference.measurement import noise_matrix
+from ..inference.system import needs_prior, system_of
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..models import Linear
-from ..observe import Normal
+from ..observe import Normal, family_of
 from . import shapes
 
 
@@ -53,22 +54,23 @@ def to_filterpy(model: Model, dt: float = 1.0, *, update_first: bool = False, u:
     """
     from filterpy.kalman import KalmanFilter
 
-    engine = Engine(checked_model(model, {}))
-    structure, start = engine.structure, engine.start
+    system = system_of(checked_model(model, {}))
+    structure = system.structure
     require_normal(model)
     if structure.nonlinear or any(callable(sensor.H) for sensor in model.sensors):
         raise ValueError("filterpy's KalmanFilter is linear, but the model has a function for its dynamics or its H")
-    if len(start.flat):
-        raise ValueError("filterpy has no diffuse start, so the model needs a prior with finite variances")
-    rig = engine.new_rig(model.sensors, {}, None)
-    H, offset, R = rig.tables.design({}), rig.tables.offset({}), rig.tables.noise({})
-    if varying := "F, Q or B" if structure.rows else rig.tables.varying({}):
+    if system.is_diffuse:
+        raise needs_prior("the model", "filterpy has no diffuse start")
+    measurement, start = system.measurement({}, None), structure.start(model.prior)
+    H, offset, R = measurement.design({}), measurement.offset({}), measurement.noise({})
+    if varying := "F, Q or B" if structure.rows else measurement.varying({}):
         raise ValueError(f"filterpy's KalmanFilter holds one value of each matrix, but the model's {varying} varies")
-    if offset.any() or rig.sensors.angles is not None:
+    if offset.any() or measurement.angles(H).any():
         raise ValueError("filterpy's KalmanFilter has no offset and no angles, but the model has")
     F, Q, B = structure.transition(dt)
     _check_first_control(update_first, u, B)
-    x, P = start.mean, start.rows.T @ start.rows
+    x: Any = start.mean
+    P: Any = start.factor.T @ start.factor
     if not update_first:
         try:
             x, P = np.linalg.solve(F, x - shapes.drift(B, u, len(x))), np.linalg.solve(F, np.linalg.solve(F, P - Q).T)
@@ -76,9 +78,8 @@ def to_filterpy(model: Model, dt: float = 1.0, *, update_first: bool = False, u:
             raise ValueError(
                 "F is singular, so no state predicts the prior. Pass update_first=True, here and to batch_filter"
             ) from None
-    kf = KalmanFilter(structure.n, rig.m, structure.controls)
-    kf.x, kf.P, kf.F, kf.Q, kf.H = map(np.array, (x, P, F, Q, H[0]))
-    kf.R = np.diag(R[0]) if R.ndim == 2 else R[0].copy()
+    kf = KalmanFilter(structure.n, measurement.m, structure.controls)
+    kf.x, kf.P, kf.F, kf.Q, kf.H, kf.R = map(np.array, (x, P, F, Q, H[0], noise_matrix(R, 0)))
     kf.B = None if B is None or not (structure.needs_control or u is not None) else B.copy()
     return kf
 
@@ -91,6 +92,6 @@ def _check_first_control(update_first: bool, u: Any, B: Any) -> None:
 def require_normal(model: Model) -> None:
     """Refuse a model whose noise filterpy cannot describe."""
     for sensor in model.sensors:
-        if not isinstance(sensor, Normal):
+        if not family_of(sensor).is_gaussian:
             name = type(sensor).__name__
             raise ValueError(f"filterpy cannot do this job: it takes Gaussian noise only, not a {name} observation")

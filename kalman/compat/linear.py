@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, finite, floats, whole
+from ..pickling import register_classes
 from . import shapes
 from .attributes import LEAST, PREDICTED, SCORES, UPDATED, Attributes, log_density
 from .batch import Results, filter_epochs, smooth_epochs
@@ -265,3 +266,6 @@ class KalmanFilter(Attributes):
         if us is None and self._controls and np.array_equal(Xs, self._controls[0]):
             drift = self._controls[1]
         return smooth_epochs(Xs, Ps, Fs, Qs, (self.F, self.Q), drift, inv)
+
+
+register_classes()

@@ -114,7 +114,7 @@ def _in_order(table: Array, name: str, labels: Labels) -> Array:
 
 def _sensor_table(model: Model, name: str, labels: Labels, width: int) -> Array | None:
     """Return all the sensors' `offset`, `exposure` or `trials` side by side, if labels rearrange any of it."""
-    tables = [getattr(sensor, "labels", {}).get(name) for sensor in model.sensors]
+    tables = [(sensor.labels or {}).get(name) for sensor in model.sensors]
     if all(table is None for table in tables):
         return None
     blocks, start, is_rearranged = [], 0, False

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..arrays import Array
+from ..arrays import Array, row_error
 from .units import DAY, HOUR, MONTHS, NANOSECONDS, WEEK, parse, spell, unit_of_frequency
 
 MONTHLY_DRIFT_DAYS = 4
@@ -91,14 +91,14 @@ class Timeline:
         days = local.astype("M8[D]")
         if not np.is_busday(days).all():
             row = int(np.is_busday(days).argmin())
-            raise ValueError(f'the unit "B" counts weekdays, but times has {days[row]} in row {row}. Use the unit "D"')
+            raise row_error(row, f'the time is {days[row]}, but the unit "B" counts weekdays. Use the unit "D"')
         return np.busday_count(days[:-1], days[1:]) + np.diff((local - days) / np.timedelta64(1, "D"))
 
     def _offset_steps(self, offset: Any, unit: str) -> Array:
         positions = pd.date_range(self.stamps.min(), self.stamps.max(), freq=offset).get_indexer(self.stamps)
         if (positions < 0).any():
             row = int(positions.argmin())
-            raise ValueError(f"times must fall on steps of the unit {unit!r}, but row {row} is {self.stamps[row]}")
+            raise row_error(row, f"the time is {self.stamps[row]}, but times must fall on steps of the unit {unit!r}")
         return np.diff(positions).astype(float)
 
     def period(self) -> str | None:

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, finite, root
+from ..inference.measurement import Measurement, has_context, takes_context
 from ..inference.series import row_value
-from ..inference.tables import Tables, has_context, takes_context
+from ..inference.system import needs_prior
 from ..model.model import Model
 from ..model.parameters import Unknown, holds_unknown, unknown_fields
 from ..model.structure import arguments
@@ -98,13 +99,16 @@ class _Inspection:
     def __init__(self, model: Model, dt: float, u: Any, rows: dict[str, Any], problems: list[str]) -> None:
         self.model, self.dt, self.u, self.rows, self.problems = model, dt, u, rows, problems
         self.structure = model.structure()
-        mean, factor, diffuse = self.structure.start(model.prior)
+        mean, prior_root, diffuse = self.structure.start(model.prior)
         self.is_nonlinear = bool(self.structure.nonlinear) or any(callable(s.H) for s in model.sensors)
         if self.is_nonlinear and diffuse.any():
-            raise ValueError("a nonlinear model needs a prior with finite variances: Model(..., Gaussian(mean, cov))")
-        std = np.linalg.norm(factor, axis=0)
+            raise needs_prior("a nonlinear model")
+        std = np.linalg.norm(prior_root, axis=0)
         self.scale = np.where(std > 0, std, np.where(mean != 0, np.abs(mean), 1))
-        self.points = [mean, *(mean + np.random.default_rng(0).uniform(-1, 1, (POINTS - 1, len(factor))) @ factor)]
+        self.points = [
+            mean,
+            *(mean + np.random.default_rng(0).uniform(-1, 1, (POINTS - 1, len(prior_root))) @ prior_root),
+        ]
 
     def run(self) -> None:
         # Two lengths of step, because a forgotten dt does not show in a step of 1.
@@ -138,18 +142,18 @@ class _Inspection:
         self.contexts = contexts[has_context(contexts)]
         for sensor in sensors:
             takes_context(sensor, len(self.contexts) > 0)
-        tables = Tables(sensors, self.structure, self.points[0], rows, None)
-        self.H, R = tables.design(rows), tables.noise(rows)
-        lengths = {len(table) for table in (self.H, R, tables.offset(rows), tables.size(rows))}
+        measurement = Measurement(sensors, self.structure, self.points[0], rows, None)
+        self.H, R = measurement.design(rows), measurement.noise(rows)
+        lengths = {len(table) for table in (self.H, R, measurement.offset(rows), measurement.size(rows))}
         if len(lengths := (lengths | {self.structure.rows or 1}) - {1}) > 1:
             self.problems.append(f"what varies in time has different numbers of rows: {sorted(lengths)}")
-        R = R if R.ndim == 3 else R[:, :, None] * np.eye(tables.m)
+        R = R if R.ndim == 3 else R[:, :, None] * np.eye(measurement.m)
         if not (absent := np.isnan(R).any(axis=(1, 2), keepdims=True)).all():
             with _noting(self.problems):
                 root(np.where(absent, 0.0, R), "R")
 
-        angles, self.measurements = tables.angles(self.H), []
-        for number, (sensor, span) in enumerate(zip(sensors, tables.spans, strict=True), 1):
+        angles, self.measurements = measurement.angles(self.H), []
+        for number, (sensor, span) in enumerate(zip(sensors, measurement.spans, strict=True), 1):
             name = f"sensor {number}'s" if len(sensors) > 1 else "the sensor's"
             if callable(sensor.H):
                 function = UserFunction(f"{name} H", sensor.H, sensor.jacobian, slice(None), span, angles[span])

@@ -9,16 +9,21 @@ import numpy as np
 from scipy import special
 
 from ..arrays import Array, floats, wrapped
-from ..fitting.results import Text
-from ..inference.passes import Job, infer
-from ..kernels.families import POISSON
+from ..inference.infer import infer, screened
+from ..inference.job import Job, Moments
+from ..observe import Poisson
+from ..pickling import register_classes
+from ..results.quantities import squared_distances
+from ..results.text import Text
 from . import residuals as statistics
 from .rescaling import rescaling
 
-FALSE_ALARMS = 0.01
-"""About the share of right models in which something is found. The checks divide it among themselves."""
+FALSE_ALARMS, CHECKS = 0.01, 6
+"""About the share of right models in which something is found, and how many checks divide it among themselves."""
 FEWEST = 10
 """The number of residuals below which a column is not checked for pattern."""
+MOST_LAGS = 60
+"""Enough to show a year in weekly data."""
 
 
 class Consistency(NamedTuple):
@@ -39,13 +44,13 @@ class Consistency(NamedTuple):
     freedom: float
 
 
-def _consistency(white: Array, count: float) -> Consistency:
-    sizes = np.where(np.isfinite(white).any(axis=1), np.isfinite(white).sum(axis=1), np.nan)
-    (low, high), distinct = np.empty((2, len(sizes))), np.unique(sizes, return_inverse=True)
-    low[:], high[:] = (special.chdtri(distinct[0], tail)[distinct[1]] for tail in (0.975, 0.025))
-    least, most = (special.chdtri(count, [0.975, 0.025]) / count).tolist()
-    values = np.nansum(white**2, axis=1) + 0 * sizes
-    return Consistency(values, (low, high), float(np.nanmean(white**2)), (least, most), count)
+def _consistency(values: Array, sizes: Array, freedom: float) -> Consistency:
+    """Put bounds on sums of squares, each of `sizes` standard normals."""
+    distinct, places = np.unique(np.where(sizes > 0, sizes, np.nan), return_inverse=True)
+    low, high = (special.chdtri(distinct, tail)[places] for tail in (0.975, 0.025))
+    least, most = (special.chdtri(freedom, [0.975, 0.025]) / freedom).tolist()
+    ratio = float(np.nansum(values) / sizes.sum())
+    return Consistency(np.where(sizes > 0, values, np.nan), (low, high), ratio, (least, most), freedom)
 
 
 def _is_off(ratio: float, count: float, alpha: float) -> bool:
@@ -146,25 +151,30 @@ def _patterns(column: Array, correlation: Array, pairs: Array, alpha: float) -> 
 
 
 def _residuals(estimate: Any, job: Job) -> tuple[Array, Array]:
-    """Return the one-step errors, each standardised alone, and then made independent within a row."""
+    """Return the one-step errors, each standardised alone, and their correlation matrix in each row."""
     readout, y = estimate.readout, job.series.y
-    if not readout.tables.family.any():
+    if readout.measurement.is_gaussian:
         errors = np.where(np.isnan(y), np.nan, estimate.innovation.mean.reshape(y.shape))
-        alone = statistics.whiten(errors.reshape(-1, 1), estimate.innovation.std.reshape(-1, 1, 1) ** 2)
-        alone = alone.reshape(y.shape)
-        return alone, statistics.whiten(errors, estimate.innovation.cov) if y.shape[1] > 1 else alone
+        return statistics.standardised(errors, estimate.innovation.cov)
     # At low counts a mode lies above the mean, which would look like a bias in the model.
     job = job._replace(method=job.method or "moments")
-    predicted = infer(job, ("predicted_signal",), True).tracks["predicted_signal"]
-    variances = np.diagonal(predicted.spread, axis1=1, axis2=2)
-    alone = statistics.quantile_residuals(y, readout, predicted._replace(spread=variances))
-    if y.shape[1] == 1:
-        return alone, alone
+    predicted = infer(job, ("predicted_signal",)).outputs["predicted_signal"]
+    residuals = statistics.quantile_residuals(y, readout, Moments(predicted.mean, predicted.variance))
     with np.errstate(all="ignore"):
-        cov = readout.covariance(*predicted, with_noise=True)
-        stds = np.sqrt(np.diagonal(cov, axis1=1, axis2=2))
-        correlation = np.nan_to_num(cov / stds[:, :, None] / stds[:, None])
-    return alone, statistics.whiten(alone, np.where(np.eye(y.shape[1]), 1.0, correlation))
+        _, correlation = statistics.standardised(residuals, readout.covariance(*predicted, with_noise=True))
+    diagonal = np.arange(y.shape[1])
+    correlation[:, diagonal, diagonal] = np.isfinite(residuals)  # Even where y has no finite variance.
+    return residuals, correlation
+
+
+def _innovations(estimate: Any, job: Job) -> tuple[Array, Consistency]:
+    """Return the standardised one-step errors, and their NIS."""
+    if np.isfinite(job.series.y).any():
+        residuals, correlation = _residuals(estimate, job)
+        sizes = np.linalg.matrix_rank(correlation, statistics.REDUNDANT, hermitian=True)
+        if sizes.any():
+            return residuals, _consistency(squared_distances(residuals, correlation), sizes, int(sizes.sum()))
+    raise ValueError("there is nothing to diagnose, because no observation could be predicted from earlier ones")
 
 
 def _state_errors(estimate: Any, truth: Any) -> Consistency:
@@ -172,42 +182,39 @@ def _state_errors(estimate: Any, truth: Any) -> Consistency:
     truth = truth[:, None] if truth.ndim == 1 and estimate.mean.shape[1] == 1 else truth
     if truth.shape != estimate.mean.shape:
         raise ValueError(f"truth must be the states, shape {estimate.mean.shape}, but has shape {truth.shape}")
-    errors, angles = truth - estimate.mean, estimate.readout.tables.structure.angles == 1
-    errors = wrapped(errors, angles)
+    errors = wrapped(truth - estimate.mean, estimate.readout.measurement.structure.angles)
     white = statistics.whiten(errors, estimate.cov)
     if np.isnan(white).all():
         raise ValueError("truth must have a value for some state that is determined and not known exactly")
-    return _consistency(white, statistics.effective_count(white))
+    return _consistency(np.nansum(white**2, axis=1), np.isfinite(white).sum(axis=1), statistics.effective_count(white))
 
 
 def diagnose(estimate: Any, truth: Any = None) -> Diagnosis:
     """Check an estimate's model against the data, and against the true states, shape (T, n), if they are known."""
     job, readout, rejected = estimate._job, estimate.readout, estimate._outcome.rejected
-    y = job.series.y if rejected is None else np.where(rejected, np.nan, job.series.y)
-    ungated = Job(job.model, dataclasses.replace(job.series, y=y), False, job.method)
-    alone, white = _residuals(estimate, ungated) if np.isfinite(y).any() else (y, y)
-    if not (count := int(np.isfinite(white).sum())):
-        raise ValueError("there is nothing to diagnose, because no observation could be predicted from earlier ones")
-    m, alpha, innovations = y.shape[1], FALSE_ALARMS / 6, _consistency(white, count)
+    measurement, ungated = readout.measurement, screened(job, rejected, None)._replace(smooth=False, start=None)
+    residuals, innovations = _innovations(estimate, ungated)
+    m, alpha = measurement.m, FALSE_ALARMS / CHECKS
 
     findings, factors = [], {}
-    if not readout.tables.family.any():
-        found = rescaling(ungated, readout.R, count)
+    if measurement.is_gaussian:
+        found = rescaling(ungated, readout.R, int(innovations.freedom))
         factors = {"Q": found.Q, "R": found.R} if found.gain > -math.log(alpha) else {"Q": 1.0, "R": 1.0}
         findings = [f"{k} seems {_times(v, 'too small', 'too large')}" for k, v in factors.items() if v != 1]
     names = estimate._data.columns or range(m)
     prefixes = [f"in column {name!r}, " if m > 1 else "" for name in names]
-    correlation, pairs = statistics.autocorrelation(alone, min(max(1, len(y) // 5), 60))
+    correlation, pairs = statistics.autocorrelation(residuals, min(max(1, len(residuals) // 5), MOST_LAGS))
+    is_poisson = measurement.each([isinstance(sensor, Poisson) for sensor in measurement.sensors])
     for i, prefix in enumerate(prefixes):
-        seen = alone[np.isfinite(alone[:, i]), i]
+        seen = residuals[np.isfinite(residuals[:, i]), i]
         if len(seen) and (m > 1 or not findings) and _is_off(ratio := np.mean(seen**2), len(seen), alpha / m):
-            hint = (
-                ". Try NegativeBinomial, or a larger Q" if ratio > 1 and readout.tables.family[0, i] == POISSON else ""
-            )
+            hint = ". Try NegativeBinomial, or a larger Q" if ratio > 1 and is_poisson[i] else ""
             findings.append(
                 f"{prefix}the errors' variance is {_times(ratio, 'larger', 'smaller')} than predicted{hint}"
             )
-        findings += [prefix + pattern for pattern in _patterns(alone[:, i], correlation[:, i], pairs[:, i], alpha / m)]
+        findings += [
+            prefix + pattern for pattern in _patterns(residuals[:, i], correlation[:, i], pairs[:, i], alpha / m)
+        ]
     if rejected is not None:
         left_out, rows = int(rejected.any(axis=1).sum()), int(np.isfinite(job.series.y).any(axis=1).sum())
         if left_out and special.pdtrc(left_out - 1, rows * len(job.model.sensors) * (1 - job.gate)) < alpha:
@@ -219,4 +226,7 @@ def diagnose(estimate: Any, truth: Any = None) -> Diagnosis:
         )
     findings = [f"{finding[0].upper()}{finding[1:]}." for finding in findings]
     shaped = estimate.shaped
-    return Diagnosis(findings, shaped(alone), innovations, errors, shaped(correlation), factors, estimate._data)
+    return Diagnosis(findings, shaped(residuals), innovations, errors, shaped(correlation), factors, estimate._data)
+
+
+register_classes()

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..inference.engine import Engine
-from ..inference.passes import Job
+from ..inference.infer import infer
+from ..inference.job import Job
+from ..kernels.packing import NIS
 
 WIDEST = 1e8
 """The largest change in the ratio of R to Q that is tried."""
@@ -34,25 +35,20 @@ def rescaling(job: Job, R: Array, count: int) -> Rescaling:
     """Find the factors, leaving one at 1 if the other will do alone. `count` is the number of innovations."""
     from scipy.optimize import minimize_scalar
 
-    engine, rows = Engine(job.model, job.method), len(job.series)
-    engine.use(engine.new_rig(job.model.sensors, job.series.rows, job.series.y.shape[1]))
-
     @functools.cache
     def run(log_ratio: float) -> tuple[float, float]:
         """Return the log-likelihood without its sum of squares, and that sum."""
-        engine.load(dataclasses.replace(job.series, rows=job.series.rows | {"R": R * math.exp(log_ratio)}))
-        engine.restart()
-        engine.run.may_settle = engine.is_steady
+        series = dataclasses.replace(job.series, rows=job.series.rows | {"R": R * math.exp(log_ratio)})
         try:
-            while engine.run.t < rows:
-                engine.forward(rows)
+            outcome = infer(job._replace(series=series), ())
         except ValueError:
             return -1e100, 1.0
-        return engine.run.belief.loglik + engine.run.belief.misfit / 2, max(engine.run.belief.misfit, 1e-100)
+        nis = float(outcome.last[NIS])
+        return outcome.loglik + nis / 2, max(nis, 1e-100)
 
     def loglik(log_ratio: float, scale: float) -> float:
-        constant, misfit = run(log_ratio)
-        return constant - (misfit / scale + count * math.log(scale)) / 2
+        constant, nis = run(log_ratio)
+        return constant - (nis / scale + count * math.log(scale)) / 2
 
     def best(scale: Callable[[float], float]) -> Rescaling:
         def loss(x: float) -> float:

@@ -1,24 +1,36 @@
 """Errors on a standard scale, and the statistics that say whether they look like white noise."""
 
 import numpy as np
+from scipy.special import ndtri
 
 from ..arrays import Array
-from ..inference.passes import Moments
+from ..inference.job import Moments
 from ..inference.predictive import Readout
 
 SEED = 0x9E3779B97F4A7C15
 """Not one that simulated data are likely to share."""
+REDUNDANT = 1e-10
+"""An error with less than this share of its variance left, given the others, is put down to rounding in them."""
+
+
+def standardised(errors: Array, cov: Array) -> tuple[Array, Array]:
+    """Return errors (T, k) in units of their standard deviations, and their correlation matrices.
+
+    An error that is missing, undetermined or without variance becomes NaN, and its correlations zero.
+    """
+    variances = np.diagonal(cov, axis1=1, axis2=2)
+    used = np.isfinite(errors) & np.isfinite(variances) & (variances > 0)
+    stds = np.sqrt(np.where(used, variances, 1.0))
+    correlation = np.where(used[:, :, None] & used[:, None], cov, 0.0) / stds[:, :, None] / stds[:, None]
+    return np.where(used, errors / stds, np.nan), correlation
 
 
 def whiten(errors: Array, cov: Array) -> Array:
     """Return errors (T, k) as independent standard normals, with NaN for the missing, undetermined and redundant."""
-    variances = np.diagonal(cov, axis1=1, axis2=2)
-    used = np.isfinite(errors) & np.isfinite(variances) & (variances > 0)
-    stds = np.sqrt(np.where(used, variances, 1.0))
-    left = np.where(used[:, :, None] & used[:, None], cov, 0.0) / stds[:, :, None] / stds[:, None]
-    rest, white = np.where(used, errors, 0.0) / stds, np.empty_like(errors)
+    rest, left = standardised(errors, cov)
+    rest, white = np.nan_to_num(rest), np.empty_like(errors)
     for i in range(errors.shape[1]):
-        pivot = np.where(left[:, i, i] > 1e-10, left[:, i, i], np.inf)
+        pivot = np.where(left[:, i, i] > REDUNDANT, left[:, i, i], np.inf)
         white[:, i] = np.where(pivot < np.inf, rest[:, i] / np.sqrt(pivot), np.nan)
         weights = left[:, i + 1 :, i] / pivot[:, None]
         rest[:, i + 1 :] -= weights * rest[:, [i]]
@@ -32,11 +44,7 @@ def quantile_residuals(y: Array, readout: Readout, predicted: Moments) -> Array:
     A count stands for a whole step of its distribution function, so a point is drawn within that step (Dunn and Smyth's
     randomised quantile residuals). The seed is fixed.
     """
-    from scipy.special import ndtri
-
-    tables = readout.tables
-    discrete = np.repeat([s.discrete for s in tables.sensors], [span.stop - span.start for span in tables.spans])
-    below, upto = readout.cdf(y - discrete, *predicted), readout.cdf(y, *predicted)
+    below, upto = readout.cdf(y - readout.discrete, *predicted), readout.cdf(y, *predicted)
     probability = below + np.random.default_rng(SEED).random(y.shape) * (upto - below)
     return np.where(np.isfinite(y + predicted.spread), ndtri(probability.clip(1e-15, 1 - 1e-15)), np.nan)
 

@@ -5,22 +5,30 @@ import dataclasses
 import math
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, root, wrapped
-from ..inference.engine import Engine
-from ..inference.errors import at, explain
+from ..arrays import Array, at, root, wrapped
+from ..inference.channel import Channel
+from ..inference.errors import Failure
+from ..inference.job import Moments
+from ..inference.measurement import noise_matrix
 from ..inference.mixtures import centred, moments_of
-from ..inference.passes import Moments
 from ..inference.propagation import Propagator
+from ..inference.system import System, needs_prior
 from ..kernels import status
-from ..observe import Normal, Observation
+from ..kernels.families import GAUSSIAN
+from ..kernels.sensors import SensorValues
+from ..many.parallel import caller_level
+from ..model.gaussian import SquareRoot
+from ..observe import Observation, family_of
 from .kernels.particles import Evidence, add_evidence
 
 COLLAPSE = 5.0
 """With fewer effective particles than this, a spread cannot be estimated at all."""
+EQUAL_WEIGHTS = 1 - 1e-9
+"""Rounding can leave equal weights worth only this share of their number. They are never resampled."""
 
 
 @dataclass
@@ -56,17 +64,39 @@ def _equal(size: int) -> Array:
     return np.full(size, -math.log(size))
 
 
-def _observed(engine: Engine, t: int) -> tuple[Array, Any, Array]:
-    """Return row t, which of its elements are Gaussian and present, and their noise."""
-    sensors = engine.rig.sensors
-    y = at(sensors.y, t)
-    seen = ~np.isnan(y) & (sensors.family[0] == 0)
-    R = np.diag(at(sensors.variance, t)[seen]) if sensors.R is None else at(sensors.R, t)[np.ix_(seen, seen)]
-    return y, seen, R
+class Row(NamedTuple):
+    """Row t of some sensors, with the values that they have in it."""
 
+    model: Propagator
+    channel: Channel
+    values: SensorValues
+    t: int
 
-def _noise_root(R: Array, t: int) -> Array:
-    return root(R, f"in row {t}, R")
+    @property
+    def y(self) -> Array:
+        return at(self.channel.y, self.t)
+
+    def error(self, outcome: int) -> Exception:
+        """Return the error that a status stands for."""
+        return Failure(self.model.engine, self.t, self.channel, self.values).error(outcome)
+
+    def signal(self, states: Array, every: bool = True) -> Array:
+        """Return each state's signal, as `Propagator.signal` does."""
+        with np.errstate(all="ignore"):
+            return self.model.signal(states, self.t, self.channel, self.values, every)
+
+    def observed_signal(self, states: Array) -> Array:
+        """Return each state's signal, which is finite beside each element that is present."""
+        signal = self.signal(states, every=False)
+        if np.isinf(self.y).any() or not (np.isfinite(signal).all() or (np.isfinite(signal) | np.isnan(self.y)).all()):
+            raise self.error(status.NOT_FINITE)
+        return signal
+
+    def gaussian_noise(self) -> tuple[Any, Array, Array]:
+        """Return which elements are Gaussian and present, their R, and its root."""
+        values, seen = self.values, ~np.isnan(self.y) & (self.values.family[0] == GAUSSIAN)
+        R = noise_matrix(values.variance if values.R is None else values.R, self.t)[seen][:, seen]
+        return seen, R, root(R, f"in row {self.t}, R") if len(R) else R
 
 
 def _cholesky(cov: Array, complaint: str) -> Array:
@@ -91,16 +121,17 @@ class Sampler:
     def check(self, sensors: tuple[Observation, ...]) -> None:
         """Refuse sensors that this filter cannot use."""
 
-    def start(self, engine: Engine, rng: np.random.Generator) -> Cloud:
+    def start(self, system: System, rng: np.random.Generator) -> Cloud:
         """Draw a cloud from the prior."""
-        mean, rows, flat = engine.start
-        if len(flat):
-            raise ValueError("the model needs a prior with finite variances: Model(..., Gaussian(mean, cov))")
-        return Cloud(mean + self.noise(rng, rows), _equal(self.size), rng)
+        if system.is_diffuse:
+            raise needs_prior("the model")
+        prior = SquareRoot.unpacked(system.start)
+        return Cloud(prior.mean + self.noise(rng, prior.factor), _equal(self.size), rng)
 
-    def noise(self, rng: np.random.Generator, rows: Array) -> Array:
-        """Draw a vector for each state, with the covariance rowsᵀ rows."""
-        return rng.standard_normal((self.size, len(rows))) @ rows
+    def noise(self, rng: np.random.Generator, factor: Array) -> Array:
+        """Draw a vector for each state, with the covariance factorᵀ factor. Each may have a factor of its own."""
+        draws = rng.standard_normal((self.size, factor.shape[-2]))
+        return draws @ factor if factor.ndim == 2 else np.einsum("pj,pji->pi", draws, factor)
 
     def moments(self, points: Array, cloud: Cloud, angles: Any) -> Moments:
         """Return the mean and covariance of some function of a cloud's states."""
@@ -111,13 +142,13 @@ class Sampler:
 
     def predict(self, cloud: Cloud, model: Propagator, t: int) -> None:
         """Move a cloud into row t."""
-        if at(model.engine.motion.dt, t)[0] > 0:
+        if at(model.engine.dt, t)[0] > 0:
             self.renew(cloud)
-            moved, rows = model.moved(cloud.states, t)
-            cloud.states = moved + self.noise(cloud.rng, rows)
+            moved, factor = model.moved(cloud.states, t)
+            cloud.states = moved + self.noise(cloud.rng, factor)
 
-    def update(self, cloud: Cloud, model: Propagator, t: int) -> None:
-        """Take in row t."""
+    def update(self, cloud: Cloud, row: Row) -> None:
+        """Take in a row."""
         raise NotImplementedError
 
     def warn(self, ess: Array, first: int) -> None:
@@ -135,7 +166,7 @@ class Particles(Sampler):
     resample: float
 
     def renew(self, cloud: Cloud) -> None:
-        if cloud.ess < self.resample * self.size * (1 - 1e-9):
+        if cloud.ess < self.resample * self.size * EQUAL_WEIGHTS:
             bounds = np.cumsum(cloud.weights)
             marks = (np.arange(self.size) + cloud.rng.random()) * (bounds[-1] / self.size)
             cloud.states, cloud.log_weights = (
@@ -143,23 +174,22 @@ class Particles(Sampler):
                 _equal(self.size),
             )
 
-    def update(self, cloud: Cloud, model: Propagator, t: int) -> None:
-        engine = model.engine
-        y, seen, R = _observed(engine, t)
+    def update(self, cloud: Cloud, row: Row) -> None:
+        y, t, values = row.y, row.t, row.values
         if np.isnan(y).all():
             return
-        signal, log_weights = model.observed_signal(cloud.states, t), cloud.log_weights.copy()
+        signal, log_weights = row.observed_signal(cloud.states), cloud.log_weights.copy()
+        seen, R, _ = row.gaussian_noise()
         if seen.any():
-            _noise_root(R, t)
             lower = _cholesky(R, f"in row {t}, R is singular, so no particle can match. Use EnsembleFilter or Filter")
-            log_weights += _log_normal(wrapped(y - signal, engine.rig.sensors.angles)[:, seen], lower)
+            log_weights += _log_normal(wrapped(y - signal, values.angles)[:, seen], lower)
         for i in np.flatnonzero(~np.isnan(y) & ~seen):
-            sites = engine.rig.hooks.sites
-            evidence = Evidence(count=self.size, family=engine.rig.sensors.family[0, i], y=y[i], density=sites.density)
-            evidence.size, evidence.shape = at(sites.sizes, t)[i], engine.rig.tables.shape[0, i]
-            evidence.signal, evidence.log_weights = np.ascontiguousarray(signal[:, i]), log_weights
+            evidence = Evidence(count=self.size, family=values.family[0, i], y=y[i], log_weights=log_weights)
+            evidence.size, evidence.shape = at(values.size, t)[i], values.shape[0, i]
+            evidence.signal = np.ascontiguousarray(signal[:, i])
+            evidence.density = row.channel.densities and row.channel.densities.call
             if outcome := add_evidence.call(evidence.address):
-                raise explain(engine, outcome, t)
+                raise row.error(outcome)
         top = log_weights.max()
         if not np.isfinite(top):
             raise ValueError(f"in row {t}, no particle could have produced {y}. Check the model, or use more particles")
@@ -173,7 +203,7 @@ class Particles(Sampler):
                 f"{first + collapsed.argmax()}, so the estimate is not to be trusted. Use more particles or a narrower "
                 "prior, or for outliers observe.StudentT",
                 RuntimeWarning,
-                stacklevel=5,
+                stacklevel=caller_level(),
             )
 
 
@@ -189,12 +219,12 @@ class Ensemble(Sampler):
 
     def check(self, sensors: tuple[Observation, ...]) -> None:
         for sensor in sensors:
-            if not isinstance(sensor, Normal):
+            if not family_of(sensor).is_gaussian:
                 raise ValueError(f"an ensemble needs Normal noise, not {type(sensor).__name__}. Use ParticleFilter")
 
-    def noise(self, rng: np.random.Generator, rows: Array) -> Array:
+    def noise(self, rng: np.random.Generator, factor: Array) -> Array:
         # Noise with a mean of exactly zero adds no sampling error to the ensemble's mean.
-        draws = super().noise(rng, rows)
+        draws = super().noise(rng, factor)
         return draws - draws.mean(axis=0)
 
     def moments(self, points: Array, cloud: Cloud, angles: Any) -> Moments:
@@ -203,23 +233,24 @@ class Ensemble(Sampler):
 
     def predict(self, cloud: Cloud, model: Propagator, t: int) -> None:
         super().predict(cloud, model, t)
-        if self.inflation != 1 and at(model.engine.motion.dt, t)[0] > 0:
-            gaps = centred(cloud.states, cloud.weights, model.engine.angles)[1]
+        if self.inflation != 1 and at(model.engine.dt, t)[0] > 0:
+            gaps = centred(cloud.states, cloud.weights, model.engine.system.angles)[1]
             cloud.states = cloud.states + (self.inflation - 1) * gaps
 
-    def update(self, cloud: Cloud, model: Propagator, t: int) -> None:
-        engine, weights = model.engine, cloud.weights
-        y, seen, R = _observed(engine, t)
+    def update(self, cloud: Cloud, row: Row) -> None:
+        y, t, weights = row.y, row.t, cloud.weights
+        seen, R, factor = row.gaussian_noise()
         if not seen.any():
             return
-        angles = None if engine.rig.sensors.angles is None else engine.rig.sensors.angles[seen]
-        expected, spread = centred(model.observed_signal(cloud.states, t)[:, seen], weights, angles)
-        error, gaps = wrapped(y[seen] - expected, angles), centred(cloud.states, weights, engine.angles)[1]
-        rows, S = _noise_root(R, t), spread.T @ spread / (self.size - 1) + R
+        angles = None if row.values.angles is None else row.values.angles[seen]
+        expected, spread = centred(row.observed_signal(cloud.states)[:, seen], weights, angles)
+        error = wrapped(y[seen] - expected, angles)
+        gaps = centred(cloud.states, weights, row.model.engine.system.angles)[1]
+        S = spread.T @ spread / (self.size - 1) + R
         lower = _cholesky(S, f"in row {t}, the ensemble has no spread in a direction where R is zero")
         gain = np.linalg.solve(S, spread.T @ gaps / (self.size - 1))
-        states = cloud.states + (error - spread + self.noise(cloud.rng, rows)) @ gain
+        states = cloud.states + (error - spread + self.noise(cloud.rng, factor)) @ gain
         loglik = cloud.loglik + float(_log_normal(error, lower))
         if not (math.isfinite(loglik) and np.isfinite(states).all()):
-            raise explain(engine, status.NOT_FINITE, t)
+            raise row.error(status.NOT_FINITE)
         cloud.states, cloud.loglik = states, loglik

@@ -2,20 +2,25 @@
 
 import copy
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array, finite, whole, wrapped
+from ..arrays import Array, finite, frozen, whole, wrapped
 from ..data.inputs import checked_model
-from ..kernels import stream
+from ..inference.mixtures import centred
+from ..kernels.arguments import PREDICT, STEP, UPDATE
+from ..kernels.packing import packed_size
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..online.filter import Filter
+from ..online.snapshot import sized
+from ..results.quantities import Expected, Innovation, Quantity
+from .cloud_stream import CloudStream
 from .clouds import Ensemble, Particles, Sampler
-from .kernels import mixing as modes
-from .kernels.mixing import HOLD, MIX, SHOW, UNDO, WEIGH
-from .sampling import LiveCloud, Sampling
+from .kernels.mixing import read_mixture
+from .mode_stream import ModeStream
+from .sampling import Sampling
 from .switching import Switching, in_model
 
 MOST_MEMBERS = 100_000_000
@@ -41,7 +46,38 @@ def _number(value: Any, name: str, low: float, high: float) -> float:
     return float(number)
 
 
-class MultipleModels:
+class _Estimator:
+    """What is fed as a `Filter` is. Its arrays are read-only, and a call that raises an error leaves it as it was."""
+
+    _stream: ModeStream | CloudStream
+
+    def copy(self) -> Self:
+        """Return a filter that goes on from here independently, with the same random numbers if it draws any."""
+        return copy.copy(self)
+
+    def step(self, z: Any, dt: Any = None, u: Any = None, **rows: Any) -> None:
+        """Predict and update, as `Filter.step` does."""
+        self._stream.advance(STEP, z, dt, u, None, rows)
+
+    def predict(self, dt: Any = None, u: Any = None, **matrices: Any) -> None:
+        """Carry the state forward, as `Filter.predict` does."""
+        self._stream.advance(PREDICT, None, dt, u, None, matrices)
+
+    def update(self, z: Any, observation: Any = None, **rows: Any) -> None:
+        """Take in z, from the model's own sensors or from another `observation`."""
+        self._stream.advance(UPDATE, z, None, None, observation, rows)
+
+    @property
+    def cov(self) -> Array:
+        raise NotImplementedError
+
+    @property
+    def std(self) -> Array:
+        """The standard deviation of each element of the state."""
+        return frozen(np.sqrt(np.diag(self.cov)))
+
+
+class MultipleModels(_Estimator):
     """The interacting multiple-model filter, for a system that switches between models.
 
     Feed it as a `Filter`, or give `filter` a whole series. A call that raises an error leaves it as it was.
@@ -57,6 +93,8 @@ class MultipleModels:
     Attributes:
         filters: Each mode's own `Filter`, to read from.
     """
+
+    _stream: ModeStream
 
     def __init__(self, models: Any, transition: Any, probabilities: Any = None, *, method: Any = None) -> None:
         if not isinstance(models, list | tuple) or len(models) < 2:
@@ -78,17 +116,21 @@ class MultipleModels:
         self._connect()
 
     def _connect(self) -> None:
-        self._bank = self._recipe.bank([each._live.engine for each in self.filters])
-        self._act, self._address, self._run = modes.act.call, self._bank.address, self._bank.first.run
+        self._stream = ModeStream(self._recipe, [each._stream for each in self.filters])
+        self._bank = self._stream.bank
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in ("_act", "_address", "_run")}
+        state = {name: value for name, value in vars(self).items() if name != "_stream"}
         return state | {"_bank": (self._bank.log_probability.copy(), self._bank.loglik)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        (weights, loglik), count = state["_bank"], len(self.filters)
+        sized(self._recipe.transition, (count, count), "transition")
         self._connect()
-        self._bank.log_probability[:], self._bank.loglik = state["_bank"]
+        if not (sized(weights, self._bank.log_probability.shape, "the weights", finite=False) <= 0).all():
+            raise ValueError("the weights must be a log-probability for each mode")
+        self._bank.log_probability[:], self._bank.loglik = weights, loglik
 
     def members(self) -> dict[str, Any]:
         """Return what a saved file holds."""
@@ -102,76 +144,45 @@ class MultipleModels:
         if any(type(each) is not Filter for each in filters):
             raise TypeError("the filters of multiple models must be Filters")
         self = cls([each.model for each in filters], **settings)
-        if np.shape(weights) != self._bank.log_probability.shape or np.isnan(weights).any():
-            raise ValueError("the weights must be a log-probability for each mode")
         for name in ("transition", "probabilities"):  # Dividing them by their sums again may have changed a digit.
             getattr(self._recipe, name)[:] = settings[name]
         self.__setstate__({"filters": tuple(filters), "_bank": (weights, float(loglik))})
         return self
 
-    def __copy__(self) -> "MultipleModels":
-        return copy.deepcopy(self)
-
-    def _each(self, moves: bool, dt: Any, action: Any, *args: Any, **rows: Any) -> None:
-        """Mix the modes, have each filter act, and weigh them."""
-        is_still = dt is not None and (dt == 0 if isinstance(dt, float) else np.array_equal(dt, 0))
-        self._act(self._address, MIX if moves and not is_still else HOLD)
-        for each in self.filters:
-            try:
-                action(each, *args, **rows)
-            except BaseException:
-                self._act(self._address, UNDO)
-                for other in self.filters:
-                    other._timed = each._timed
-                with in_model(self.filters.index(each)):
-                    raise
-        self._act(self._address, WEIGH)
-
-    def step(self, z: Any, dt: Any = None, u: Any = None, **rows: Any) -> None:
-        """Predict and update, as `Filter.step` does."""
-        self._each(self._run.started, dt, Filter.step, z, dt, u, **rows)
-
-    def predict(self, dt: Any = None, u: Any = None) -> None:
-        """Let the mode switch, and carry the state forward."""
-        self._each(True, dt, Filter.predict, dt, u)
-
-    def update(self, z: Any, observation: Any = None, **rows: Any) -> None:
-        """Take in z, from each model's own sensors or from another `observation`."""
-        self._each(False, None, Filter.update, z, observation, **rows)
+    def __copy__(self) -> Self:
+        fork = object.__new__(type(self))
+        fork.__setstate__(self.__getstate__() | {"filters": tuple(each.copy() for each in self.filters)})
+        return fork
 
     def filter(self, y: Any, *, times: Any = None, u: Any = None, by: Any = None, **rows: Any) -> Any:
         """Filter a whole series from the priors, as `kalman.filter` does. The estimate also has `.probabilities`."""
         from .results import ModesEstimate, estimate
 
-        return estimate(ModesEstimate, self._recipe, self.models[self._bank.shown.index], y, times, u, by, rows)
+        return estimate(ModesEstimate, self._recipe, self.models[self._bank.smallest.index], y, times, u, by, rows)
 
     @property
     def probabilities(self) -> Array:
         """The probability of each mode."""
-        return np.exp(self._bank.log_probability[: len(self.models)])
+        return frozen(np.exp(self._bank.log_probability[: len(self.models)]))
 
     @property
     def mean(self) -> Array:
         """The mean of the state over all the modes, shape (n,)."""
-        self._act(self._address, SHOW)
-        return self._bank.state.mean[0].copy()
+        read_mixture.call(self._stream.address, None)
+        return frozen(self._bank.state.mean[0])
 
     @property
     def cov(self) -> Array:
         """Its covariance, which includes the modes' disagreement, shape (n, n)."""
-        self._act(self._address, SHOW)
-        return self._bank.state.cov[0].copy()
-
-    @property
-    def std(self) -> Array:
-        """The standard deviation of each element of the state."""
-        return np.sqrt(np.diag(self.cov))
+        read_mixture.call(self._stream.address, None)
+        return frozen(self._bank.state.cov[0])
 
     @property
     def belief(self) -> Gaussian:
         """The `Gaussian` with that mean and covariance."""
-        mean = self.mean
-        return Gaussian.from_root(self._bank.blend.root()._replace(mean=mean))
+        n = self._bank.smallest.earlier.n
+        read_mixture.call(self._stream.address, packed := np.zeros(packed_size(n, n, 0)))
+        return Gaussian.from_packed(packed, n)
 
     @property
     def loglik(self) -> float:
@@ -179,26 +190,25 @@ class MultipleModels:
         return self._bank.loglik
 
 
-class _CloudFilter(Filter):
-    """A `Filter` whose belief is a cloud of states."""
+class _CloudFilter(_Estimator):
+    """A filter whose belief is a cloud of states."""
 
-    _live: LiveCloud
+    _stream: CloudStream
 
     def __init__(self, model: Model, sampler: Sampler, rng: Any) -> None:
         own = np.random.default_rng(np.random.default_rng(rng).integers(2**63, size=2))
         self._recipe = Sampling(checked_model(model, {}), sampler, own)
         sampler.check(model.sensors)
-        super().__init__(model)
-
-    def _start(self) -> LiveCloud:
-        return LiveCloud(self._recipe)
+        self._stream = CloudStream(self._recipe)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_clouds": (self._live.cloud.fork(), self._live.predicted)}
+        return {name: value for name, value in vars(self).items() if name != "_stream"} | self._stream.capture()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({name: value for name, value in state.items() if name != "_clouds"})
-        self._live.cloud, self._live.predicted = state["_clouds"]
+        captured = ("_live", "_timed", "_clouds")
+        vars(self).update({name: value for name, value in state.items() if name not in captured})
+        self._stream = CloudStream(self._recipe)
+        self._stream.restore(*(state[name] for name in captured))
 
     def filter(self, y: Any, *, times: Any = None, u: Any = None, by: Any = None, **rows: Any) -> Any:
         """Filter a whole series from the prior, as `kalman.filter` does, with the random numbers of a fresh stream."""
@@ -207,17 +217,53 @@ class _CloudFilter(Filter):
         return estimate(CloudEstimate, self._recipe, self.model, y, times, u, by, rows)
 
     @property
+    def model(self) -> Model:
+        """As it was given."""
+        return self._recipe.model
+
+    @property
     def mean(self) -> Array:
         """The mean of the state, shape (n,)."""
-        return self._live.describe(stream.STATE).mean
+        cloud = self._stream.state.cloud
+        return frozen(centred(cloud.states, cloud.weights, self._stream.system.angles)[0])
+
+    @property
+    def cov(self) -> Array:
+        """The covariance of the state, shape (n, n)."""
+        return frozen(self._stream.moments().spread)
 
     @property
     def belief(self) -> Gaussian:
         """The `Gaussian` with the cloud's mean and covariance."""
-        return Gaussian(*self._live.describe(stream.STATE))
+        return Gaussian(*self._stream.moments())
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood of all that has been observed."""
+        return self._stream.state.cloud.loglik
+
+    @property
+    def innovation(self) -> Innovation:
+        """The last observation less its prediction, with `.mean`, `.std`, `.cov` and `.nis`."""
+        return Innovation(self._stream.reading(predicted=True), "signal")
+
+    @property
+    def signal(self) -> Quantity:
+        """`H x + offset` for the sensors of the last update."""
+        return Quantity(self._stream.reading(predicted=False), "signal")
+
+    @property
+    def expected(self) -> Expected:
+        """The mean of y for the sensors of the last update."""
+        return Expected(self._stream.reading(predicted=False), "signal")
+
+    @property
+    def rejected(self) -> bool:
+        """False, because there is no gate."""
+        return False
 
     def _states(self) -> Array:
-        return wrapped(self._live.cloud.states, self._live.engine.angles).copy()
+        return frozen(wrapped(self._stream.state.cloud.states, self._stream.system.angles))
 
 
 class ParticleFilter(_CloudFilter):
@@ -243,12 +289,12 @@ class ParticleFilter(_CloudFilter):
     @property
     def weights(self) -> Array:
         """Their weights, which add up to 1."""
-        return self._live.cloud.weights
+        return frozen(self._stream.state.cloud.weights)
 
     @property
     def ess(self) -> float:
         """The effective sample size: how many equal weights these are worth."""
-        return self._live.cloud.ess
+        return self._stream.state.cloud.ess
 
 
 class EnsembleFilter(_CloudFilter):

@@ -7,42 +7,47 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, root, whole, wrapped
+from ..arrays import Array, whole, wrapped
 from ..data import inputs
 from ..data.dataset import Data
 from ..data.horizon import future
-from ..inference import passes
+from ..inference.infer import REPRODUCED
+from ..inference.job import Job, Moments, Outcome
 from ..inference.mixtures import Found, mixture
-from ..inference.passes import Job, Moments, Outcome
 from ..inference.predictive import Readout
-from ..kernels.belief import Root
 from ..many import batch
 from ..many.estimates import Estimates
 from ..many.parallel import map_series, report
+from ..model.gaussian import Gaussian
 from ..model.model import Model
+from ..pickling import register_classes
 from ..results.estimate import Estimate
 from ..results.quantities import Expected, Innovation, tails
 
 
 class _Replayed(Estimate):
-    """An estimate by a `recipe`, whose `run(series, start, detailed)` is repeated for tracks other than the state."""
+    """An estimate by a `recipe`, whose `run(job, start, detailed)` is repeated once for all the other outputs."""
 
     def __init__(self, recipe: Any, job: Job, data: Data, start: Any = None) -> None:
-        self._recipe, self._start = recipe, start
-        self._found: Found = recipe.run(job.series, start, False)
-        state = self._found.tracks["state"]
-        n = state.mean.shape[1]
-        mean, cov = (state.mean[-1], state.spread[-1]) if len(job.series) else (np.zeros(n), np.zeros((n, n)))
-        last = Root(mean.copy(), root(cov, "the last covariance"), cov[:0])
-        super().__init__(job, data, Outcome(self._found.loglik, {"state": state}, last))
+        self._recipe, self._start = recipe.snapshot(), start
+        self._found: Found = recipe.run(job, start, False)
+        means, covs = self._found.outputs["state"]
+        last = Gaussian(means[-1], covs[-1]) if len(means) else Gaussian(np.zeros(means.shape[1]), 0.0)
+        super().__init__(job, data, Outcome(self._found.loglik, self._found.outputs, last.packed))
 
     @cached_property
     def _details(self) -> Found:
-        return self._recipe.run(self._job.series, self._start, True)
+        details = self._recipe.run(self._job, self._start, True)
+        if abs(details.loglik - self._found.loglik) > REPRODUCED * (len(self) + abs(details.loglik)):
+            raise ValueError("the model's functions no longer give what they did when this estimate was made")
+        return details
 
-    def track(self, name: str, full: bool) -> Moments:
-        mean, cov = self._details.tracks[name]
-        return Moments(mean.copy(), (cov if full else np.diagonal(cov, axis1=1, axis2=2)).copy())
+    def output(self, name: str, full: bool) -> Moments:
+        moments = self._details.outputs[name]
+        return moments if full else Moments(moments.mean, moments.variance)
+
+    def output_mean(self, name: str) -> Array:
+        return self._details.outputs[name].mean
 
     def forecast(
         self, steps: int | None = None, *, times: Any = None, dt: Any = None, u: Any = None, **rows: Any
@@ -72,11 +77,14 @@ class _MixedExpected(Expected):
     _source: Any
 
     def _marginals(self) -> tuple[Array, Array]:
-        mean, cov = self._source.mixed_response(self._track)
-        return mean, np.diagonal(cov, axis1=1, axis2=2)
+        moments = self._source.mixed_response(self._name)
+        return moments.mean, moments.variance
+
+    def _means(self) -> Array:
+        return self._both[0]
 
     def _covariance(self, moments: Moments) -> Array:
-        return self._source.mixed_response(self._track).spread
+        return self._source.mixed_response(self._name).spread
 
 
 class _MixedInnovation(_MixedExpected, Innovation):  # type: ignore[misc]
@@ -97,13 +105,13 @@ class ModesEstimate(_Replayed):
         return self._found.extras["probabilities"]
 
     def _modes(self, name: str) -> tuple[Array, list[tuple[Readout, Moments]]]:
-        """Return the modes' weights for a signal track, and each one's sensors with its own signal."""
+        """Return the modes' weights for a signal output, and each one's sensors with its own signal."""
         extras, rows = self._details.extras, self._job.series.rows
-        readouts = (Readout(passes.tables(self._job._replace(model=model)), rows) for model in self._recipe.models)
+        readouts = (Readout(self._job._replace(model=model).measurement, rows) for model in self._recipe.models)
         return extras[name.replace("signal", "probabilities")], list(zip(readouts, extras[name], strict=True))
 
     def mixed_response(self, name: str) -> Moments:
-        """Return the moments of y's mean for the track "signal", and of y itself for "predicted_signal"."""
+        """Return the moments of y's mean for the output "signal", and of y itself for "predicted_signal"."""
         (weights, modes), parts = self._modes(name), []
         for readout, (mean, cov) in modes:
             expected = readout.moments(mean, np.diagonal(cov, axis1=1, axis2=2))[0]
@@ -126,23 +134,28 @@ class ModesEstimate(_Replayed):
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper bounds on a new y at each row: quantiles of the mixture of the modes."""
+        sensors = [sensor for model in self._recipe.models for sensor in model.sensors]
+        if "R" not in self._job.series.rows and any(map(inputs.lacks_noise, sensors)):
+            raise ValueError("a model has no R of its own, so an interval for y needs one: forecast(steps, R=...)")
         low, high = (self.shaped(self._quantile(probability)) for probability in tails(level))
         return low, high
 
     def _quantile(self, probability: float) -> Array:
         """Bisect between the least and the greatest of the modes' own quantiles."""
-        (weights, modes), centre = self._modes("signal"), self._details.tracks["signal"].mean
+        (weights, modes), centre = self._modes("signal"), self._details.outputs["signal"].mean
         each = [
             (readout, centre + wrapped(mean - centre, readout.angles), np.diagonal(cov, axis1=1, axis2=2))
             for readout, (mean, cov) in modes
         ]
-        tables = self.readout.tables
-        discrete = np.repeat([s.discrete for s in tables.sensors], [span.stop - span.start for span in tables.spans])
-        ends = [readout.quantile(probability, *signal) for readout, *signal in each]
+        discrete = self.readout.discrete
+        ends = [readout.quantile(probability, mean, variance) for readout, mean, variance in each]
         low, high = np.min(ends, axis=0) - discrete, np.max(ends, axis=0)
         for _ in range(50):
             middle = np.where(discrete, np.ceil((low + high) / 2), (low + high) / 2)
-            below = sum(w[:, None] * r.cdf(middle, *signal) for w, (r, *signal) in zip(weights.T, each, strict=True))
+            below = sum(
+                w[:, None] * r.cdf(middle, mean, variance)
+                for w, (r, mean, variance) in zip(weights.T, each, strict=True)
+            )
             low, high = np.where(below < probability, middle, low), np.where(below < probability, high, middle)
         return high
 
@@ -186,3 +199,6 @@ def estimate(kind: type[_Replayed], recipe: Any, model: Model, y: Any, times: An
     many = _Many(dataset, jobs, results)
     many._built = {position: one for position, one in enumerate(each) if position not in results.errors}
     return many
+
+
+register_classes()

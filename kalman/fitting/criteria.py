@@ -11,11 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..inference.passes import Job, infer
+from ..inference import passes
+from ..inference.job import Job
 from ..inference.series import Series
 from ..model.gaussian import Gaussian
 from ..model.model import Model
+from ..observe import family_of
 from .starts import middle_step, motion_over
+
+EVENTS_PER_STATE = 2
+"""With one informative count for each diffuse state the diffuse likelihood has no maximum, and with a few more its
+maximum still lies at absurd noises."""
 
 
 class Evidence(NamedTuple):
@@ -26,19 +32,19 @@ class Evidence(NamedTuple):
     diffuse: int
 
 
-def _log_volume(model: Model, series: Series, cov: Array, flat: Any) -> float:
+def _log_volume(model: Model, series: Series, cov: Array, diffuse: Any) -> float:
     """Return log det(2π cov) over the diffuse states at the first row.
 
     An exact observation of one would make the profile likelihood infinite. They are then taken as many steps earlier as
     it takes for some noise to lie between.
     """
-    block, spreads = np.ix_(flat, flat), [cov]
+    block, spreads = np.ix_(diffuse, diffuse), [cov]
     noises = [series.rows.get("R", getattr(sensor, "R", 1.0)) for sensor in model.sensors]
     if any(np.ndim(R) > 1 or not np.all(R) for R in noises):
         F, Q = motion_over(model, middle_step([series]))
-        for _ in range(flat.sum()):
+        for _ in range(diffuse.sum()):
             spreads.append(F @ spreads[-1] @ F.T + Q)
-    stds = np.sqrt(np.max([np.diag(spread)[flat] for spread in spreads[:3]], axis=0))
+    stds = np.sqrt(np.max([np.diag(spread)[diffuse] for spread in spreads[:3]], axis=0))
     for spread in spreads if stds.all() and len(spreads) > 1 else ():
         if np.linalg.eigvalsh(spread[block] / np.outer(stds, stds))[0] > 1e-12:
             cov = spread
@@ -46,20 +52,50 @@ def _log_volume(model: Model, series: Series, cov: Array, flat: Any) -> float:
     return float(np.linalg.slogdet(2 * math.pi * cov[block])[1])
 
 
+def _count_informative(model: Model, series: Series) -> int:
+    """Count the observations that bound their signal on both sides. A count of none, or of all, does not."""
+    measurement, y = Job(model, series).measurement, series.y
+    is_count = measurement.each([family.discrete for family in measurement.families])
+    has_trials = measurement.each([family.size == "trials" for family in measurement.families])
+    is_extreme = (y == 0) | (has_trials & (y == measurement.size(series.rows)))
+    return int((np.isfinite(y) & ~(is_count & is_extreme)).sum())
+
+
+def has_counts(model: Model) -> bool:
+    """Say whether some sensor counts."""
+    return any(family_of(sensor).discrete for sensor in model.sensors)
+
+
+def is_too_sparse(model: Model, method: Any, data: list[Series]) -> bool:
+    """Say whether some counts are so sparse that their diffuse likelihood rewards noise.
+
+    Multiply every noise by s. The plausible values of each diffuse state then spread by s, each informative observation
+    becomes s times less likely, and the others hardly change. So the informative ones must well outnumber those states.
+    """
+    if not has_counts(model):
+        return False
+    informative = sum(_count_informative(model, series) for series in data)
+    if informative > EVENTS_PER_STATE * len(data) * len(model.structure().start(model.prior).diffuse):
+        return False
+    return informative <= EVENTS_PER_STATE * sum(evidence(model, method, series).diffuse for series in data) > 0
+
+
 def evidence(model: Model, method: Any, series: Series) -> Evidence:
     """Return what AIC and BIC need to know of one series."""
     start = model.structure().start(model.prior)
-    if not len(start.flat):
-        loglik = infer(Job(model, series, True, method), ()).loglik
+    if not len(start.diffuse):
+        loglik = passes.run(Job(model, series, True, method), ()).loglik
         return Evidence(loglik, loglik, 0)
-    outcome = infer(Job(model, series, True, method))
+    outcome = passes.run(Job(model, series, True, method), ("state",))
     loglik = outcome.loglik
-    while len(start.flat):
-        cov, flat = outcome.tracks["state"].spread[0], start.flat.any(axis=0)
-        loose = np.flatnonzero(start.flat[:, np.isinf(np.diag(cov))].any(axis=1))
+    while len(start.diffuse):
+        cov, diffuse = outcome.outputs["state"].spread[0], start.diffuse.any(axis=0)
+        loose = np.flatnonzero(start.diffuse[:, np.isinf(np.diag(cov))].any(axis=1))
         if not len(loose):
-            return Evidence(loglik, outcome.loglik - _log_volume(model, series, cov, flat) / 2, len(start.flat))
+            return Evidence(loglik, outcome.loglik - _log_volume(model, series, cov, diffuse) / 2, len(start.diffuse))
         # The likelihood does not depend on a state that the data leave open, so it may be pinned anywhere.
-        start = start._replace(flat=np.delete(start.flat, loose[-1], axis=0))
-        outcome = infer(Job(dataclasses.replace(model, prior=Gaussian.from_root(start)), series, True, method))
+        start = start._replace(diffuse=np.delete(start.diffuse, loose[-1], axis=0))
+        outcome = passes.run(
+            Job(dataclasses.replace(model, prior=Gaussian.from_root(start)), series, True, method), ("state",)
+        )
     return Evidence(loglik, outcome.loglik, 0)

@@ -1,12 +1,13 @@
 """Maximum likelihood from beginning to end."""
 
-import dataclasses
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
-from ..inference.passes import Job, infer
+from ..inference.hindsight import has_hindsight, judge, screened
+from ..inference.job import Job
 from ..inference.series import Series
 from ..model.model import Model
 from .likelihood import ExactLikelihood, Likelihood, Mapper, loglik_of
@@ -15,6 +16,7 @@ from .score import linear_basis
 from .search import Peak, maximise
 from .space import Space
 from .starts import largest_counts, typical
+from .wild import without_wild_changes
 
 GATING_ROUNDS = 20
 """The rows that a gate rejects stop changing in a few rounds. After this many the fit has not converged."""
@@ -61,7 +63,9 @@ def _exact(space: Space, model: Model, sizes: Array, data: list[Series], mapper:
 
 
 def _search(parameterised: ParameterisedModel, data: list[Series], method: Any, mapper: Mapper | None) -> Estimation:
-    sizes = typical(parameterised, data)
+    sizes = typical(
+        parameterised, [series if series.jumps is None else without_wild_changes(series) for series in data]
+    )
     shortest_step = min(series.dt[series.dt > 0].min(initial=1.0) for series in data)
     space = Space(parameterised, sizes, shortest_step, largest_counts(parameterised, data))
     model = parameterised.model(space.numbers(space.starts[0]))
@@ -80,9 +84,30 @@ def _search(parameterised: ParameterisedModel, data: list[Series], method: Any, 
     return Estimation(parameterised.model(space.numbers(peak.z)), likelihood, peak, data, {})
 
 
-def _gated(model: Model, series: Series, method: Any, gate: float) -> Series:
-    rejected = infer(Job(model, series, False, method, gate), ()).rejected
-    return dataclasses.replace(series, y=np.where(rejected, np.nan, series.y))
+def _judged(model: Model, data: list[Series], method: Any, gate: float | None) -> list[Series]:
+    """Return the series less what a smoother would reject, and with the jumps that it would find."""
+    jobs = [Job(model, series, True, method, gate) for series in data]
+    return [screened(job, *judge(job)).series if has_hindsight(job) else job.series for job in jobs]
+
+
+def _verdict(data: list[Series]) -> list[tuple[bytes, Any]]:
+    """Return where readings are missing and where the jumps are. Their sizes hardly matter."""
+    return [(np.isnan(s.y).tobytes(), None if s.jumps is None else s.jumps.any(axis=1).tobytes()) for s in data]
+
+
+def _first_judged(parameterised: ParameterisedModel, data: list[Series], method: Any, gate: Any) -> list[Series]:
+    """Judge series that have wild changes by the model that a search would start from if they had none.
+
+    A fit to them as they are would have so much noise that its gate might pass them.
+    """
+    tame = [without_wild_changes(series) for series in data]
+    judged = list(data)
+    if wild := [k for k, series in enumerate(data) if tame[k] is not series]:
+        model = parameterised.model(typical(parameterised, tame))
+        for k in wild:
+            with contextlib.suppress(ValueError):  # The search will say what is wrong with it.
+                judged[k] = _judged(model, [data[k]], method, gate)[0]
+    return judged
 
 
 @np.errstate(all="ignore")
@@ -96,16 +121,17 @@ def estimate(
     """Find the parameters that some series share.
 
     A likelihood that counted only what passes a gate would reward rejecting everything. So with a gate, the search is
-    repeated without what the last model rejects, until that stops changing.
+    repeated without what the last model rejects and with its jumps, until those stop changing.
+    Heavy tails reject nothing, but they too have jumps.
     """
-    found = _search(parameterised, data, method, mapper)
-    if gate is None:
-        return found
-    usable, tried = found.data, [found.data]
+    if not has_hindsight(Job(parameterised.model(parameterised.initial(1.0)), data[0], True, method, gate)):
+        return _search(parameterised, data, method, mapper)
+    found = _search(parameterised, _first_judged(parameterised, data, method, gate), method, mapper)
+    usable, tried = [series for k, series in enumerate(data) if k not in found.failures], [_verdict(found.data)]
     for _ in range(GATING_ROUNDS):
-        kept = [_gated(found.model, series, method, gate) for series in usable]
-        if any(all(np.array_equal(a.y, b.y, True) for a, b in zip(kept, old, strict=True)) for old in tried):
+        kept = _judged(found.model, usable, method, gate)
+        if _verdict(kept) in tried:
             return found
-        tried.append(kept)
+        tried.append(_verdict(kept))
         found = _search(parameterised, kept, method, mapper)._replace(failures=found.failures)
     return found._replace(peak=found.peak._replace(converged=False))

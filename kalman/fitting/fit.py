@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from ..data import inputs
-from ..data.inputs import Data, Dataset
+from ..data.dataset import Data, Dataset
 from ..inference.series import Series
 from ..many import parallel
 from ..model.model import Model
+from .counts import estimate_checked
 from .criteria import evidence
 from .default import default_model
-from .estimation import Estimation, estimate
+from .estimation import Estimation
 from .parameterised import FreeParameter, ParameterisedModel, from_function, from_model, runs_user_code
 from .results import Fit, Fits, element_name
 from .uncertainty import Uncertainty
@@ -51,7 +52,7 @@ class _Request:
         data, mapper = list(usable.values()), executor and executor.map
         if not any(np.isfinite(series.y).any() for series in data):
             raise ValueError("y has no observations, so there is nothing to fit")
-        found = estimate(self.parameterise(data[0]), data, self.method, self.gate, mapper)
+        found = estimate_checked(self.parameterise(data[0]), data, self.method, self.gate, mapper)
         failures |= {list(usable)[k]: str(error) for k, error in found.failures.items()}
         if failures:
             key = next(iter(failures))
@@ -66,7 +67,7 @@ class _Request:
     def _describe(self, found: Estimation, failures: dict[Any, str]) -> Fit:
         space, peak, model = found.likelihood.space, found.peak, found.model
         parameterised = space.parameterised
-        each = found.likelihood.map(functools.partial(evidence, model, self.method), found.data)
+        each = found.likelihood.map(functools.partial(evidence, model, found.likelihood.method), found.data)
         loglik, profile, diffuse = map(sum, zip(*each, strict=True))
         count = sum(int(np.isfinite(series.y).sum()) for series in found.data)
         uncertainty = Uncertainty(found.likelihood, peak)
@@ -93,7 +94,8 @@ class _Request:
 def _nearby_models(parameterised: ParameterisedModel) -> list[Model]:
     """Return a function's model with each parameter in turn moved from its start, to show what depends on them."""
     start, models = parameterised.initial(1.0), []
-    for parameter, span in zip(parameterised.free, parameterised.spans, strict=True):
+    for parameter in parameterised.free:
+        span = parameter.span
         numbers, step = start.copy(), 1e-3 * np.where(start[span] == 0, 1.0, np.abs(start[span]))
         numbers[span] = np.clip(
             start[span] + np.where(start[span] < parameter.high, step, -step), parameter.low, parameter.high
@@ -175,7 +177,7 @@ def complete(model: Model | None, dataset: Dataset, method: Any, gate: Any, exec
         return model
     if not any(np.isfinite(series.y).any() for series in data):
         raise ValueError(f"y has no observations from which to estimate {', '.join(model.unknowns)}")
-    found = estimate(_Request(model, {}, {}, method, gate).parameterise(data[0]), data, method, gate, mapper)
+    found = estimate_checked(_Request(model, {}, {}, method, gate).parameterise(data[0]), data, method, gate, mapper)
     if not found.peak.converged:
         message = f"no maximum was found for {', '.join(model.unknowns)}. See kalman.fit(y, model).summary()"
         warnings.warn(message, stacklevel=parallel.caller_level())

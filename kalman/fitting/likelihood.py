@@ -13,9 +13,11 @@ import numpy as np
 
 from .. import differences
 from ..arrays import Array
-from ..inference.passes import Job, infer
+from ..inference import passes
+from ..inference.job import Job
 from ..inference.series import Series
 from ..model.model import Model
+from .criteria import evidence, is_too_sparse
 from .score import Basis, Score
 from .space import Space
 
@@ -35,7 +37,12 @@ ASYMMETRY = 3e-3
 
 def loglik_of(model: Model, method: Any, data: list[Series]) -> float:
     """Return the log-likelihood of some independent series."""
-    return sum(infer(Job(model, series, True, method), ()).loglik for series in data)
+    return sum(passes.run(Job(model, series, True, method), ()).loglik for series in data)
+
+
+def _profile_of(model: Model, method: Any, data: list[Series]) -> float:
+    """Return the same at the best values of the diffuse states."""
+    return sum(evidence(model, method, series).profile for series in data)
 
 
 def _radius(coefficients: Any) -> float:
@@ -56,6 +63,7 @@ class Likelihood:
 
     def __init__(self, space: Space, data: list[Series], method: Any, mapper: Mapper | None) -> None:
         self.space, self.method, self.widths = space, method, np.full(space.size, 0.3)
+        self.data = data
         shares = min(len(data), os.cpu_count() or 1) if mapper else 1
         self.shares: list[Any] = [data[k::shares] for k in range(shares)]
         self.map: Mapper = mapper or map
@@ -87,12 +95,18 @@ class Likelihood:
     def _first_regime(self) -> list[Any]:
         return self._regime(self.space.parameterised.values(self.space.numbers(self.space.starts[0])))[1]
 
+    @functools.cached_property
+    def _objective(self) -> Callable[[Model, Any, list[Series]], float]:
+        """The diffuse likelihood, unless the data are too sparse for it."""
+        model = self.space.parameterised.model(self.space.numbers(self.space.starts[0]))
+        return _profile_of if is_too_sparse(model, self.method, self.data) else loglik_of
+
     def _regime(self, values: dict[str, Any]) -> tuple[Model, list[Any]]:
         """Return a model, and what must not change in a search: which states are diffuse, and what is invertible."""
         parameterised = self.space.parameterised
         model, regime = parameterised.build(values), []
         if model.prior is None and not self.space.noises.all():
-            regime.append(model.structure().start(None).flat.any(axis=0).tolist())
+            regime.append(model.structure().start(None).diffuse.any(axis=0).tolist())
         for key in sorted({parameter.key for parameter in parameterised.free if parameter.kind == "real"}):
             if parameterised.kinds[key] in ("ar", "ma"):
                 regime.append(_radius(values[key] * (-1 if parameterised.kinds[key] == "ar" else 1)) < 1)
@@ -102,7 +116,7 @@ class Likelihood:
         model, regime = self._regime(self.space.parameterised.values(numbers))
         if regime != self._first_regime:
             return -math.inf
-        return sum(self.map(functools.partial(loglik_of, model, self.method), self.shares))
+        return sum(self.map(functools.partial(self._objective, model, self.method), self.shares))
 
     def value(self, z: Array) -> float:
         """Return the log-likelihood."""
@@ -168,6 +182,8 @@ class ExactLikelihood(Likelihood):
         except IMPOSSIBLE:
             return -math.inf, 0 * z
         self.tick(value)
+        if np.isnan(slopes).any():
+            return super().gradient(z)
         gradient = slopes @ self.space.jacobian(z)
         return (value, gradient) if np.isfinite(gradient).all() else (-math.inf, 0 * z)
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from ..arrays import Array, floats, root
 from ..inference.series import Series
-from ..inference.tables import Tables
+from ..inference.system import system_of
 from ..model.dynamics import Sum
 from ..model.model import Model
-from ..model.parameters import Unknown, holds_unknown, unknown_fields
+from ..model.parameters import Unknown, holds_unknown, is_built_in, unknown_fields
 
 KINDS = {
     ("ARMA", "ar"): "ar",
@@ -153,22 +153,19 @@ def _split(key: str, kind: str, value: Any) -> tuple[Array, list[FreeParameter]]
     return fixed, free
 
 
-def is_built_in(part: Any, name: str) -> bool:
+def is_kind_of(part: Any, name: str) -> bool:
     """Say whether a part is an instance of the library's class of that name."""
     return any(kind.__name__ == name and kind.__module__.startswith("kalman.") for kind in type(part).__mro__)
 
 
 def runs_user_code(model: Model) -> bool:
     """Say whether a model holds a user's class or function, whose results may change after a fit."""
-    return any(
-        not type(part).__module__.startswith("kalman.") or any(map(callable, vars(part).values()))
-        for part in model.components.values()
-    )
+    return any(not is_built_in(part) or any(map(callable, vars(part).values())) for part in model.components.values())
 
 
 def _kind(part: Any, name: str) -> str:
     for (owner, parameter), kind in KINDS.items():
-        if parameter == name and is_built_in(part, owner):
+        if parameter == name and is_kind_of(part, owner):
             return kind
     field = getattr(part, "__dataclass_fields__", {}).get(name)
     return "variance" if field and field.metadata.get("noise") else "real"
@@ -199,9 +196,9 @@ def _with_values(model: Model, components: dict[str, Any], values: dict[str, Any
 
 def _widths(model: Model, series: Series) -> Iterator[tuple[str, int]]:
     """Yield the noise parameters whose elements may each be in their own units, and how many elements they have."""
-    structure = model.structure()
-    tables = Tables(model.sensors, structure, structure.start(model.prior).mean, series.rows, series.y.shape[1])
-    for label, span in zip(model.components, [part.span for part in structure.parts] + tables.spans, strict=True):
+    system = system_of(model)
+    spans = [part.span for part in system.structure.parts] + system.measurement(series.rows, series.y.shape[1]).spans
+    for label, span in zip(model.components, spans, strict=True):
         names = ("q",) if getattr(model.components[label], "regressors", 0) else ("Q", "Qc", "R", "scale")
         yield from ((f"{label}.{name}", span.stop - span.start) for name in names)
 

@@ -10,12 +10,9 @@ import numpy as np
 
 from ..arrays import Array
 from ..model.model import Model
-
-
-class Text(str):
-    """Text that shows as itself at a prompt."""
-
-    __repr__ = str.__str__
+from ..pickling import register_classes
+from ..results.collection import Collection
+from ..results.text import Text
 
 
 def element_name(key: str, index: tuple[int, ...]) -> str:
@@ -56,7 +53,8 @@ class Fit:
             element that was given.
         intervals: The lower and upper ends of their 95% profile-likelihood intervals. These and `stderr` are worked
             out when they are first read.
-        loglik: The log-likelihood, as `kalman.loglik` gives it for `model`.
+        loglik: The log-likelihood, as `kalman.loglik` gives it for `model`. For sparse counts, where Laplace's
+            approximation would mislead, it is that of `method="moments"`.
         aic, bic: Lower is better. They maximise over the diffuse states and count them, so units do not matter.
         converged: Whether the estimates are at a maximum, as judged by the slope and the curvature there.
         observations: How many values of y were used.
@@ -121,7 +119,7 @@ class Fit:
 Fit.stderr, Fit.intervals = _Deferred("stderr"), _Deferred("intervals")  # type: ignore[assignment, misc]
 
 
-class Fits(Mapping[Any, Fit]):
+class Fits(Collection[Fit], Mapping[Any, Fit]):
     """A fit for each of many series, by key. The attributes are those of a `Fit`, stacked in the order of the series.
 
     Attributes:
@@ -129,15 +127,16 @@ class Fits(Mapping[Any, Fit]):
     """
 
     def __init__(self, results: dict[Any, Any]) -> None:
-        self._results = dict(results)
-        self._each = [result if isinstance(result, Fit) else None for result in results.values()]
-        self._fits = {key: result for key, result in results.items() if isinstance(result, Fit)}
-        self.failures = {key: result for key, result in results.items() if not isinstance(result, Fit)}
-        first = next(iter(self._fits.values()))
+        super().__init__(results, {k: error for k, error in enumerate(results.values()) if not isinstance(error, Fit)})
+        self._each: list[Any] = [result if isinstance(result, Fit) else None for result in results.values()]
+        self.failures = self.errors
         self.model = [fit and fit.model for fit in self._each]
         self.converged = np.array([fit is not None and fit.converged for fit in self._each])
         self.loglik, self.aic, self.bic = (self._stack(name) for name in ("loglik", "aic", "bic"))
-        self.params = {key: self._stack("params", key) for key in first.params}
+        self.params = {key: self._stack("params", key) for key in self._first.params}
+
+    def _result(self, position: int) -> Fit:
+        return self._each[position]
 
     @functools.cached_property
     def stderr(self) -> dict[str, Array]:
@@ -152,18 +151,18 @@ class Fits(Mapping[Any, Fit]):
 
     def each(self) -> list[tuple[Any, Any]]:
         """Return the key of every series, in order, with its fit or else its error."""
-        return list(self._results.items())
+        return [(key, self.failures.get(key, fit)) for key, fit in zip(self._keys, self._each, strict=True)]
 
     def __getitem__(self, key: Any) -> Fit:
         if key in self.failures:
             raise KeyError(f"series {key!r} could not be fitted: {self.failures[key]}")
-        return self._fits[key]
+        return super().__getitem__(key)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._fits)
+        return (key for key, _ in self._succeeded())
 
     def __len__(self) -> int:
-        return len(self._fits)
+        return len(self._keys) - len(self.failures)
 
     def to_frame(self) -> Any:
         """Return a DataFrame with a row for each series that was fitted."""
@@ -182,3 +181,6 @@ class Fits(Mapping[Any, Fit]):
 
     def __repr__(self) -> str:
         return str(self.summary())
+
+
+register_classes()

@@ -1,33 +1,39 @@
 """The log-likelihood and its exact gradient, for linear Gaussian models whose only unknowns are noise covariances.
 
-Q, R and the covariance of a stationary start are then linear in the unknown numbers. So one engine serves a whole
-search: its matrices are overwritten, and no model is built.
+Q, R and the covariance of a stationary start are then linear in the unknown numbers. So a search builds no models: the
+filter reads those matrices from tables that are overwritten.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._compiled.lanes import aligned
+from .._compiled.structs import UNSET
 from ..arrays import Array, root
-from ..inference.engine import Engine
+from ..inference.job import Job
+from ..inference.measurement import noise_matrix
 from ..inference.series import Series
-from ..inference.tables import Tables
-from ..kernels.discretise import discretise
-from ..kernels.motion import Motion
-from ..model.dynamics import expand
+from ..inference.system import System, system_of
+from ..kernels.families import ABSENT
+from ..kernels.sensors import SensorValues, Whitening
+from ..kernels.transition import TransitionValues
+from ..model.dynamics import discretised
+from ..model.gaussian import SquareRoot
 from ..model.model import Model
-from ..model.structure import Structure
+from ..model.parameters import is_built_in
 from ..observe import Normal
-from .kernels.score import SPARE_ROWS, Rewinding, rewind
+from .kernels.score import ScorePass, backward, forward
 from .parameterised import ParameterisedModel
 
 MOST_NUMBERS = 60_000_000
 """In the tables of transitions and of gains. Beyond this, differences of the log-likelihood take less memory."""
 
 
-class System(NamedTuple):
-    """A model's matrices, with F, Q and B for each distinct step. R is the last row's, and P the start's covariance."""
+class Matrices(NamedTuple):
+    """A model's matrices. P, `mean` and `diffuse` describe the start.
+
+    F, Q and B are tables: first for a step of zero, and then for each distinct step, or each row if they vary in time.
+    """
 
     Q: Array
     R: Array
@@ -35,53 +41,47 @@ class System(NamedTuple):
     F: Array
     B: Array
     mean: Array
-    flat: Array
+    diffuse: Array
 
 
-def _transitions(structure: Structure, steps: Array) -> list[Array]:
-    """Return F, Q and B for each step, or for each row if they vary in time."""
-    n, count = structure.n, structure.rows or len(steps)
-    F, Q, B = np.empty((count, n, n)), np.empty((count, n, n)), np.zeros((count, n, structure.controls))
-    if structure.rates and count > 1:  # Setting up the series pays only over several steps.
-        motion = Motion()
-        expand(motion, *structure.rates)
-        for k, motion.asked in enumerate(steps.tolist()):
-            discretise.call(motion.address)
-            F[k], Q[k], B[k] = motion.F[0], motion.Q[0], motion.B[0]
-        return [F, Q, B]
-    places: Any = [(slice(None), 1.0)] if structure.rows else enumerate(steps.tolist())
+def _transitions(system: System, steps: Array) -> tuple[Array, Array, Array]:
+    """Return the tables of F, Q and B."""
+    structure, n, series = system.structure, system.n, system.transition.series
+    count = 1 + (structure.rows or len(steps))
+    F, Q, B = np.zeros((count, n, n)), np.zeros((count, n, n)), np.zeros((count, n, structure.controls))
+    F[0] = np.eye(n)
+    places: Any = [(slice(1, None), 1.0)] if structure.rows else enumerate(steps.tolist(), 1)
     for k, dt in places:
-        F[k], Q[k], control = structure.transition(dt) if dt else (np.eye(n), 0.0, None)
+        F[k], Q[k], control = structure.transition(dt) if series is None else discretised(series, dt)
         B[k] = 0.0 if control is None else control
-    return [F, Q, B]
+    return F, Q, B
 
 
-def _noise(model: Model, structure: Structure, mean: Array, series: Series) -> Array:
-    R = Tables(model.sensors, structure, mean, series.rows, series.y.shape[1]).noise({})[-1]
-    R = np.zeros(len(R)) if "R" in series.rows else R  # The rows override it.
-    return R if R.ndim == 2 else np.diag(R)
+def _noise(model: Model, system: System, series: Series) -> Array:
+    """Return the R of a model with that system's dynamics, or zeros if the rows override it."""
+    measurement = system.measurement(series.rows, series.y.shape[1], model.sensors)
+    return np.zeros((measurement.m,) * 2) if "R" in series.rows else noise_matrix(measurement.noise({}), 0)
 
 
-def _system(model: Model, steps: Array, series: Series) -> System:
-    structure = model.structure()
-    (F, Q, B), start = _transitions(structure, steps), structure.start(model.prior)
-    R = _noise(model, structure, start.mean, series)
-    return System(Q, R, start.rows.T @ start.rows, F, B, start.mean, start.flat)
+def _matrices(model: Model, steps: Array, series: Series) -> Matrices:
+    system = system_of(model)
+    (F, Q, B), (mean, factor, diffuse) = _transitions(system, steps), SquareRoot.unpacked(system.start)
+    return Matrices(Q, _noise(model, system, series), factor.T @ factor, F, B, mean, diffuse)
 
 
 def _is_known_linear(parameterised: ParameterisedModel, model: Model) -> bool:
     """Say whether the unknowns all belong to the library's own classes, whose noises are linear in them."""
     parts = model.components
     owners = [parts.get(parameter.key.rpartition(".")[0]) for parameter in parameterised.free]
-    return all(type(owner).__module__.startswith("kalman.") for owner in owners)
+    return all(map(is_built_in, owners))
 
 
 class Basis(NamedTuple):
-    """A system at zero, and what each unknown number adds to its Q, R and P."""
+    """The matrices at zero, and what each unknown number adds to Q, R and P."""
 
     model: Model
     steps: Array
-    zero: System
+    zero: Matrices
     slopes: list[Array]
 
     def at(self, numbers: Array) -> list[Array]:
@@ -93,14 +93,22 @@ def linear_basis(parameterised: ParameterisedModel, model: Model, typical: Array
     """Return the basis, or None if the exact gradient does not apply. `model` is one that `parameterised` makes."""
     if not all(parameter.is_variance for parameter in parameterised.free):
         return None
-    structure, longest = model.structure(), max(data, key=len)
-    if structure.nonlinear or any(type(s) is not Normal or callable(s.H) for s in model.sensors):
+    if any("Q" in series.rows or series.jumps is not None for series in data):
+        return None
+    system, longest = system_of(model), max(data, key=len)
+    structure = system.structure
+    if structure.nonlinear or system.transition.volatile:
+        return None
+    if any(type(s) is not Normal or callable(s.H) for s in model.sensors):
         return None
     steps = np.unique(np.concatenate([series.dt[int(len(series.dt) > 1) :, 0] for series in data]))
-    tables = (structure.rows or len(steps)) * (parameterised.size + 6) + 2 * len(longest) * (len(steps) > 1)
-    if tables * structure.n**2 + longest.y.size * 3 * structure.n > MOST_NUMBERS:
+    if structure.rows and steps.tolist() != [1.0]:
         return None
-    if any(np.ndim(getattr(s, "R", 0)) == 3 for s in model.sensors) or (structure.rows and steps.tolist() != [1.0]):
+    steps = steps[steps > 0] if steps.any() else np.ones(1)
+    tables = (structure.rows or len(steps)) * (parameterised.size + 6)
+    if tables * structure.n**2 + longest.y.size * 4 * structure.n > MOST_NUMBERS:
+        return None
+    if any(np.ndim(getattr(s, "R", 0)) == 3 for s in model.sensors):
         return None
 
     # Each probe turns on one number. To stay a covariance, one off the diagonal takes its two variances with it.
@@ -114,20 +122,22 @@ def linear_basis(parameterised: ParameterisedModel, model: Model, typical: Array
             own = np.arange(parameter.span.start, parameter.span.stop)
             probes[own, i] = probes[own, j] = 1.0
             sizes[parameter.span] = np.sqrt(typical[i] * typical[j])
-    zero = _system(parameterised.model(0 * typical), steps, longest)
-    systems = [
-        zero._replace(R=_noise(probe, structure, zero.mean, longest)) if only_R else _system(probe, steps, longest)
+    zero = _matrices(parameterised.model(0 * typical), steps, longest)
+    probed = [
+        zero._replace(R=_noise(probe, system, longest)) if only_R else _matrices(probe, steps, longest)
         for probe, only_R in zip(map(parameterised.model, probes * sizes), is_sensor, strict=True)
     ]
     # A user's dynamics may do anything with a noise parameter, so check them at a point that no probe has visited.
     checks = (
-        [] if _is_known_linear(parameterised, model) else [_system(parameterised.model(0.7 * typical), steps, longest)]
+        []
+        if _is_known_linear(parameterised, model)
+        else [_matrices(parameterised.model(0.7 * typical), steps, longest)]
     )
-    for system in systems + checks:
-        if not all(a is b or np.array_equal(a, b) for a, b in zip(system[3:], zero[3:], strict=True)):
+    for matrices in probed + checks:
+        if not all(a is b or np.array_equal(a, b) for a, b in zip(matrices[3:], zero[3:], strict=True)):
             return None
     apart = (2 * np.eye(parameterised.size) - probes) / sizes[:, None]
-    slopes = [apart @ np.array([(system[k] - zero[k]).ravel() for system in systems]) for k in range(3)]
+    slopes = [apart @ np.array([(matrices[k] - zero[k]).ravel() for matrices in probed]) for k in range(3)]
     basis = Basis(model, steps, zero, slopes)
     for found, wanted in zip(basis.at(0.7 * typical), checks[0], strict=False) if checks else ():
         stds = np.sqrt(np.abs(np.diagonal(wanted, axis1=-2, axis2=-1)))
@@ -141,69 +151,73 @@ class Score:
 
     def __init__(self, basis: Basis, data: list[Series]) -> None:
         self.basis, self.data = basis, data
-        self.engine = engine = Engine(basis.model)
-        engine.use(engine.new_rig(basis.model.sensors, data[0].rows, data[0].y.shape[1]))
-        n, m, sensors, zero = engine.structure.n, engine.rig.m, engine.rig.sensors, basis.zero
-        sensors.keep_gains(max(1, *map(len, data)))
-        engine.motion.supply = 0
+        zero, n, m = basis.zero, len(basis.zero.P), len(basis.zero.R)
         self.loaded: Series | None = None
         self.moves_start = basis.slopes[2].any()
-        self.was_strained = False
-        self.back = back = Rewinding(sensors=sensors, F=aligned(*zero.F.shape), by_Q=aligned(*zero.F.shape))
-        back.F[:, :, :n] = zero.F
-        back.S, back.scratch = aligned(2, n + SPARE_ROWS, n)
-        back.by_start, back.r, back.column = aligned(n, n), aligned(n), aligned(n + SPARE_ROWS)
-        back.by_R, back.D, back.u, back.links = aligned(m, m), aligned(m, m), aligned(m), aligned(m, n)
+        self.transition = TransitionValues(F=zero.F, Q=zero.Q.copy(), B=zero.B)
         off_diagonal = ~np.eye(m, dtype=bool)
-        self.correlated = zero.R[off_diagonal].any() or basis.slopes[1][:, off_diagonal.ravel()].any()
+        self.is_correlated = bool(zero.R[off_diagonal].any() or basis.slopes[1][:, off_diagonal.ravel()].any())
+        is_ever_correlated = self.is_correlated or any(np.ndim(series.rows.get("R", 0)) == 3 for series in data)
+        self.passes = ScorePass(len(zero.F), n, m, is_ever_correlated)
+        self.passes.F[:, :, :n] = zero.F
 
     def __reduce__(self) -> Any:
         return Score, (self.basis, self.data)
 
     def _load(self, series: Series) -> None:
+        """Make an engine for a series, which reads the tables in place of the model's values and keeps its gains."""
         self.loaded = None
-        self.engine.load(series)
-        motion, zero, rows = self.engine.motion, self.basis.zero, len(series)
-        which = np.searchsorted(self.basis.steps, series.dt[:, 0]).clip(max=len(zero.F) - 1)
-        self.which = np.arange(rows) if motion.varying else which[:1] if len(zero.F) == 1 else which
-        motion.F, motion.B = zero.F[self.which], zero.B[self.which]
-        motion.Q = zero.Q[self.which]
-        if "R" not in series.rows and not self.correlated:
-            self.engine.rig.sensors.variance = np.empty((1, len(zero.R)))
-        self.back.which, self.back.rows, self.loaded = np.zeros(rows, np.int64) + self.which, rows, series
+        self.engine = engine = Job(self.basis.model, series).engine()
+        scratch, own, n, m = engine.scratch, engine.channel.values, engine.system.n, engine.channel.m
+        step = np.arange(1, len(series) + 1)
+        if not engine.system.structure.rows:
+            step[:] = np.searchsorted(self.basis.steps, series.dt[:, 0], side="right")
+        step[:1] = 1
+        self.passes.scratch, self.passes.step, self.passes.length = scratch, step, len(series)
+        # The filter knows a transition by its dt, so that becomes its place in the tables.
+        scratch.transition.values, scratch.transition.dt = self.transition, step[:, None].astype(float)
+        scratch.may_be_steady = False
+        scratch.sensors.keep_gains(max(1, len(series)), n, engine.layout.diffuse)
+        if "R" not in series.rows:
+            scratch.sensors.values = SensorValues(
+                H=own.H, offset=own.offset, family=own.family, angles=own.angles, varying=own.varying, rows=own.rows
+            )
+            scratch.sensors.whitening = Whitening(m, n) if self.is_correlated else UNSET
+        self.loaded = series
+
+    def _set_noise(self, R: Array) -> None:
+        sensors = self.engine.scratch.sensors
+        if self.is_correlated:
+            sensors.values.R, sensors.whitening.pattern[:] = R[None], ABSENT
+        else:
+            sensors.values.variance = R.diagonal()[None].copy()
 
     def accepts(self, numbers: Array) -> bool:
-        """Say whether every series can be filtered at those numbers, from a start that leaves the gains accurate."""
+        """Say whether every series can be filtered at those numbers, and has an exact gradient there."""
         try:
-            self(numbers, False)
+            return bool(np.isfinite(self(numbers, True)[1]).all())
         except ValueError:
             return False
-        return not self.was_strained
 
     def __call__(self, numbers: Array, gradient: bool) -> tuple[float, Array]:
-        engine, back, (Q, R, P) = self.engine, self.back, self.basis.at(numbers)
-        motion, sensors, n, m = engine.motion, engine.rig.sensors, len(P), len(R)
-        start = engine.start._replace(rows=root(P, "the start")) if self.moves_start else engine.start
-        loglik = back.by_Q[:] = back.by_R[:] = back.by_start[:] = 0.0
+        """Return the log-likelihood and its gradient, which is NaN if it was not asked for or is not to be had."""
+        passes, zero, (Q, R, P) = self.passes, self.basis.zero, self.basis.at(numbers)
+        start = SquareRoot(zero.mean, root(P, "the start"), zero.diffuse).packed() if self.moves_start else None
+        self.transition.Q[:] = Q
+        loglik = passes.u[:] = passes.by_Q[:] = passes.by_R[:] = passes.by_start[:] = 0.0
         for series in self.data:
             if series is not self.loaded:
                 self._load(series)
-            motion.Q[:], motion.filled, motion.slot = Q[self.which], 0, 0
-            if "R" not in series.rows and self.correlated:
-                sensors.correlate(R[None])
-            elif "R" not in series.rows:
-                sensors.variance[0] = R.diagonal()
-            engine.restart(start)
-            engine.run.started = False
-            while engine.run.t < len(series):
-                engine.forward(len(series))
-            loglik += engine.run.belief.loglik
-            self.was_strained |= bool(engine.run.belief.was_strained)
-            if gradient:
-                back.r[:] = 0.0
-                rewind.call(back.address)
+            if "R" not in series.rows:
+                self._set_noise(R)
+            if start is not None:
+                self.engine.start = start
+            self.engine.restart()
+            self.engine.check(forward.call(passes.address))
+            gradient = gradient and backward.call(passes.address)
+            loglik += self.engine.run()
         if not gradient:
-            return loglik, numbers * 0
-        totals = back.by_Q[:, :, :n], back.by_R[:, :m], back.by_start[:, :n]
+            return loglik, numbers * np.nan
+        totals = passes.by_Q[:, :, : len(P)], passes.by_R[:, : len(R)], passes.by_start[:, : len(P)]
         each = [slope @ total.ravel() for slope, total in zip(self.basis.slopes, totals, strict=True)]
         return loglik, (each[0] + each[1] + each[2]) / 2

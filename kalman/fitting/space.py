@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array
 from .coordinates import Coordinates, Covariance, Interval, Line, Logarithm, Polynomial, Reciprocal
-from .parameterised import FreeParameter, ParameterisedModel, is_built_in
+from .parameterised import FreeParameter, ParameterisedModel, is_kind_of
 
 NEARLY_INFINITE = 1e6
 """Degrees of freedom that stand for infinity. The variance is then within two millionths of the Gaussian's."""
@@ -47,7 +47,7 @@ def _keep_trends_valid(
     free, shear, share = list(parameterised.free), np.eye(parameterised.size), (1 - dt**2) / 12 * (1 + 1e-9)
     where = {parameter.key: k for k, parameter in enumerate(free)}
     for label, part in parameterised.model(typical).components.items() if share > 0 else ():
-        if not is_built_in(part, "Trend"):
+        if not is_kind_of(part, "Trend"):
             continue
         level, slope = where.get(f"{label}.q_level"), where.get(f"{label}.q_slope")
         if level is not None and slope is None:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ..arrays import Array
+from ..inference.measurement import Measurement
 from ..inference.series import Series
-from ..inference.tables import Tables
+from ..inference.system import system_of
 from ..model.model import Model
-from ..observe import Binomial, Custom
 from .parameterised import ParameterisedModel
 
 SENSOR_SHARE = 0.25
@@ -30,16 +30,16 @@ def _roughness(columns: list[Array]) -> float:
     return float((len(changes) and changes.var()) or (len(values) and np.mean(values**2)) or 1.0)
 
 
-def _signal_roughness(tables: Tables, data: list[Series]) -> Array:
+def _signal_roughness(measurement: Measurement, data: list[Series]) -> Array:
     """Return the roughness of each column of y, on the scale of its link."""
-    roughness = np.ones(tables.m)
-    for sensor, span in zip(tables.sensors, tables.spans, strict=True):
+    roughness = np.ones(measurement.m)
+    for family, span in zip(measurement.families, measurement.spans, strict=True):
         for i in range(span.start, min(span.stop, data[0].y.shape[1])):
             columns = [series.y[:, i] for series in data]
-            if sensor.size_field == "exposure":
-                columns = [np.log(column[column >= 0] + 0.5 * sensor.discrete) for column in columns]
-            if not isinstance(sensor, Binomial):
-                roughness[i] = _roughness(columns) / (100 if isinstance(sensor, Custom) else 1)
+            if family.link == "log":
+                columns = [np.log(column[column >= 0] + 0.5 * family.discrete) for column in columns]
+            if family.link != "logit":
+                roughness[i] = _roughness(columns) / (100 if family.is_own else 1)
     return roughness
 
 
@@ -63,13 +63,12 @@ def motion_over(model: Model, dt: float) -> tuple[Array, Array]:
     return F[-1] if F.ndim == 3 else F, Q[-1] if Q.ndim == 3 else Q
 
 
-def _layout(model: Model, series: Series) -> tuple[Tables, dict[str, slice], Array]:
-    """Return the sensors' tables, each sensor's columns of y by its label, and the variances of the first state."""
-    structure = model.structure()
-    start = structure.start(model.prior)
-    tables = Tables(model.sensors, structure, start.mean, series.rows, series.y.shape[1])
-    columns = dict(zip(list(model.components)[len(structure.parts) :], tables.spans, strict=True))
-    return tables, columns, (start.rows**2).sum(axis=0)
+def _layout(model: Model, series: Series) -> tuple[Measurement, dict[str, slice], Array]:
+    """Return the measurement model, each sensor's columns of y by its label, and the variances of the first state."""
+    system = system_of(model)
+    structure, measurement = system.structure, system.measurement(series.rows, series.y.shape[1])
+    columns = dict(zip(list(model.components)[len(structure.parts) :], measurement.spans, strict=True))
+    return measurement, columns, (structure.start(model.prior).factor ** 2).sum(axis=0)
 
 
 def largest_counts(parameterised: ParameterisedModel, data: list[Series]) -> dict[str, float]:
@@ -89,9 +88,9 @@ def typical(parameterised: ParameterisedModel, data: list[Series]) -> Array:
     if not wanted:
         return numbers
     noiseless, dt, series = parameterised.model(numbers), middle_step(data), max(data, key=len)
-    tables, columns, prior = _layout(noiseless, series)
-    roughness, (F, Q) = _signal_roughness(tables, data), motion_over(noiseless, dt)
-    H = np.nan_to_num(tables.design(series.rows))
+    measurement, columns, prior = _layout(noiseless, series)
+    roughness, (F, Q) = _signal_roughness(measurement, data), motion_over(noiseless, dt)
+    H = np.nan_to_num(measurement.design(series.rows))
     found = numbers.copy()
     for parameter in wanted:
         label, _, name = parameter.key.rpartition(".")

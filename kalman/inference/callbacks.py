@@ -1,7 +1,7 @@
 """Users' functions as hooks. Plain Python is called back as plain Python; what is under `numba.njit` stays compiled."""
 
-import ctypes
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,33 +10,38 @@ import numpy as np
 from numba import types
 from numba.extending import is_jitted, overload
 
-from .._compiled.jit import Hook, hook_address
-from .._compiled.structs import numba_type
+from .._compiled.jit import compiled_hook, python_hook
+from .._compiled.references import numba_type
 from .._compiled.views import pointer
-from ..arrays import floats
+from ..arrays import Array, at, floats, square
 from ..kernels import status
-from ..kernels.linearise import Function
+from ..kernels.functions import Function
+from ..model.structure import arguments
 
 _DOUBLE = np.dtype(float)
 _njit: Any = numba.njit  # Its type hints leave out the options that are used here.
 
 
 class Callback:
-    """Python code that kernels can call. An exception cannot pass through them, so it is kept in `errors`."""
+    """Python code that kernels can call. Its errors are kept, to be told with their row. Ctrl-C passes straight up."""
 
-    def __init__(self, action: Callable[[], None]) -> None:
-        errors: list[BaseException] = []
+    def __init__(self, name: str, action: Callable[[], Any]) -> None:
+        errors: list[Exception] = []
 
-        def guarded(address: int) -> int:
+        def guarded() -> int:
             try:
                 action()
-            except BaseException as error:
-                errors.append(error)
+            except Exception as error:
+                errors[:] = [error]
                 return status.FUNCTION_FAILED
+            errors.clear()
             return status.DONE
 
-        self.errors, self._hook = errors, Hook(guarded)
-        self.address: int = ctypes.cast(self._hook, ctypes.c_void_p).value or 0
+        self.name, self._errors, self.run, self.hook = name, errors, guarded, python_hook(guarded)
+
+    def failure(self) -> Exception | None:
+        """Return what went wrong in the last call, if anything did."""
+        return self._errors.pop() if self._errors else None
 
 
 def compile_hook(body: Callable[[Any], int], struct: type) -> Any:
@@ -64,7 +69,7 @@ def _put_for(target, result, rows, columns):  # type: ignore[no-untyped-def]
         if len(result) != rows * columns or min(rows, columns) > 1:
             return False
         for i in range(len(result)):
-            target[0, i] = result[i]
+            target[i] = result[i]
         return True
 
     def from_matrix(target, result, rows, columns):  # type: ignore[no-untyped-def]
@@ -73,7 +78,7 @@ def _put_for(target, result, rows, columns):  # type: ignore[no-untyped-def]
             return False
         for i in range(height):
             for j in range(width):
-                target[0, i * width + j] = result[i, j]
+                target[i * width + j] = result[i, j]
         return True
 
     if isinstance(result, types.Number):
@@ -85,24 +90,42 @@ def _put_for(target, result, rows, columns):  # type: ignore[no-untyped-def]
     return lambda target, result, rows, columns: _put(target, np.array(result), rows, columns)
 
 
+def _with_bounds_checked(function: Any) -> Any:
+    """Compile a user's function again, because as it stands it would read past the end of a short argument."""
+    options = {name: value for name, value in function.targetoptions.items() if name != "nopython"}
+    return _njit(locals=function.locals, **options | {"boundscheck": True})(function.py_func)
+
+
 @functools.lru_cache(maxsize=256)
-def _compiled(f: Any, jacobian: Any, timed: bool, extra: tuple[int, ...] | None) -> Any:
-    head = _njit(inline="always")((lambda call: (call.dt,)) if timed else (lambda call: ()))
+def _compiled(f: Any, jacobian: Any, timed: bool, extra: tuple[int, ...] | None, integers: bool, matrix: bool) -> Any:
+    """Compile the hook for a function whose last argument, if it has one, has that shape."""
+    inlined, size = _njit(inline="always"), int(np.prod(extra or ()))
+    head = inlined((lambda call: (call.dt,)) if timed else (lambda call: ()))
     if extra is None:
-        tail = _njit(inline="always")(lambda call: ())
+        tail = inlined(lambda call: ())
     elif extra == ():
-        tail = _njit(inline="always")(lambda call: (call.extra[call.t, 0],))
+        tail = inlined((lambda call: (int(call.argument[0]),)) if integers else (lambda call: (call.argument[0],)))
+    elif integers:
+        tail = inlined(lambda call: (numba.carray(pointer(call.argument), extra).astype(np.int64),))
     else:
-        tail = _njit(inline="always")(lambda call: (numba.carray(pointer(call.extra[call.t]), extra),))
-    derivative = jacobian or f
+        tail = inlined(lambda call: (numba.carray(pointer(call.argument), extra),))
+    f, count = _with_bounds_checked(f), 0 if extra is None else size
+    derivative = _with_bounds_checked(jacobian) if jacobian else f
+
+    @inlined
+    def rest(call: Any) -> Any:
+        for k in range(count):
+            call.argument[k] = call.extra[call.t, k]
+        return head(call) + tail(call)
 
     def evaluate(call: Any) -> int:
-        rest, fits = head(call) + tail(call), True
+        fits, height = True, call.inputs if matrix else 1
         for p in range(call.count):
-            fits &= _put(call.values[p:], f(numba.carray(pointer(call.points[p]), call.inputs), *rest), 1, call.outputs)
+            x = numba.carray(pointer(call.points[p]), call.inputs)
+            fits &= _put(call.values[p], f(x, *rest(call)), height, call.outputs // height)
         if call.differentiate:
             x = numba.carray(pointer(call.points[1]), call.inputs)
-            fits &= _put(call.jacobian, derivative(x, *rest), call.outputs, call.inputs)
+            fits &= _put(call.jacobian[0], derivative(x, *rest(call)), call.outputs, call.inputs)
         return status.DONE if fits else status.FUNCTION_FAILED
 
     return compile_hook(evaluate, Function)
@@ -117,7 +140,7 @@ def shaped_result(result: Any, shape: tuple[int, ...], name: str) -> Any:
 
 
 class UserFunction:
-    """A function of the state, and perhaps its Jacobian, set up for `kernels.linearise`.
+    """A function of some of the state, and perhaps its Jacobian, set up for `kernels.linearise`.
 
     It is called with the state, then dt if it is `timed`, and then the row's control or context if it has one.
     """
@@ -128,63 +151,84 @@ class UserFunction:
         self.call = Function(start=reads.start, inputs=inputs, place=gives.start, outputs=outputs, wanted=True)
         self.call.points, self.call.values = np.zeros((2 * n + 1, inputs)), np.zeros((2 * n + 1, outputs))
         self.call.jacobian, self.call.has_jacobian = np.zeros((outputs, inputs)), jacobian is not None
+        self.most_arguments = arguments(f)[1]
         self._extras: Any = None
-        self._callback = Callback(self._evaluate)
-        self._hook: Any = None
-        self._probed = False
+        self._compiled: Any = None
+        self._callback = Callback(name, self._evaluate)
 
-    def bind(self, extras: Any, state: Any) -> None:
-        """Set the control or context of each row, or None. `state` is a typical state, for a first trial."""
+    def _is_compiled(self) -> bool:
+        return is_jitted(self.f) and (self.jacobian is None or is_jitted(self.jacobian))
+
+    def bind(self, extras: Any) -> None:
+        """Set the control or context of each row, or None."""
         self._extras, call = extras, self.call
-        numeric = extras is None or extras.dtype != object
-        call.extra = None if extras is None else extras.reshape(len(extras), -1) if numeric else np.zeros((1, 1))
-        call.evaluate = self._callback.address
-        if numeric and is_jitted(self.f) and (self.jacobian is None or is_jitted(self.jacobian)):
-            if not self._probed:
-                self._probe(state[call.start : call.start + call.inputs])
-            self._hook = _compiled(self.f, self.jacobian, self.timed, None if extras is None else extras.shape[1:])
-            call.evaluate = hook_address(self._hook)
-
-    def _probe(self, x: Any) -> None:
-        """Run compiled functions once as Python, because compiled they do not check their indices."""
-        for function in filter(None, (self.f, self.jacobian)):
+        call.extra, call.evaluate = None if extras is None else np.zeros((1, 1)), self._callback.hook
+        if self._is_compiled() and (extras is None or extras.dtype != object):
+            shape, integers = (None, False) if extras is None else (extras.shape[1:], extras.dtype.kind != "f")
             try:
-                with np.errstate(all="ignore"):
-                    function.py_func(x.copy(), *self._arguments(0, 1.0))
-            except (IndexError, TypeError) as error:
-                raise ValueError(f"{self.name} does not fit a state of {len(x)} elements: {error}") from error
-            except Exception:  # This point may be outside its domain. Any real fault will show at its own row.
-                continue
-        self._probed = True
+                self._compiled = _compiled(
+                    self.f, self.jacobian, self.timed, shape, integers, isinstance(self, NoiseFunction)
+                )
+            except numba.TypingError as error:
+                raise ValueError(f"{self.name} does not fit its arguments: {error}") from error
+            call.evaluate = compiled_hook(self._compiled)
+            if extras is not None:
+                call.extra = np.asarray(extras, float).reshape(len(extras), math.prod(extras.shape[1:]))
+                call.argument = np.zeros(call.extra.shape[1])
 
-    def _arguments(self, t: int, dt: float) -> tuple[Any, ...]:
-        head = (dt,) if self.timed else ()
-        return head if self._extras is None else (*head, self._extras[t if len(self._extras) > 1 else 0])
+    def _shaped(self, value: Any) -> Array:
+        return shaped_result(value, (self.call.outputs,), "it")
 
     def _evaluate(self) -> None:
-        call, f = self.call, self.f
+        call, f = self.call, getattr(self.f, "py_func", self.f) if self._compiled else self.f
         points, values, shape = call.points, call.values, (call.outputs,)
-        rest, count = self._arguments(call.t, call.dt), call.count
-        for p in range(count):
-            value = f(points[p].copy(), *rest)
-            is_ready = type(value) is np.ndarray and value.shape == shape and value.dtype is _DOUBLE
-            values[p] = value if is_ready else shaped_result(value, shape, "it")
+        head, extra = (call.dt,) if self.timed else (), () if self._extras is None else (at(self._extras, call.t),)
+        # The function may change its arguments.
+        fresh = (lambda: (extra[0].copy(),)) if extra and isinstance(extra[0], np.ndarray) else None
+        for p in range(call.count):
+            value = f(points[p].copy(), *head, *(fresh() if fresh else extra))
+            values[p] = (
+                value
+                if type(value) is np.ndarray and value.shape == shape and value.dtype is _DOUBLE
+                else self._shaped(value)
+            )
         if call.differentiate:
-            value, target = self.jacobian(points[1].copy(), *rest), call.jacobian
+            jacobian = getattr(self.jacobian, "py_func", self.jacobian) if self._compiled else self.jacobian
+            value, target = jacobian(points[1].copy(), *head, *(fresh() if fresh else extra)), call.jacobian
             is_ready = type(value) is np.ndarray and value.shape == target.shape and value.dtype is _DOUBLE
             target[...] = value if is_ready else shaped_result(value, target.shape, "its jacobian")
 
-    def failure(self) -> BaseException | None:
+    def failure(self) -> Exception | None:
         """Return what went wrong in the last call, if anything did."""
-        call, errors = self.call, self._callback.errors
-        if not errors and call.count and call.evaluate != self._callback.address:
-            self._callback._hook(0)  # Compiled code keeps no exception, so raise it again.
-        if errors:
-            error = errors[0]
-            errors.clear()
+        call = self.call
+        if call.count and call.evaluate != self._callback.hook:
+            with np.errstate(all="ignore"):
+                self._callback.run()  # Compiled code keeps no exception, so raise it again.
+        count, call.count = call.count, 0
+        if error := self._callback.failure():
             return error
-        if not np.isfinite(call.values[: call.count]).all():
+        if not np.isfinite(call.values[:count]).all():
             return ValueError(f"it returned NaN or infinity at or near the state {call.points[0]}")
-        if call.differentiate and not np.isfinite(call.jacobian).all():
+        if count and call.differentiate and not np.isfinite(call.jacobian).all():
             return ValueError(f"its jacobian returned NaN or infinity at the state {call.points[0]}")
         return None
+
+
+class NoiseFunction(UserFunction):
+    """A part's `Q(x, dt)` or `Q(x, dt, u)`. Its outputs are the elements of the matrix."""
+
+    def __init__(self, Q: Any, span: slice) -> None:
+        super().__init__("the dynamics' function Q", Q, None, True, span, slice(0, (span.stop - span.start) ** 2), 0)
+        self._is_whole = False
+
+    def _is_compiled(self) -> bool:
+        return self._is_whole and super()._is_compiled()
+
+    def _shaped(self, value: Any) -> Array:
+        Q = floats(value, "its result")
+        if Q.ndim > 2:
+            raise ValueError(f"it must return one covariance, but returned shape {Q.shape}")
+        if Q.ndim == 2 and not self._is_whole:  # It spells its matrix out, so from now on it can run compiled.
+            self._is_whole = True
+            self.bind(self._extras)
+        return square(Q, self.call.inputs, "its result").ravel()

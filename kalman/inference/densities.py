@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numba.extending import is_jitted, register_jitable
 
-from .._compiled.jit import hook_address
+from .._compiled.jit import compiled_hook
 from ..kernels import status
 from ..kernels.sites import Density
-from ..observe import Custom
+from ..observe import Observation, density_of
 from .callbacks import Callback, compile_hook
 
 FIRST_STEP = 0.02
+"""Where the search for a step starts. It suits a signal on the scale of a logarithm."""
 
 
 @register_jitable
@@ -83,29 +84,25 @@ def _tolerant(function: Any) -> Any:
 
 
 class Densities:
-    """The `Custom` observations of some sensors, set up for `kernels.sites`."""
+    """The observations whose density is a user's, set up for `kernels.sites`."""
 
-    def __init__(self, observations: list[Custom]) -> None:
-        self.call, self._callbacks, self._hooks = Density(), [], []
-        addresses = []
-        for observation in observations:
-            functions = observation.logpdf, observation.grad, observation.hess
-            evaluate: Any = functools.partial(_evaluator(*map(_tolerant, functions)), self.call)
-            self._callbacks.append(Callback(evaluate))
+    def __init__(self, observations: list[Observation]) -> None:
+        self.name = f"{type(observations[0]).__name__}'s logpdf"
+        self.call, self._callbacks, self._compiled = Density(step=FIRST_STEP), [], []
+        hooks = []
+        for functions in map(density_of, observations):
+            self._callbacks.append(
+                Callback(self.name, functools.partial(_evaluator(*map(_tolerant, functions)), self.call))
+            )
             if all(map(is_jitted, filter(None, functions))):
-                self._hooks.append(_compiled(*functions))
-                addresses.append(hook_address(self._hooks[-1]))
+                self._compiled.append(_compiled(*functions))
+                hooks.append(compiled_hook(self._compiled[-1]))
             else:
-                addresses.append(self._callbacks[-1].address)
-        self.call.hooks = np.array(addresses, np.int64)
-        self.reset()
+                hooks.append(self._callbacks[-1].hook)
+        self.call.hooks = np.array(hooks, np.int64)
 
-    def reset(self) -> None:
-        """Forget the last series."""
-        self.call.step, self.call.failed = FIRST_STEP, False
-
-    def failure(self) -> BaseException:
+    def failure(self) -> Exception:
         """Return what went wrong in the last call."""
-        errors = [callback.errors.pop() for callback in self._callbacks if callback.errors]
-        self.reset()
+        errors = list(filter(None, map(Callback.failure, self._callbacks)))
+        self.call.step, self.call.failed = FIRST_STEP, False
         return errors[0] if errors else ValueError(f"it failed, or was not finite and smooth, for y = {self.call.y:g}")

@@ -1,194 +1,233 @@
-"""A model, set up for the kernels. An engine runs one series or stream at a time."""
+"""A model's values, joined to new scratch. An engine serves one call or one stream, in one thread."""
 
-import math
+import functools
 import warnings
 from typing import Any
 
 import numpy as np
 
-from .._compiled.lanes import aligned
-from ..arrays import Array
-from ..kernels import nonlinear, status
-from ..kernels.belief import Belief, Root
-from ..kernels.cholesky import Cholesky
-from ..kernels.discretise import discretise
-from ..kernels.forward import Run, forward
-from ..kernels.motion import Motion
-from ..model.dynamics import expand
-from ..model.model import Model
-from ..model.structure import arguments
-from ..observe import Normal, Observation
-from .callbacks import Callback, UserFunction
-from .errors import explain
+from ..arrays import Array, at, fraction
+from ..kernels import status
+from ..kernels.filter import attach, conclude, filter_rows, restart
+from ..kernels.packing import DIFFUSE, packed_size
+from ..kernels.stream import NEVER
+from ..kernels.transition import receive
+from ..model.dynamics import checked_transition
+from .callbacks import Callback, NoiseFunction, UserFunction
+from .channel import Channel, chained, linearisation
+from .errors import Failure
+from .layout import scratch_blueprint
+from .measurement import Measurement
 from .method import choose
-from .rig import Rig, linearisation
-from .series import Series
+from .series import UNIT_STEP, Series
+from .system import System, needs_prior
+
+PAUSE = 100_000_000
+"""Rough operations between pauses, in which Python notices Ctrl-C."""
+SEEN = 1e-3
+"""A state has shown its size once its column of H has reached this share of its largest."""
 
 
-def _fixed_correlation(motion: Motion) -> Array | None:
-    """Return the correlations of Q if no step changes them. That is so when each element is a single power of dt."""
-    n, series = motion.n, motion.series
-    terms = series.terms[: series.count, n : 2 * n, :n]
-    Q = terms.sum(axis=0)
-    if series.reach < math.inf or np.count_nonzero(terms) > np.count_nonzero(Q) or Q.diagonal().min() < 0:
-        return None
-    stds = np.sqrt(Q.diagonal())
-    stds[stds == 0] = 1.0
-    powers = (terms != 0).argmax(axis=0)
-    is_even = 2 * powers == powers.diagonal() + powers.diagonal()[:, None]
-    return Q / stds / stds[:, None] if is_even[Q != 0].all() else None
+def _supply(system: System, transition: Any) -> None:
+    """Work out the step that the kernel asks for."""
+    structure, dt, n = system.structure, transition.asked, system.n
+    for part in structure.parts:
+        pair, first = part.dynamics.transition(dt), part.span.start
+        if (
+            type(pair) is not tuple
+            or len(pair) != 2
+            or not receive.call(transition.address, first, part.span.stop - first, *pair)
+        ):
+            F, Q = checked_transition(part.dynamics, dt, pair)
+            if F.shape != (part.n, part.n) or Q.shape != F.shape:
+                raise ValueError(f"transition gave {part.n} states for dt=1, but {F.shape[-1]} for dt={dt:g}")
+            receive.call(transition.address, first, part.n, F, Q)
+    if structure.controls:
+        transition.matrices[2 * n :, : structure.controls] = structure.control(dt)
+
+
+def _noise_table(Q: Array, n: int) -> Array:
+    """Shape the keyword Q as (rows, n, n)."""
+    if Q.ndim == 3 and Q.shape[1:] == (n, n):
+        return Q
+    if Q.ndim > 2 or (Q.ndim == 2 and Q.shape[1] != n):
+        raise ValueError(
+            f"Q must be a number, {n} variances or a {n} x {n} matrix in each row, but has shape {Q.shape[1:]}"
+        )
+    variances, table = Q.reshape(-1, 1) if Q.ndim < 2 else Q, np.zeros((len(np.atleast_1d(Q)), n, n))
+    table[:, range(n), range(n)] = variances
+    return table
+
+
+def _first_alike_row(series: Series, values: Any) -> int:
+    """Return the row by which every state has been seen at about its full size."""
+    if len(series.dt) > 1 or len(values.H) == 1:
+        return NEVER if len(series.dt) > 1 else 0
+    sizes = np.where(np.isnan(series.y)[:, :, None], 0.0, np.abs(np.nan_to_num(values.H))).max(axis=1, initial=0.0)
+    return int((sizes >= SEEN * sizes.max(axis=0, initial=0.0)).argmax(axis=0).max()) if len(sizes) else 0
 
 
 class Engine:
-    """The kernels' view of a model: its motion, a `Rig` of sensors, and a belief."""
+    """The kernels, set up for some dynamics and, if it is given, a measurement model.
 
-    rig: Rig
+    Attributes:
+        channel: The sensors that the scratch was built with.
+        functions, noises: The dynamics' functions f and Q.
+        callbacks: All that may fail in the dynamics' code.
+    """
 
-    def __init__(self, model: Model, method: Any = None, gate: float | None = None) -> None:
-        self.structure = structure = model.structure()
-        self.observations, self.start, self.gate = model.sensors, structure.start(model.prior), gate
-        self._method, n = method, structure.n
-        self.method = choose(method, all(isinstance(sensor, Normal) for sensor in self.observations))
-        self.supply: Callback | None = None
-        self.motion = self._motion()
-        self.run = Run(motion=self.motion, belief=Belief(n, 3 * n), before=Belief(n, n))
-        self.functions = [
-            UserFunction("the dynamics' function f", d.function, d.jacobian, True, span, span, n)
-            for d, span in structure.nonlinear
-        ]
-        if self.functions:
-            self._require_prior()
-            self.run.linearisation = linearisation(self.functions, structure, structure.angles, self.method)
-            self.run.linearise, self.motion.bends = nonlinear.linearise_motion.address, self.run.linearisation.bends
-        self.angles = structure.angles if structure.angles.any() else None
-        self._controlled: bool | None = None
+    functions: list[UserFunction] = []
+    noises: list[NoiseFunction] = []
+    callbacks: list[Any] = []
+    dt: Array = UNIT_STEP
+    u: Any = None
+    F: Any = None
+    Q: Any = None
 
-    def _require_prior(self) -> None:
-        if len(self.start.flat):
-            raise ValueError("a nonlinear model needs a prior with finite variances: Model(..., Gaussian(mean, cov))")
+    def __init__(
+        self,
+        system: System,
+        measurement: Measurement | None,
+        rows: dict[str, Any],
+        method: Any = None,
+        gate: float | None = None,
+        *,
+        start: Array | None = None,
+        smooths: bool = False,
+        streams: bool = False,
+    ) -> None:
+        """`rows` are the keywords of the call, and `start` a packed belief to use in place of the model's."""
+        self.system, self.method, self.start = system, method, system.start if start is None else start
+        self.gate = gate if gate is None else fraction(gate, "gate")
+        self.layout = system.layout(system.is_diffuse if start is None else bool(start[DIFFUSE]), smooths, streams)
+        self.channel: Any
+        self.channel = self.new_channel(measurement, rows) if measurement else None
+        self.scratch = scratch_blueprint(self.layout, self.channel and self.channel.shape).build()
+        if system.calls_python:
+            self._add_users_code()
+        if self.channel and measurement and (measurement.is_nonlinear or measurement.own):
+            self.channel.add_users_code(self.scratch.sensors, rows)
 
-    def _motion(self) -> Motion:
-        structure = self.structure
-        n, k = structure.n, structure.controls
-        capacity = 2 if structure.rows else max(2, min(12, 200_000 // n**2))
-        motion = Motion(n=n, controls=k, capacity=capacity, slots=aligned(capacity, 2 * n + k, n), cholesky=Cholesky(n))
-        motion.steps, motion.ranks = np.zeros(capacity), np.zeros(capacity, np.int64)
-        motion.slots[0, :n, :n] = np.eye(n)
-        if k or structure.nonlinear:
-            motion.drift = aligned(n)
-        if structure.rates:
-            expand(motion, *structure.rates)
-            motion.supply, motion.correlation = discretise.address, _fixed_correlation(motion)
-            motion.unit_rows = aligned(n, n)
-        elif structure.rows:
-            F, Q, B = (
-                m if m is None else np.ascontiguousarray(m).reshape(-1, *m.shape[-2:]) for m in structure.transition(1)
+    def new_channel(self, measurement: Measurement, rows: dict[str, Any], diffuse: bool | None = None) -> Channel:
+        """Return some sensors' values and shape, for calls that bring such rows."""
+        if measurement.is_nonlinear and (self.layout.diffuse if diffuse is None else diffuse):
+            raise needs_prior("a nonlinear model")
+        method, values = choose(self.method, measurement.is_gaussian), measurement.values(rows)
+        shape = measurement.layout(values, method.points is not None, method.moments, self.gate, self.layout.streams)
+        return Channel(measurement, values, shape, method)
+
+    def _add_users_code(self) -> None:
+        system, scratch = self.system, self.scratch
+        supply = Callback("the transition", functools.partial(_supply, system, scratch.transition))
+        scratch.transition.supply, parts = supply.hook, system.structure.nonlinear
+        if parts:
+            if self.layout.diffuse:
+                raise needs_prior("a nonlinear model")
+            self.functions = [
+                UserFunction("the dynamics' function f", d.function, d.jacobian, True, span, span, system.n)
+                for d, span in parts
+            ]
+            self.noises = [NoiseFunction(d.noise_function, span) for d, span in parts if d.noise_function]
+            angles, method = system.structure.angles, choose(self.method, system.is_gaussian)
+            scratch.dynamics, scratch.noises = (
+                linearisation(self.functions, angles, angles, method),
+                chained(self.noises),
             )
-            motion.F, motion.Q, motion.B, motion.varying = F, Q, B, True
-        else:
-            motion.F, motion.Q, motion.B = np.zeros((1, n, n)), np.zeros((1, n, n)), np.zeros((1, n, k))
+        self.callbacks = [supply, *self.functions, *self.noises]
 
-            def supply() -> None:
-                motion.F[0], motion.Q[0], B = structure.transition(motion.asked)
-                if k:
-                    motion.B[0] = B
-
-            self.supply = Callback(supply)
-            motion.supply = self.supply.address
-        return motion
-
-    def new_rig(self, observations: tuple[Observation, ...], rows: dict[str, Any], width: int | None) -> Rig:
-        """Set up some sensors, for calls that bring such rows and so many columns."""
-        if any(callable(sensor.H) for sensor in observations):
-            self._require_prior()
-        method = choose(self._method, all(isinstance(sensor, Normal) for sensor in observations))
-        rig = Rig(observations, self.structure, self.start.mean, method, self.gate, rows, width)
-        n = self.structure.n
-        if (rig.hooks.any or rig.hooks.weigh) and self.run.trial is None:
-            self.run.trial, self.run.prior = Belief(n, 3 * n), self.run.prior or Belief(n, 3 * n)
-        return rig
-
-    def use(self, rig: Rig) -> None:
-        """Observe through those sensors from now on."""
-        self.rig, self.run.sensors, self.run.hooks = rig, rig.sensors, rig.hooks
-
-    def control(self, u: Array | None) -> None:
-        """Set the control of each row, shape (T, k)."""
-        if u is None and self._controlled is False:
-            return
-        structure = self.structure
-        takers = [u is not None and arguments(function.f)[1] > 2 for function in self.functions]
+    def set_control(self, u: Array | None) -> None:
+        """Check the control of each row, shape (T, k), and pass it on to the functions that take one."""
+        structure, functions = self.system.structure, self.functions + self.noises
         if u is None and structure.needs_control:
             raise ValueError("these dynamics have a control, so the call needs u=")
-        if u is not None and not (structure.controls or any(takers)):
+        if u is not None and not (structure.controls or any(function.most_arguments > 2 for function in functions)):
             raise ValueError("u= was given, but these dynamics have no control")
         if u is not None and structure.controls not in (0, u.shape[1]):
             raise ValueError(f"u must have {structure.controls} elements in each row, but has {u.shape[1]}")
-        self.motion.u = u
-        for function, takes in zip(self.functions, takers, strict=True):
-            function.bind(u if takes else None, self.start.mean)
-        self._controlled = u is not None
+        for function in functions:
+            function.bind(u if function.most_arguments > 2 else None)
+        self.u = u
 
-    def load(self, series: Series, future: bool = False) -> None:
-        """Check that a series fits the model, and point the kernels at it. The model has no tables for the future."""
-        rig, motion, (T, m) = self.rig, self.motion, series.y.shape
-        if m != rig.m:
-            hint = " Rows are times, so it may need transposing." if rig.m == T else ""
+    def overrides(self, t: int) -> tuple[Any, Any]:
+        """Return the F and the Q that row t has in place of the model's, or None for each."""
+        return None if self.F is None else at(self.F, t), None if self.Q is None else at(self.Q, t)
+
+    def _check_fits(self, series: Series, future: bool) -> None:
+        structure, channel, (T, m) = self.system.structure, self.channel, series.y.shape
+        if m != channel.m:
+            hint = " Rows are times, so it may need transposing." if channel.m == T else ""
             raise ValueError(
-                f"y must have {rig.m} column(s), one for each element of the signal, but has shape {(T, m)}.{hint} "
+                f"y must have {channel.m} column(s), one for each element of the signal, but has shape {(T, m)}.{hint} "
                 "To observe something else of the state, give the observation an H"
             )
-        rig.bind(series.rows)
-        if future and self.structure.rows:
+        if future and structure.rows:
             raise ValueError("the dynamics' matrices vary in time, so to forecast, extend them and y with rows of NaN")
-        if future and (stale := rig.tables.varying(series.rows)):
+        if future and (stale := channel.measurement.varying(series.rows)):
             raise ValueError(
                 f"the model has {stale} only for its own rows. Pass what varies for the new rows by keyword"
             )
-        if rig.limit not in (None, T):
+        if (rows := channel.values.rows) != T and channel.values.what_varies:
             raise ValueError(
-                f"{rig.varying} has {rig.limit} rows, but {T} are needed. Pass it for these rows by keyword"
+                f"{channel.values.what_varies} has {rows} rows, but {T} are needed. Pass it for these rows by keyword"
             )
-        if self.structure.rows not in (None, T):
-            raise ValueError(f"the dynamics' matrices vary in time and have {self.structure.rows} rows, but y has {T}")
-        if self.structure.rows:
-            for dt in set(series.dt[int(len(series.dt) > 1) :, 0].tolist()) - {0.0}:
-                self.structure.transition(dt)
-        self.control(series.u)
-        rig.sensors.y = series.y
-        if motion.dt is not series.dt:
-            motion.dt = series.dt
-        if self.supply:  # A user's transition may depend on anything, so ask again.
-            motion.filled = motion.slot = 0
+        if structure.rows not in (None, T):
+            raise ValueError(f"the dynamics' matrices vary in time and have {structure.rows} rows, but y has {T}")
 
-    def restart(self, start: Root | None = None) -> None:
-        """Go back to row 0, with the prior. Or start from a belief about the time before row 0."""
-        run, rig = self.run, self.rig
-        run.belief.load(start or self.start)
-        run.t, run.started, run.settled, run.last_dt = 0, start is not None, False, math.nan
-        if rig.hooks.any or rig.densities:
-            rig.reset()
+    def load(self, series: Series, future: bool = False) -> None:
+        """Check that a series fits the model, and point the kernels at it. The model has no tables for the future."""
+        self._check_fits(series, future)
+        system, scratch, channel = self.system, self.scratch, self.channel
+        self.rows, self.dt, channel.y = len(series.y), series.dt, series.y
+        if series.y.strides[1] != 8 and channel.m > 1:
+            channel.y = np.ascontiguousarray(series.y)
+        attach.call(scratch.address, system.transition.address, channel.values.address, channel.y, series.dt)
+        if series.u is not None or self.functions or system.structure.needs_control:
+            self.set_control(series.u)
+            scratch.transition.u = series.u
+        if "Q" in series.rows:
+            self.Q = scratch.transition.Q = _noise_table(series.rows["Q"], system.n)
+            scratch.transition.overridden = True
+        if series.jumps is not None:
+            scratch.jumps = series.jumps
+        is_varying = system.is_varying or self.Q is not None
+        scratch.may_be_steady = channel.shape.is_plain and not (
+            is_varying or channel.values.varying or series.jumps is not None
+        )
+        if self.layout.diffuse:
+            scratch.alike_from = NEVER if is_varying else _first_alike_row(series, channel.values)
 
-    @property
-    def is_steady(self) -> bool:
-        """Whether like rows do the same to the covariance, so that it can settle."""
-        rig = self.rig
-        return not (rig.sensors.varying or rig.hooks.any or rig.hooks.weigh or self.motion.varying or self.functions)
+    def restart(self, started: bool = False, t: int = 0) -> None:
+        """Go back to the start. It describes row t, or if `started` the time before that."""
+        restart.call(self.scratch.address, self.start, t, started)
 
     def forward(self, stop: int) -> int:
-        """Filter towards row `stop`, pausing often enough to notice Ctrl-C. Return `DONE` or `OPENING`."""
-        run, n, m = self.run, self.structure.n, self.rig.m
-        run.stop = min(stop, run.t + 1 + 100_000_000 // (n**3 + m * (n * n + m + 100) + 100))
-        return self.check(forward.call(run.address))
+        """Filter towards row `stop`, pausing often enough to notice Ctrl-C. Return any status that is no failure."""
+        scratch, n, m = self.scratch, self.system.n, self.channel.m
+        outcome = filter_rows.call(
+            scratch.address, min(stop, scratch.t + 1 + PAUSE // (n**3 + m * (n * n + m + 100) + 100))
+        )
+        return outcome and self.check(outcome)
+
+    def run(self) -> float:
+        """Filter the rest of the series with no attention to single rows, and return the log-likelihood."""
+        while self.scratch.t < self.rows:
+            self.forward(self.rows)
+        return conclude.call(self.scratch.address, None)
+
+    def conclude(self) -> tuple[float, Array]:
+        """Return the log-likelihood so far, and the belief, packed."""
+        n = self.system.n
+        packed = np.zeros(packed_size(n, n, n * self.layout.diffuse))
+        return conclude.call(self.scratch.address, packed), packed
 
     def check(self, outcome: int) -> int:
-        """Raise the error that a status stands for."""
-        if outcome not in (status.DONE, status.OPENING):
-            raise explain(self, outcome, self.run.t)
+        """Raise the error that a status stands for, if it is a failure."""
+        if outcome != status.FULL and not status.is_done(outcome):
+            raise Failure(self, self.scratch.t).error(outcome)
         return outcome
 
     def warn_of_stalls(self) -> None:
         """Tell the user of updates that did not converge."""
-        if self.run.stalls:
-            stalls, self.run.stalls = self.run.stalls, 0
+        if self.scratch.stalls:
+            stalls, self.scratch.stalls = self.scratch.stalls, 0
             warnings.warn(f"the iterated update did not converge at {stalls} row(s)", RuntimeWarning, stacklevel=4)

@@ -4,94 +4,97 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import root
+from ..arrays import at, check_covariance, row_error
 from ..kernels import status
-from ..kernels.families import is_possible
+from ..kernels.families import GAUSSIAN, is_possible
+from .measurement import noise_matrix
 
 
-def at(table: Any, t: int) -> Any:
-    """Return row t of a table that may have one row for all times."""
-    return table[t if len(table) > 1 else 0]
+class Failure:
+    """A status at row t, with the scratch and the values that the row had.
 
+    Attributes:
+        name: What the caller calls the observations.
+    """
 
-def _name(engine: Any) -> str:
-    """Return what the caller calls the observations."""
-    return "y" if engine.run.undo is None else "z"
+    def __init__(self, engine: Any, t: int, channel: Any = None, values: Any = None) -> None:
+        self.channel: Any
+        self.values: Any
+        self.engine, self.t, self.channel = engine, t, channel or (None if engine.layout.streams else engine.channel)
+        self.values, self.name = values or (self.channel and self.channel.values), "z" if engine.layout.streams else "y"
+        self.transition = engine.scratch.transition
 
+    @property
+    def y(self) -> Any:
+        return at(self.channel.y, self.t)
 
-def _blame(name: str, error: BaseException, t: int) -> BaseException:
-    if not isinstance(error, Exception):
-        return error
-    kind = "" if type(error) is ValueError else f"{type(error).__name__}: "
-    blamed = (TypeError if isinstance(error, TypeError) else ValueError)(f"in row {t}, {name} failed: {kind}{error}")
-    blamed.__cause__ = error
-    return blamed
+    def error(self, outcome: int) -> Exception:
+        """Return the error to raise."""
+        if outcome == status.FUNCTION_FAILED:
+            return self._function_failure()
+        explain = {
+            status.NOT_FINITE: self._not_finite,
+            status.BAD_TRANSITION: self._bad_transition,
+            status.BAD_NOISE: self._bad_noise,
+            status.BAD_OBSERVATION: self._bad_observation,
+            status.CONTRADICTION: self._contradiction,
+        }[outcome]
+        try:
+            return row_error(self.t, explain())
+        except ValueError as error:
+            return row_error(self.t, str(error))
 
+    def _function_failure(self) -> Exception:
+        for function in self.engine.callbacks + (self.channel.callbacks if self.channel else []):
+            if error := function.failure():
+                kind = "" if type(error) is ValueError else f"{type(error).__name__}: "
+                cause = f"{function.name} failed: {kind}{error}"
+                blamed = row_error(self.t, cause, TypeError if isinstance(error, TypeError) else ValueError)
+                blamed.__cause__ = error
+                return blamed
+        return row_error(self.t, "the estimate overflowed. Check the scale of the data and of the model")
 
-def _function_failure(engine: Any, t: int) -> BaseException:
-    if engine.supply and engine.supply.errors:
-        return _blame("the transition", engine.supply.errors.pop(), t)
-    rig = getattr(engine, "rig", None)
-    for function in engine.functions + (rig.functions if rig else []):
-        if error := function.failure():
-            function.call.count = 0
-            return _blame(function.name, error, t)
-    if engine.rig.densities:
-        return _blame("Custom's logpdf", engine.rig.densities.failure(), t)
-    return ValueError(f"in row {t}, the estimate overflowed. Check the scale of the data and of the model")
+    def _bad_transition(self) -> str:
+        F, Q = self.engine.overrides(self.t)
+        if F is not None and not np.isfinite(F).all():
+            return "F must be finite"
+        if Q is not None:
+            check_covariance(Q, "Q")
+        self.engine.system.structure.check(float(at(self.engine.dt, self.t)[0]), self.t)
+        for function in self.engine.noises:
+            check_covariance(function.call.values[0].reshape(function.call.inputs, -1), "the result of Q")
+        return "the transition overflowed"
 
+    def _bad_noise(self) -> str:
+        values, seen = self.values, ~np.isnan(self.y) & (self.values.family[0] == GAUSSIAN)
+        check_covariance(
+            noise_matrix(values.variance if values.R is None else values.R, self.t)[np.ix_(seen, seen)], "R"
+        )
+        return "a covariance is not valid"
 
-def _not_finite(engine: Any, t: int) -> str:
-    u = engine.motion.u
-    if u is not None and (t or len(u) == 1) and not np.isfinite(at(u, t)).all():
-        return f"u must be finite, but is {at(u, t)}"
-    sensors, lin = engine.rig.sensors, engine.rig.hooks.linearisation
-    y = at(sensors.y, t)
-    seen = ~np.isnan(y)
-    if np.isinf(y).any():
-        return f"{_name(engine)} must be finite, or NaN where it is missing, but is {y}"
-    for name, table in (("H (or X)", sensors.H), ("offset", sensors.offset)):
-        if not np.isfinite(at(table, t)[seen]).all():
-            return f"{name} must be finite beside an observation, but is {at(table, t)[seen]}"
-    if lin and lin.available is not None and not at(lin.available, t):
-        return "context is missing beside an observation"
-    return "the estimate overflowed. The dynamics may be explosive, or the data on too large a scale"
+    def _not_finite(self) -> str:
+        u, t = self.engine.u, self.t
+        if u is not None and (t or len(u) == 1) and not np.isfinite(at(u, t)).all():
+            return f"u must be finite, but is {at(u, t)}"
+        if self.channel is not None:
+            if np.isinf(self.y).any():
+                return f"{self.name} must be finite, or NaN where it is missing, but is {self.y}"
+            for name, table in (("H (or X)", self.values.H), ("offset", self.values.offset)):
+                if not np.isfinite(values := at(table, t)[~np.isnan(self.y)]).all():
+                    return f"{name} must be finite beside an observation, but is {values}"
+            if self.channel.available is not None and not at(self.channel.available, t):
+                return "context is missing beside an observation"
+        return "the estimate overflowed. The dynamics may be explosive, or the data on too large a scale"
 
+    def _bad_observation(self) -> str:
+        measurement, sizes = self.channel.measurement, at(self.values.size, self.t)
+        for sensor, family, span in zip(measurement.sensors, measurement.families, measurement.spans, strict=True):
+            for value, size in zip(self.y[span], sizes[span], strict=True):
+                if not (family.is_gaussian or np.isnan(value) or is_possible(family.code, value, size)):
+                    beside = f", with {family.size} {size:g}" if family.size else ""
+                    kind = type(sensor).__name__
+                    return f"{self.name} is {value:g}{beside}, but a {kind} observation must be {family.support}"
+        return f"{self.name} is not a possible observation"
 
-def _bad_observation(engine: Any, t: int) -> str:
-    rig = engine.rig
-    y, sizes = at(rig.sensors.y, t), at(rig.hooks.sites.sizes, t)
-    for sensor, span in zip(rig.tables.sensors, rig.tables.spans, strict=True):
-        for value, size in zip(y[span], sizes[span], strict=True):
-            if sensor.family and not np.isnan(value) and not is_possible(sensor.family, value, size):
-                beside = f", with {sensor.size_field} {size:g}" if sensor.size_field else ""
-                wanted = f"a {type(sensor).__name__} observation must be {sensor.support}"
-                return f"{_name(engine)} is {value:g}{beside}, but {wanted}"
-    return "y is not a possible observation"
-
-
-def explain(engine: Any, outcome: int, t: int) -> BaseException:
-    """Return the error for a status at row t."""
-    if outcome == status.FUNCTION_FAILED:
-        return _function_failure(engine, t)
-    sensors, cause = engine.run.sensors, "a covariance is not valid"
-    try:
-        if outcome == status.BAD_TRANSITION:
-            engine.structure.check(float(at(engine.motion.dt, t)[0]), t)
-            cause = "the transition overflowed"
-        if outcome == status.BAD_NOISE:
-            seen = sensors.kind == 0
-            R = np.diag(at(sensors.variance, t)) if sensors.R is None else at(sensors.R, t)
-            root(R[np.ix_(seen, seen)], "R")
-    except ValueError as error:
-        cause = str(error)
-    if outcome == status.NOT_FINITE:
-        cause = _not_finite(engine, t)
-    if outcome == status.BAD_OBSERVATION:
-        cause = _bad_observation(engine, t)
-    if outcome == status.CONTRADICTION:
-        seen = f"{_name(engine)} is {at(sensors.y, t)}"
-        cause = f"{seen}, which is impossible: R is zero, and the model is certain of another value"
-    failure = ValueError(f"in row {t}, {cause}")
-    vars(failure).update(row=int(t), cause=cause)
-    return failure
+    def _contradiction(self) -> str:
+        return f"{self.name} is {self.y}, which is impossible: R is zero, and the model is certain of another value"

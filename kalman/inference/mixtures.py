@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, wrapped
-from .passes import Moments
+from .job import Moments
 
 
 class Found(NamedTuple):
-    """What an estimator found in a series: tracks as `passes.infer` names them, its own extras, and where it ended."""
+    """What an estimator found in a series: the outputs of a pass, its own extras, and where it ended."""
 
     loglik: float
-    tracks: dict[str, Moments]
+    outputs: dict[str, Moments]
     extras: dict[str, Any]
     end: Any
 
@@ -36,6 +36,6 @@ def moments_of(points: Array, weights: Array, angles: Any) -> Moments:
 
 
 def mixture(parts: list[Moments], weights: Array, angles: Any) -> Moments:
-    """Return the moments at each row of a mixture of k tracks, with weights (T, k)."""
+    """Return the moments at each row of a mixture of k outputs, with weights (T, k)."""
     mean, between = moments_of(np.stack([part.mean for part in parts], axis=1), weights, angles)
     return Moments(mean, between + sum(w[:, None, None] * p.spread for w, p in zip(weights.T, parts, strict=True)))

@@ -1,128 +1,98 @@
-"""The opening stretch of a filter that has no prior, while its counts have no mode.
+"""The first counts of a filter that has no prior, which are weighed together.
 
-Zeros alone push a log-rate to minus infinity, so the filter holds them back and stays undetermined. It keeps the rows,
-and when a later one may have given them a mode, it finds the joint mode of them all and carries on from that.
+A filter expands each likelihood once, at the mode of that moment. While the state is barely determined those modes lie
+far from where it will end, and zeros alone have no mode at all. So the filter keeps its opening rows, and from time to
+time finds their joint mode and carries on from that, until the state is well determined.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
 from ..kernels import status
-from ..kernels.belief import Root
-from ..model.dynamics import Dynamics
-from ..model.gaussian import Gaussian
-from ..model.model import Model
+from ..kernels.families import ABSENT
+from ..kernels.filter import pack_prior
+from ..kernels.least_squares import WELL_CONDITIONED, solve
+from ..kernels.packing import DIFFUSE, LOGLIK, packed_size
+from ..kernels.stream import NEVER
 from .engine import Engine
-from .errors import at
-from .mode import JointMode
-from .series import Series
-from .smoother import Smoother
+from .history import Log, replay
+from .laplace_smoother import LaplaceSmoother
 
-
-@dataclass(frozen=True, eq=False)
-class _Recorded(Dynamics):
-    matrices: tuple[Array, Array, Array]
-
-    def discrete_form(self) -> tuple[Array, Array, Array]:
-        return self.matrices
-
-
-class Reading(NamedTuple):
-    """One row as it was observed, with each sensor's number of columns."""
-
-    sensors: tuple[Any, ...]
-    widths: tuple[int, ...]
-    y: Array
-    H: Array
-    offset: Array
-    R: Array
-    size: Array
+GROWTH = 1.2
+"""The rows are weighed again whenever their number has grown by this factor, so the time stays linear."""
+EAGER = 32
+"""Up to so many held-back rows, each may be the one that gives them all a mode, and is tried."""
 
 
 @dataclass
 class Opening:
-    """The belief before the first row that was held back, and every transition (F, Q, drift) and reading since."""
+    """The belief before the opening's first update, where that is in the log, and how the search stands.
 
-    start: Root
-    loglik: float
-    moves: list[tuple[Array, Array, Array]]
-    readings: list[Reading | None]
-    diffuse: int
+    Attributes:
+        first: The row of the log, counted through all its blocks.
+        updates, solved: How many updates there have been, in all and by the last joint solution.
+        held: How many of them were held back.
+        is_exact: Whether each count so far has been fitted exactly, so that a joint solution would change nothing.
+        waiting: Whether some counts have no mode yet.
+        varied: Whether those have differed, as they must to hold each other back.
+    """
+
+    start: Array
+    first: int
+    open_directions: int
+    updates: int = 0
+    solved: int = 0
     held: int = 0
     last_held: Array | None = None
+    is_exact: bool = True
+    waiting: bool = False
     varied: bool = False
 
     @classmethod
-    def begin(cls, engine: Engine) -> "Opening":
-        """Start from the belief before the update that the engine has just made."""
-        prior = engine.run.prior
-        return cls(prior.root(), prior.loglik, [], [], prior.diffuse)
+    def begin(cls, engine: Engine, sensors: Any, logged: int) -> "Opening":
+        """Start from the prior of the update that the engine has just made, after which the log has so many rows."""
+        n = engine.system.n
+        pack_prior.call(engine.scratch.address, start := np.zeros(packed_size(n, n, n)))
+        return cls(start, logged - int(np.count_nonzero(sensors.family != ABSENT)), n)
 
-    def follow(self, engine: Engine, t: int, moved: bool, observed: bool, outcome: int) -> bool:
-        """Keep the engine's step at row t, and mend its belief. Say whether the opening goes on."""
-        self._keep(engine, t, moved and bool(self.moves), observed)
-        belief, reading = engine.run.belief, self.readings[-1]
-        promising = belief.diffuse < self.diffuse
-        if outcome == status.OPENING and reading is not None:
-            # More of the same seldom makes a mode, so it is tried ever more rarely. The time stays linear.
-            differs = self.last_held is not None and not np.array_equal(reading.y, self.last_held, equal_nan=True)
-            self.held, self.last_held, self.varied = self.held + 1, reading.y, self.varied or differs or promising
-            promising |= (self.varied and (differs or self.held < 32)) or self.held.bit_count() == 1
-        goes_on = self._solve(engine) if promising and len(self.moves) > 1 else True
-        self.diffuse = belief.diffuse
-        return goes_on
+    def _is_promising(self, outcome: int, y: Array, open_directions: int) -> bool:
+        """Say whether this update may have given the held-back counts a mode."""
+        promising, self.open_directions = open_directions < self.open_directions, open_directions
+        if outcome == status.HELD_BACK:
+            differs = self.last_held is not None and not np.array_equal(y, self.last_held, equal_nan=True)
+            self.held, self.last_held, self.waiting = self.held + 1, y.copy(), True
+            self.varied = self.varied or differs or (promising and self.updates > 1)
+            promising = promising or (self.varied and (differs or self.held < EAGER))
+        return self.waiting and promising
 
-    def _keep(self, engine: Engine, t: int, moved: bool, observed: bool) -> None:
-        motion, rig, n = engine.motion, engine.rig, engine.structure.n
-        slot = motion.slot if moved else 0
-        noise = motion.slots[slot, n + motion.controls :][: motion.ranks[slot], :n]
-        drift = motion.drift[:n].copy() if moved and motion.drift is not None else np.zeros(n)
-        self.moves.append((motion.slots[slot, :n, :n].T.copy(), noise.T @ noise, drift[:, None]))
-        reading, sensors = None, rig.sensors
-        if observed:
-            R = np.diag(at(sensors.variance, t)) if sensors.R is None else at(sensors.R, t)
-            size = np.ones(rig.m) if rig.gaussian else at(rig.hooks.sites.sizes, t)
-            y = np.where(sensors.kind >= 0, at(sensors.y, t), np.nan)
-            values = (np.array(value) for value in (y, at(sensors.H, t), at(sensors.offset, t), R, size))
-            reading = Reading(rig.tables.sensors, tuple(s.stop - s.start for s in rig.tables.spans), *values)
-        self.readings.append(reading)
+    def follow(
+        self, engine: Engine, outcome: int, y: Array, history: Log, count: int, own: list[Any]
+    ) -> tuple[Any, bool]:
+        """Take note of an update. Return a better belief, or None, and whether the opening goes on."""
+        scratch, self.updates = engine.scratch, self.updates + 1
+        belief, solution = scratch.belief, scratch.solution
+        if belief.d:
+            solve.call(solution.address, belief.address)
+        is_sound = outcome == status.DONE and solution.smallest > WELL_CONDITIONED if belief.d else True
+        promising = self._is_promising(outcome, y, belief.d and belief.d - solution.rank)
+        self.is_exact = self.is_exact and outcome == status.UNDETERMINED and len(y) == 1
+        is_due = promising or (is_sound and not self.waiting) or self.updates >= GROWTH * self.solved
+        if self.is_exact or self.updates == 1 or not is_due:
+            return None, self.waiting or not is_sound
+        better = self._solve(engine, np.concatenate([block.rows for block in history.blocks(count)]), own)
+        return better, self.waiting or not (is_sound or not better[DIFFUSE])
 
-    def _problem(self) -> tuple[Model, Series]:
-        """Write the rows as one model and series, with every sensor that was used side by side."""
-        T, n = len(self.moves), len(self.start.mean)
-        columns: dict[Any, slice] = {}
-        sensors, m = [], 0
-        for reading in filter(None, self.readings):
-            if reading[:2] not in columns:
-                columns[reading[:2]], m = slice(m, m + len(reading.y)), m + len(reading.y)
-                sensors += [s.of_width(k, n) for s, k in zip(reading.sensors, reading.widths, strict=True)]
-        y = np.full((T, m), np.nan)
-        rows = {"H": np.zeros((T, m, n)), "offset": np.zeros((T, m)), "size": np.ones((T, m))}
-        R = np.zeros((T, m, m))
-        for t, kept in enumerate(self.readings):
-            if kept is not None:
-                span = columns[kept[:2]]
-                y[t, span], rows["H"][t, span], rows["offset"][t, span], R[t, span, span], rows["size"][t, span] = kept[
-                    2:
-                ]
-        if any(sensor.family == 0 for sensor in sensors):
-            rows["R"] = R
-        F, Q, B = map(np.array, zip(*self.moves, strict=True))
-        model = Model(_Recorded((F, Q, B)), sensors, Gaussian.from_root(self.start))
-        return model, Series(y, u=np.ones((T, 1)), rows=rows)
-
-    def _solve(self, engine: Engine) -> bool:
-        model, series = self._problem()
-        solver = Engine(model)
-        solver.use(solver.new_rig(model.sensors, series.rows, series.y.shape[1]))
-        solver.load(series)
-        with JointMode(Smoother(solver), len(series)).installed() as mode:
-            mode.climb(hold_back=True)
-            if engine.method.moments:
-                mode.propagate()
-            loglik = self.loglik + mode.evidence()
-        engine.run.belief.load(solver.run.belief.root(), loglik)
-        return mode.held_back
+    def _solve(self, engine: Engine, rows: Array, own: list[Any]) -> Array:
+        solver = replay(rows, self.first, self.start, own, engine.method, True)
+        solver.scratch.alike_from = 0 if engine.scratch.t > engine.scratch.alike_from else NEVER
+        mode = LaplaceSmoother(solver)
+        mode.climb()
+        if solver.channel.method.moments:
+            mode.propagate()
+        mode.evidence()
+        self.solved, self.waiting, better = self.updates, mode.held_back, solver.conclude()[1]
+        better[LOGLIK] += self.start[LOGLIK]
+        return better

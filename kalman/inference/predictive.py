@@ -1,14 +1,16 @@
-"""From a Gaussian belief about the signal to the distribution of y itself."""
+"""From a belief about the signal to the distribution of y itself."""
 
 import statistics
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
-from ..observe import Normal, Observation, normal_grid
-from .tables import Tables
+from ..model.structure import arguments
+from ..observe import Family, family_of, normal_grid, own_given
+from .measurement import Measurement
+from .skew import SCORES, WEIGHTS, Skew, at_scores, tilted
 
 
 def normal_quantile(probability: float) -> float:
@@ -16,24 +18,81 @@ def normal_quantile(probability: float) -> float:
     return statistics.NormalDist().inv_cdf(probability)
 
 
+class Marginal(NamedTuple):
+    """The distribution of each signal alone, shape (T, m). With no `skew` it is Gaussian."""
+
+    mean: Array
+    variance: Array
+    skew: Skew | None = None
+
+    def at(self, score: float) -> Array:
+        """Return the quantile at a normal score."""
+        standard = score if self.skew is None else at_scores(self.skew.quantiles, np.array(score))
+        return self.mean + standard * np.sqrt(self.variance) if np.any(standard) else self.mean
+
+
+class _OwnDistribution:
+    """Gives a user's observation, from its `given`, the methods that the built-in ones have."""
+
+    def __init__(self, sensor: Any) -> None:
+        self.sensor = sensor
+
+    def given(self, signal: Array, size: Array) -> Any:
+        given = own_given(self.sensor)
+        return given(signal, size) if arguments(given)[0] > 1 else given(signal)
+
+    def response(self, signal: Array, size: Array) -> Array:
+        return self.given(signal, size).mean() + 0 * signal
+
+    def moments(self, mean: Array, variance: Array, size: Array) -> tuple[Array, Array, Array]:
+        nodes, weights = normal_grid(0.25)
+        each = self.given(mean[..., None] + np.sqrt(variance)[..., None] * nodes, size[..., None])
+        responses = each.mean() + 0 * nodes
+        expected = responses @ weights
+        return expected, (responses - expected[..., None]) ** 2 @ weights, (each.var() + 0 * responses) @ weights
+
+    @property
+    def discrete(self) -> bool:
+        return hasattr(self.given(np.zeros(1), np.ones(1)), "pmf")
+
+
 class Readout:
     """What some sensors make of a signal, whose means and variances are (T, m).
 
     Attributes:
-        R: The Gaussian noise, as `Tables.noise` gives it.
+        R: The Gaussian noise, as `Measurement.noise` gives it.
         sizes: For each row and element, the exposure, trials or scale, or for a Gaussian one its variance.
     """
 
-    def __init__(self, tables: Tables, rows: dict[str, Any], span: slice | None = None) -> None:
+    def __init__(self, measurement: Measurement, rows: dict[str, Any], span: slice | None = None) -> None:
         """`span` picks rows out of the tables that vary."""
-        R, size = (t if span is None or len(t) == 1 else t[span] for t in (tables.noise(rows), tables.size(rows)))
-        self.tables, self.R, self.angles = tables, R, tables.angles(tables.design(rows))
-        self.sizes = np.where(tables.family == 0, R if R.ndim == 2 else np.diagonal(R, axis1=1, axis2=2), size)
+        R, size = (
+            t if span is None or len(t) == 1 else t[span] for t in (measurement.noise(rows), measurement.size(rows))
+        )
+        self.measurement, self.R, self.angles = measurement, R, measurement.angles(measurement.design(rows))
+        self.sizes = np.where(measurement.gaussian, R if R.ndim == 2 else np.diagonal(R, axis1=1, axis2=2), size)
+        pairs = zip(measurement.sensors, measurement.families, strict=True)
+        self._distributions = [_OwnDistribution(sensor) if family.is_own else sensor for sensor, family in pairs]
+
+    @property
+    def _families(self) -> list[Family]:
+        pairs = zip(self._distributions, self.measurement.families, strict=True)
+        return [family._replace(discrete=own.discrete) if family.is_own else family for own, family in pairs]
+
+    @property
+    def discrete(self) -> Any:
+        """Which elements are counts."""
+        return self.measurement.each([family.discrete for family in self._families])
+
+    @property
+    def is_skewed(self) -> Any:
+        """Which elements have a likelihood that may skew their signal."""
+        return self.measurement.each([family.link != "identity" for family in self.measurement.families])
 
     def _each(self, *arrays: Array) -> Iterator[tuple[Any, ...]]:
         """Yield each sensor with its columns of the arrays, and then of the sizes."""
-        sizes = np.broadcast_to(self.sizes, arrays[0].shape)
-        for sensor, span in zip(self.tables.sensors, self.tables.spans, strict=True):
+        sizes = np.broadcast_to(self.sizes if arrays[0].ndim == 2 else self.sizes[..., None], arrays[0].shape)
+        for sensor, span in zip(self._distributions, self.measurement.spans, strict=True):
             yield sensor, *(array[:, span] for array in (*arrays, sizes))
 
     def response(self, signal: Array) -> Array:
@@ -41,30 +100,45 @@ class Readout:
         with np.errstate(all="ignore"):
             return np.hstack([sensor.response(*rest) for sensor, *rest in self._each(signal)])
 
-    def moments(self, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+    def shapes(self, y: Array, mean: Array, variance: Array) -> Array:
+        """Return each signal's shape (T, m, scores), from its posterior moments and its observation, if any."""
+        shapes = np.tile(SCORES, (*y.shape, 1))
+        sizes = np.broadcast_to(self.sizes, y.shape)
+        for sensor, span in zip(self.measurement.sensors, self.measurement.spans, strict=True):
+            if (seen := ~np.isnan(y[:, span])).any():
+                shapes[:, span][seen] = tilted_shapes(sensor, *(a[:, span][seen] for a in (y, mean, variance, sizes)))
+        return shapes
+
+    def moments(self, mean: Array, variance: Array, skew: Skew | None = None) -> tuple[Array, Array, Array]:
         """Return the mean and variance of the response, and the mean variance of y about it."""
         with np.errstate(all="ignore"):
-            each = [sensor.moments(*rest) for sensor, *rest in self._each(mean, variance)]
-        expected, spread, noise = map(np.hstack, zip(*each, strict=True))
+            gaussians = (mean, variance) if skew is None else skew.components(mean, variance)
+            each = [sensor.moments(*rest) for sensor, *rest in self._each(*gaussians)]
+            expected, spread, noise = map(np.hstack, zip(*each, strict=True))
+            if skew is not None:
+                between = (expected - (expected @ WEIGHTS)[..., None]) ** 2
+                spread = np.where(np.isinf(expected), np.inf, spread + between)
+                expected, spread, noise = expected @ WEIGHTS, spread @ WEIGHTS, noise @ WEIGHTS
         unknown = np.isinf(variance)
         return expected, np.where(unknown, np.inf, spread), np.where(unknown & np.isnan(noise), np.inf, noise)
 
-    def covariance(self, mean: Array, cov: Array, with_noise: bool) -> Array:
-        """Return the covariance of the response, or `with_noise` that of y."""
-        variance, diagonal = np.diagonal(cov, axis1=1, axis2=2), np.arange(self.tables.m)
-        _, spread, noise = self.moments(mean, variance)
-        cov = cov.copy() if not self.tables.family.any() or self.tables.m == 1 else self._mehler(mean, cov, variance)
+    def covariance(self, mean: Array, cov: Array, with_noise: bool, marginal: Marginal | None = None) -> Array:
+        """Return the covariance of the response, or `with_noise` that of y. A `marginal` overrides the moments."""
+        variance, diagonal = np.diagonal(cov, axis1=1, axis2=2), np.arange(self.measurement.m)
+        marginal = marginal or Marginal(mean, variance)
+        _, spread, noise = self.moments(*marginal)
+        cov = cov.copy() if self.measurement.is_gaussian or self.measurement.m == 1 else self._mehler(marginal, cov)
         if with_noise and self.R.ndim == 3:
-            gaussian = self.tables.family[0] == 0
+            gaussian = self.measurement.gaussian
             cov += np.where(gaussian & gaussian[:, None], self.R, 0.0)
         cov[:, diagonal, diagonal] = spread + noise if with_noise else spread
         return cov
 
-    def _mehler(self, mean: Array, cov: Array, variance: Array) -> Array:
+    def _mehler(self, marginal: Marginal, cov: Array) -> Array:
         """Sum Mehler's series for the covariance of functions of correlated Gaussians."""
-        std, (nodes, weights) = np.sqrt(variance), normal_grid(0.25)
+        std, nodes, weights = np.sqrt(np.diagonal(cov, axis1=1, axis2=2)), SCORES, WEIGHTS
         with np.errstate(all="ignore"):
-            responses = np.stack([self.response(mean + node * std) for node in nodes], axis=-1)
+            responses = np.stack([self.response(marginal.at(node)) for node in nodes], axis=-1)
             correlation = np.nan_to_num(cov / std[:, :, None] / std[:, None])
         total, previous, hermite = np.zeros_like(cov), np.ones_like(nodes), nodes
         for k in range(1, 16):
@@ -73,13 +147,19 @@ class Readout:
             previous, hermite = hermite, (nodes * hermite - np.sqrt(k) * previous) / np.sqrt(k + 1)
         return total
 
-    def cdf(self, y: Array, mean: Array, variance: Array) -> Array:
-        """Return the probability of an observation of at most y, for each element alone."""
-        return np.hstack([_Mixture(sensor, *rest).cdf(y) for sensor, y, *rest in self._each(y, mean, variance)])
+    def _mixtures(self, mean: Array, variance: Array, skew: Skew | None) -> Iterator[tuple["_Mixture", slice]]:
+        """Yield each sensor's distribution of y, with its columns."""
+        for family, span, each in zip(self._families, self.measurement.spans, self._each(mean, variance), strict=True):
+            sensor, centre, spread, size = each
+            yield _Mixture(family, sensor, centre, spread, size, skew.quantiles[:, span] if skew else None), span
 
-    def quantile(self, probability: float, mean: Array, variance: Array) -> Array:
+    def cdf(self, y: Array, mean: Array, variance: Array, skew: Skew | None = None) -> Array:
+        """Return the probability of an observation of at most y, for each element alone."""
+        return np.hstack([mixture.cdf(y[:, span]) for mixture, span in self._mixtures(mean, variance, skew)])
+
+    def quantile(self, probability: float, mean: Array, variance: Array, skew: Skew | None = None) -> Array:
         """Return the least y that has that probability at or below it, for each element alone."""
-        return np.hstack([_Mixture(*each).quantile(probability) for each in self._each(mean, variance)])
+        return np.hstack([mixture.quantile(probability) for mixture, _ in self._mixtures(mean, variance, skew)])
 
     def draw(self, signal: Array, rng: np.random.Generator) -> Array:
         """Draw y at given signals."""
@@ -91,50 +171,72 @@ class Readout:
             values, vectors = np.linalg.eigh(R / units[:, :, None] / units[:, None])
             noise = (vectors @ (np.sqrt(values.clip(0)) * noise)[:, :, None])[:, :, 0]
         draws = [
-            centre + np.sqrt(size) * error if isinstance(s, Normal) else s.given(centre, size).rvs(centre.shape, rng)
-            for s, centre, error, size in self._each(signal, noise)
+            centre + np.sqrt(size) * error if family.is_gaussian else s.given(centre, size).rvs(centre.shape, rng)
+            for family, (s, centre, error, size) in zip(
+                self.measurement.families, self._each(signal, noise), strict=True
+            )
         ]
         return np.hstack(draws).astype(float)
+
+
+def tilted_shapes(sensor: Any, y: Array, mean: Array, variance: Array, size: Array) -> Array:
+    """Return the shape of the signal of each of a sensor's observations (k,), from its posterior moments."""
+    distribution = _OwnDistribution(sensor) if family_of(sensor).is_own else sensor
+
+    def loglik(which: Any, signals: Array) -> Array:
+        given = distribution.given(signals, size[which, None])
+        return (given.logpmf if hasattr(given, "pmf") else given.logpdf)(y[which, None])
+
+    return tilted(loglik, mean, np.sqrt(variance))
 
 
 class _Mixture:
     """One sensor's distribution of y, averaged over the signal."""
 
-    def __init__(self, sensor: Observation, mean: Array, variance: Array, size: Array) -> None:
-        self.sensor, self.mean, self.std, self.size = sensor, mean, np.sqrt(variance), size
+    def __init__(
+        self, family: Family, sensor: Any, mean: Array, variance: Array, size: Array, quantiles: Array | None
+    ) -> None:
+        """`quantiles` are those of the standardised signal, unless it is Gaussian."""
+        self.quantiles = quantiles
+        self.family, self.sensor, self.mean, self.std, self.size = family, sensor, mean, np.sqrt(variance), size
         with np.errstate(all="ignore"):
             _, spread, noise = sensor.moments(mean, variance, size)
             # The nodes must be close beside the noise, or the average would rise in steps.
-            ratio = np.sqrt(np.minimum(noise, size**2 if sensor.size_field == "scale" else np.inf) / spread)
+            ratio = np.sqrt(np.minimum(noise, size**2 if family.has_heavy_tails else np.inf) / spread)
         self.nodes, self.weights = normal_grid(float(np.clip(0.5 * ratio[ratio > 0].min(initial=1.0), 0.02, 0.4)))
+
+    def _signals(self, rows: Any, scores: Array) -> Array:
+        standard = scores if self.quantiles is None else at_scores(self.quantiles[rows], scores)
+        return self.mean[rows, :, None] + self.std[rows, :, None] * standard
 
     def cdf(self, y: Array) -> Array:
         with np.errstate(all="ignore"):
-            if isinstance(self.sensor, Normal):
+            if self.family.is_gaussian:
                 return self.sensor.given(self.mean, self.std**2 + self.size).cdf(y)
             probability = np.empty_like(y)
             for rows in np.array_split(np.arange(len(y)), 1 + y.size * len(self.nodes) // 1_000_000):
-                signals = self.mean[rows, :, None] + self.std[rows, :, None] * self.nodes
-                each = self.sensor.given(signals, self.size[rows, :, None]).cdf(y[rows, :, None])
+                each = self.sensor.given(self._signals(rows, self.nodes), self.size[rows, :, None]).cdf(
+                    y[rows, :, None]
+                )
                 probability[rows] = each @ self.weights
             return probability
 
     def _bound(self, tail: float) -> Array:
         """Return the quantile of y at the same quantile of the signal."""
-        signal = self.mean + normal_quantile(tail) * self.std
+        signal = self._signals(slice(None), np.array([normal_quantile(tail)]))[..., 0]
         bound = self.sensor.given(signal, self.size).ppf(tail)
         # scipy finds no quantile for counts above about 1e11, whose noise is far within a factor of two.
         return np.where(np.isnan(bound), self.sensor.response(signal, self.size) * (2 if tail > 0.5 else 0.5), bound)
 
     def quantile(self, probability: float) -> Array:
         with np.errstate(all="ignore"):
-            if isinstance(self.sensor, Normal):
+            if self.family.is_gaussian:
                 return self.mean + normal_quantile(probability) * np.sqrt(self.std**2 + self.size)
-            low, high = self._bound(probability / 2) - self.sensor.discrete, self._bound((1 + probability) / 2)
-            for _ in range(80 if self.sensor.discrete else 45):
-                if self.sensor.discrete and not (high - low > 1).any():
+            low, high = self._bound(probability / 2) - self.family.discrete, self._bound((1 + probability) / 2)
+            for _ in range(80 if self.family.discrete else 45):
+                if self.family.discrete and not (high - low > 1).any():
                     break
-                middle = np.ceil((low + high) / 2) if self.sensor.discrete else (low + high) / 2
+                middle = np.ceil((low + high) / 2) if self.family.discrete else (low + high) / 2
                 enough = self.cdf(middle) >= probability
                 low, high = np.where(enough, low, middle), np.where(enough, middle, high)
         return high + 0.0  # Not -0.

@@ -7,6 +7,8 @@ from .._compiled.jit import inline, kernel
 from .._compiled.lanes import LANES, MEDIUM, NARROW, WIDE, load, load_until, size, store, store_until, total, with_one
 from .._compiled.views import Matrix, Vector
 
+LOG_TWO_PI = math.log(2 * math.pi)
+EPSILON = 2.2e-16
 UNDERFLOW = 1e-290
 """A sum of squares below this has lost digits, and counts as zero."""
 SMALL_PIVOT = 1e-4
@@ -66,6 +68,25 @@ def add(row: Vector, weight: float, source: Vector, n: int) -> None:
     while c < n:
         store(row, c, load(row, c, NARROW) + weight * load_until(source, c, n))
         c += LANES
+
+
+@kernel
+def swap(a: Vector, b: Vector, n: int) -> None:
+    """Exchange a[:n] and b[:n]."""
+    for i in range(n):
+        a[i], b[i] = b[i], a[i]
+
+
+@inline
+def wrap(angle: float) -> float:
+    """Return the same angle between -π and π."""
+    return angle if abs(angle) <= math.pi else angle - 2 * math.pi * math.floor(angle / (2 * math.pi) + 0.5)
+
+
+@inline
+def log_sum(a: float, b: float) -> float:
+    """Return log(exp(a) + exp(b))."""
+    return a if b == -math.inf else max(a, b) + math.log1p(math.exp(-abs(a - b)))
 
 
 @inline
@@ -201,7 +222,7 @@ def _gather(rows: Matrix, count: int, column: int, f: Vector) -> float:
 
 @kernel
 def triangularise(rows: Matrix, count: int, first: int, last: int, width: int, f: Vector, floor: float) -> None:
-    """Bring the columns from `first` to `last` into echelon form, keeping rowsᵀ rows. Later columns ride along.
+    """Householder QR: bring the columns from `first` to `last` into echelon form, keeping rowsᵀ rows.
 
     A column whose remaining sum of squares is below `floor` times its whole is taken to depend on those before it.
     """
@@ -219,50 +240,3 @@ def triangularise(rows: Matrix, count: int, first: int, last: int, width: int, f
             if active > 1 or f[0] < 0.0:
                 _reflect(rest, f, active, squares, column, width)
             done += 1
-
-
-@inline
-def _sweep_columns(rows: Matrix, count: int, turns: Matrix, lead: Vector, c: int, zero: Any) -> int:
-    f, keep, give = turns[0], turns[1], turns[2]
-    weighted = load(lead, c, zero)
-    for j in range(count - 1, -1, -1):
-        if f[j] != 0.0:
-            row = load(rows[j], c, zero)
-            store(rows[j], c, keep[j] * row - give[j] * weighted)
-            weighted += f[j] * row
-    store(lead, c, weighted)
-    return c + size(zero)
-
-
-@kernel
-def _sweep_wide(rows: Matrix, count: int, turns: Matrix, lead: Vector, width: int) -> int:
-    c = 0
-    while width - c > 3 * LANES:
-        c = _sweep_columns(rows, count, turns, lead, c, WIDE)
-    if width - c > LANES:
-        c = _sweep_columns(rows, count, turns, lead, c, MEDIUM)
-    return c
-
-
-@inline
-def sweep(rows: Matrix, n: int, h: Vector, noise: float, turns: Matrix, lead: Vector, width: int) -> float:
-    """Rotate each row in turn into a source of noise, which takes over its product f with h. Return f · f.
-
-    `lead` gains f @ rows. This is Carlson's update. It works upwards, so a triangle stays one, and small rows are never
-    mixed with the large ones above them.
-    """
-    squares, last, over_last = 0.0, noise, 1.0 / math.sqrt(noise)
-    reach = n
-    while reach > LANES and h[reach - 1] == 0.0:
-        reach -= 1
-    for j in range(n - 1, -1, -1):
-        turns[0, j] = f = dot(rows[j], h, reach)
-        if f != 0.0:
-            squares += f * f
-            over = 1.0 / math.sqrt(noise + squares)
-            turns[1, j], turns[2, j] = last * over_last * over, f * over * over_last
-            last, over_last = noise + squares, over
-    c = _sweep_wide(rows, n, turns, lead, width) if width > LANES else 0
-    if c < width:
-        _sweep_columns(rows, n, turns, lead, c, NARROW)
-    return squares

@@ -1,30 +1,25 @@
 """A Gaussian in square-root form.
 
-The state is `mean + e @ rows + d @ flat`. The *sources* e are independent standard normals, and d have a flat prior, so
-the covariance is rowsᵀ rows, plus infinity along `flat`. Every operation either maps the columns, appends sources, or
-mixes sources orthogonally. None subtracts a covariance or inverts one.
+    x = mean + e @ root + δ @ diffuse
 
-Columns beyond the state are *passengers*. A smoother puts the previous step's sources there. They are mixed and
-conditioned with the state at no cost in code, and end the step as the link that the backward pass follows.
+The e are independent standard normals, so the covariance is rootᵀ root. Every operation maps the columns, appends rows
+or mixes rows orthogonally. None subtracts a covariance or inverts one. The δ are the part of the first state that has
+no prior, for as long as the diffuse phase lasts: see `diffuse.py`.
+
+Columns beyond the state are *augmented*. A smoother puts the previous step's e and δ there. They are mixed and updated
+with the state at no cost in code, and end the step as the link that the backward pass follows.
 """
 
 import math
-from typing import NamedTuple
 
 from .._compiled.jit import inline, kernel
 from .._compiled.lanes import LANES, aligned, load_until, store, with_one
 from .._compiled.structs import Struct
 from .._compiled.views import Matrix, Vector, as_matrix
-from .algebra import add, dot, fill, multiply, padded, triangularise
-from .exact import exact_dot, exact_product
+from .algebra import dot, fill, multiply, padded, triangularise
 
-
-class Root(NamedTuple):
-    """A belief as plain arrays: `mean` (n,), `rows` (n, n) and `flat` (d, n)."""
-
-    mean: Vector
-    rows: Matrix
-    flat: Matrix
+STEADY = 2e-14
+"""A root has reached its steady state when a row changes it by less than this share, which is a few roundings."""
 
 
 class Belief(Struct):
@@ -32,104 +27,80 @@ class Belief(Struct):
 
     n: int
     width: int
-    """The state's columns and the passengers'."""
+    """The state's columns and the augmented ones."""
     count: int
-    """Rows in use. Between operations, those beyond the first n move the passengers alone."""
-    diffuse: int
-    """Rows of `flat` in use."""
+    """Rows of `root` in use. Between operations, those beyond the first n move the augmented columns alone."""
+    d: int
+    """Rows of `diffuse` in use."""
     loglik: float
-    misfit: float
-    """The sum of squared standardised innovations, which is part of `loglik`."""
+    nis: float
+    """The sum of the normalised innovations squared, which is part of `loglik`."""
     mean: Vector
-    rows: Matrix
-    flat: Matrix
-    lead: Vector
-    turns: Matrix
-    scratch: Vector
+    root: Matrix
+    diffuse: Matrix
 
-    strained: bool
-    """Whether the sources have means of their own. See `update`."""
-    was_strained: bool
-    """Whether it ever was since it was loaded. If so, the gains do not give the means accurately."""
-    offsets: Vector
-    """The mean of each source."""
-    response: Vector
-    """How the offsets move with the observation in hand."""
-    surplus: float
-    """What they add to its prediction."""
-    exposure: Vector
-    """How much the observations that caused the strain make of each state, in standard deviations of their noise."""
+    # What the data have said of δ.
+    information: Matrix
+    """A triangle U beside a column b: the least-squares problem U δ ≈ b."""
+    norms: Vector
+    """How long each column of that problem would be if none of its terms cancelled."""
+    origin: Matrix
+    log_scales: Vector
+    """What each δ was at the first row: see `origin.py`."""
+    rank: int
+    age: int
+    """How many steps have added their rounding to it."""
+    due: int
+    """The number of updates until the diffuse phase may next be over."""
 
-    def __init__(self, n: int, columns: int) -> None:
-        """Make room for n states and `columns` columns in all."""
-        memory = aligned(6 * n + 4, columns + 2)
-        super().__init__(n=n, width=n, count=n, mean=memory[0], flat=memory[1 : n + 1], lead=memory[n + 1])
-        self.rows = memory[n + 2 :]
-        work = aligned(6, 5 * n + 4 + columns)
-        self.turns, (self.scratch, _, _, self.offsets, self.response, self.exposure) = work, work
+    # In a *marginal* belief δ has been solved for, and the rows of `diffuse` are the undetermined directions.
+    slack: Vector
+    terms: Matrix
+    tolerance: float
+    """An element's rounding error is up to `slack` of its standard deviation, or `tolerance` of its `terms`."""
 
-    def load(self, root: Root, loglik: float = 0.0) -> None:
-        """Start from a belief."""
-        d, n = root.flat.shape
-        self.n, self.width, self.count, self.diffuse = n, n, n, d
-        self.loglik, self.misfit, self.surplus, self.strained, self.was_strained = loglik, 0.0, 0.0, False, False
-        self.mean[:n], self.rows[:n, :n] = root.mean, root.rows
-        if d:
-            self.flat[:d, :n] = root.flat
+    cross: Vector
+    rotations: Matrix
+    column: Vector
 
-    def root(self) -> Root:
-        """Return a copy of the belief about the state."""
-        n = self.n
-        mean, rows = self.mean[:n].copy(), self.rows[:n, :n].copy()
-        return Root(
-            mean + self.offsets[:n] @ rows if self.strained else mean, rows, self.flat[: self.diffuse, :n].copy()
-        )
+    def __init__(self, n: int, columns: int, diffuse: bool = False, spare: int | None = None) -> None:
+        """Make room for n states and `columns` columns, and for `spare` more rows: by default two noises' worth."""
+        rows = max(n, columns) + 2 * n if spare is None else n + spare
+        memory, work = aligned(2 + rows + n * diffuse, columns), aligned(5, max(rows, columns))
+        super().__init__(n=n, width=n, count=n, mean=memory[0], cross=memory[1], root=memory[2 : 2 + rows])
+        self.rotations, self.column, self.slack = work[:3], work[3], work[4]
+        if diffuse:
+            self.terms = aligned(n, columns)
+            self.diffuse, self.information = memory[2 + rows :], aligned(n + 1, n + 1)
+            (self.norms, self.log_scales), self.origin = aligned(2, n), aligned(n, n)
+
+
+@inline
+def assign_root(target: Belief, source: Belief, width: int) -> None:
+    """Copy a belief's first columns, but not its diffuse part."""
+    target.n, target.width, target.count, target.d = source.n, width, source.count, 0
+    target.loglik, target.nis = source.loglik, source.nis
+    fill(target.mean, source.mean, width, width)
+    for j in range(source.count):
+        fill(target.root[j], source.root[j], width, width)
+
+
+@kernel
+def _assign_diffuse(target: Belief, source: Belief) -> None:
+    target.d, target.rank, target.age, target.due = source.d, source.rank, source.age, source.due
+    for j in range(source.d):
+        fill(target.diffuse[j], source.diffuse[j], source.width, source.width)
+        fill(target.information[j], source.information[j], source.d + 1, source.d + 1)
+        fill(target.origin[j], source.origin[j], source.n, source.n)
+        target.norms[j], target.log_scales[j] = source.norms[j], source.log_scales[j]
 
 
 @inline
 def assign(target: Belief, source: Belief) -> None:
     """Make one belief a copy of another."""
-    target.n, target.width, target.count, target.diffuse = source.n, source.width, source.count, source.diffuse
-    target.loglik, target.misfit = source.loglik, source.misfit
-    width = source.width
-    fill(target.mean, source.mean, width, width)
-    for j in range(source.count):
-        fill(target.rows[j], source.rows[j], width, width)
-    for j in range(source.diffuse):
-        fill(target.flat[j], source.flat[j], width, width)
-    target.strained, target.was_strained, target.surplus = source.strained, source.was_strained, 0.0
-    if source.strained:
-        _assign_offsets(target, source)
-
-
-@kernel
-def _assign_offsets(target: Belief, source: Belief) -> None:
-    for j in range(source.count):
-        target.offsets[j], target.exposure[j] = source.offsets[j], source.exposure[j]
-
-
-@kernel
-def stow(belief: Belief) -> None:
-    """Put the offsets, and their response, beside the rows, to be mixed with them."""
-    for j in range(belief.count):
-        belief.rows[j, belief.width], belief.rows[j, belief.width + 1] = belief.offsets[j], belief.response[j]
-
-
-@kernel
-def unstow(belief: Belief) -> None:
-    """Take them back."""
-    for j in range(belief.count):
-        belief.offsets[j], belief.response[j] = belief.rows[j, belief.width], belief.rows[j, belief.width + 1]
-
-
-@kernel
-def fold(belief: Belief, first: int) -> None:
-    """Move the offsets of the sources from `first` on into the mean. With them all, the strain is over."""
-    for j in range(first, belief.count):
-        add(belief.mean, belief.offsets[j], belief.rows[j], belief.width)
-        belief.offsets[j] = 0.0
-    if first == 0:
-        belief.strained, belief.surplus = False, 0.0
+    assign_root(target, source, source.width)
+    if source.d:
+        _assign_diffuse(target, source)
 
 
 @inline
@@ -139,17 +110,15 @@ def map_mean(target: Belief, source: Belief, matrix: Matrix, width: int) -> None
 
 
 @inline
-def map_spread(target: Belief, source: Belief, matrix: Matrix, width: int) -> None:
-    """Do the same for the rows. Passengers are left behind."""
-    n = source.n
-    multiply(target.rows, source.rows, matrix, n, n, padded(width))
-    for j in range(source.diffuse):
-        exact_product(target.flat[j], source.flat[j], matrix, n, width, target.scratch)
-    target.width, target.count, target.diffuse = width, n, source.diffuse
+def map_root(target: Belief, source: Belief, matrix: Matrix, width: int) -> None:
+    """Do the same for the root. Augmented columns are left behind."""
+    multiply(target.root, source.root, matrix, source.n, source.n, padded(width))
+    target.width, target.count = width, source.n
 
 
 @inline
-def _label(row: Vector, n: int, width: int, column: int) -> None:
+def augment(row: Vector, n: int, width: int, column: int) -> None:
+    """Give a row augmented columns up to `width`: zeros, and a 1 in that column if it is not -1."""
     c = n & -LANES
     while c < width:
         store(row, c, with_one(load_until(row, c, n), column - c))
@@ -157,84 +126,114 @@ def _label(row: Vector, n: int, width: int, column: int) -> None:
 
 
 @inline
-def board_mean(belief: Belief) -> None:
-    """Give the passengers their mean of zero."""
-    _label(belief.mean, belief.n, 2 * belief.n + belief.diffuse, -1)
-
-
-@inline
-def board(belief: Belief) -> None:
-    """Take the present sources on as passengers."""
-    n = belief.n
-    belief.width = width = 2 * n + belief.diffuse
-    for j in range(n):
-        _label(belief.rows[j], n, width, n + j)
-    for j in range(belief.diffuse):
-        _label(belief.flat[j], n, width, 2 * n + j)
-
-
-@inline
-def append(belief: Belief, rows: Matrix, count: int) -> None:
-    """Add new sources of noise to the state."""
+def append(belief: Belief, root: Matrix, count: int) -> None:
+    """Add independent noise to the state."""
     for j in range(count):
-        fill(belief.rows[belief.count + j], rows[j], belief.n, belief.width)
-        belief.offsets[belief.count + j] = 0.0
+        fill(belief.root[belief.count + j], root[j], belief.n, belief.width)
     belief.count += count
 
 
 @inline
 def compress(belief: Belief) -> None:
-    """Mix the sources so that the first n alone move the state."""
+    """Mix the rows of the root so that the first n alone move the state."""
     n, width, count = belief.n, belief.width, belief.count
-    carried = width + 2 * belief.strained
-    if belief.strained:
-        stow(belief)
-    triangularise(belief.rows, count, 0, n, carried, belief.scratch, 0.0)
+    triangularise(belief.root, count, 0, n, width, belief.column, 0.0)
     if count > width > n:
-        triangularise(belief.rows[n:], count - n, n, width, carried, belief.scratch, 0.0)
+        triangularise(belief.root[n:], count - n, n, width, width, belief.column, 0.0)
     belief.count = min(count, width)
-    if belief.strained:
-        unstow(belief)
 
 
-@inline
-def mean_of(belief: Belief, h: Vector) -> float:
-    """Return the mean of h · x."""
-    mean = dot(h, belief.mean, belief.n)
-    for j in range(belief.n if belief.strained else 0):
-        mean += belief.offsets[j] * dot(h, belief.rows[j], belief.n)
-    return mean
+@kernel
+def widen(belief: Belief, stds: Vector) -> None:
+    """Add independent noise with those standard deviations to the state."""
+    for j in range(belief.n):
+        if stds[j] != 0.0:
+            fill(belief.root[belief.count], stds, 0, belief.width)
+            belief.root[belief.count, j] = stds[j]
+            belief.count += 1
+    compress(belief)
 
 
 @inline
 def std_of(belief: Belief, i: int) -> float:
-    """Return the standard deviation of one element, leaving flat sources aside."""
+    """Return the standard deviation of one element, given δ."""
     variance = 0.0
     for j in range(belief.count):
-        variance += belief.rows[j, i] ** 2
+        variance += belief.root[j, i] ** 2
     return math.sqrt(variance)
 
 
+@inline
+def _rounding(marginal: Belief, j: int, i: int, std: float) -> float:
+    return max(marginal.slack[j] * std, marginal.tolerance * marginal.terms[j, i])
+
+
 @kernel
-def variance_of(belief: Belief, h: Vector) -> float:
-    """Return the variance of h · x."""
-    for j in range(belief.diffuse):
-        if exact_dot(belief.flat[j], h, belief.n) != 0.0:
-            return math.inf
+def is_undetermined(marginal: Belief, i: int) -> bool:
+    """Say whether the data leave one element of a marginal belief open."""
+    std, found = std_of(marginal, i), False
+    for j in range(marginal.d):
+        found |= abs(marginal.diffuse[j, i]) > _rounding(marginal, j, i, std)
+    return found
+
+
+@inline
+def variance_given_start(belief: Belief, h: Vector) -> float:
+    """Return the variance of h · x, given δ."""
     variance = 0.0
     for j in range(belief.count):
-        variance += dot(belief.rows[j], h, belief.n) ** 2
+        variance += dot(belief.root[j], h, belief.n) ** 2
     return variance
 
 
 @kernel
-def has_settled(belief: Belief, before: Belief) -> bool:
-    """Say whether the state's rows repeat an earlier belief's, to within rounding of each column's own size."""
+def variance_of(marginal: Belief, h: Vector) -> float:
+    """Return the variance of h · x under a marginal belief, which is infinite if the data leave it open."""
+    stds = marginal.column
+    for i in range(marginal.n if marginal.d else 0):
+        stds[i] = std_of(marginal, i) if h[i] != 0.0 else 0.0
+    for j in range(marginal.d):
+        rounding = 0.0
+        for i in range(marginal.n):
+            rounding += abs(h[i]) * _rounding(marginal, j, i, stds[i])
+        if abs(dot(marginal.diffuse[j], h, marginal.n)) > rounding:
+            return math.inf
+    return variance_given_start(marginal, h)
+
+
+@kernel
+def map_undetermined(target: Belief, source: Belief, matrix: Matrix, width: int) -> None:
+    """Carry a marginal belief's open directions through a matrix, noting the terms of each sum."""
+    target.d, target.tolerance = source.d, source.tolerance
+    for j in range(source.d):
+        fill(target.diffuse[j], source.mean, 0, width)
+        fill(target.terms[j], source.mean, 0, width)
+        for k in range(source.n):
+            weight = source.diffuse[j, k]
+            for i in range(width if weight != 0.0 else 0):
+                target.diffuse[j, i] += weight * matrix[k, i]
+                target.terms[j, i] += abs(weight * matrix[k, i])
+        target.slack[j] = source.slack[j]
+
+
+@kernel
+def clean(marginal: Belief) -> None:
+    """Set to zero what is only rounding error in the undetermined directions."""
+    for i in range(marginal.n if marginal.d else 0):
+        std = std_of(marginal, i)
+        for j in range(marginal.d):
+            if abs(marginal.diffuse[j, i]) <= _rounding(marginal, j, i, std):
+                marginal.diffuse[j, i] = 0.0
+
+
+@kernel
+def is_steady(belief: Belief, before: Belief) -> bool:
+    """Say whether the state's root repeats an earlier belief's, to within rounding of each column's own size."""
     for i in range(belief.n):
         largest, change = 0.0, 0.0
         for j in range(belief.n):
-            largest = max(largest, abs(belief.rows[j, i]))
-            change = max(change, abs(belief.rows[j, i] - before.rows[j, i]))
-        if change > 2e-14 * largest:
+            largest = max(largest, abs(belief.root[j, i]))
+            change = max(change, abs(belief.root[j, i] - before.root[j, i]))
+        if change > STEADY * largest:
             return False
-    return not (belief.diffuse or before.diffuse or belief.strained or before.strained)
+    return not (belief.d or before.d)

@@ -1,4 +1,4 @@
-"""Square roots of covariance matrices, singular ones included."""
+"""Square roots of covariance matrices, singular ones included: the Cholesky factorisation, with pivoting."""
 
 import math
 
@@ -12,6 +12,8 @@ EXHAUSTED = 2e-15
 """A variance that has fallen to this share of its first value is rounding error."""
 TOLERANCE = 1e-6
 """How far, as a correlation, a matrix may be from a covariance. Single precision passes."""
+BETTER_PIVOT = 16.0
+"""How many times more of its variance a later element must have left to go first. In order, the root is a triangle."""
 
 
 class Cholesky(Struct):
@@ -20,14 +22,16 @@ class Cholesky(Struct):
     n: int
     rest: Matrix
     """What the rows found so far leave unexplained."""
+    root: Matrix
+    """Room for the result, for callers that have none."""
     weights: Vector
     """One over each variance, or zero once that element has been a pivot."""
     order: Integers
     """The pivot of each row."""
 
     def __init__(self, n: int) -> None:
-        work = aligned(n + 2, n)
-        super().__init__(n=n, rest=work[:n], weights=work[n], order=work[n + 1].view("int64"))
+        work = aligned(2 * n + 2, n)
+        super().__init__(n=n, rest=work[:n], root=work[n : 2 * n], weights=work[-2], order=work[-1].view("int64"))
 
 
 @inline
@@ -36,7 +40,7 @@ def _next_pivot(work: Cholesky) -> int:
     pivot, best = -1, 0.0
     for i in range(work.n):
         share = work.rest[i, i] * work.weights[i]
-        if share > EXHAUSTED and share > 16.0 * best:
+        if share > EXHAUSTED and share > BETTER_PIVOT * best:
             pivot, best = i, share
     return pivot
 
@@ -54,7 +58,7 @@ def _is_explained(work: Cholesky, cov: Matrix, floor: float) -> bool:
     return True
 
 
-@kernel
+@quick_entry
 def factor(work: Cholesky, rows: Matrix, cov: Matrix, floor: float) -> int:
     """Find rows with rowsᵀ rows = cov, and return how many there are, or -1 if it is not a covariance.
 
@@ -83,21 +87,14 @@ def factor(work: Cholesky, rows: Matrix, cov: Matrix, floor: float) -> int:
     return rank if _is_explained(work, cov, floor) else -1
 
 
-class Roots(Struct):
-    """A stack of covariances to factor. `rows` and `rank` describe the last."""
-
-    work: Cholesky
-    covariances: Stack
-    count: int
-    rows: Matrix
-    rank: int
-
-
 @quick_entry
-def factor_all(roots: Roots) -> int:
-    """Return the index of the first matrix that is not a covariance, or -1."""
-    for t in range(roots.count):
-        roots.rank = factor(roots.work, roots.rows, roots.covariances[t], 0.0)
-        if roots.rank < 0:
+def factor_all(work: Cholesky, covariances: Stack, count: int) -> int:
+    """Return the index of the first matrix that is not a covariance, or -1. `work.root` gets the last one's root."""
+    rows = work.root
+    for t in range(count):
+        rank = factor(work, rows, covariances[t], 0.0)
+        if rank < 0:
             return t
+        for j in range(rank, work.n):
+            fill(rows[j], rows[j], 0, work.n)
     return -1

@@ -1,4 +1,4 @@
-"""Arithmetic for the two limits, infinite variance and none, in which a zero must be told from rounding error.
+"""Arithmetic for observations with no noise, in which a zero must be told from rounding error.
 
 A sum counts as zero when it is negligible beside its own terms. That test is the same in any units.
 """
@@ -9,6 +9,7 @@ from .._compiled.jit import inline, kernel
 from .._compiled.views import Matrix, Vector
 
 CANCELLED = 1e-11
+"""The share of its terms below which a sum is zero. It leaves room for the rounding of many earlier steps."""
 
 
 @inline
@@ -36,18 +37,10 @@ def exact_add(row: Vector, weight: float, source: Vector, n: int) -> None:
 
 
 @kernel
-def exact_product(out: Vector, a: Vector, b: Matrix, inner: int, width: int, terms: Vector) -> None:
-    """Set out[:width] = a[:inner] @ b."""
-    for i in range(width):
-        out[i] = terms[i] = 0.0
-    for j in range(inner):
-        if a[j] != 0.0:
-            for i in range(width):
-                out[i] += a[j] * b[j, i]
-                terms[i] += abs(a[j] * b[j, i])
-    for i in range(width):
-        if abs(out[i]) < CANCELLED * terms[i]:
-            out[i] = 0.0
+def exact_rotate(a: Vector, b: Vector, cos: float, sin: float, n: int) -> None:
+    """Apply a Givens rotation to two rows."""
+    for i in range(n):
+        a[i], b[i] = cancel(cos * a[i], sin * b[i]), cancel(cos * b[i], -sin * a[i])
 
 
 @kernel
@@ -65,10 +58,8 @@ def isolate(rows: Matrix, count: int, h: Vector, n: int, width: int, gain: Vecto
             lead, norm = j, f
             continue
         joint = math.hypot(norm, f)
-        cos, sin, norm = norm / joint, f / joint, joint
-        for i in range(width):
-            a, b = rows[lead, i], rows[j, i]
-            rows[lead, i], rows[j, i] = cancel(cos * a, sin * b), cancel(cos * b, -sin * a)
+        exact_rotate(rows[lead], rows[j], norm / joint, f / joint, width)
+        norm = joint
     if lead >= 0:
         for i in range(width):
             gain[i] = rows[lead, i] / norm

@@ -1,191 +1,264 @@
-"""The update by non-Gaussian observations: find their sites, and give those to the Gaussian update."""
+"""The Laplace update, by non-Gaussian observations.
+
+Expand a log-likelihood at the signal θ, with slope g and curvature -w. That quadratic is a Gaussian observation of
+
+    θ + g / w,    with variance 1 / w.
+
+The Kalman update by it is a Newton step. The sites are expanded again at its result until they stop moving, and the
+last update is the one that counts.
+"""
 
 import math
 
-from .._compiled.jit import call, entry, inline, kernel, quick_entry
+from .._compiled.jit import entry, inline, kernel, quick_entry
+from .._compiled.views import Vector, given
 from . import families, status
-from .algebra import dot
-from .belief import Belief, assign, mean_of, variance_of
-from .families import CUSTOM, STUDENT
-from .forward import Run
-from .sensors import ABSENT, read
-from .sites import CONVERGED, FAILED, MOVING, NO_MODE, Sites, begin, expand, hold_back, is_informative, newton
-from .update import LOG_TWO_PI, condition, loosen, shift
+from .algebra import dot, scale
+from .belief import Belief, assign, variance_given_start, variance_of
+from .diffuse import update_diffuse
+from .families import ABSENT, is_log_concave, is_site
+from .least_squares import marginal_of
+from .moments import match_moments
+from .newton import begin, hold_back, newton
+from .scratch import Scratch
+from .sensors import Sensors, read, update_gaussian
+from .sites import CONVERGED, FAILED, LEAST_WEIGHT, MOVING, NO_MODE, Sites
+from .update import downdate_root, update_mean, update_root
 
 MOST_GROWTH = 10.0
 """An outlier under heavy tails adds variance to its signal, but by no more than this factor."""
+FARTHEST = 1e7
+"""In the diffuse phase a site's peak stays within so many units, or its square would drown the log-likelihood."""
+VAGUE, FAR_OUT = 4.0, 25.0
+"""Newton's method starts from the prior, unless its variance or its mean is so large that an exponential takes off."""
+MOST_NEWTON_STEPS, MOST_MATCHES = 1000, 200
+SAME_HEIGHT = 1e-9
+"""Two searches whose log-posteriors differ by less than this share have found the same mode."""
 
 
 @kernel
-def _take_row(sites: Sites, run: Run, at: int) -> int:
+def _take_row(sites: Sites, sensors: Sensors, t: int, at: int) -> int:
     """Copy the present row's observations into the sites from `at` on. Return how many count, or -1 if one is bad."""
-    t, sensors, count = run.t, run.sensors, 0
+    count = 0
     for i in range(sensors.m):
-        kind, y, size = sensors.kind[i], sensors.y[t, i], sites.sizes[t, i]
-        if kind > 0 and not families.is_possible(kind, y, size):
+        family, y, size, shape = (
+            sensors.family[i],
+            sensors.y[t, i],
+            sensors.values.size[t, i],
+            sensors.values.shape[t, i],
+        )
+        sites.family[at + i] = ABSENT
+        if is_site(family) and not families.is_possible(family, y, size):
             return -1
-        sites.kind[at + i] = kind if kind > 0 and is_informative(kind, size) else ABSENT
-        sites.y[at + i], sites.size[at + i], sites.shape[at + i] = y, size, sites.shapes[t, i]
-        count += sites.kind[at + i] > 0
+        if is_site(family) and size > 0.0:  # With no exposure or no trials, it could not have come out otherwise.
+            sites.family[at + i], sites.y[at + i], sites.size[at + i], sites.shape[at + i] = family, y, size, shape
+            sites.centre[at + i] = families.centre(family, y, size, shape)
+            count += 1
     return count
 
 
 @entry
-def take_series(run: Run) -> int:
+def take_series(scratch: Scratch, rows: int) -> int:
     """Copy every row's observations into the sites."""
-    for t in range(run.stop):
-        run.t = t
-        read(run.sensors, t)
-        if _take_row(run.hooks.sites, run, t * run.sensors.m) < 0:
+    sensors = scratch.sensors
+    for t in range(rows):
+        scratch.t = t
+        read(sensors, t)
+        if _take_row(sensors.sites, sensors, t, t * sensors.m) < 0:
             return status.BAD_OBSERVATION
     return status.DONE
 
 
-@inline
-def _absorb(belief: Belief, run: Run, at: int, scoring: bool) -> None:
-    """Update a belief by each site: an observation of point + slope / weight, with variance 1 / weight."""
-    sites, sensors = run.hooks.sites, run.sensors
-    for i in range(sensors.m):
-        k = at + i
-        if sites.kind[k] <= 0:
-            continue
-        h, gain, slope, weight = sensors.slope[i], sensors.gain[run.t, i], sites.slope[k], sites.weight[k]
-        d = dot(h, belief.mean, sensors.n) + sensors.base[i] - sites.point[k]
-        noise, constant = 1.0 / weight, 0.0
-        variance = variance_of(belief, h) if scoring and sites.curvature[k] < 0.0 and not belief.strained else math.inf
-        if variance < math.inf:
-            # At the mode the weight moves no mean, so the true one can be used, as far as the covariance stays valid.
-            # The ceiling on the variance is set by the outlier, or a run of them would multiply it without end.
-            ceiling = (1.0 - MOST_GROWTH) / sites.curvature[k]
-            weight = max(sites.curvature[k], min(0.0, 1.0 / ceiling - 1.0 / variance))
-            loosen(belief, h, weight, variance, gain)
-            shift(belief, gain, slope - weight * d)
-        else:
-            variance, constant = condition(belief, h, noise, gain)
-            gap, d = slope * noise - d, d + belief.surplus
-            shift(belief, gain, gap)
-        if not scoring:
-            continue
-        # The logarithm of the integral of the site against the prior, in a form that holds as the weight vanishes.
-        belief.loglik += sites.value[k] + families.constant(sites.kind[k], sites.y[k], sites.size[k], sites.shape[k])
-        if variance == math.inf:
-            belief.loglik += constant + 0.5 * (LOG_TWO_PI + math.log(noise) + slope * slope * noise)
-        else:
-            square = (slope * (slope * variance + 2.0 * d) - weight * d * d) / (1.0 + weight * variance)
-            belief.loglik += 0.5 * (square - math.log1p(weight * variance))
+@kernel
+def _outliers_weight(scratch: Scratch, belief: Belief, h: Vector, k: int) -> float:
+    """Return the weight of a site whose curvature is negative.
+
+    At the mode the weight moves no mean, so the true one can be used, as far as the covariance stays valid. The ceiling
+    on the variance is set by the outlier, or a run of them would multiply it without end.
+    """
+    sites, variance = scratch.sensors.sites, variance_of(marginal_of(scratch.solution, belief), h)
+    ceiling = (1.0 - MOST_GROWTH) / sites.curvature[k]
+    return max(sites.curvature[k], min(0.0, 1.0 / ceiling - 1.0 / variance)) if variance < math.inf else sites.weight[k]
 
 
 @kernel
-def _try_sites(run: Run) -> None:
-    assign(run.hooks.sites.copy, run.subject)
-    _absorb(run.hooks.sites.copy, run, 0, False)
+def _update_diffuse_by_site(scratch: Scratch, belief: Belief, i: int, k: int, weight: float, gap: float) -> float:
+    """Update by a site as a Gaussian observation, and return the logarithm of its integral."""
+    sensors, t = scratch.sensors, scratch.t
+    h, gain, slope = sensors.H[i], sensors.gain[t, i], sensors.sites.slope[k]
+    least = max(abs(slope) / (FARTHEST * sensors.sites.unit[k]), LEAST_WEIGHT)
+    weight = weight if abs(weight) > least else least
+    if weight < 0.0:
+        variance = variance_given_start(belief, h)
+        downdate_root(belief, h, weight, variance, gain)
+        scale(gain, weight, gain, belief.width)
+        total = variance + 1.0 / weight
+    else:
+        total = update_root(belief, h, 1.0 / weight, gain)
+    update_mean(belief, gain, slope / weight - gap)
+    nis = update_diffuse(belief, h, gain, slope / weight - gap, 1.0 / total, sensors.trace[t, i])
+    return 0.5 * (slope * slope / weight - nis - math.log(weight * total))
 
 
 @inline
-def _respond(run: Run, count: int, variances: bool) -> None:
-    """Find the posterior of each signal under the present sites."""
-    sites, sensors = run.hooks.sites, run.sensors
-    if count > 1:
-        _try_sites(run)
+def _update_by_sites(scratch: Scratch, belief: Belief, at: int, scoring: bool) -> None:
+    """Update a belief by the present row's sites, which start at `at`."""
+    sensors = scratch.sensors
+    sites = sensors.sites
     for i in range(sensors.m):
-        if sites.kind[i] <= 0:
+        k = at + i
+        if sites.family[k] == ABSENT:
             continue
-        if count > 1:
-            sites.target[i] = mean_of(sites.copy, sensors.slope[i]) + sensors.base[i]
-            sites.variance[i] = variance_of(sites.copy, sensors.slope[i]) if variances else 0.0
-        elif sites.spread[i] == math.inf:
+        h, gain, slope, weight = sensors.H[i], sensors.gain[scratch.t, i], sites.slope[k], sites.weight[k]
+        gap = dot(h, belief.mean, sensors.n) + sensors.offset[i] - sites.point[k]
+        if scoring and sites.curvature[k] < 0.0:
+            weight = _outliers_weight(scratch, belief, h, k)
+        if scoring:
+            belief.loglik += sites.value[k] + families.constant(
+                sites.family[k], sites.y[k], sites.size[k], sites.shape[k]
+            )
+        if belief.d:
+            belief.loglik += _update_diffuse_by_site(scratch, belief, i, k, weight, gap)
+            continue
+        variance = variance_given_start(belief, h) if scoring else 0.0
+        if weight <= 0.0:
+            downdate_root(belief, h, weight, variance, gain)
+            update_mean(belief, gain, slope - weight * gap)
+        else:
+            update_root(belief, h, 1.0 / weight, gain)
+            update_mean(belief, gain, slope / weight - gap)
+        if (
+            scoring
+        ):  # The logarithm of the site's integral against the prior, in a form that holds as the weight vanishes.
+            square = (slope * (slope * variance + 2.0 * gap) - weight * gap * gap) / (1.0 + weight * variance)
+            belief.loglik += 0.5 * (square - math.log1p(weight * variance))
+
+
+@quick_entry
+def _respond_jointly(scratch: Scratch, belief: Belief, variances: bool) -> None:
+    sensors = scratch.sensors
+    assign(scratch.site_trial, belief)
+    _update_by_sites(scratch, scratch.site_trial, 0, False)
+    marginal = marginal_of(scratch.solution, scratch.site_trial)
+    for i in range(sensors.m):
+        if sensors.sites.family[i] != ABSENT:
+            sensors.sites.target[i] = dot(sensors.H[i], marginal.mean, sensors.n) + sensors.offset[i]
+            sensors.sites.variance[i] = variance_given_start(marginal, sensors.H[i]) if variances else 0.0
+
+
+@inline
+def _respond(scratch: Scratch, belief: Belief, count: int, variances: bool) -> None:
+    """Find the posterior of each signal under the present sites."""
+    sites = scratch.sensors.sites
+    if count > 1:
+        _respond_jointly(scratch, belief, variances)
+    for i in range(sites.count if count == 1 else 0):
+        if sites.family[i] == ABSENT:
+            continue
+        if sites.prior_variance[i] == math.inf:
             sites.variance[i] = 1.0 / sites.weight[i]
             sites.target[i] = sites.point[i] + sites.slope[i] * sites.variance[i]
         else:  # The product of two scalar Gaussians.
-            share = 1.0 / (1.0 + sites.spread[i] * sites.weight[i])
-            sites.variance[i] = share * sites.spread[i]
-            sites.target[i] = sites.point[i] + share * (sites.prior[i] - sites.point[i])
+            share = 1.0 / (1.0 + sites.prior_variance[i] * sites.weight[i])
+            sites.variance[i] = share * sites.prior_variance[i]
+            sites.target[i] = sites.point[i] + share * (sites.prior_mean[i] - sites.point[i])
             sites.target[i] += sites.variance[i] * sites.slope[i]
 
 
 @kernel
-def _climb(run: Run, count: int, from_prior: bool) -> int:
+def _climb(scratch: Scratch, belief: Belief, count: int, from_prior: bool) -> int:
     """Iterate to a mode, from the prior's signals or from the data's. Return `NO_MODE` if any had to be held back."""
-    sites, outcome = run.hooks.sites, CONVERGED
+    sites, outcome = scratch.sensors.sites, CONVERGED
     for i in range(sites.count):
-        sites.target[i] = sites.prior[i] if from_prior and sites.spread[i] < math.inf else math.nan
+        sites.target[i] = sites.prior_mean[i] if from_prior and sites.prior_variance[i] < math.inf else math.nan
     begin(sites)
-    for _ in range(1000):
-        _respond(run, count, False)
+    for _ in range(MOST_NEWTON_STEPS):
+        _respond(scratch, belief, count, False)
         verdict = newton(sites)
         if verdict == NO_MODE:
             hold_back(sites)
             outcome = NO_MODE
         elif verdict != MOVING:
             return FAILED if verdict == FAILED else outcome
-    run.stalls += 1
+    scratch.stalls += 1
     return outcome
 
 
 @kernel
 def _height(sites: Sites) -> float:
-    """Return the log-posterior at a mode, up to a constant. There the prior's pull balances the likelihood's slope."""
+    """Return the log-posterior at a mode, less its constant. There the prior's pull balances the likelihood's slope."""
     height = 0.0
     for i in range(sites.count):
-        if sites.kind[i] > 0:
-            height += sites.value[i] - 0.5 * sites.slope[i] * (sites.point[i] - sites.prior[i])
+        if sites.family[i] != ABSENT:
+            pull = sites.pull[i] if sites.anchored else sites.slope[i] - sites.weight[i] * sites.step[i]
+            height += sites.value[i] - 0.5 * pull * (sites.point[i] - sites.prior_mean[i])
     return height
 
 
 @kernel
-def _find_mode(run: Run, count: int) -> int:
-    sites, near, heavy = run.hooks.sites, True, False
+def _find_mode(scratch: Scratch, belief: Belief, count: int) -> int:
+    sites, near, one_mode = scratch.sensors.sites, True, True
     for i in range(sites.count):
-        if sites.kind[i] > 0:
-            heavy |= sites.kind[i] >= STUDENT
-            # The prior is the better start, unless it is vague or an exponential has taken off there.
-            near &= sites.kind[i] < STUDENT and sites.spread[i] < 4.0 and abs(sites.prior[i]) < 25.0
-    outcome = _climb(run, count, near)
-    if not heavy or outcome == NO_MODE:
+        if sites.family[i] != ABSENT:
+            one_mode &= is_log_concave(sites.family[i])
+            near &= sites.prior_variance[i] < VAGUE and abs(sites.prior_mean[i]) < FAR_OUT
+    outcome = _climb(scratch, belief, count, near and one_mode)
+    if one_mode or outcome == NO_MODE:
         return outcome
     # With heavy tails there may be one mode that believes the data and one that does not.
-    height = _height(sites) if outcome == CONVERGED else -math.inf
-    if _climb(run, count, True) == CONVERGED and _height(sites) >= height - 1e-9 * (1.0 + abs(height)):
+    least = _height(sites) - SAME_HEIGHT * (1.0 + abs(_height(sites))) if outcome == CONVERGED else -math.inf
+    if _climb(scratch, belief, count, True) == CONVERGED and _height(sites) >= least:
         return CONVERGED
-    return _climb(run, count, False)
+    return _climb(scratch, belief, count, False)
 
 
 @kernel
-def _deviance(sites: Sites) -> float:
-    """Return the counterpart of a squared standardised innovation, for the gate."""
-    best = 0.0
-    for i in range(sites.count):
-        if 0 < sites.kind[i] < CUSTOM:
-            best += expand(sites, i, families.peak(sites.kind[i], sites.y[i], sites.size[i], 1e-12), False)[0]
-    return 2.0 * (best - _height(sites))
+def _choose_sites(scratch: Scratch, belief: Belief) -> int:
+    """Find the sites of the present row, whose elements are solved jointly."""
+    sensors, outcome = scratch.sensors, status.DONE
+    sites = sensors.sites
+    count = _take_row(sites, sensors, scratch.t, 0)
+    if count <= 0:
+        return status.BAD_OBSERVATION if count else status.DONE
+    marginal = marginal_of(scratch.solution, belief)
+    sites.diffuse = marginal.d > 0
+    for i in range(sensors.m):
+        if sites.family[i] != ABSENT:
+            sites.prior_mean[i] = dot(sensors.H[i], marginal.mean, sensors.n) + sensors.offset[i]
+            sites.prior_variance[i] = variance_of(marginal, sensors.H[i])
+            if not math.isfinite(sites.prior_mean[i]):
+                return status.NOT_FINITE
+            if sites.prior_variance[i] == math.inf and is_log_concave(sites.family[i]):
+                outcome = status.UNDETERMINED
+    found = _find_mode(scratch, belief, count)
+    if given(sensors.gate):  # The deviance is the counterpart of the NIS.
+        sites.deviance = -2.0 * _height(sites)
+    sites.iterations, verdict = 0, MOVING if sites.match_moments and found != FAILED else CONVERGED
+    while verdict == MOVING and sites.iterations < MOST_MATCHES:
+        _respond(scratch, belief, count, True)
+        verdict = match_moments(sites)
+    scratch.stalls += verdict == MOVING
+    if found == FAILED or verdict == FAILED:
+        return status.FUNCTION_FAILED
+    return status.HELD_BACK if found == NO_MODE else outcome
 
 
 @quick_entry
-def weigh(run: Run) -> int:
-    """Update `run.subject` by the present row's non-Gaussian elements, which are solved jointly."""
-    sites, sensors, belief, outcome = run.hooks.sites, run.sensors, run.subject, CONVERGED
-    if not sites.whole:
-        count = _take_row(sites, run, 0)
-        if count <= 0:
-            return status.BAD_OBSERVATION if count else status.DONE
-        for i in range(sensors.m):
-            if sites.kind[i] > 0:
-                sites.prior[i] = mean_of(belief, sensors.slope[i]) + sensors.base[i]
-                sites.spread[i] = variance_of(belief, sensors.slope[i])
-                if not math.isfinite(sites.prior[i]):
-                    return status.NOT_FINITE
-        sites.diffuse = belief.diffuse > 0
-        outcome = _find_mode(run, count)
-        if run.hooks.screen:
-            belief.misfit += _deviance(sites)
-        sites.iterations, verdict = 0, MOVING if sites.match and outcome != FAILED else CONVERGED
-        while verdict == MOVING and sites.iterations < 200:
-            _respond(run, count, True)
-            verdict = call(sites.match, sites)
-        run.stalls += verdict == MOVING
-        if outcome == FAILED or verdict == FAILED:
-            return status.FUNCTION_FAILED
-    _absorb(belief, run, run.t * sensors.m if sites.whole else 0, sites.scoring != 0)
-    if not math.isfinite(belief.loglik + belief.mean[0]):
-        return status.NOT_FINITE
-    return status.OPENING if outcome == NO_MODE else status.DONE
+def update_laplace(scratch: Scratch, belief: Belief) -> int:
+    """Update a belief by the present row's non-Gaussian elements."""
+    sites = scratch.sensors.sites
+    sites.deviance = 0.0
+    outcome = status.DONE if sites.fixed else _choose_sites(scratch, belief)
+    if not status.is_done(outcome):
+        return outcome
+    _update_by_sites(scratch, belief, scratch.t * scratch.sensors.m if sites.fixed else 0, sites.scoring != 0)
+    return outcome if math.isfinite(belief.loglik + belief.mean[0]) else status.NOT_FINITE
+
+
+@quick_entry
+def update(scratch: Scratch, belief: Belief) -> int:
+    """Update a belief by the present row: its Gaussian elements, and then the others."""
+    sensors, outcome = scratch.sensors, status.DONE
+    if sensors.any_gaussian:
+        outcome = update_gaussian(belief, sensors, scratch.solution, scratch.t, False)
+    return update_laplace(scratch, belief) if outcome == status.DONE and given(sensors.sites) else outcome

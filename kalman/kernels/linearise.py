@@ -1,168 +1,21 @@
 """Nonlinear functions, made linear about a belief so that the ordinary predict and update apply.
 
-Every method gives a value and a slope. Sigma points also give *bends*: rows of extra noise that stand for what the
-slope leaves out. They are all positive, so no covariance is ever subtracted.
+Every method gives a value and a slope. The extended filter takes them from derivatives. The unscented one regresses the
+function on sigma points (statistical linearisation), and also gives a square root of the linearisation error's
+covariance, which counts as extra noise. No covariance is ever subtracted.
 """
 
 import math
 
-from .._compiled.jit import call, inline, kernel
-from .._compiled.structs import Struct
-from .._compiled.views import Integers, Matrix, Vector, given
-from . import status
-from .algebra import add, copy, fill, scale, triangularise
+from .._compiled.jit import inline, kernel, quick_entry
+from .._compiled.views import Matrix, given
+from .algebra import add, copy, fill, scale, triangularise, wrap
 from .belief import Belief, assign, std_of
-from .tracks import wrap
+from .differences import by_differences
+from .functions import Function, Linearisation, evaluate, odd_and_even
 
-EPSILON = 2.2e-16
-
-
-class Function(Struct):
-    """A user's function, which reads `inputs` states from `start` on and gives `outputs` values from `place` on."""
-
-    next: "Function"
-    start: int
-    inputs: int
-    place: int
-    outputs: int
-    wanted: bool
-    evaluate: int
-    """A hook that fills in `count` rows of `values` from `points`, and with `differentiate` also `jacobian`."""
-    count: int
-    differentiate: bool
-    has_jacobian: bool
-    points: Matrix
-    values: Matrix
-    jacobian: Matrix
-    t: int
-    dt: float
-    extra: Matrix
-    """The control, or the context, of each row."""
-
-
-class Linearisation(Struct):
-    """Some functions of n states, with m outputs in all: f(x) ≈ value + (x - point) @ slope + e @ bends."""
-
-    first: Function
-    n: int
-    m: int
-    spread: float
-    """How many standard deviations out the sigma points lie, or zero to use derivatives."""
-    alpha: float
-    beta: float
-    state_angles: Integers
-    angles: Integers
-    point: Vector
-    held: bool
-    """Whether `point` has been set by an iteration, and is not to be the belief's mean."""
-    value: Vector
-    slope: Matrix
-    bends: Matrix
-    bent: int
-    root: Belief
-    changes: Matrix
-    stds: Vector
-    steps: Vector
-
-    # For sensors: the row's H, offset and R, as linearised.
-    design: Matrix
-    base: Vector
-    covariance: Matrix
-    every: bool
-    """Whether to linearise sensors that are silent."""
-    available: Matrix
-    """If given, zero in the rows that have no context."""
-    cautious: bool
-    """Whether to turn to iterated derivatives in a row where sigma points lie too far apart."""
-    last_step: Vector
-
-
-@inline
-def _evaluate(function: Function, count: int, differentiate: bool) -> bool:
-    function.count, function.differentiate = count, differentiate
-    if call(function.evaluate, function) != status.DONE:
-        return False
-    check = 0.0
-    for p in range(count):
-        for i in range(function.outputs):
-            check += function.values[p, i]
-    for i in range(function.outputs if differentiate else 0):
-        for j in range(function.inputs):
-            check += function.jacobian[i, j]
-    return math.isfinite(check)
-
-
-@inline
-def _differences(lin: Linearisation, function: Function, j: int, i: int) -> tuple[float, float]:
-    """Return the odd and even parts of output i's change, between the centre and pair j of points."""
-    centre = function.values[0, i]
-    up, down = function.values[2 * j + 1, i] - centre, function.values[2 * j + 2, i] - centre
-    if lin.angles[function.place + i]:
-        up, down = wrap(up), wrap(down)
-    return 0.5 * (up - down), 0.5 * (up + down)
-
-
-@kernel
-def _difference(lin: Linearisation, function: Function) -> float:
-    """Take central differences with the present steps. Return the values' rounding error, in standard deviations."""
-    n, x, steps = function.inputs, lin.point[function.start :], lin.steps
-    for p in range(2 * n + 1):
-        copy(function.points[p], x, n)
-    for j in range(n):
-        steps[j] = (x[j] + steps[j]) - x[j]
-        function.points[2 * j + 1, j] += steps[j]
-        function.points[2 * j + 2, j] -= steps[j]
-    if not _evaluate(function, 2 * n + 1, False):
-        return math.nan
-    rounding = 0.0
-    for i in range(function.outputs):
-        variance = 0.0
-        for j in range(n):
-            slope = _differences(lin, function, j, i)[0] / steps[j] if steps[j] else 0.0
-            lin.slope[function.start + j, function.place + i] = slope
-            variance += (slope * lin.stds[function.start + j]) ** 2
-        if variance:
-            rounding = max(rounding, EPSILON * abs(function.values[0, i]) / math.sqrt(variance))
-    return rounding
-
-
-@kernel
-def _shrink_curved_steps(lin: Linearisation, function: Function) -> bool:
-    """Shorten each step over which some output bends visibly, and say whether there was one."""
-    shrunk = False
-    for j in range(function.inputs):
-        for i in range(function.outputs):
-            odd, even = _differences(lin, function, j, i)
-            # An output with no slope at all is at its peak, where central differences are already right.
-            visible = odd != 0.0 and abs(even) > 1e-3 * abs(odd) + 1e4 * EPSILON * abs(function.values[0, i])
-            if visible and lin.steps[j] > 1e-10 * abs(lin.point[function.start + j]):
-                lin.steps[j] *= 0.02
-                shrunk = True
-                break
-    return shrunk
-
-
-@kernel
-def _by_differences(lin: Linearisation, function: Function) -> bool:
-    """Differentiate numerically. Each state's step is a share of its standard deviation, so units do not matter.
-
-    The share grows where rounding of the values would show, and a step shrinks where their curvature does.
-    """
-    share = 1e-4
-    for _ in range(2):
-        for j in range(function.inputs):
-            lin.steps[j] = max(share * lin.stds[function.start + j], 1e-8 * abs(lin.point[function.start + j]))
-        rounding = _difference(lin, function)
-        if not rounding > 1e-12:
-            break
-        share = min(0.1, 8.0 * rounding ** (1 / 3))
-    for _ in range(6):
-        if math.isnan(rounding):  # A step may have left the function's domain.
-            scale(lin.steps, 1e-3, lin.steps, function.inputs)
-        elif not _shrink_curved_steps(lin, function):
-            break
-        rounding = _difference(lin, function)
-    return not math.isnan(rounding)
+DEPENDENT = 1e-26
+"""A state whose variance the others explain to within this share gets no sigma points of its own."""
 
 
 @kernel
@@ -171,22 +24,22 @@ def _by_sigma_points(lin: Linearisation, function: Function, spread: float, alph
     n, inputs, x = lin.n, function.inputs, lin.point[function.start :]
     copy(function.points[0], x, inputs)
     for j in range(n):
-        row, up, down = lin.root.rows[j][function.start :], function.points[2 * j + 1], function.points[2 * j + 2]
+        row, up, down = lin.belief.root[j][function.start :], function.points[2 * j + 1], function.points[2 * j + 2]
         for k in range(inputs):
             up[k], down[k] = x[k] + spread * row[k], x[k] - spread * row[k]
-    if not _evaluate(function, 2 * n + 1, False):
+    if not evaluate(function, 2 * n + 1, False):
         return False
-    # Taking this share of the mean's shift from each bend does the work of the centre point's weight.
+    # Taking this share of the mean's shift from each row of the error does the work of the centre point's weight.
     squared = spread * spread
     centre = squared / n * (1.0 - math.sqrt(max(0.0, 1.0 + n * (lin.beta - alpha * alpha) / squared)))
     for i in range(function.outputs):
         column, shift = function.place + i, 0.0
         for j in range(n):
-            odd, even = _differences(lin, function, j, i)
-            lin.changes[j, column], lin.bends[j, column] = odd / spread, even
+            odd, even = odd_and_even(lin, function, j, i)
+            lin.changes[j, column], lin.error_root[j, column] = odd / spread, even
             shift += even / squared
         for j in range(n):
-            lin.bends[j, column] = (lin.bends[j, column] - centre * shift) / spread
+            lin.error_root[j, column] = (lin.error_root[j, column] - centre * shift) / spread
         lin.value[column] = function.values[0, i] + shift
     return True
 
@@ -194,7 +47,7 @@ def _by_sigma_points(lin: Linearisation, function: Function, spread: float, alph
 @kernel
 def _regress(lin: Linearisation) -> None:
     """Solve root @ slope = changes, by back substitution."""
-    n, m, rows = lin.n, lin.m, lin.root.rows
+    n, m, rows = lin.n, lin.m, lin.belief.root
     for j in range(n):
         fill(lin.slope[j], lin.value, 0, m)
     for j in range(n - 1, -1, -1):
@@ -214,7 +67,7 @@ def _by_derivatives(lin: Linearisation, function: Function, belief: Belief) -> b
     if function.has_jacobian:
         for p in range(2):
             copy(function.points[p], lin.point[function.start :], function.inputs)
-        if not _evaluate(function, 1, True):
+        if not evaluate(function, 1, True):
             return False
         for i in range(function.outputs):
             for j in range(function.inputs):
@@ -222,14 +75,14 @@ def _by_derivatives(lin: Linearisation, function: Function, belief: Belief) -> b
     else:
         for j in range(lin.n):
             lin.stds[j] = std_of(belief, j)
-        if not _by_differences(lin, function):
+        if not by_differences(lin, function):
             return False
     for i in range(function.outputs):
         lin.value[function.place + i] = function.values[0, i]
     return True
 
 
-@kernel
+@quick_entry
 def linearise(lin: Linearisation, belief: Belief, around: Matrix, t: int, spread: float) -> bool:
     """Linearise the wanted functions at the belief's mean, or at `around[t]` if that is given. Say whether they ran."""
     n, narrowing = lin.n, 1.0
@@ -239,8 +92,8 @@ def linearise(lin: Linearisation, belief: Belief, around: Matrix, t: int, spread
         gap = around[t, j] - belief.mean[j]
         lin.point[j] = around[t, j] + (wrap(gap) - gap if lin.state_angles[j] else 0.0)
     if spread:
-        assign(lin.root, belief)
-        triangularise(lin.root.rows, belief.count, 0, n, n, lin.root.scratch, 1e-26)
+        assign(lin.belief, belief)
+        triangularise(lin.belief.root, belief.count, 0, n, n, lin.belief.column, DEPENDENT)
         # Points that went far round a circle would seem to be near.
         for j in range(n):
             if lin.state_angles[j]:
@@ -256,7 +109,7 @@ def linearise(lin: Linearisation, belief: Belief, around: Matrix, t: int, spread
         function = function.next
     if spread:
         _regress(lin)
-    lin.bent = n if spread else 0
+    lin.error_rank = n if spread else 0
     return True
 
 

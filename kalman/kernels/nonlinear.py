@@ -1,127 +1,172 @@
-"""The hooks that put nonlinear dynamics and sensors into the filter's loop."""
+"""Putting nonlinear dynamics and sensors into the filter's step: the extended, unscented and iterated filters."""
 
 import math
 
-from .._compiled.jit import call, inline, quick_entry
+from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.views import given, transposed
 from . import status
-from .algebra import fill, multiply
-from .belief import assign, std_of
-from .forward import Run, correct
+from .algebra import copy, fill, multiply
+from .belief import Belief, assign, std_of
+from .families import ABSENT
+from .functions import evaluate
+from .laplace import update
 from .linearise import intercept, linearise
-from .sensors import ABSENT
+from .scratch import Scratch
+from .sensors import Sensors
+from .transition import load_noise
+
+DROWNING, SIGNIFICANT = 100.0, 0.01
+"""Sigma points lie too far apart if their error has the first times the noise's variance and the second the slope's."""
+MOST_ITERATIONS = 200
+TOLERANCE, QUICK_ITERATIONS, LOOSE_TOLERANCE = 1e-8, 20, 1e-4
+"""In standard deviations. An iteration that is slow to meet the first is held up by rounding, and gets the second."""
+RESOLUTION = 1e-6
+"""A state that is all but known is judged against this share of its size instead."""
+LEAST_DAMPING = 0.02
+
+
+@inline
+def aitken(damping: float, along: float, turn: float) -> float:
+    """Return the next damping of a fixed-point iteration, which shortens steps that overshoot and would cycle.
+
+    With the last step a and the present one b, `along` is a · (a - b) and `turn` is |a - b|².
+    """
+    return min(1.0, max(LEAST_DAMPING, damping * along / turn) if along > 0.0 else 2.0 * damping)
+
+
+@kernel
+def _ask_noises(scratch: Scratch, dt: float) -> int:
+    """Put what the parts' functions give at the present mean into the step's Q."""
+    transition, function, t = scratch.transition, scratch.noises, scratch.t
+    Q, mean = (
+        transition.matrices[transition.n :],
+        scratch.around[t - 1] if given(scratch.around) else scratch.belief.mean,
+    )
+    while given(function):
+        first, size, function.t, function.dt = function.start, function.inputs, t, dt
+        copy(function.points[0], mean[first:], size)
+        if not evaluate(function, 1, False):
+            return status.FUNCTION_FAILED
+        for i in range(size):
+            copy(Q[first + i][first:], function.values[0][i * size :], size)
+        function = function.next
+    return load_noise(transition, Q, False)
 
 
 @quick_entry
-def linearise_motion(run: Run) -> int:
+def linearise_dynamics(scratch: Scratch) -> int:
     """Write the functions' slopes into the prepared transition, and their intercepts into its drift."""
-    lin, motion, dt = run.linearisation, run.motion, run.motion.dt[run.t, 0]
-    motion.bent = 0
+    lin, transition, t = scratch.dynamics, scratch.transition, scratch.t
+    dt, lin.error_rank = transition.dt[t, 0], 0
     if dt == 0.0:
         return status.DONE
     function = lin.first
     while given(function):
-        function.t, function.dt, function = run.t, dt, function.next
-    if not linearise(lin, run.belief, run.around, run.t - 1, lin.spread):
+        function.t, function.dt, function = t, dt, function.next
+    if not linearise(lin, scratch.belief, scratch.around, t - 1, lin.spread):
         return status.FUNCTION_FAILED
-    motion.bent, slot, function = lin.bent, motion.slots[motion.slot], lin.first
+    transposed_F, function = transition.slots[transition.slot], lin.first
     while given(function):
         for column in range(function.place, function.place + function.outputs):
-            motion.drift[column] = intercept(lin, column)
+            transition.drift[column] = intercept(lin, column)
             for j in range(lin.n):
-                slot[j, column] = lin.slope[j, column]
+                transposed_F[j, column] = lin.slope[j, column]
         function = function.next
-    return status.DONE
+    return _ask_noises(scratch, dt) if given(scratch.noises) and not given(transition.Q) else status.DONE
 
 
 @inline
-def _is_too_curved(run: Run) -> bool:
+def _is_too_curved(sensors: Sensors, t: int) -> bool:
     """Say whether some sensor bends so much between the sigma points that its reading would be drowned."""
-    lin, sensors, t = run.hooks.linearisation, run.sensors, run.t
+    lin, values = sensors.linearisation, sensors.values
     for i in range(lin.m):
-        bend, change = 0.0, 0.0
+        error, change = 0.0, 0.0
         for j in range(lin.n):
-            bend, change = bend + lin.bends[j, i] ** 2, change + lin.changes[j, i] ** 2
-        noise = sensors.R[t, i, i] if given(sensors.R) else sensors.variance[t, i]
-        if sensors.kind[i] != ABSENT and bend > 100.0 * noise and bend > 0.01 * change:
+            error, change = error + lin.error_root[j, i] ** 2, change + lin.changes[j, i] ** 2
+        noise = values.R[t, i, i] if given(values.R) else values.variance[t, i]
+        if sensors.family[i] != ABSENT and error > DROWNING * noise and error > SIGNIFICANT * change:
             return True
     return False
 
 
 @quick_entry
-def linearise_sensors(run: Run) -> int:
-    """Give the present row the H, offset and R that hold about `run.subject`."""
-    lin, sensors, t = run.hooks.linearisation, run.sensors, run.t
+def linearise_sensors(scratch: Scratch, belief: Belief) -> int:
+    """Give the present row the H, offset and R that hold about a belief."""
+    sensors, t = scratch.sensors, scratch.t
+    lin, values = sensors.linearisation, sensors.values
     m, n, function = lin.m, lin.n, lin.first
     while given(function):
         wanted = lin.every != 0
         for i in range(function.place, function.place + function.outputs):
-            wanted |= sensors.kind[i] != ABSENT
+            wanted |= sensors.family[i] != ABSENT
         lacks_context = given(function.extra) and lin.available[t, 0] == 0.0
         function.t, function.wanted, function = t, wanted and not lacks_context, function.next
-    spread = 0.0 if lin.held and lin.cautious else lin.spread
+    spread = 0.0 if lin.held and lin.iterates else lin.spread
     for _ in range(2):
-        if not linearise(lin, run.subject, run.around, t, spread):
+        if not linearise(lin, belief, scratch.around, t, spread):
             return status.FUNCTION_FAILED
-        if not (spread and lin.cautious and _is_too_curved(run)):
+        if not (spread and lin.iterates and _is_too_curved(sensors, t)):
             break
         spread = 0.0
     for i in range(m):
-        fill(lin.design[i], sensors.H[t, i], n, n)
-        lin.base[i] = sensors.offset[t, i]
+        fill(lin.H[i], values.H[t, i], n, n)
+        lin.offset[i] = values.offset[t, i]
     function = lin.first
     while given(function):
         for i in range(function.place, function.place + function.outputs):
-            lin.base[i] += intercept(lin, i) if function.wanted else math.nan
+            lin.offset[i] += intercept(lin, i) if function.wanted else math.nan
             for j in range(n):
-                lin.design[i, j] = lin.slope[j, i]
+                lin.H[i, j] = lin.slope[j, i]
         function = function.next
-    sensors.slope, sensors.base = lin.design, lin.base
-    if lin.bent:
-        multiply(lin.covariance, transposed(lin.bends), lin.bends, m, lin.bent, m)
+    sensors.H, sensors.offset, sensors.R = lin.H, lin.offset, values.R[t]
+    if lin.error_rank:
+        multiply(lin.R, transposed(lin.error_root), lin.error_root, m, lin.error_rank, m)
         for i in range(m):
-            if given(sensors.R):
+            if given(values.R):
                 for k in range(m):
-                    lin.covariance[i, k] += sensors.R[t, i, k]
+                    lin.R[i, k] += values.R[t, i, k]
             else:
-                lin.covariance[i, i] += sensors.variance[t, i] if not sensors.variance[t, i] < 0.0 else math.nan
-        sensors.covariance = lin.covariance
+                lin.R[i, i] += values.variance[t, i] if not values.variance[t, i] < 0.0 else math.nan
+        sensors.R = lin.R
     return status.DONE
 
 
 @quick_entry
-def iterate(run: Run) -> int:
+def update_iterated(scratch: Scratch) -> int:
     """Update again and again from the same prior, each time linearising at the last result: Gauss-Newton."""
-    lin, belief, prior, damping, outcome = run.hooks.linearisation, run.belief, run.trial, 1.0, status.DONE
-    if lin.bent:
-        return correct(run, belief)
+    lin, belief, prior, damping, outcome = (
+        scratch.sensors.linearisation,
+        scratch.belief,
+        scratch.trial,
+        1.0,
+        status.DONE,
+    )
     assign(prior, belief)
-    for iteration in range(200):
-        outcome = correct(run, belief)
+    for iteration in range(MOST_ITERATIONS):
+        outcome = update(scratch, belief)
         if outcome != status.DONE:
             break
         size, along, turn = 0.0, 0.0, 0.0
         for j in range(lin.n):
             step, last = belief.mean[j] - lin.point[j], lin.last_step[j]
-            unit = std_of(belief, j) + 1e-6 * abs(lin.point[j]) + 1e-6 * std_of(prior, j)
+            unit = std_of(belief, j) + RESOLUTION * (abs(lin.point[j]) + std_of(prior, j))
             if unit:
                 size = max(size, abs(step) / unit)
                 along, turn = along - last * (step - last) / unit**2, turn + ((step - last) / unit) ** 2
             lin.last_step[j] = step
-        if size < (1e-8 if iteration < 20 else 1e-4):
+        if size < (TOLERANCE if iteration < QUICK_ITERATIONS else LOOSE_TOLERANCE):
             break
-        if iteration == 199:
-            run.stalls += 1
+        if iteration == MOST_ITERATIONS - 1:
+            scratch.stalls += 1
             break
-        # Aitken's rule shortens steps that overshoot, which would otherwise cycle.
         if iteration and turn:
-            damping = min(1.0, max(0.02, damping * along / turn)) if along > 0.0 else min(1.0, 2.0 * damping)
+            damping = aitken(damping, along, turn)
         for j in range(lin.n):
             lin.point[j] += damping * lin.last_step[j]
         assign(belief, prior)
-        lin.held, run.subject = True, belief
-        outcome = call(run.hooks.linearise, run)
+        lin.held = True
+        outcome = linearise_sensors(scratch, belief)
+        lin.held = False
         if outcome != status.DONE:
             break
-    lin.held = False
     return outcome

@@ -1,4 +1,7 @@
-"""Gaussian observations: read a row, decorrelate it, and update by one element at a time."""
+"""The update by a row of Gaussian observations, one element at a time (sequential processing).
+
+Correlated noises are first made independent, by a triangular change of variables. A missing element is skipped.
+"""
 
 import math
 
@@ -9,210 +12,234 @@ from .._compiled.lanes import aligned
 from .._compiled.structs import Struct
 from .._compiled.views import IntegerMatrix, Integers, Matrix, Stack, Vector, given
 from . import status
-from .algebra import add, dot, fill
-from .belief import Belief, mean_of
+from .algebra import LOG_TWO_PI, add, dot, fill, wrap
+from .belief import Belief
 from .cholesky import Cholesky, factor
-from .exact import exact_add, exact_dot
-from .tracks import wrap
-from .update import condition, shift
+from .diffuse import constrain, update_diffuse
+from .exact import exact_add
+from .families import ABSENT, GAUSSIAN
+from .functions import Linearisation
+from .least_squares import LeastSquares, marginal_of, pack_marginal
+from .packing import unpack
+from .sites import Sites
+from .update import update_mean, update_root
 
-ABSENT, GAUSSIAN = -1, 0
+CONSISTENT = 1e-8
+"""An exact observation agrees with what is known exactly if they differ by less than this share of their terms."""
 
 
-class Sensors(Struct):
-    """The m elements that are observed: y = H x + offset + noise."""
+class SensorValues(Struct):
+    """The m elements that are observed, as tables over time. Their signal is H x + offset. It never changes."""
 
-    m: int
-    n: int
-    y: Matrix
     H: Stack
     offset: Matrix
     variance: Matrix
     R: Stack
     """Given in place of `variance` if the noise is correlated."""
+    size: Matrix
+    shape: Matrix
+    family: IntegerMatrix
+    angles: Integers
     varying: bool
     """Whether H or the noise differ from row to row."""
-    family: IntegerMatrix
-    """`GAUSSIAN`, or another of `families`."""
-    any_gaussian: bool
-    angles: Integers
-    last_y: Vector
-    """In a stream, the last row that was accepted."""
+    rows: int
+    """How many rows there are values for, or zero if none varies."""
 
-    # The present row. A nonlinear sensor puts its linearisation here.
-    kind: Integers
-    """The family of each element, or `ABSENT`."""
-    slope: Matrix
-    base: Vector
-    covariance: Matrix
 
-    # The same, as independent observations of design · x. They were worked out for the elements in `pattern`.
-    design: Matrix
-    value: Vector
-    noise: Vector
+class Whitening(Struct):
+    """The change of variables that makes the noises of the elements in `pattern` independent."""
+
     pattern: Integers
-    whitened: Matrix
-    residual: Vector
     mixing: Matrix
+    """The multiple of each pivot that is taken from the other elements."""
     rank: int
+    design: Matrix
+    noise: Vector
     masked: Matrix
     cholesky: Cholesky
 
-    # What the covariance half of the last update found. With a stride in time, that of every update.
+    def __init__(self, m: int, n: int) -> None:
+        super().__init__(pattern=np.full(m, ABSENT), design=aligned(m, n), noise=np.zeros(m), cholesky=Cholesky(m))
+        self.mixing, self.masked = aligned(2, m, m)
+
+
+class Sensors(Struct):
+    """Some sensors at the present row."""
+
+    m: int
+    n: int
+    values: SensorValues
+    y: Matrix
+    any_gaussian: bool
+    # Each of these is given only if the sensors need it.
+    whitening: Whitening
+    linearisation: Linearisation
+    gate: "Gate"  # type: ignore[name-defined]  # noqa: F821
+    sites: Sites
+    stream: "Readings"  # type: ignore[name-defined]  # noqa: F821
+    signal: Belief
+    """Room for the belief about the signal."""
+
+    # A nonlinear sensor puts its linearisation here.
+    family: Integers
+    H: Matrix
+    offset: Vector
+    R: Matrix
+
+    # The same, as independent observations of design · x.
+    design: Matrix
+    value: Vector
+    noise: Vector
+
+    # What the last update found. With a stride in time, what every update found.
     gain: Stack
     precision: Matrix
     constant: Matrix
+    """The log-density of an innovation of zero."""
     innovation: Matrix
+    trace: Stack
+    """See `update_diffuse`."""
 
-    def __init__(self, m: int, n: int) -> None:
-        super().__init__(m=m, n=n, value=aligned(m), kind=np.zeros(m, np.int64), family=np.zeros((1, m), np.int64))
-        self.any_gaussian = True
-        self.keep_gains(1)
+    def __init__(self, m: int, n: int, columns: int, diffuse: bool) -> None:
+        super().__init__(
+            m=m, n=n, value=aligned(m), family=np.zeros(m, np.int64), signal=Belief(1, m, True, columns + n)
+        )
+        self.keep_gains(1, columns, diffuse)
 
-    def keep_gains(self, rows: int) -> None:
+    def keep_gains(self, rows: int, columns: int, diffuse: bool) -> None:
         """Make room for the gains of that many rows. With one, each row overwrites the last."""
-        self.gain = aligned(rows, self.m, 3 * self.n)
+        self.gain = aligned(rows, self.m, columns)
+        self.trace = np.zeros((rows, self.m, 3 * self.n)) if diffuse else None
         self.precision, self.constant, self.innovation = np.zeros((3, rows, self.m))
-
-    def correlate(self, R: Stack) -> None:
-        """Set the noise to full matrices, or with None go back to `variance`."""
-        m = self.m
-        if R is not None and self.cholesky is None:
-            self.cholesky, self.whitened, self.residual = Cholesky(m), aligned(m, self.n), np.zeros(m)
-            self.mixing, self.masked = aligned(2, m, m)
-            self.pattern = np.empty(m, np.int64)
-        if R is not None:
-            self.pattern.fill(ABSENT)
-        self.R = R
 
 
 @inline
 def read(sensors: Sensors, t: int) -> bool:
     """Make row t the present one, and say whether it has the same elements as the last."""
-    same, y, family, kinds = True, sensors.y[t], sensors.family[t], sensors.kind
+    values, same, y, present = sensors.values, True, sensors.y[t], sensors.family
+    family = values.family[t]
     for i in range(sensors.m):
         kind = ABSENT if math.isnan(y[i]) else family[i]
-        same &= kind == kinds[i]
-        kinds[i] = kind
-    sensors.slope, sensors.base, sensors.covariance = sensors.H[t], sensors.offset[t], sensors.R[t]
+        same &= kind == present[i]
+        present[i] = kind
+    sensors.H, sensors.offset, sensors.R = values.H[t], values.offset[t], values.R[t]
     return same
 
 
 @kernel
-def _decorrelate(sensors: Sensors) -> int:
-    """Find the multiple of each element to take from those after it, so that their noises are independent."""
-    m, n, kind, mixing, order = sensors.m, sensors.n, sensors.kind, sensors.mixing, sensors.cholesky.order
+def _decorrelate(sensors: Sensors, whitening: Whitening) -> int:
+    m, n, family, mixing, design = sensors.m, sensors.n, sensors.family, whitening.mixing, whitening.design
     for i in range(m):
         for j in range(m):
-            sensors.masked[i, j] = sensors.covariance[i, j] if kind[i] == kind[j] == GAUSSIAN else 0.0
-        fill(sensors.whitened[i], sensors.slope[i], n, n)
-        sensors.residual[i], sensors.pattern[i] = 0.0, ABSENT
-    sensors.rank = factor(sensors.cholesky, mixing, sensors.masked, 0.0)
-    if sensors.rank < 0:
+            whitening.masked[i, j] = sensors.R[i, j] if family[i] == family[j] == GAUSSIAN else 0.0
+        fill(design[i], sensors.H[i], n, n)
+        whitening.noise[i], whitening.pattern[i] = 0.0, ABSENT
+    whitening.rank = factor(whitening.cholesky, mixing, whitening.masked, 0.0)
+    if whitening.rank < 0:
         return status.BAD_NOISE
-    for k in range(sensors.rank):
-        pivot = order[k]
+    for k in range(whitening.rank):
+        pivot = whitening.cholesky.order[k]
         std, mixing[k, pivot] = mixing[k, pivot], 0.0
-        sensors.residual[pivot] = std * std
+        whitening.noise[pivot] = std * std
         for i in range(m):
             mixing[k, i] /= std
-            if sensors.rank < m:
-                exact_add(sensors.whitened[i], -mixing[k, i], sensors.whitened[pivot], n)
+            if whitening.rank < m:
+                exact_add(design[i], -mixing[k, i], design[pivot], n)
             else:
-                add(sensors.whitened[i], -mixing[k, i], sensors.whitened[pivot], n)
+                add(design[i], -mixing[k, i], design[pivot], n)
     for i in range(m):
-        sensors.pattern[i] = kind[i]
+        whitening.pattern[i] = family[i]
     return status.DONE
 
 
-@kernel
+@quick_entry
 def whiten(sensors: Sensors) -> int:
     """Turn the present row's correlated elements into independent ones."""
-    stale, present = sensors.varying != 0, False
+    whitening, present = sensors.whitening, False
+    stale = sensors.values.varying != 0 or given(sensors.linearisation)
     for i in range(sensors.m):
-        stale |= sensors.pattern[i] != sensors.kind[i]
-        present |= sensors.kind[i] == GAUSSIAN
+        stale |= whitening.pattern[i] != sensors.family[i]
+        present |= sensors.family[i] == GAUSSIAN
     if not present:
         return status.DONE
-    if stale and _decorrelate(sensors) != status.DONE:
+    if stale and _decorrelate(sensors, whitening) != status.DONE:
         return status.BAD_NOISE
-    for k in range(sensors.rank):
-        add(sensors.value, -sensors.value[sensors.cholesky.order[k]], sensors.mixing[k], sensors.m)
-    sensors.design, sensors.noise = sensors.whitened, sensors.residual
+    for k in range(whitening.rank):
+        add(sensors.value, -sensors.value[whitening.cholesky.order[k]], whitening.mixing[k], sensors.m)
+    sensors.design, sensors.noise = whitening.design, whitening.noise
     return status.DONE
 
 
 @kernel
-def _unwrap(sensors: Sensors, belief: Belief) -> None:
+def _unwrap(sensors: Sensors, marginal: Belief) -> None:
     """Move each observed angle by whole turns, to lie beside its prediction."""
     for i in range(sensors.m):
-        if sensors.angles[i] and sensors.kind[i] == GAUSSIAN:
-            predicted = mean_of(belief, sensors.slope[i])
+        if sensors.values.angles[i] and sensors.family[i] == GAUSSIAN:
+            predicted = dot(sensors.H[i], marginal.mean, sensors.n)
             sensors.value[i] = predicted + wrap(sensors.value[i] - predicted)
 
 
 @kernel
-def _contradicts(sensors: Sensors, belief: Belief, t: int, i: int, innovation: float) -> bool:
-    """Say whether an innovation that has no variance is more than rounding error."""
+def _update_without_variance(sensors: Sensors, belief: Belief, t: int, i: int, innovation: float) -> int:
+    """Take in an element whose innovation has no variance: it either fixes a δ, or must be zero."""
+    if belief.d and math.isfinite(innovation) and constrain(belief, sensors.design[i], innovation):
+        return status.DONE
     terms = 0.0
     for k in range(sensors.m):
-        if sensors.kind[k] == GAUSSIAN and (k == i or given(sensors.covariance)):
-            terms += abs(sensors.y[t, k]) + abs(sensors.base[k])
+        if sensors.family[k] == GAUSSIAN and (k == i or given(sensors.R)):
+            terms += abs(sensors.y[t, k]) + abs(sensors.offset[k])
     for k in range(sensors.n):
         terms += abs(sensors.design[i, k] * belief.mean[k])
-    return abs(innovation) > 1e-8 * terms
+    if not math.isfinite(innovation):
+        return status.NOT_FINITE
+    return status.CONTRADICTION if abs(innovation) > CONSISTENT * terms else status.DONE
 
 
 @inline
-def assimilate(belief: Belief, sensors: Sensors, t: int, mean_only: bool) -> int:
-    """Update a belief by the Gaussian elements of the present row. With `mean_only`, reuse the gains."""
-    kind, value, y, base = sensors.kind, sensors.value, sensors.y[t], sensors.base
+def update_gaussian(belief: Belief, sensors: Sensors, solution: LeastSquares, t: int, mean_only: bool) -> int:
+    """Update a belief by the Gaussian elements of the present row. In the steady state, reuse the gains."""
+    family, value, y, offset = sensors.family, sensors.value, sensors.y[t], sensors.offset
     for i in range(sensors.m):
-        value[i] = y[i] - base[i]
-    if given(sensors.angles):
-        _unwrap(sensors, belief)
-    if given(sensors.covariance):
+        value[i] = y[i] - offset[i]
+    if given(sensors.values.angles):
+        _unwrap(sensors, marginal_of(solution, belief))
+    if given(sensors.R):
         if whiten(sensors) != status.DONE:
             return status.BAD_NOISE
     else:
-        sensors.design, sensors.noise = sensors.slope, sensors.variance[t]
+        sensors.design, sensors.noise = sensors.H, sensors.values.variance[t]
     for i in range(sensors.m):
-        if kind[i] != GAUSSIAN:
+        if family[i] != GAUSSIAN:
             continue
         h, gain, noise = sensors.design[i], sensors.gain[t, i], sensors.noise[i]
         if not mean_only:
             if not 0.0 <= noise < math.inf:
                 return status.BAD_NOISE
-            variance, sensors.constant[t, i] = condition(belief, h, noise, gain)
-            sensors.precision[t, i] = 1.0 / (variance + noise)
-        sensors.innovation[t, i] = innovation = shift(belief, gain, value[i] - dot(h, belief.mean, sensors.n))
-        if sensors.precision[t, i] == math.inf:
-            if _contradicts(sensors, belief, t, i, innovation):
-                return status.CONTRADICTION
-            misfit = 0.0 * innovation
+            variance = update_root(belief, h, noise, gain)
+            sensors.precision[t, i] = 1.0 / variance
+            sensors.constant[t, i] = -0.5 * (LOG_TWO_PI + math.log(variance)) if variance != 0.0 else 0.0
+        precision = sensors.precision[t, i]
+        sensors.innovation[t, i] = innovation = value[i] - dot(h, belief.mean, sensors.n)
+        if precision == math.inf:
+            outcome = _update_without_variance(sensors, belief, t, i, innovation)
+            if outcome != status.DONE:
+                return outcome
+            continue
+        update_mean(belief, gain, innovation)
+        if belief.d:
+            nis = update_diffuse(belief, h, gain, innovation, precision, sensors.trace[t, i])
         else:
-            misfit = innovation * sensors.precision[t, i] * innovation
-        belief.misfit += misfit
-        belief.loglik += sensors.constant[t, i] - 0.5 * misfit
+            nis = innovation * precision * innovation
+        belief.nis += nis
+        belief.loglik += sensors.constant[t, i] - 0.5 * nis
     return status.DONE if math.isfinite(belief.loglik) else status.NOT_FINITE
 
 
 @quick_entry
-def update_once(belief: Belief, sensors: Sensors) -> int:
-    """Update a belief by the only row."""
+def update_packed(packed: Vector, belief: Belief, sensors: Sensors, solution: LeastSquares) -> int:
+    """Update a packed Gaussian, in place, by the only row."""
+    unpack(belief, packed)
     read(sensors, 0)
-    return assimilate(belief, sensors, 0, False)
-
-
-@kernel
-def project(signal: Belief, belief: Belief, sensors: Sensors) -> None:
-    """Set `signal` to the belief about the present row's H x + offset."""
-    n = sensors.n
-    signal.count, signal.diffuse = belief.count, belief.diffuse
-    for i in range(sensors.m):
-        h = sensors.slope[i]
-        signal.mean[i] = mean_of(belief, h) + sensors.base[i]
-        for j in range(belief.count):
-            signal.rows[j, i] = dot(h, belief.rows[j], n)
-        for j in range(belief.diffuse):
-            signal.flat[j, i] = exact_dot(h, belief.flat[j], n)
+    outcome = update_gaussian(belief, sensors, solution, 0, False)
+    pack_marginal(packed, belief, solution)
+    return outcome

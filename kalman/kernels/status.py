@@ -1,4 +1,6 @@
-"""What a kernel returns. Anything but `DONE` ends the row, and `kalman.inference.errors` puts it into words."""
+"""What a kernel returns. `kalman.inference.errors` puts a failure into words."""
+
+from .._compiled.jit import inline
 
 DONE = 0
 NOT_FINITE = 1
@@ -13,7 +15,23 @@ BAD_OBSERVATION = 5
 """A value that its distribution cannot produce, such as a negative count."""
 FUNCTION_FAILED = 6
 """A user's function raised an exception, or returned the wrong shape or a value that is not finite."""
+
+# With these the row is done, but the caller has more to do.
 STALLED = 7
-"""A stream's row is done, but its update did not converge."""
-OPENING = 8
-"""The row is done, but some of its observations have no mode yet and were held back."""
+"""A stream's update did not converge."""
+UNDETERMINED = 8
+"""A count was the first to bear on some state, so it should be weighed again together with those that follow."""
+HELD_BACK = 9
+"""Some counts have no mode yet, and were left out."""
+
+# With these nothing was done.
+UNREADABLE = 10
+"""A stream's arguments must be converted first, or are wrong."""
+FULL = 11
+"""There is no room to record another step."""
+
+
+@inline
+def is_done(outcome: int) -> bool:
+    """Say whether the row was taken in."""
+    return outcome in (DONE, STALLED, UNDETERMINED, HELD_BACK)

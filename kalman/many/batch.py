@@ -10,9 +10,9 @@ import numpy as np
 
 from ..arrays import Array
 from ..data.dataset import Dataset
-from ..inference import passes
-from ..inference.passes import Job, Moments, Outcome
-from . import fleet
+from ..inference.infer import infer
+from ..inference.job import Job, Moments, Outcome
+from . import groups
 from .parallel import cores, map_series, report
 
 PARTS = 64
@@ -53,23 +53,23 @@ class Jobs(Sequence[Job]):
         return Jobs(template, bounds - bounds[0], faults, self.models and self.models[first:last])
 
     @cached_property
-    def is_fleet(self) -> bool:
+    def is_compiled(self) -> bool:
         """Whether the loop over the series can be compiled code."""
-        return self.models is None and self.template.start is None and fleet.suits(self.template)
+        return self.models is None and groups.suits(self.template)
 
 
 @dataclass
 class Results:
-    """What many jobs found. Tracks lie end to end, with NaN for a series that failed. The rest is by position.
+    """What many jobs found. Outputs lie end to end, with NaN for a series that failed. The rest is by position.
 
     Attributes:
-        outcomes: Those of the series that were run alone, without their tracks.
+        outcomes: Those of the series that were run alone, without their outputs.
         places: If series share the state's covariances, the row at which each one's begin.
         is_uniform: Whether they all have the same.
     """
 
     loglik: Array
-    tracks: dict[str, Moments]
+    outputs: dict[str, Moments]
     errors: dict[int, Exception] = field(default_factory=dict)
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     places: Any = None
@@ -87,38 +87,38 @@ class Results:
             self.loglik[position], self.errors[position] = np.nan, outcome
             self.paste({}, position, position + 1, bounds)
         else:
-            self.loglik[position], self.outcomes[position] = outcome.loglik, outcome._replace(tracks={})
-            self.paste(outcome.tracks, position, position + 1, bounds)
+            self.loglik[position], self.outcomes[position] = outcome.loglik, outcome._replace(outputs={})
+            self.paste(outcome.outputs, position, position + 1, bounds)
 
-    def paste(self, tracks: dict[str, Moments], first: int, last: int, bounds: Any) -> None:
-        """Enter the tracks of a run of series. Those that are not given become NaN."""
-        if self.places is not None and self.tracks:
-            mean, covs = self.tracks["state"]
-            self.tracks["state"] = Moments(mean, self.spread_out(covs, bounds))
+    def paste(self, outputs: dict[str, Moments], first: int, last: int, bounds: Any) -> None:
+        """Enter the outputs of a run of series. Those that are not given become NaN."""
+        if self.places is not None and self.outputs:
+            mean, covs = self.outputs["state"]
+            self.outputs["state"] = Moments(mean, self.spread_out(covs, bounds))
         self.places, self.is_uniform = None, False
-        for name in tracks.keys() - self.tracks.keys():
-            self.tracks[name] = Moments(*(np.full((bounds[-1], *half.shape[1:]), np.nan) for half in tracks[name]))
-        for name, track in self.tracks.items():
-            for i, half in enumerate(track):
-                half[bounds[first] : bounds[last]] = tracks[name][i] if name in tracks else np.nan
+        for name in outputs.keys() - self.outputs.keys():
+            self.outputs[name] = Moments(*(np.full((bounds[-1], *half.shape[1:]), np.nan) for half in outputs[name]))
+        for name, output in self.outputs.items():
+            for i, half in enumerate(output):
+                half[bounds[first] : bounds[last]] = outputs[name][i] if name in outputs else np.nan
 
 
 def _run_here(jobs: Jobs, wanted: tuple[str, ...], full: bool, threads: bool) -> Results:
     results = Results(np.full(len(jobs), np.nan), {})
-    if jobs.is_fleet:
-        ships = fleet.Fleet(jobs.template, jobs.bounds, wanted, full, list(jobs.faults))
-        for error in filter(None, map_series(ships.run, ships.tasks(cores() if threads else 1), threads=threads)):
+    if jobs.is_compiled:
+        compiled = groups.Groups(jobs.template, jobs.bounds, wanted, full, list(jobs.faults))
+        for error in filter(None, map_series(compiled.run, compiled.tasks(cores() if threads else 1), threads=threads)):
             raise error
-        results = Results(ships.loglik, ships.tracks, places=ships.places, is_uniform=ships.is_uniform)
+        results = Results(compiled.loglik, compiled.outputs, places=compiled.places, is_uniform=compiled.is_uniform)
     alone = np.flatnonzero(~np.isfinite(results.loglik)).tolist()
-    outcomes = map_series(lambda b: passes.infer(jobs[b], wanted, full), alone, threads=None if threads else False)
+    outcomes = map_series(lambda b: infer(jobs[b], wanted, full), alone, threads=None if threads else False)
     for position in alone[::-1]:
         results.put(position, outcomes.pop(), jobs.bounds)
     return results
 
 
 def run(jobs: Jobs, wanted: tuple[str, ...], full: bool = True, executor: Any = None) -> Results:
-    """Run the jobs, keeping the tracks that `inference.passes.infer` would."""
+    """Run the jobs, keeping the outputs that `infer` would."""
     if executor is None:
         return _run_here(jobs, wanted, full, True)
     results = Results(np.full(len(jobs), np.nan), {})
@@ -130,8 +130,10 @@ def run(jobs: Jobs, wanted: tuple[str, ...], full: bool = True, executor: Any = 
             results.errors |= dict.fromkeys(range(first, last), part)
             continue
         bounds = jobs.bounds[first : last + 1] - jobs.bounds[first]
-        tracks = {name: Moments(mean, part.spread_out(spread, bounds)) for name, (mean, spread) in part.tracks.items()}
-        results.paste(tracks, first, last, jobs.bounds)
+        outputs = {
+            name: Moments(mean, part.spread_out(spread, bounds)) for name, (mean, spread) in part.outputs.items()
+        }
+        results.paste(outputs, first, last, jobs.bounds)
         results.loglik[first:last] = part.loglik
         results.errors |= {first + position: error for position, error in part.errors.items()}
         results.outcomes |= {first + position: outcome for position, outcome in part.outcomes.items()}

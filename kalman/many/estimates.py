@@ -1,7 +1,8 @@
 """What the verbs return for many series."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,20 +11,19 @@ import numpy as np
 from ..arrays import Array, whole
 from ..data.dataset import Data, Dataset, Packed
 from ..data.inputs import has_row_for_each_time
-from ..inference.passes import Moments
+from ..inference.job import Moments
 from ..inference.series import Series
+from ..inference.system import snapshot
 from ..model.model import Model
+from ..pickling import register_classes
+from ..results.collection import RowCollection
 from ..results.estimate import Estimate, as_html
 from . import batch
 from .parallel import map_series, report
-from .quantities import Quantities, Whole, joined
+from .quantities import Quantities, Whole
 
 
-def _component(name: str, estimate: Estimate) -> Any:
-    return estimate.components[name]
-
-
-class Estimates:
+class Estimates(RowCollection[Estimate]):
     """An `Estimate` for each of many series, with the same members.
 
     Arrays have a leading axis of B, or for a long table one row for each of its rows, in its order. `estimates[key]` is
@@ -36,56 +36,27 @@ class Estimates:
     """
 
     def __init__(self, dataset: Dataset, jobs: batch.Jobs, results: batch.Results) -> None:
-        self._packed: Any = dataset.items
-        self._jobs, self._results, self._by = jobs, results, dataset.by
+        super().__init__(dataset, results.errors)
+        self._model, self._results, self.loglik = jobs.template.model, results, results.loglik
+        if jobs.models is None:  # Later passes must not see edits to a user's own parts.
+            jobs = replace(jobs, template=jobs.template._replace(model=snapshot(self._model)))
+        self._jobs = jobs
         self._built: dict[int, Estimate] = {}
-        self.keys, self.loglik = list(dataset.keys or ()), results.loglik
-        self.errors = {self.keys[position]: results.errors[position] for position in sorted(results.errors)}
 
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    def __iter__(self) -> Iterator[Estimate]:
-        return map(self._at, range(len(self)))
-
-    @cached_property
-    def _positions(self) -> dict[Any, int]:
-        return {key: position for position, key in enumerate(self.keys)}
-
-    def __getitem__(self, key: Any) -> Estimate:
-        if self._by is None:
-            if not -len(self) <= operator.index(key) < len(self):
-                raise IndexError(f"there is no series {key}, because there are {len(self)}")
-            return self._at(key % len(self))
-        if key not in self._positions:
-            raise KeyError(f"there is no series {key!r}. The keys begin {self.keys[:5]}")
-        return self._at(self._positions[key])
-
-    def _at(self, position: int) -> Estimate:
-        if position in self._results.errors:
-            raise self._results.errors[position]
+    def _result(self, position: int) -> Estimate:
         if position not in self._built:
             outcome, span = self._results.outcomes.get(position), self._packed.span(position)
             if outcome is not None:
-                state = Moments(*(half[span].copy() for half in self._results.tracks["state"]))
-                outcome = outcome._replace(tracks={"state": state})
+                state = Moments(*(half[span].copy() for half in self._results.outputs["state"]))
+                outcome = outcome._replace(outputs={"state": state})
             self._built[position] = Estimate(self._jobs[position], self._packed[position], outcome)
         return self._built[position]
 
-    def items(self) -> Iterator[tuple[Any, Estimate]]:
-        """Yield the key and the estimate of each series that succeeded."""
-        return ((key, self._at(position)) for position, key in enumerate(self.keys) if key not in self.errors)
-
-    def __repr__(self) -> str:
-        failed = f", {len(self.errors)} failed" if self.errors else ""
-        return f"<Estimates: {self._first.kind}, {len(self)} series of ({', '.join(self.names)}){failed}>"
+    def _description(self) -> str:
+        return f"{self._first.kind}, {len(self)} series of ({', '.join(self.names)})"
 
     def _repr_html_(self) -> str:
         return as_html(self)
-
-    @property
-    def _first(self) -> Estimate:
-        return next(self.items())[1]
 
     def _each(self, read: Callable[[int], Any]) -> list[Any]:
         """Return what `read` makes of each position, or the error of a series that had already failed."""
@@ -98,15 +69,15 @@ class Estimates:
 
     def _from_each(self, read: Callable[[Estimate], Any]) -> Any:
         """Lay out, as the series were, an array that `read` makes of each estimate with an entry for each row."""
-        parts = self._each(lambda position: read(self._at(position)))
-        return self._packed.arranged(joined(parts, self._packed.bounds))
+        return self._laid_out(self._each(lambda position: read(self._at(position))))
 
     @cached_property
     def _whole(self) -> Whole | None:
-        return Whole(self._jobs, self._packed.whole) if self._jobs.is_fleet else None
+        mean = self._results.outputs["state"].mean
+        return Whole(self._jobs, self._packed.whole, mean) if self._jobs.is_compiled else None
 
     def _from_rows(self, read: Callable[[Estimate], Any]) -> Any:
-        """Do the same for something that is worked out row by row, and so for a whole fleet at once."""
+        """Do the same for something that is worked out row by row, and so for linear Gaussian series all at once."""
         return self._from_each(read) if self._whole is None else self._packed.arranged(read(self._whole))
 
     def _from_covariances(self, shared: Array) -> Array:
@@ -119,7 +90,7 @@ class Estimates:
         """The model that all the series share."""
         if self._jobs.models is not None:
             raise AttributeError("each series has a model of its own, so use .models or estimates[key].model")
-        return self._jobs.template.model
+        return self._model
 
     @property
     def models(self) -> dict[Any, Model]:
@@ -135,17 +106,17 @@ class Estimates:
     @cached_property
     def mean(self) -> Array:
         """The mean of the state."""
-        return self._packed.arranged(self._results.tracks["state"].mean)
+        return self._packed.arranged(self._results.outputs["state"].mean)
 
     @cached_property
     def cov(self) -> Array:
         """The covariance of the state. For an array of series with the same gaps it is stored once, and read-only."""
-        return self._from_covariances(self._results.tracks["state"].spread)
+        return self._from_covariances(self._results.outputs["state"].spread)
 
     @cached_property
     def std(self) -> Array:
         """The standard deviation of each element of the state."""
-        return self._from_covariances(np.sqrt(np.diagonal(self._results.tracks["state"].spread, axis1=1, axis2=2)))
+        return self._from_covariances(np.sqrt(np.diagonal(self._results.outputs["state"].spread, axis1=1, axis2=2)))
 
     @property
     def y(self) -> Array:
@@ -180,7 +151,10 @@ class Estimates:
     @property
     def components(self) -> dict[str, Quantities]:
         """What each part of the dynamics adds to the signal."""
-        return {name: Quantities(self._from_each, partial(_component, name)) for name in self._first.components}
+        return {name: Quantities(self._from_each, partial(self._component, name)) for name in self._first.components}
+
+    def _component(self, name: str, estimate: Estimate) -> Any:
+        return estimate.components[name]
 
     @cached_property
     def rejected(self) -> Array:
@@ -195,7 +169,7 @@ class Estimates:
         """Draw n paths for each series: shape (B, n, T, states), or for a long table (n, rows, states)."""
         n, streams = whole(n, "n"), np.random.default_rng(rng).spawn(len(self))
         paths = self._each(lambda position: self._at(position).sample(n, streams[position]).swapaxes(0, 1))
-        return self._packed.arranged(joined(paths, self._packed.bounds)).swapaxes(-3, -2)
+        return self._laid_out(paths).swapaxes(-3, -2)
 
     def diagnose(self, truth: Any = None) -> dict[Any, Any]:
         """Check the model on each series that succeeded, by key. `truth` is laid out as `mean` is."""
@@ -246,14 +220,15 @@ class Estimates:
         """
         from ..data import frames
 
-        packed, n = self._packed, len(self.names)
         if self._first.kind == "forecast":
             return frames.stacked({key: estimate.to_frame() for key, estimate in self.items()}, self._by)
-        index, keys = frames.long_index(packed, self.keys, self._by)
-        return frames.state_frame(self.mean.reshape(-1, n), self.std.reshape(-1, n), self.names, index, keys)
+        return self._state_frame(self.mean, self.std, self.names)
 
     def plot(self, ax: Any = None, level: float = 0.95, kind: str | None = None) -> Any:
         """Draw the first few series, as tracks or with a panel for each. Return the matplotlib axes."""
         from ..results.plots import plot_many
 
         return plot_many(self, ax, level, kind)
+
+
+register_classes()

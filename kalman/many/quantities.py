@@ -8,32 +8,21 @@ import numpy as np
 
 from ..arrays import Array
 from ..data.dataset import Data
-from ..inference.passes import Moments
+from ..inference.job import Moments, Outcome
 from ..results.estimate import Estimate
 from . import batch
 
 
 class Whole(Estimate):
-    """A fleet's series end to end, as the source of quantities that need no Python for each series."""
+    """Linear Gaussian series end to end, as the source of quantities that need no Python for each series."""
 
-    def __init__(self, jobs: batch.Jobs, data: Data) -> None:
+    def __init__(self, jobs: batch.Jobs, data: Data, mean: Array) -> None:
         self._jobs, self._job, self._data, self.model = jobs, jobs.template, data, jobs.template.model
+        self.mean, self._outputs = mean, {}
+        self._outcome = Outcome(np.nan, {"state": Moments(mean, np.empty(0))}, np.empty(0))
 
-    def track(self, name: str, full: bool) -> Moments:
-        job = self._job._replace(smooth=False) if name.startswith("predicted") else self._job
-        return batch.run(batch.Jobs(job, self._jobs.bounds, self._jobs.faults), (name,), full).tracks[name]
-
-
-def joined(parts: list[Any], bounds: Any) -> Any:
-    """Lay arrays end to end. In place of an exception, put NaN (or False) between its bounds."""
-    like = next(part for part in parts if not isinstance(part, Exception))
-    blank = False if like.dtype == bool else np.nan
-    return np.concatenate(
-        [
-            np.full((rows, *like.shape[1:]), blank) if isinstance(part, Exception) else part
-            for part, rows in zip(parts, np.diff(bounds), strict=True)
-        ]
-    )
+    def _run_again(self, wanted: tuple[str, ...], full: bool) -> dict[str, Moments]:
+        return batch.run(self._jobs, wanted, full).outputs
 
 
 class Quantities:
@@ -52,7 +41,7 @@ class Quantities:
 
     @cached_property
     def median(self) -> Array:
-        """For `expected`, the response at the mean of the signal."""
+        """For `expected`, the response at the median of the signal."""
         return self._gathered(lambda quantity: quantity.median)
 
     @cached_property
@@ -64,6 +53,11 @@ class Quantities:
     def cov(self) -> Array:
         """The covariance matrix of each row."""
         return self._gathered(lambda quantity: quantity.cov)
+
+    @cached_property
+    def nis(self) -> Array:
+        """For `innovation`, the normalised innovation squared of each row."""
+        return self._gathered(lambda quantity: quantity.nis)
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper ends of the central interval with that probability."""

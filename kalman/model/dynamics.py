@@ -1,16 +1,20 @@
 """The contract for how a state moves."""
 
+import functools
 import math
+import operator
 import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._compiled.lanes import aligned
+from .._compiled.lanes import LANES, aligned
 from ..arrays import Array, block_diagonal, floats, square
-from ..kernels.discretise import Series, discretise
-from ..kernels.motion import Motion
+from ..kernels.discretise import PowerSeries, discretise, expand, plan
+
+WHOLE_STEP = 1e-9
+"""A step within this share of a whole number is one, but for the rounding of the times."""
 
 
 class Dynamics:
@@ -25,6 +29,7 @@ class Dynamics:
         in_seconds: Whether timestamps count in seconds when the model names no unit.
         function: For nonlinear dynamics, `f(x, dt)` or `f(x, dt, u)`, which takes the place of F and of `control`.
         jacobian: Its derivative, with the same arguments, if it is known.
+        noise_function: Beside `function`, `Q(x, dt)` or `Q(x, dt, u)`, which takes the place of Q.
         angles: The indices of the elements that are angles, in radians.
         regressors: How many columns of `X=` the method `signal_for` takes.
         advice: What to tell the user when `transition` gives a Q that is not a covariance.
@@ -37,6 +42,7 @@ class Dynamics:
     in_seconds: Any = False
     function: Any = None
     jacobian: Any = None
+    noise_function: Any = None
     angles: Any = ()
     regressors: Any = 0
     advice: Any = ""
@@ -92,16 +98,13 @@ def _derive(part: Dynamics, dt: float) -> Any:
     if not 0 <= dt < math.inf:
         raise ValueError(f"dt must be finite and not negative, but is {dt}")
     if (rates := part.continuous_form()) is not None:
-        motion = Motion(asked=dt)
-        expand(motion, *rates)
-        discretise.call(motion.address)
-        return motion.F[0].copy(), motion.Q[0].copy(), motion.B[0].copy()
+        return discretised(power_series(*rates), dt)
     matrices = part.discrete_form()
     if matrices is None or dt == 1:
         return matrices
     if any(np.ndim(matrix) == 3 for matrix in matrices):
         raise ValueError(f"matrices that vary in time give each row its own step, so dt must be 1, not {dt:g}")
-    if abs(dt - round(dt)) > 1e-9 * dt:
+    if abs(dt - round(dt)) > WHOLE_STEP * dt:
         raise ValueError(
             f"{type(part).__name__} moves in whole steps, but dt is {dt:g}. Give times that are whole numbers apart, "
             "or use dynamics that are continuous in time, such as Continuous, or Seasonal with a few harmonics="
@@ -122,9 +125,9 @@ def distinct(names: list[str]) -> list[str]:
     return [f"{name}_{k + 1}" if (k := names[:i].count(name)) else name for i, name in enumerate(names)]
 
 
-def checked_transition(part: Dynamics, dt: float) -> tuple[Array, Array]:
-    """Return a part's F and Q as matrices of one size, or stacks of them."""
-    pair, name = part.transition(dt), type(part).__name__
+def checked_transition(part: Dynamics, dt: float, pair: Any = None) -> tuple[Array, Array]:
+    """Return a part's F and Q as matrices of one size, or stacks of them. `pair` is what it has just given."""
+    pair, name = part.transition(dt) if pair is None else pair, type(part).__name__
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError(f"{name}.transition must return the pair (F, Q), but returned {type(pair).__name__}")
     F = floats(pair[0], name + "'s F")
@@ -158,27 +161,31 @@ class Sum(Dynamics):
         Fs, Qs = zip(*(checked_transition(part, dt) for part in self.terms), strict=True)
         return block_diagonal(list(Fs)), block_diagonal(list(Qs))
 
+    def __reduce__(self) -> Any:
+        return functools.reduce, (operator.add, self.terms)
+
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))
 
 
-def expand(motion: Motion, A: Array, Qc: Array, B: Array | None) -> None:
-    """Give a motion the power series of its transition, from F' = A F, Q' = A Q + Q Aᵀ + Qc and B' = F B."""
-    n, B = len(A), A[:, :0] if B is None else B
-    k = B.shape[1]
-    # The growth rate of |A| bounds the terms whatever units the states are in.
-    rate = float(np.abs(np.linalg.eigvals(np.abs(A))).max()) if np.tril(A).any() else 0.0
-    unit, most = (0.5 / rate, 22) if rate else (1.0, 2 * n)
-    terms, A = aligned(most + 1, 3 * n, max(n, k)), A * unit
-    Fs, Qs, Bs = terms[:, :n, :n], terms[:, n : 2 * n, :n], terms[:, 2 * n :, :k]
-    Fs[0], Fs[1], Qs[1], Bs[1], count = np.eye(n), A, Qc * unit, B * unit, 2
-    while count <= most and terms[count - 1].any():
-        terms[count] = (A / count @ terms[count - 1].reshape(3, n, -1)).reshape(3 * n, -1)
-        Qs[count] += Qs[count].T
-        count += 1
-    ends = not terms[count - 1].any()
-    value = aligned(3 * n, max(n, k))
-    series = Series(terms=terms, count=count - ends, unit=unit, reach=math.inf if ends else unit, value=value)
-    series.height, series.columns, series.scratch = (3 if k else 2) * n, max(n, k), aligned(2, n, max(n, k))
-    motion.n, motion.controls, motion.series = n, k, series
-    motion.F, motion.Q, motion.B = value[None, :n, :n], value[None, n : 2 * n, :n], value[None, 2 * n :, :k]
+def power_series(A: Any, Qc: Any, B: Any) -> PowerSeries:
+    """Return the transition of dx = (A x + B u) dt + noise as a series in dt."""
+    A, Qc = np.ascontiguousarray(A, float), np.ascontiguousarray(Qc, float)
+    n, B = len(A), None if B is None else np.ascontiguousarray(B, float)
+    if A.shape != (n, n) or Qc.shape != (n, n) or (B is not None and (B.ndim != 2 or len(B) != n)):
+        raise ValueError(
+            f"continuous_form must return square A and Qc, and B with as many rows, not {A.shape, Qc.shape}"
+        )
+    series, width = PowerSeries(n=n, controls=0 if B is None else B.shape[1]), -(-n // LANES) * LANES
+    most = plan.call(series.address, A, np.zeros((2, n, width)))
+    series.terms, series.correlation = aligned(most, 3 * n, max(n, series.controls)), np.zeros((n, n))
+    expand.call(series.address, A, Qc, B, most)
+    return series
+
+
+def discretised(series: PowerSeries, dt: float) -> tuple[Array, Array, Array]:
+    """Return F, Q and B over a step."""
+    n, k = series.n, series.controls
+    matrices = aligned(5, n, max(n, k))
+    discretise.call(series.address, float(dt), matrices[:3].reshape(3 * n, -1), matrices[3:])
+    return matrices[0, :, :n].copy(), matrices[1, :, :n].copy(), matrices[2, :, :k].copy()

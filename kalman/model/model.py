@@ -12,7 +12,7 @@ from .structure import Structure
 
 def sensors_of(observation: Any) -> tuple[Observation, ...]:
     """Return one observation, or a list of them, as a tuple."""
-    sensors = tuple(observation) if isinstance(observation, list | tuple) else (observation,)
+    sensors = tuple(observation) if isinstance(observation, (list, tuple)) else (observation,)
     if not sensors or not all(isinstance(sensor, Observation) for sensor in sensors):
         raise TypeError(f"observation must be such as observe.Normal(R), or a list of them, not {observation!r}")
     return sensors
@@ -42,15 +42,18 @@ class Model:
         sensors = sensors_of(self.observation)
         if isinstance(self.observation, list):
             object.__setattr__(self, "observation", sensors)
-        if not isinstance(self.prior, Gaussian | None):
+        if not (self.prior is None or isinstance(self.prior, Gaussian)):
             raise TypeError(f"prior must be a Gaussian(mean, cov) or None, not {self.prior!r}")
-        if not isinstance(self.unit, str | None):
+        if not (self.unit is None or isinstance(self.unit, str)):
             raise TypeError(f'unit must be text such as "s", "D" or "M", not {self.unit!r}')
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     @property
     def sensors(self) -> tuple[Observation, ...]:
         """The observations, as a tuple even if there is one."""
-        return sensors_of(self.observation)
+        return self.observation if isinstance(self.observation, tuple) else (self.observation,)
 
     @property
     def components(self) -> dict[str, Any]:
@@ -61,6 +64,8 @@ class Model:
     @property
     def unknowns(self) -> list[str]:
         """The parameters that have no value yet, such as "level.q"."""
+        if not any(map(unknown_fields, self.dynamics.parts + self.sensors)):
+            return []
         return [f"{label}.{name}" for label, part in self.components.items() for name in unknown_fields(part)]
 
     @property

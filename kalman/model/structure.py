@@ -1,21 +1,25 @@
 """The parts of some dynamics, checked and laid side by side in one state."""
 
 import inspect
+import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import MOST_STATES, Array, block_diagonal, floats, root, whole
-from ..kernels.belief import Root
+from ..arrays import MOST_STATES, Array, block_diagonal, check_covariance, floats, whole
 from .dynamics import Dynamics, checked_transition, distinct
-from .gaussian import Gaussian
+from .gaussian import Gaussian, SquareRoot
 
 
 def arguments(function: Callable[..., Any]) -> tuple[int, float]:
     """Return the fewest and the most positional arguments that a function takes."""
     if isinstance(function, np.ufunc):
         return function.nin, function.nin
+    if type(function) is types.FunctionType and not hasattr(function, "__wrapped__"):  # Many times quicker.
+        code = function.__code__
+        most = np.inf if code.co_flags & inspect.CO_VARARGS else code.co_argcount
+        return code.co_argcount - len(function.__defaults__ or ()), most
     given = inspect.signature(getattr(function, "py_func", function)).parameters.values()
     positional = [p for p in given if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     most = np.inf if any(p.kind == p.VAR_POSITIONAL for p in given) else len(positional)
@@ -50,13 +54,27 @@ def _rates(part: Dynamics) -> Any:
 
 
 def _long_run(F: Array, Q: Array, name: str) -> Array:
-    """Sum Q + F Q Fᵀ + F² Q F²ᵀ + ..., doubling the number of terms each time."""
+    """Sum Q + F Q Fᵀ + F² Q F²ᵀ + ..., doubling the number of terms each time (Smith's method).
+
+    Unlike a solver of the Lyapunov equation, it gives a covariance in any units, and exact zeros where they belong.
+    """
     with np.errstate(all="ignore"):
         for _ in range(100):
             F, Q = F @ F, Q + F @ Q @ F.T
             if not F.any() and np.isfinite(Q).all():
                 return (Q + Q.T) / 2
     raise ValueError(f"{name} is said to be stationary, but its state does not decay. Give the model a prior")
+
+
+def _sized(parts: tuple[Dynamics, ...], prior: Gaussian | None) -> tuple[Dynamics, ...]:
+    """Let the prior say how many states there are: in a lone part, or in one whose Q needs a state to be asked."""
+    if prior is None or len(parts) == 1:
+        return parts if prior is None else (parts[0].sized(prior.size),)
+    open_ended = [part for part in parts if part.noise_function is not None and part.names is None]
+    if len(open_ended) != 1:
+        return parts
+    others = sum(checked_transition(part, 1.0)[0].shape[-1] for part in parts if part is not open_ended[0])
+    return tuple(part.sized(prior.size - others) if part is open_ended[0] else part for part in parts)
 
 
 class Structure:
@@ -75,9 +93,7 @@ class Structure:
         self.rows: int | None = None
         self.n, self.controls, self.needs_control = 0, 0, False
         rates = []
-        for term in dynamics.parts:
-            if len(dynamics.parts) == 1 and prior is not None:
-                term = term.sized(len(prior.root.mean))
+        for term in _sized(dynamics.parts, prior):
             rates.append(rate := _rates(term))
             F, Q, B = rate or (*checked_transition(term, 1.0), term.control(1.0))
             n = F.shape[-1]
@@ -91,7 +107,9 @@ class Structure:
             for index in part.dynamics.angles:
                 self.angles[part.span.start + whole(index, f"an index in {part.name}'s angles", 0, part.n - 1)] = 1
         self.rates = None
-        if all(rates):
+        if len(rates) == 1:
+            self.rates = rates[0] and (*rates[0][:2], self._stack_controls([rates[0][2]]))
+        elif all(rates):
             A, Qc, B = map(list, zip(*rates, strict=True))
             self.rates = block_diagonal(A), block_diagonal(Qc), self._stack_controls(B)
 
@@ -108,7 +126,8 @@ class Structure:
             self.controls = B.shape[-1]
             self.needs_control |= bool(part.dynamics.needs_control)
         if part.dynamics.function is not None:
-            self.needs_control |= arguments(part.dynamics.function)[0] > 2 and bool(part.dynamics.needs_control)
+            functions = filter(None, (part.dynamics.function, part.dynamics.noise_function))
+            self.needs_control |= any(arguments(f)[0] > 2 for f in functions) and bool(part.dynamics.needs_control)
 
     @staticmethod
     def _control(part: Part, value: Any) -> Array:
@@ -134,7 +153,11 @@ class Structure:
             F, Q = block_diagonal([F for F, _ in pairs]), block_diagonal([Q for _, Q in pairs])
         if F.shape[-1] != self.n:
             raise ValueError(f"transition gave {self.n} states for dt=1, but {F.shape[-1]} for dt={dt:g}")
-        return F, Q, self._stack_controls([p.dynamics.control(dt) for p in self.parts]) if self.controls else None
+        return F, Q, self.control(dt)
+
+    def control(self, dt: float) -> Array | None:
+        """Return B for the whole state."""
+        return self._stack_controls([part.dynamics.control(dt) for part in self.parts]) if self.controls else None
 
     @property
     def names(self) -> list[str]:
@@ -165,23 +188,29 @@ class Structure:
             raise ValueError(f"cannot add signals of different sizes ({sizes}). Give the observation an H")
         return side_by_side(blocks, 2, "the regressors")
 
-    def start(self, prior: Gaussian | None) -> Root:
-        """Return the belief at the first row: the prior if there is one, or else stationary or flat, part by part."""
+    def checked(self, belief: Any, name: str) -> Gaussian:
+        """Return a belief that must be about this state."""
+        if not isinstance(belief, Gaussian):
+            raise TypeError(f"{name} must be a Gaussian(mean, cov), not {belief!r}")
+        if belief.size != self.n:
+            raise ValueError(f"{name} has {belief.size} elements, but the state has {self.n}")
+        return belief
+
+    def start(self, prior: Gaussian | None) -> SquareRoot:
+        """Return the belief at the first row: the prior, or else stationary or diffuse, part by part."""
         if prior is not None:
-            if len(prior.root.mean) != self.n:
-                raise ValueError(f"the prior has {len(prior.root.mean)} elements, but the state has {self.n}")
-            return prior.root
-        mean, rows, flat = np.zeros(self.n), np.zeros((self.n, self.n)), np.ones(self.n, bool)
+            return self.checked(prior, "the prior").root
+        mean, factor, diffuse = np.zeros(self.n), np.zeros((self.n, self.n)), np.ones(self.n, bool)
         for part in self.parts:
             long_run = _declared(part.dynamics, "stationary")
             if isinstance(long_run, bool | np.bool_):
                 long_run = _long_run(*checked_transition(part.dynamics, 1.0), part.name) if long_run else None
             if long_run is not None:
                 belief = long_run if isinstance(long_run, Gaussian) else Gaussian(mean[part.span], long_run)
-                if len(belief.root.mean) != part.n:
+                if belief.size != part.n:
                     raise ValueError(f"{part.name}'s stationary distribution must have {part.n} elements")
-                mean[part.span], rows[part.span, part.span], flat[part.span] = *belief.root[:2], False
-        return Root(mean, rows, np.eye(self.n)[flat])
+                mean[part.span], factor[part.span, part.span], diffuse[part.span] = *belief.root[:2], False
+        return SquareRoot(mean, factor, np.eye(self.n)[diffuse])
 
     def check(self, dt: float, row: int = 0) -> None:
         """Raise an error that says what is wrong with the transition over dt, if anything is."""
@@ -192,7 +221,7 @@ class Structure:
                 if not np.isfinite(matrix[row] if matrix.ndim == 3 else matrix).all():
                     raise ValueError(f"{part.name}'s {name} is not finite for dt={dt:g}")
             try:
-                root(Q[row] if Q.ndim == 3 else Q, f"{part.name}'s Q for dt={dt:g}")
+                check_covariance(Q[row] if Q.ndim == 3 else Q, f"{part.name}'s Q for dt={dt:g}")
             except ValueError as error:
                 raise ValueError(f"{error}. {part.dynamics.advice}".rstrip(". ")) from None
 

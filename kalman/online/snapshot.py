@@ -1,26 +1,39 @@
-"""All that a live filter remembers, as plain values from which another carries on bit for bit.
+"""All that a running filter remembers, as plain values from which another carries on bit for bit.
 
 A snapshot may have come from a damaged file, so `restore` checks every size before a kernel can meet it. Sensors are
 referred to by their place in one list: the model's own, and then the others that updates brought.
 """
 
-import math
+import dataclasses
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, whole
-from ..inference.opening import Opening, Reading
-from ..inference.rig import Rig
+from ..inference.history import Block, Log, checked_rows
+from ..inference.layout import prior_at
+from ..inference.opening import Opening
 from ..inference.series import row_value
-from ..kernels.belief import Belief, Root
-from ..kernels.sensors import ABSENT, GAUSSIAN
-from ..model.model import sensors_of
-from .live import MOST_RIGS, NO_LIMIT, Live
+from ..inference.system import system_of
+from ..kernels import families, history, packing
+from ..kernels import stream as header
+from ..kernels.arguments import REJECTED, Y
+from ..kernels.packing import DIFFUSE, HEADER
+from ..kernels.reading import note_reading, read_width
+from ..kernels.records import locate, record_of
+from ..model.gaussian import SquareRoot
+from ..model.model import Model, sensors_of
+from .feeds import MOST_FEEDS, Feed, values_of
+from .stream import Stream, require_row
 from .window import Window
 
-_GATE = ("streak", "probation", "last", "rejected")
-_READING = Reading._fields[2:]
+_FLAGS = {"started": header.STARTED, "timed": header.TIMED, "unlike": header.UNLIKE}
+_TOTALS = {"loglik": packing.LOGLIK, "nis": packing.NIS}
+_COUNTERS = {"rank": packing.RANK, "age": packing.AGE, "due": packing.DUE}
+_GATE = ("streak", "probation", "innovation", "variance")
+_MOST = 2**53
 
 
 def sized(value: Any, shape: tuple[int | None, ...], name: str, finite: bool = True) -> Array:
@@ -33,201 +46,229 @@ def sized(value: Any, shape: tuple[int | None, ...], name: str, finite: bool = T
     return value
 
 
-def checked_root(value: dict[str, Any], n: int, name: str, passengers: bool = False) -> Root:
-    """Return the square-root form of a belief about n states."""
-    mean = sized(value["mean"], (None if passengers else n,), f"{name}'s mean")
-    rows, flat = (sized(value[part], (None, len(mean)), f"{name}'s {part}") for part in ("rows", "flat"))
-    if not (len(flat) <= n <= len(rows) <= len(mean) <= 3 * n):
-        raise ValueError(f"{name} does not fit {n} states: its rows are {rows.shape} and its flat rows {flat.shape}")
-    return Root(mean, rows, flat)
-
-
 def _number(value: Any, name: str) -> float:
     return float(sized(np.array(value), (), name))
 
 
-def _whole_belief(belief: Belief) -> Root:
-    columns = slice(belief.width)
-    parts = belief.mean[columns], belief.rows[: belief.count, columns], belief.flat[: belief.diffuse, columns]
-    return Root(*map(np.array, parts))
+def capture_belief(packed: Array) -> dict[str, Any]:
+    """Name the parts of a packed belief."""
+    mean, root, diffuse = map(np.array, SquareRoot.unpacked(packed))
+    belief = {"mean": mean, "root": root, "diffuse": diffuse} | {
+        name: float(packed[at]) for name, at in _TOTALS.items()
+    }
+    if d := len(diffuse):
+        start = HEADER + mean.size + root.size + diffuse.size
+        belief["information"] = packed[start : start + d * (d + 3 + len(mean))].reshape(d, -1).copy()
+        belief |= {name: int(packed[at]) for name, at in _COUNTERS.items()}
+    return belief
 
 
-def _load(belief: Belief, root: Root) -> None:
-    count, diffuse, width = len(root.rows), len(root.flat), len(root.mean)
-    belief.count, belief.diffuse, belief.width = count, diffuse, width
-    belief.mean[:], belief.rows[:], belief.flat[:] = 0.0, 0.0, 0.0
-    belief.mean[:width], belief.rows[:count, :width], belief.flat[:diffuse, :width] = root
+def restore_belief(belief: dict[str, Any], n: int, name: str, augmented: bool = False) -> Array:
+    """Pack a belief about n states."""
+    mean = sized(belief["mean"], (None if augmented else n,), f"{name}'s mean")
+    root, diffuse = (sized(belief[part], (None, len(mean)), f"{name}'s {part}") for part in ("root", "diffuse"))
+    if not ((d := len(diffuse)) <= n <= len(root) <= len(mean) <= 3 * n):
+        raise ValueError(
+            f"{name} does not fit {n} states: its root is {root.shape} and its diffuse rows {diffuse.shape}"
+        )
+    packed = SquareRoot(mean, root, diffuse).packed()
+    for part, at in _TOTALS.items():
+        packed[at] = _number(belief.get(part, 0.0), f"{name}'s {part}")
+    if d and belief.get("information") is not None:
+        packed[-d * (d + 3 + len(mean)) :] = sized(
+            belief["information"], (d, d + 3 + len(mean)), f"{name}'s information"
+        ).ravel()
+        limits = {"rank": (0, d), "age": (0, _MOST), "due": (-_MOST, _MOST)}
+        for part, at in _COUNTERS.items():
+            packed[at] = whole(belief[part], f"{name}'s {part}", *limits[part])
+    return packed
 
 
-def capture(live: Live) -> dict[str, Any]:
+def capture(stream: Stream) -> dict[str, Any]:
     """Return a copy of what a filter has learnt."""
-    run, own = live.run, live.engine.observations
-    places = {sensor: place for place, sensor in enumerate(own)}
-    others: list[Any] = []
+    numbers, sensors = stream.state, list(stream.system.sensors)
 
-    def refer(sensors: tuple[Any, ...]) -> list[int]:
-        for sensor in sensors:
-            if sensor not in places:
-                places[sensor] = len(own) + len(others)
-                others.append(sensor)
-        return [places[sensor] for sensor in sensors]
+    def refer(some: Any) -> list[int]:
+        sensors.extend(sensor for sensor in some if not any(sensor is known for known in sensors))
+        return [next(place for place, known in enumerate(sensors) if known is sensor) for sensor in some]
 
-    state: dict[str, Any] = {"row": run.t, "started": bool(run.started), "loglik": run.belief.loglik}
-    state["belief"] = _whole_belief(run.belief)._asdict()
-    if run.belief.strained:
-        state["strain"] = np.array([run.belief.offsets[: run.belief.n], run.belief.exposure[: run.belief.n]])
-    kept = [(rig, rows) for rig, rows in live.rigs.values() if rig.hooks.screen or rig.densities]
-    state["rigs"] = [_capture_rig(rig, rows, refer) for rig, rows in kept]
-    if live.last:
-        state["last"] = _capture_rig(*live.last, refer) | {"row": run.last_t, "prior": run.last_prior.root()._asdict()}
-    if live.last and run.may_settle and not math.isnan(run.last_dt):
-        state["steady"] = _capture_steady(live)
-    if live.opening:
-        state["opening"] = _capture_opening(live.opening, refer)
-    if isinstance(live, Window):
-        past = live.past()
-        sizes = np.array([(len(rows), *flat.shape) for _, rows, flat in past], float).reshape(-1, 3)
-        numbers = np.concatenate([np.zeros(0), *(part.ravel() for belief in past for part in belief)])
-        state["window"] = {"sizes": sizes, "numbers": numbers}
-    return state | {"sensors": others}
+    state: dict[str, Any] = {"row": stream.row} | {name: bool(numbers[at]) for name, at in _FLAGS.items()}
+    state["belief"] = capture_belief(stream.belief)
+    kept = [feed for feed in stream.feeds.values() if feed.channel.shape.is_gated or feed.channel.densities]
+    state["feeds"] = [_capture_feed(feed, refer) for feed in kept]
+    if read_width.call(stream.address):
+        feed, prior = stream.last, capture_belief(numbers[prior_at(stream.engine.layout) :])
+        reading = {
+            "z": feed.vector(Y).copy(),
+            "rejected": feed.vector(REJECTED).copy(),
+            "values": feed.values_brought(),
+        }
+        state["last"] = _capture_feed(feed, refer) | reading | {"row": int(numbers[header.UPDATE_ROW]), "prior": prior}
+        if not np.isnan(numbers[header.LAST_DT]):
+            dt, constant = numbers[[header.LAST_DT, header.LAST_CONSTANT]].tolist()
+            state["steady"] = {"dt": dt, "constant": constant, "reached": bool(numbers[header.STEADY])}
+    if stream.log and stream.log.start is not None:
+        blocks = stream.log.blocks(int(numbers[header.LOGGED]))
+        state["log"] = [{"start": capture_belief(start), "rows": rows.copy()} for start, rows in blocks]
+        state["densities"] = refer(stream.densities)
+    if stream.opening:
+        state["opening"] = vars(stream.opening) | {"start": capture_belief(stream.opening.start)}
+    if isinstance(stream, Window):
+        ends = stream.ends()
+        sizes = [locate(stream.records, end, stream.n)[1:4] for end in ends[1:]]
+        state["window"] = {
+            "sizes": np.array(sizes, float).reshape(-1, 3),
+            "numbers": stream.records.data[ends[0] : ends[-1]].copy(),
+        }
+    return state | {"sensors": sensors[len(stream.system.sensors) :]}
 
 
-def restore(live: Live, state: dict[str, Any]) -> None:
-    """Bring an untouched filter of the same model to where a snapshot was taken."""
-    run, n = live.run, live.engine.structure.n
-    sensors = live.engine.observations + (sensors_of(state["sensors"]) if state["sensors"] else ())
+def for_another_model(stream: Stream, model: Model) -> dict[str, Any]:
+    """Return a snapshot from which a filter of another model goes on. The old sensors join the other ones."""
+    state, shift = capture(stream), len(model.sensors)
+    for feed in [*state["feeds"], *filter(None, [state.get("last")])]:
+        feed["sensors"] = [place + shift for place in feed["sensors"]]
+    state["densities"] = [place + shift for place in state.get("densities", [])]
+    return state | {"sensors": [*stream.system.sensors, *state["sensors"]], "steady": None, "unlike": True}
+
+
+def restore(
+    new_stream: Callable[..., Any], model: Model, method: Any, gate: Any, state: dict[str, Any], diffuse: bool = False
+) -> Any:
+    """Return a stream that stands where a snapshot was taken. With `diffuse` it has room for a diffuse belief."""
+    system, last, window = system_of(model), state.get("last"), state.get("window")
+    n, t = system.n, whole(state["row"], "the row", 0, (system.transition.rows or _MOST) - 1)
+    if not state["started"] and (t or last is not None):
+        raise ValueError("the filter has taken steps, but is marked as not started")
+    belief = restore_belief(state["belief"], n, "the belief", window is not None)
+    prior = None if last is None else restore_belief(last["prior"], n, "the last prior", window is not None)
+    sizes = np.zeros((0, 3)) if window is None else sized(window["sizes"], (None, 3), "the window's sizes")
+    diffuse = diffuse or bool(sizes[:, 2].any() or state.get("opening"))
+    diffuse = diffuse or any(p is not None and (p[DIFFUSE] or p[packing.WIDTH] > 2 * n) for p in (belief, prior))
+    stream = new_stream(model, method, gate, SquareRoot(np.zeros(n), np.eye(n), np.zeros((int(diffuse), n))).packed())
+    if isinstance(stream, Window) != (window is not None):
+        raise ValueError("a fixed-lag smoother has a window, and no other filter does")
+    numbers = stream.state
+    stream.belief[: len(belief)], numbers[header.ROW] = belief, t
+    for name, at in _FLAGS.items():
+        numbers[at] = bool(state[name])
+    sensors = system.sensors + (sensors_of(state["sensors"]) if state["sensors"] else ())
 
     def look_up(places: list[int]) -> tuple[Any, ...]:
-        return sensors_of([sensors[whole(place, "a sensor's place", 0, len(sensors) - 1)] for place in places])
+        return tuple(sensors[whole(place, "a sensor's place", 0, len(sensors) - 1)] for place in places)
 
-    t = whole(state["row"], "the row", 0, (live.engine.structure.rows or NO_LIMIT) - 1)
-    belief = checked_root(state["belief"], n, "the belief", passengers=isinstance(live, Window))
-    if isinstance(live, Window):
-        _restore_window(live, state["window"], belief, t)
-    _load(run.belief, belief)
-    if state.get("strain") is not None:
-        run.belief.strained = True
-        run.belief.offsets[:n], run.belief.exposure[:n] = sized(state["strain"], (2, n), "the strain")
-    run.t, run.started, run.belief.loglik = t, bool(state["started"]), _number(state["loglik"], "the log-likelihood")
-    whole(len(state["rigs"]), "the number of sets of sensors", 0, MOST_RIGS)
-    for rig in state["rigs"]:
-        _restore_rig(live, rig, look_up)
-    if (last := state.get("last")) is not None:
-        live.last = _restore_rig(live, last, look_up)
-        limit = live.engine.rig.limit
-        run.last_t = whole(last["row"], "the row of the last update", 0, t if limit is None else min(t, limit - 1))
-        _load(run.last_prior, checked_root(last["prior"], n, "the last prior"))
-        if state.get("steady") is not None and run.may_settle:
-            _restore_steady(live, state["steady"])
-    if state.get("opening") is not None:
-        if last is None or isinstance(live, Window):
-            raise ValueError("only a Filter that has had an update can have an opening stretch")
-        live.opening = _restore_opening(state["opening"], n, look_up)
+    if window is not None:
+        _restore_window(stream, sizes, window["numbers"], int(belief[packing.WIDTH]))
+    if state.get("log"):
+        _restore_log(stream, state["log"], list(look_up(state["densities"])), state.get("opening"))
+    elif state.get("opening"):
+        raise ValueError("an opening needs a log")
+    whole(len(state["feeds"]), "the number of sets of sensors", 0, MOST_FEEDS)
+    for feed in state["feeds"]:
+        _restore_feed(stream, feed, look_up)
+    if last is not None and prior is not None:
+        feed = _restore_last(stream, _restore_feed(stream, last, look_up), last, prior)
+        if (steady := state.get("steady")) is not None and feed.sensors.stream.may_be_steady:
+            numbers[header.LAST_DT], numbers[header.LAST_CONSTANT] = (
+                _number(steady[k], f"the last {k}") for k in ("dt", "constant")
+            )
+            numbers[header.STEADY] = bool(steady["reached"]) and not (belief[DIFFUSE] or prior[DIFFUSE])
+    return stream
 
 
-def _capture_steady(live: Live) -> dict[str, Any]:
-    """Return what says whether the covariance has settled, and if it has, the gains that are being reused."""
-    run, sensors = live.run, live.run.sensors
-    state = {"dt": run.last_dt, "normaliser": run.normaliser, "constant": sensors.constant[0].copy()}
-    if run.settled:
-        state |= {"gain": sensors.gain[0, :, : sensors.n].copy(), "precision": sensors.precision[0].copy()}
+def _capture_feed(feed: Feed, refer: Any) -> dict[str, Any]:
+    channel = feed.channel
+    state = {"sensors": refer(channel.measurement.sensors), "keywords": dict(feed.rows), "width": channel.m}
+    if channel.shape.is_gated:
+        state["gate"] = dict(zip(_GATE, map(np.array, _counters(feed)), strict=True))
+    if channel.densities:
+        state["step"] = channel.densities.call.step
     return state
 
 
-def _restore_steady(live: Live, state: dict[str, Any]) -> None:
-    run, sensors = live.run, live.run.sensors
-    run.last_dt, run.normaliser = _number(state["dt"], "the last dt"), _number(state["normaliser"], "the normaliser")
-    sensors.kind[:] = np.where(np.isnan(sensors.last_y), ABSENT, GAUSSIAN)
-    sensors.constant[0] = sized(state["constant"], (sensors.m,), "the constants")
-    if state.get("gain") is not None:
-        sensors.gain[0, :, : sensors.n] = sized(state["gain"], (sensors.m, sensors.n), "the gains")
-        sensors.precision[0] = sized(state["precision"], (sensors.m,), "the precisions", finite=False)
-        _load(run.prior, run.last_prior.root())
-        run.settled = True
+def _counters(feed: Feed) -> list[Array]:
+    k, m = len(feed.channel.measurement.sensors), feed.channel.m
+    return np.split(feed.counters, [k, 2 * k, 2 * k + m])
 
 
-def _capture_rig(rig: Rig, rows: dict[str, Any], refer: Any) -> dict[str, Any]:
-    state = {"sensors": refer(rig.tables.sensors), "keywords": dict(rows), "z": rig.sensors.last_y.copy()}
-    if rig.hooks.screen:
-        state["gate"] = {name: getattr(rig.hooks.gate, name).astype(float) for name in _GATE}
-    if rig.densities:
-        state["step"] = rig.densities.call.step
-    return state
-
-
-def _restore_rig(live: Live, state: dict[str, Any], look_up: Any) -> tuple[Rig, dict[str, Any]]:
+def _restore_feed(stream: Stream, state: dict[str, Any], look_up: Any) -> Feed:
     rows = {name: row_value(name, value) for name, value in state["keywords"].items()}
     if any(value.shape[:1] != (1,) for value in rows.values()):
         raise ValueError("the keywords of an update must have one row each")
-    z = sized(state["z"], (None,), "the last observation", finite=False)
-    rig = live.select(look_up(state["sensors"]), rows, len(z))
-    rig.sensors.y[0] = rig.sensors.last_y[:] = z
-    for name in _GATE if rig.hooks.screen else ():
-        counters = getattr(rig.hooks.gate, name)
-        values = sized(state["gate"][name], counters.shape, f"the gate's {name}", finite=name != "last")
-        counters[:] = (
-            values if name == "last" else [whole(count, f"the gate's {name}", 0, 1e6) for count in values.flat]
+    feed = stream.feed(sensors_of(look_up(state["sensors"])), rows, whole(state["width"], "the number of elements", 1))
+    if feed.channel.shape.is_gated:
+        for name, counters in zip(_GATE, _counters(feed), strict=True):
+            counters[:] = sized(state["gate"][name], counters.shape, f"the gate's {name}", finite=name != "innovation")
+    if feed.channel.densities:
+        feed.channel.densities.call.step = _number(state["step"], "the step")
+    return feed
+
+
+def _restore_last(stream: Stream, feed: Feed, last: dict[str, Any], prior: Array) -> Feed:
+    t, m = whole(last["row"], "the row of the last update", 0, stream.row), feed.channel.m
+    require_row(feed, t)
+    if "context" in feed.rows:
+        feed.set_context(feed.rows["context"])
+    values = values_of(feed.channel, feed.rows) if last["values"] is None else last["values"]
+    z, values = sized(last["z"], (m,), "the last observation", False), {sys.intern(k): v for k, v in values.items()}
+    if not note_reading.call(stream.address, feed.address, feed.memory, t, z, values, {}):
+        raise ValueError("the values of the last update do not fit its sensors")
+    feed.vector(REJECTED)[:] = sized(last["rejected"], (m,), "what was rejected")
+    stream.state[prior_at(stream.engine.layout) :][: len(prior)], stream.state[header.UPDATE_ROW] = prior, t
+    stream.engine.scratch.stream.updated = feed.sensors
+    return feed
+
+
+def _restore_window(stream: Window, sizes: Array, numbers: Any, width: int) -> None:
+    """Take up the earlier records. The augmented columns of each must be the e and δ of the one before."""
+    n, numbers, end = stream.n, sized(numbers, (None,), "the window's numbers"), 0
+    sized(sizes, (min(stream.row, stream.lag), 3), "the window's sizes")
+    following = np.append(sizes[1:, 0], width)[: len(sizes)]
+    if ((following != 2 * n) & (following != 2 * n + sizes[:, 2])).any():
+        raise ValueError("the records in the window do not follow from one another")
+    for size in sizes.tolist():
+        width = whole(size[0], "a record's width", n, 3 * n)
+        length, code = record_of(
+            n, width, whole(size[1], "a record's rows", 0, width - n), whole(size[2], "a record's δ", 0, n)
         )
-    if rig.densities:
-        rig.densities.call.step = state["step"]
-    return rig, rows
+        if (end := end + length) > len(numbers) or numbers[end - 1] != code:
+            raise ValueError("the window's numbers do not fit its sizes")
+    stream.keep(numbers[:end])
 
 
-def _restore_window(live: Window, state: dict[str, Any], present: Root, t: int) -> None:
-    """Put the earlier beliefs back on tape. The passengers of each must be the sources of the one before."""
-    run, n = live.run, live.engine.structure.n
-    sizes = sized(state["sizes"], (min(t, live.lag), 3), "the window's sizes")
-    numbers, at = sized(state["numbers"], (None,), "the window's numbers"), 0
-    widths = np.append(sizes[:, 2], len(present.mean))
-    if (widths[1:] != 2 * n + sizes[:, 1]).any():
-        raise ValueError("the beliefs in the window do not follow from one another")
-    for run.t, size in enumerate(sizes.tolist(), t - len(sizes)):
-        count, diffuse, width = (whole(length, "a size in the window", 0, 3 * n) for length in size)
-        block = numbers[at : (at := at + (1 + count + diffuse) * width)].reshape(1 + count + diffuse, width)
-        parts = {"mean": block[0], "rows": block[1 : 1 + count], "flat": block[1 + count :]}
-        _load(run.belief, checked_root(parts, n, "a belief in the window", passengers=True))
-        live.keep()
+def _checked_log(rows: Any, n: int, densities: int) -> Array:
+    """Return a block of the log, whose observations must be possible, and of densities that it has."""
+    rows = checked_rows(sized(rows, (None, None), "the log"), n)
+    sites = rows[rows[:, history.KIND] > families.GAUSSIAN]
+    for family, y, size, shape in sites[:, [history.KIND, history.Y, history.SIZE, history.SHAPE]].tolist():
+        if family == families.OWN:
+            whole(shape, "a density's place in the log", 0, densities - 1)
+        elif not families.is_possible(int(family), y, size):
+            raise ValueError(f"the log has the impossible observation {y}, at a size of {size}")
+    if (rows[rows[:, history.KIND] == families.GAUSSIAN, history.SIZE] < 0).any():
+        raise ValueError("the log has a negative variance")
+    return rows
 
 
-def _capture_opening(opening: Opening, refer: Any) -> dict[str, Any]:
-    """Stack the moves, and the readings of each set of sensors. `source` says which set each row had, or -1."""
-    groups: dict[Any, list[Reading]] = {}
-    for reading in filter(None, opening.readings):
-        groups.setdefault(reading[:2], []).append(reading)
-    places = {key: place for place, key in enumerate(groups)}
-    state = {name: getattr(opening, name) for name in ("loglik", "diffuse", "held", "last_held", "varied")}
-    state["start"] = opening.start._asdict()
-    state["moves"] = [np.array(stack) for stack in zip(*opening.moves, strict=True)]
-    state["source"] = np.array([-1 if reading is None else places[reading[:2]] for reading in opening.readings], float)
-    state["readings"] = [
-        {"sensors": refer(sensors), "widths": list(widths)}
-        | {name: np.array([getattr(reading, name) for reading in group]) for name in _READING}
-        for (sensors, widths), group in groups.items()
-    ]
-    return state
-
-
-def _restore_opening(state: dict[str, Any], n: int, look_up: Any) -> Opening:
-    source = sized(state["source"], (None,), "the opening's sources")
-    T, stacks = len(source), zip(state["moves"], (n, n, 1), strict=True)
-    moves = list(zip(*(sized(stack, (T, n, k), "the opening's moves") for stack, k in stacks), strict=True))
-    readings: list[Reading | None] = [None] * T
-    for place, group in enumerate(state["readings"]):
-        rows, sensors = np.flatnonzero(source == place), look_up(group["sensors"])
-        widths = tuple(whole(width, "a sensor's width", 1) for width, _ in zip(group["widths"], sensors, strict=True))
-        m = sum(widths)
-        shapes = zip(_READING, [(m,), (m, n), (m,), (m, m), (m,)], strict=True)
-        tables = [sized(group[name], (len(rows), *shape), f"the opening's {name}", False) for name, shape in shapes]
-        for row, *values in zip(rows, *tables, strict=True):
-            readings[row] = Reading(sensors, widths, *values)
-    last_held = state["last_held"]
-    return Opening(
-        checked_root(state["start"], n, "the opening's start"),
-        _number(state["loglik"], "the opening's log-likelihood"),
-        moves,
-        readings,
-        whole(state["diffuse"], "the opening's flat rows", 0, n),
-        whole(state["held"], "the number of rows held back", 0, T),
-        None if last_held is None else sized(last_held, (None,), "the last row held back", finite=False),
-        bool(state["varied"]),
+def _restore_log(stream: Stream, blocks: list[Any], densities: list[Any], opening: Any) -> None:
+    n, stream.log, stream.densities = stream.n, Log(stream.engine.scratch, stream.n), densities
+    known = _MOST if opening is None else len(densities)  # Only an opening keeps the densities, and calls them.
+    *closed, last = (
+        Block(
+            restore_belief(block["start"], n, "the log's start"),
+            _checked_log(block["rows"], n, known),
+        )
+        for block in blocks
     )
+    stream.state[header.LOGGED], stream.state[header.LAST_MOVE] = stream.log.resume(closed, last)
+    if opening is not None:
+        start, fields = restore_belief(opening["start"], n, "the opening's start"), dataclasses.fields(Opening)
+        counts: dict[str, Any] = {
+            f.name: f.type(whole(int(opening[f.name]), f"the opening's {f.name}", 0, _MOST))
+            for f in fields
+            if f.type in (int, bool)
+        }
+        whole(counts["first"], "the opening's first row", 0, sum(len(block.rows) for block in [*closed, last]))
+        held = opening["last_held"]
+        held = None if held is None else sized(held, (None,), "the last row held back", finite=False)
+        stream.set_opening(Opening(start, last_held=held, **counts))

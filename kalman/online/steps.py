@@ -1,69 +1,89 @@
-"""One step of the filter, as pure functions of a belief."""
+"""One step of the filter, as pure functions of a belief.
 
+Plain arguments go straight to the kernel. All others, and all that fail, go through a `Filter`, which explains them.
+"""
+
+import functools
 from typing import Any
 
 import numpy as np
 
+from .._compiled.blueprints import Blueprint
 from ..arrays import floats
-from ..inference.series import one_row
-from ..kernels.stream import MOVE, OBSERVE
-from ..model.dynamics import Dynamics
+from ..inference.layout import Layout, new_scratch
+from ..inference.system import system_of
+from ..kernels.arguments import PREDICT, UPDATE
+from ..kernels.packing import DIFFUSE
+from ..kernels.stream import advance_once
+from ..kernels.transition import TransitionValues
 from ..model.gaussian import Gaussian
-from ..model.model import Model, sensors_of
+from ..model.model import Model
 from ..models import Linear
 from ..observe import Normal
-from .filter import vector
-from .live import NOTHING, Live
-
-_MOST_IDLE = 16
-_IDLE: dict[Any, Live] = {}
-"""Filters from earlier calls, because setting one up takes far longer than a step. One that is in use is not here."""
-
-
-class _Given(Dynamics):
-    """The matrices of the call in hand."""
-
-    def __init__(self, linear: Linear) -> None:
-        self.matrices = linear.discrete_form()
-
-    def discrete_form(self) -> Any:
-        return self.matrices
+from .feeds import plain_normal
+from .filter import Filter
 
 
 def _size(belief: Any) -> int:
     if not isinstance(belief, Gaussian):
         raise TypeError(f"belief must be a Gaussian(mean, cov), not {belief!r}")
-    return len(belief.root.mean)
+    return belief.size
 
 
-def _finish(key: Any, live: Live, like: Gaussian) -> Gaussian:
-    result = Gaussian.from_root(live.run.belief.root(), isinstance(like.mean, float))
-    if len(_IDLE) >= _MOST_IDLE:
-        _IDLE.clear()
-    _IDLE[key] = live
-    return result
+@functools.lru_cache(maxsize=64)
+def _blueprint(n: int, m: int, controls: int) -> Any:
+    """Return the plan of the scratch for one step. With m = 0 there are no sensors."""
+    layout = Layout(n, controls, False, controls > 0, (0,) * n, False, False, True)
+    measurement = system_of(Model(Linear(np.eye(n), 0.0), Normal(1.0, H=np.eye(max(m, 1), n)))).measurement({}, None)
+    scratch = new_scratch(
+        layout, measurement.layout(measurement.values({}), False, False, None, True) if m else None, 2
+    )
+    scratch.transition.values = TransitionValues(B=np.zeros((1, n, controls)) if controls else None)
+    if m:
+        scratch.sensors.stream.own = measurement.values({})
+    return Blueprint(scratch)
+
+
+def _advance(belief: Gaussian, scratch: Any, action: int, z: Any, u: Any, values: Any, rows: Any) -> Gaussian | None:
+    packed = np.empty(len(belief.packed))
+    if advance_once.call(scratch.address, belief.packed, packed, action, z, u, values, rows):
+        return None
+    return belief.like(packed)
 
 
 def predict(belief: Gaussian, F: Any, Q: Any, B: Any = None, u: Any = None) -> Gaussian:
     """Return the belief about F x + B u + noise with covariance Q. A scalar F or Q is that times the identity."""
-    n, F = _size(belief), floats(F, "F")
-    dynamics = _Given(Linear(F * np.eye(n) if F.ndim == 0 else F, floats(Q, "Q"), B))
-    shapes = tuple(() if matrix is None else matrix.shape for matrix in dynamics.matrices)
+    n = _size(belief)
+    if not belief.packed[DIFFUSE] and (
+        B is None or (type(B) is np.ndarray and B.ndim == 2 and len(B) == n and B.dtype == float)
+    ):
+        scratch = _blueprint(n, 0, 0 if B is None else B.shape[1]).build()
+        if B is not None:
+            scratch.transition.values.B[0] = B
+        if result := _advance(belief, scratch, PREDICT, None, u, None, {"F": F, "Q": Q}):
+            return result
+    F = floats(F, "F")
+    dynamics = Linear(F * np.eye(n) if F.ndim == 0 else F, floats(Q, "Q"), B)
+    shapes = tuple(() if matrix is None else matrix.shape for matrix in dynamics.discrete_form())
     if shapes[0] != (n, n) or max(map(len, shapes)) > 2:
         raise ValueError(f"F, Q and B must each be one matrix for {n} states, but have shapes {shapes}")
-    live = _IDLE.pop(shapes, None) or Live(Model(dynamics, Normal(1.0), belief))
-    vars(live.engine.structure.parts[0].dynamics).update(vars(dynamics))
-    live.restart(belief.root)
-    live.advance(MOVE, NOTHING, 1.0, None if u is None else vector(u, "u"), None, {})
-    return _finish(shapes, live, belief)
+    live = Filter(Model(dynamics, Normal(1.0), belief))
+    live.predict(u=u)
+    return belief.like(live.belief.packed)
 
 
 def update(belief: Gaussian, z: Any, observation: Any, *, method: Any = None, **rows: Any) -> Gaussian:
     """Return the belief after seeing z. Unless the observation has an `H`, it is of the whole state."""
-    n, sensors = _size(belief), sensors_of(observation)
-    key = sensors, n, method, len(belief.root.flat)
-    live = _IDLE.pop(key, None) or Live(Model(Linear(np.eye(n), 0.0), sensors, belief), method)
-    rows = one_row(rows)
-    live.restart(belief.root)
-    live.advance(OBSERVE, live.absent(None, rows) if z is None else vector(z, "z"), 1.0, None, None, rows)
-    return _finish(key, live, belief)
+    n = _size(belief)
+    if method is None and not belief.packed[DIFFUSE] and (plain := plain_normal(observation, n)):
+        m = n if observation.H is None else plain[0]
+        if m and (result := _advance(belief, _blueprint(n, m, 0).build(), UPDATE, z, None, plain[1], rows)):
+            return result
+    live = Filter(Model(_unchanging(n), observation, belief), method=method)
+    live.update(z, **rows)
+    return belief.like(live.belief.packed)
+
+
+@functools.lru_cache(maxsize=64)
+def _unchanging(n: int) -> Linear:
+    return Linear(np.eye(n), 0.0)

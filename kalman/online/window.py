@@ -5,79 +5,61 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..inference.passes import Moments
-from ..inference.smoother import Smoother, new_tape
-from ..kernels import families, stream
-from ..kernels.belief import Root
-from ..kernels.tape import Tape, shape_at
-from ..kernels.tracks import Track
+from ..inference.job import Moments
+from ..inference.layout import backward_blueprint
+from ..kernels.packing import DIFFUSE
+from ..kernels.reading import read_window
+from ..kernels.records import Records, locate, record_size
+from ..kernels.stream import RECORDED
 from ..model.model import Model
-from .live import Live
+from .feeds import Feed
+from .stream import Stream
+
+SPARE_RECORDS = 64
+"""Room for so many records, beyond three times those that are needed, makes it rare to have to move them."""
 
 
-class Window(Live):
-    """A live filter that keeps at least its last `lag` steps on tape. Blocks that are older are used again."""
+class Window(Stream):
+    """A stream that keeps the records of at least its last `lag` steps."""
 
-    def __init__(self, model: Model, lag: int, method: Any = None, gate: float | None = None) -> None:
-        super().__init__(model, method, gate)
-        self._require_prior(model.sensors)
-        self.lag, self.smoother = lag, Smoother(self.engine)
-        self.blocks: list[tuple[Tape, int]] = []
-        """Each block, with the step that it starts at."""
-        self._open_block()
+    smooths = True
+    records: Any = None
 
-    def _require_prior(self, sensors: Any) -> None:
-        if self.run.belief.diffuse and any(s.family not in (0, families.STUDENT) for s in sensors):
+    def __init__(self, model: Model, method: Any, gate: float | None, start: Array | None, lag: int) -> None:
+        super().__init__(model, method, gate, start)
+        self.lag, self._backward = lag, backward_blueprint(self.n, self.engine.layout.diffuse).build()
+        self.keep(np.zeros(0))
+
+    def _take_sites(self, feed: Feed) -> None:
+        families = feed.channel.measurement.families
+        if self.belief[DIFFUSE] and not all(family.is_gaussian or family.has_heavy_tails for family in families):
             raise ValueError("a fixed-lag smoother needs a prior for counts: Model(..., Gaussian(mean, cov))")
+        super()._take_sites(feed)
 
-    def _open_block(self) -> None:
-        t = self.run.t
-        is_spare = len(self.blocks) > 1 and self.blocks[1][1] <= t - self.lag
-        self.run.tape = self.blocks.pop(0)[0] if is_spare else new_tape(self.engine.structure.n, self.lag + 2)
-        self.run.tape.end = 0
-        self.blocks.append((self.run.tape, t))
+    def keep(self, numbers: Array) -> None:
+        """Make some records the only ones."""
+        n, longest = self.n, record_size(self.n, self.n)
+        if self.records is None or 2 * len(numbers) > self.records.limit:
+            limit = 3 * len(numbers) + min(SPARE_RECORDS, 1 + 100_000 // n**2) * record_size(n, 0)
+            self.records = self.engine.scratch.records = Records(data=np.empty(limit + 2 * longest), limit=limit)
+        self.records.data[: len(numbers)], self.state[RECORDED] = numbers, len(numbers)
 
-    def keep(self) -> int:
-        """Put the present belief on tape, and return where to cut the tape to take it off again."""
-        if self.run.tape.end > self.run.tape.limit:
-            self._open_block()
-        end = self.run.tape.end
-        stream.put_on_tape.call(self.run.address)
-        return end
+    def ends(self) -> list[int]:
+        """Return where the oldest record that is needed starts, and where each of them ends."""
+        ends = [int(self.state[RECORDED])]
+        while ends[-1] and len(ends) <= self.lag:
+            ends.append(locate(self.records, ends[-1], self.n)[-1])
+        return ends[::-1]
 
-    def advance(self, action: int, z: Array, dt: float, u: Any, sensors: Any, rows: dict[str, Any]) -> None:
-        self._require_prior(sensors or ())
-        t, end = self.run.t, self.keep()
-        try:
-            super().advance(action, z, dt, u, sensors, rows)
-        finally:
-            self.direct = False
-            if self.run.t == t:
-                self.run.tape.end = end
-
-    def past(self) -> list[Root]:
-        """Return the beliefs of the last `lag` steps before the present one, passengers included, oldest first."""
-        n = self.engine.structure.n
-        beliefs: list[Root] = []
-        for tape, _ in reversed(self.blocks):
-            end = tape.end
-            while end and len(beliefs) < self.lag:
-                _, width, extra, diffuse = shape_at(tape, end)
-                start = end - 1 - (n + diffuse + 1) * width
-                link = tape.data[start : end - 1].reshape(-1, width)
-                rows, end = np.zeros((n + extra, width)), start - extra * (width - n)
-                rows[:n], rows[n:, n:] = link[:n], tape.data[end:start].reshape(extra, width - n)
-                beliefs.append(Root(link[-1].copy(), rows, link[n:-1].copy()))
-        return beliefs[::-1]
+    def make_room(self, m: int) -> None:
+        if self.state[RECORDED] <= self.records.limit:
+            return super().make_room(m)
+        ends = self.ends()
+        self.keep(self.records.data[ends[0] : ends[-1]])
 
     def smooth(self) -> Moments:
         """Return the last `lag` steps and the present one, given all so far."""
-        t, n, smoother = self.run.t, self.engine.structure.n, self.smoother
-        end, smoother.rows = self.keep(), min(t, self.lag) + 1
-        smoother.tapes = [tape for tape, _ in self.blocks]
-        track = Track(mean=np.empty((smoother.rows, n)), cov=np.empty((smoother.rows, n, n)), angles=self.engine.angles)
-        try:
-            smoother.backward(track)
-        finally:
-            self.run.t, self.run.tape.end = t, end
-        return Moments(track.mean, track.cov)
+        rows, n = min(self.row, self.lag) + 1, self.n
+        means, covs = np.empty((rows, n)), np.empty((rows, n, n))
+        read_window.call(self.address, self._backward.address, rows, means, covs)
+        return Moments(means, covs)

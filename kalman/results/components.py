@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..inference.predictive import normal_quantile
+from ..pickling import register_classes
 from .quantities import tails
 
 
@@ -85,15 +86,18 @@ def _project(H: Array, mean: Array, cov: Array) -> tuple[Array, Array]:
 
 def components(estimate: Any) -> Components:
     """Split an estimate's signal. If a sensor is a function of the state, the natural signal is split in its place."""
-    tables, rows = estimate.readout.tables, estimate._job.series.rows
-    is_linear = not any(callable(sensor.H) for sensor in tables.sensors)
-    H = tables.design(rows) if is_linear else tables.structure.signal()
-    shaped = estimate.shaped if H.shape[1] == tables.m else np.asarray
+    measurement, rows = estimate.readout.measurement, estimate._job.series.rows
+    is_linear = not any(callable(sensor.H) for sensor in measurement.sensors)
+    H = measurement.design(rows) if is_linear else measurement.structure.signal()
+    shaped = estimate.shaped if H.shape[1] == measurement.m else np.asarray
     parts = {}
-    for label, (_, span) in zip(estimate.model.components, tables.structure.parts, strict=False):
+    for label, (_, span) in zip(estimate.model.components, measurement.structure.parts, strict=False):
         moments = _project(H[:, :, span], estimate.mean[:, span], estimate.cov[:, span, span])
         parts[label] = Component(*map(shaped, moments))
-    if is_linear and (offset := tables.offset(rows)).any():
-        zeros = np.zeros((len(estimate), tables.m))
+    if is_linear and (offset := measurement.offset(rows)).any():
+        zeros = np.zeros((len(estimate), measurement.m))
         parts["offset"] = Component(shaped(offset + zeros), shaped(zeros))
     return Components(parts, estimate._data)
+
+
+register_classes()

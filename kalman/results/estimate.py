@@ -6,15 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, whole
+from ..arrays import Array, whole, wrapped
 from ..data.dataset import Data
 from ..data.horizon import future
 from ..data.inputs import lacks_noise
-from ..inference import passes
-from ..inference.passes import Job, Moments, Outcome
-from ..inference.predictive import Readout
+from ..inference.infer import infer, sample
+from ..inference.job import Job, Moments, Outcome
+from ..inference.marginals import Marginals
+from ..inference.predictive import Marginal, Readout
+from ..inference.system import snapshot
 from ..model.model import Model
 from .quantities import Expected, Innovation, Quantity, Rows, tails
+
+FEW_SENSORS = 8
+"""The signal's covariances are kept with its variances if it has no more elements than this, or than the state."""
 
 
 def as_html(result: Any) -> str:
@@ -35,11 +40,14 @@ class Estimate(Rows):
     """
 
     def __init__(self, job: Job, data: Data, outcome: Outcome | None = None) -> None:
-        self._job, self._data, self._outcome = job, data, outcome or passes.infer(job)
-        self.mean, self.cov = self._outcome.tracks["state"]
-        self.loglik, self.model = self._outcome.loglik, job.model
+        self._data, self._outcome, self.model = data, outcome or infer(job), job.model
+        self._job = job if (model := snapshot(job.model)) is job.model else job._replace(model=model)
+        (self.mean, self.cov), self.loglik = self._outcome.outputs["state"], self._outcome.loglik
+        self._outputs: dict[str, Moments] = {}
 
     model: Model
+    _origin: "Estimate | None" = None
+    """What a forecast for non-Gaussian sensors goes on from."""
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -53,15 +61,54 @@ class Estimate(Rows):
     @property
     def kind(self) -> str:
         """Which it is: "filtered", "smoothed" or "forecast"."""
-        return "forecast" if self._job.start else "smoothed" if self._job.smooth else "filtered"
+        return "forecast" if self._job.start is not None else "smoothed" if self._job.smooth else "filtered"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "readout"}
+        return {name: value for name, value in vars(self).items() if name not in ("readout", "_marginals")}
 
-    def track(self, name: str, full: bool) -> Moments:
-        """Run the job again to keep one of the tracks of `inference.passes.infer`."""
-        job = self._job._replace(smooth=False) if name.startswith("predicted") else self._job
-        return passes.infer(job, (name,), full, self._outcome).tracks[name]
+    def output(self, name: str, full: bool) -> Moments:
+        """Return an output of the job, with covariances if `full`. The first request runs it again, for them all."""
+        if name not in self._outputs or (full and self._outputs[name].spread.ndim == 2):
+            is_small = self._job.series.y.shape[1] <= max(self.mean.shape[1], FEW_SENSORS)
+            wanted: tuple[str, ...] = ("predicted", "signal", "predicted_signal")
+            if name == "signal" and self._job.smooth and not self._job.measurement.is_gaussian:
+                wanted = ("signal",)  # Predictions would take a filter of their own.
+            self._outputs = self._outputs | self._run_again(wanted, full or is_small)
+        moments = self._outputs[name]
+        return moments if full else Moments(moments.mean, moments.variance)
+
+    def _run_again(self, wanted: tuple[str, ...], full: bool) -> dict[str, Moments]:
+        return infer(self._job, wanted, full, self._outcome).outputs
+
+    def output_mean(self, name: str) -> Array:
+        """Return the means of an output. Those of a linear signal need no pass, if the whole state is determined."""
+        measurement, rows, mean = self._job.measurement, self._job.series.rows, self._outcome.outputs["state"].mean
+        if name != "signal" or self._outputs or measurement.is_nonlinear or np.isnan(mean.sum()):
+            return self.output(name, False).mean
+        values = measurement.values(rows)
+        signal = mean @ values.H[0].T if len(values.H) == 1 else np.einsum("tmn,tn->tm", values.H, mean)
+        return wrapped(signal + values.offset, values.angles)
+
+    @cached_property
+    def _marginals(self) -> Marginals | None:
+        """What improves on Gaussian signals, if anything need. A subclass has a method of its own, and keeps to it."""
+        if (
+            type(self) is not Estimate
+            or self._job.measurement.is_gaussian
+            or not (len(self) and self.readout.is_skewed.any())
+        ):
+            return None
+        origin = None if self._origin is None else self._origin._marginals
+        return Marginals(self._job, self._outcome, self.output("signal", False), origin)
+
+    def marginal(self, name: str) -> Marginal:
+        """Return the distribution of each element of the output "signal" or "predicted_signal"."""
+        moments = self.output(name, False)
+        if self._marginals is None:
+            return Marginal(*moments)
+        if name == "predicted_signal" and self._job.smooth:  # A smoother's predictions are the filter's.
+            return Estimate(self._marginals.job._replace(smooth=False), self._data).marginal(name)
+        return self._marginals.marginal(name, moments)
 
     def shaped(self, columns: Array) -> Array:
         """Return an array of shape (T, m) in y's own shape."""
@@ -70,7 +117,7 @@ class Estimate(Rows):
     @cached_property
     def readout(self) -> Readout:
         """What the sensors make of a signal."""
-        return Readout(passes.tables(self._job), self._job.series.rows)
+        return Readout(self._job.measurement, self._job.series.rows)
 
     @property
     def y(self) -> Array:
@@ -143,8 +190,8 @@ class Estimate(Rows):
         """Return the lower and upper bounds on a new y at each row, noise included. For counts they are counts."""
         if "R" not in self._job.series.rows and any(map(lacks_noise, self.model.sensors)):
             raise ValueError("the model has no R of its own, so an interval for y needs one: forecast(steps, R=...)")
-        moments = self.track("signal", False)
-        low, high = (self.shaped(self.readout.quantile(probability, *moments)) for probability in tails(level))
+        signal = self.marginal("signal")
+        low, high = (self.shaped(self.readout.quantile(probability, *signal)) for probability in tails(level))
         return low, high
 
     def forecast(
@@ -160,12 +207,15 @@ class Estimate(Rows):
         if times is None:
             steps = whole(steps, "steps", 0, 1e9)
         data = future(self._data, steps, times, dt, u, rows)
-        return Estimate(Job(self.model, data.series, method=self._job.method, start=self._outcome.last), data)
+        ahead = Estimate(Job(self._job.model, data.series, method=self._job.method, start=self._outcome.last), data)
+        if not self._job.measurement.is_gaussian:
+            ahead._origin = self
+        return ahead
 
     def sample(self, n: int = 1, rng: Any = None) -> Array:
         """Draw n paths of the state given all the data, shape (n, T, states), with a NumPy generator or a seed."""
         known = self._outcome if self._job.smooth else None
-        return passes.sample(self._job, whole(n, "n"), np.random.default_rng(rng), known)
+        return sample(self._job, whole(n, "n"), np.random.default_rng(rng), known)
 
     def plot(self, ax: Any = None, level: float = 0.95, kind: str | None = None) -> Any:
         """Draw the data, the estimate and its band, and return the matplotlib axes.

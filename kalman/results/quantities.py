@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..arrays import Array, fraction, wrapped
-from ..inference.passes import Moments
-from ..inference.predictive import Readout, normal_quantile
+from ..inference.job import Moments
+from ..inference.predictive import Marginal, Readout, normal_quantile
 
 
 class Source(Protocol):
@@ -19,7 +19,11 @@ class Source(Protocol):
     @property
     def y(self) -> Array: ...
 
-    def track(self, name: str, full: bool) -> Moments: ...
+    def output(self, name: str, full: bool) -> Moments: ...
+
+    def output_mean(self, name: str) -> Array: ...
+
+    def marginal(self, name: str) -> Marginal: ...
 
     def shaped(self, columns: Array) -> Array: ...
 
@@ -30,24 +34,40 @@ def tails(level: float) -> tuple[float, float]:
     return (1 - level) / 2, (1 + level) / 2
 
 
+def squared_distances(errors: Array, cov: Array) -> Array:
+    """Return the squared Mahalanobis length of each row of errors (T, m), over its elements that are not NaN."""
+    std = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
+    seen = ~np.isnan(errors) & np.isfinite(std)
+    with np.errstate(all="ignore"):
+        scaled, is_exact = np.where(seen & (errors != 0), errors / std, 0.0), seen & (std == 0)
+        used = seen & ~is_exact
+        correlation = np.where(used[:, :, None] & used[:, None], cov / std[..., None] / std[..., None, :], 0.0)
+    finite = np.where(used, scaled, 0.0)
+    distances = np.einsum("ti,tij,tj->t", finite, np.linalg.pinv(correlation, hermitian=True), finite)
+    return np.where(seen.any(axis=1), np.where(np.isinf(scaled).any(axis=1), np.inf, distances), np.nan)
+
+
 class Quantity:
     """A mean with its uncertainty. Where the data have not determined it, the mean is NaN and the variance infinite."""
 
-    def __init__(self, source: Source, track: str) -> None:
-        self._source, self._track = source, track
+    def __init__(self, source: Source, name: str) -> None:
+        self._source, self._name = source, name
 
     @cached_property
     def _moments(self) -> Moments:
-        return self._source.track(self._track, False)
+        return self._source.output(self._name, False)
 
     def _shaped(self, columns: Array) -> Array:
-        return columns if self._track == "predicted" else self._source.shaped(columns)
+        return columns if self._name == "predicted" else self._source.shaped(columns)
 
     def _marginals(self) -> tuple[Array, Array]:
         return self._moments
 
+    def _means(self) -> Array:
+        return self._source.output_mean(self._name)
+
     def _covariance(self, moments: Moments) -> Array:
-        return moments.spread
+        return moments.spread.copy()
 
     @cached_property
     def _both(self) -> tuple[Array, Array]:
@@ -56,7 +76,7 @@ class Quantity:
     @cached_property
     def mean(self) -> Array:
         """The mean of each element."""
-        return self._shaped(self._both[0]).copy()
+        return self._shaped(self._means()).copy()
 
     @cached_property
     def std(self) -> Array:
@@ -66,7 +86,7 @@ class Quantity:
     @cached_property
     def cov(self) -> Array:
         """The covariance matrix of each row."""
-        cov = self._covariance(self._source.track(self._track, True))
+        cov = self._covariance(self._source.output(self._name, True))
         return cov if isinstance(self._source, Rows) else cov[0]
 
     def _quantile(self, probability: float) -> Array:
@@ -86,35 +106,53 @@ class Rows:
     """Marks a source that has a leading axis of time."""
 
 
-class Expected(Quantity):
+class _OnScaleOfY(Quantity):
+    @cached_property
+    def _signal(self) -> Marginal:
+        return self._source.marginal(self._name)
+
+
+class Expected(_OnScaleOfY):
     """The mean of y: the signal on the user's scale, such as a rate times its exposure."""
 
     def _marginals(self) -> tuple[Array, Array]:
-        return self._source.readout.moments(*self._moments)[:2]
+        return self._source.readout.moments(*self._signal)[:2]
+
+    def _means(self) -> Array:
+        return super()._means() if self._source.readout.measurement.is_gaussian else self._both[0]
 
     def _covariance(self, moments: Moments) -> Array:
-        return self._source.readout.covariance(*moments, with_noise=False)
+        return self._source.readout.covariance(*moments, with_noise=False, marginal=self._signal)
 
     def _quantile(self, probability: float) -> Array:
-        mean, variance = self._moments
-        return self._source.readout.response(mean + normal_quantile(probability) * np.sqrt(variance))
+        return self._source.readout.response(self._signal.at(normal_quantile(probability)))
 
     @cached_property
     def median(self) -> Array:
-        """The response at the mean of the signal. Under a log link it is below the mean."""
-        return self._shaped(self._source.readout.response(self._moments.mean))
+        """The response at the median of the signal. Under a log link it is below the mean."""
+        return self._shaped(self._quantile(0.5))
 
 
-class Innovation(Quantity):
+class Innovation(_OnScaleOfY):
     """The error of each one-step prediction of y, with the spread that the model expected of it."""
 
     def _marginals(self) -> tuple[Array, Array]:
         readout = self._source.readout
-        expected, spread, noise = readout.moments(*self._moments)
+        expected, spread, noise = readout.moments(*self._signal)
         return wrapped(self._source.y - expected, readout.angles), spread + noise
 
+    def _means(self) -> Array:
+        return self._both[0]
+
+    @cached_property
+    def nis(self) -> Any:
+        """The normalised innovation squared, vᵀ S⁻¹ v, over the elements that were observed and could be predicted."""
+        errors, cov = self._both[0], self.cov.reshape(len(self._both[0]), *self._both[0].shape[1:] * 2)
+        nis = squared_distances(errors, cov)
+        return nis if isinstance(self._source, Rows) else float(nis[0])
+
     def _covariance(self, moments: Moments) -> Array:
-        return self._source.readout.covariance(*moments, with_noise=True)
+        return self._source.readout.covariance(*moments, with_noise=True, marginal=self._signal)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return np.array(self.mean, dtype=dtype)

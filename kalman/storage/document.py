@@ -10,7 +10,7 @@ import numpy as np
 from .encoding import MOST_DEPTH, decode, encode
 from .files import replacing
 
-VERSION = 1
+VERSION = 2
 MOST_BYTES = 512 * 2**20
 MOST_VALUES = 1_000_000
 """Numbers, lists and objects in the JSON itself. A long array is one string, so real files stay far below this."""
@@ -78,9 +78,9 @@ def _check_size(size: int, chunks: Iterable[bytes]) -> None:
 def _read(document: Any) -> Any:
     if not isinstance(document, dict) or document.get("format") != "kalman":
         raise ValueError("it was not written by kalman.save")
-    if document["version"] != VERSION:
-        raise ValueError(f"it has format version {document['version']!r:.20}, and this kalman reads version {VERSION}")
+    if (version := document["version"]) not in range(1, VERSION + 1):
+        raise ValueError(f"it has format version {version!r:.20}, and this kalman reads versions 1 to {VERSION}")
     if not _is_whole(document["content"]):
         raise ValueError(f"its content is none of {', '.join(_KINDS)}")
     with np.errstate(all="ignore"):
-        return decode(document["content"])
+        return decode(document["content"], version)

@@ -10,9 +10,7 @@ import numpy as np
 
 from .. import models, observe
 from ..arrays import MOST_STATES, floats, whole
-from ..changes.detector import ChangeDetector
 from ..data.inputs import is_pandas, lacks_noise
-from ..estimators.filters import MultipleModels
 from ..fitting.results import Fit, Fits
 from ..inference.method import Unscented
 from ..model.dynamics import Dynamics, Sum
@@ -21,7 +19,9 @@ from ..model.model import Model
 from ..model.parameters import Unknown
 from ..model.structure import Structure
 from ..online.filter import Filter, FixedLagSmoother
-from ..online.snapshot import checked_root
+from ..online.snapshot import restore_belief
+from ..pickling import class_named
+from . import migration
 from .tables import table_from_members, table_members
 
 MOST_DEPTH = 32
@@ -68,7 +68,7 @@ def _members(value: Any, where: str) -> dict[str, Any]:
         return members | {"R": None} if lacks_noise(value) else members
     if kind is Fits:
         return {"series": [[_key(key), one if isinstance(one, Fit) else str(one)] for key, one in value.each()]}
-    if kind in (MultipleModels, ChangeDetector):
+    if kind.__name__ in ("MultipleModels", "ChangeDetector") and kind is class_named(kind.__name__):
         return value.members()
     if kind is Fit:  # A series' key may be anything, and JSON's must be text.
         return value.__getstate__() | {"failures": [[_key(key), reason] for key, reason in value.failures.items()]}
@@ -76,8 +76,7 @@ def _members(value: Any, where: str) -> dict[str, Any]:
         return _gaussian_members(value)
     if kind in (Filter, FixedLagSmoother):
         state = value.__getstate__()
-        members = {name: state[name] for name in ("model", "lag", "method", "gate") if name in state}
-        return members | {"timed": state["_timed"], "state": state["_live"]}
+        return {name: state[name] for name in ("model", "lag", "method", "gate", "state") if name in state}
     what = "a function" if callable(value) else f"of the class {kind.__name__}, which a saved file has no place for"
     raise TypeError(
         f"{where} cannot be saved: it is {what}. A saved file holds no code, only the library's own models, "
@@ -99,23 +98,26 @@ def _gaussian_members(belief: Gaussian) -> dict[str, Any]:
         is_plain = False
     if is_plain:
         return {"mean": belief.mean, "cov": belief.cov}
-    return {"root": belief.root._asdict(), "scalar": np.ndim(belief.mean) == 0}
+    mean, root, diffuse = belief.root
+    return {"belief": {"mean": mean, "root": root, "diffuse": diffuse}, "scalar": np.ndim(belief.mean) == 0}
 
 
-def decode(value: Any, depth: int = 0) -> Any:
-    """Return what `encode` was given. Each object is checked by its own constructor."""
+def decode(value: Any, version: int, depth: int = 0) -> Any:
+    """Return what `encode` was given, in that version of the format. Each object is checked by its own constructor."""
     if depth > MOST_DEPTH:
         raise RecursionError
     if isinstance(value, list):
-        return [decode(item, depth + 1) for item in value]
+        return [decode(item, version, depth + 1) for item in value]
     if not isinstance(value, dict):
         return value
-    members = {name: decode(item, depth + 1) for name, item in value.items() if name != "type"}
+    members = {name: decode(item, version, depth + 1) for name, item in value.items() if name != "type"}
     if "type" not in value:
         return members
     build = _BUILDERS.get(value["type"]) if isinstance(value["type"], str) else None
     if build is None:
         raise ValueError(f"it has something of the unknown type {value['type']!r:.60}")
+    if version == 1 and value["type"] in _FROM_VERSION_1:
+        members = _FROM_VERSION_1[value["type"]](**members)
     return build(**members)
 
 
@@ -129,11 +131,12 @@ def _array(shape: list[int], **content: Any) -> Any:
     return numbers.reshape(lengths)
 
 
-def _gaussian(mean: Any = None, cov: Any = None, root: Any = None, scalar: bool = False) -> Gaussian:
-    n = whole(np.size(mean if root is None else root["mean"]), "a Gaussian's size", 1, MOST_STATES)
-    if root is None:
+def _gaussian(mean: Any = None, cov: Any = None, belief: Any = None, scalar: bool = False) -> Gaussian:
+    n = whole(np.size(mean if belief is None else belief["mean"]), "a Gaussian's size", 1, MOST_STATES)
+    if belief is None:
         return Gaussian(mean, cov)
-    return Gaussian.from_root(checked_root(root, n, "a Gaussian"), bool(scalar) and n == 1)
+    parts = {name: belief[name] for name in ("mean", "root", "diffuse")}
+    return Gaussian.from_packed(restore_belief(parts, n, "a Gaussian"), n, bool(scalar) and n == 1)
 
 
 def _sum(terms: list[Any]) -> Sum:
@@ -174,18 +177,34 @@ def _check_room(model: Any, room: int) -> None:
             raise ValueError("the filter's model has more states than its belief")
 
 
-def _detector(model: Any, hypotheses: Any, beliefs: Any, **members: Any) -> ChangeDetector:
+def _detector(model: Any, hypotheses: Any, beliefs: Any, **members: Any) -> Any:
     _check_room(model, beliefs.size // (whole(hypotheses, "hypotheses", 2) + 1))
-    return ChangeDetector.from_members(model=model, hypotheses=hypotheses, beliefs=beliefs, **members)
+    return class_named("ChangeDetector").from_members(model=model, hypotheses=hypotheses, beliefs=beliefs, **members)
 
 
-def _filter(kind: type[Filter], model: Any, timed: bool, state: Any, **options: Any) -> Filter:
-    _check_room(model, state["belief"]["rows"].size)
-    live = kind(model, **options)
-    live.__setstate__({"_timed": bool(timed), "_live": state})
+def _filter(kind: type[Filter], model: Any, state: Any, method: Any = None, gate: Any = None, **lag: Any) -> Filter:
+    _check_room(model, state["belief"]["root"].size)
+    if list(lag) != (["lag"] if kind is FixedLagSmoother else []):
+        raise ValueError(f"a {kind.__name__} cannot be made with the further members {list(lag)}")
+    live = object.__new__(kind)
+    live.__setstate__({"model": model, "method": method, "gate": gate, "state": state} | lag)
     return live
 
 
+def _old_gaussian(root: Any = None, **members: Any) -> dict[str, Any]:
+    return members if root is None else members | {"belief": migration.belief(root)}
+
+
+def _old_filter(model: Any, timed: bool, state: Any, **members: Any) -> dict[str, Any]:
+    _check_room(model, state["belief"]["rows"].size)
+    return members | {"model": model, "state": migration.filter_state(state, timed, model)}
+
+
+_FROM_VERSION_1: dict[str, Callable[..., dict[str, Any]]] = {
+    "Gaussian": _old_gaussian,
+    "Filter": _old_filter,
+    "FixedLagSmoother": _old_filter,
+}
 _BUILDERS: dict[str, Callable[..., Any]] = _DATACLASSES | {
     "array": _array,
     "table": table_from_members,
@@ -194,7 +213,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = _DATACLASSES | {
     "Sum": _sum,
     "Fit": _fit,
     "Fits": _fits,
-    "MultipleModels": MultipleModels.from_members,
+    "MultipleModels": lambda **members: class_named("MultipleModels").from_members(**members),
     "ChangeDetector": _detector,
     "Filter": lambda **members: _filter(Filter, **members),
     "FixedLagSmoother": lambda **members: _filter(FixedLagSmoother, **members),

@@ -23,7 +23,9 @@ def fitting(file, seasonal):
 
     def ours():
         dynamics = models.Trend() + models.Seasonal(12) if seasonal else models.Level()
-        return np.array([kalman.fit(y, kalman.Model(dynamics, observe.Normal())).loglik])
+        fit = kalman.fit(y, kalman.Model(dynamics, observe.Normal()))
+        assert fit.stderr  # They are worked out only when they are read.
+        return np.array([fit.loglik])
 
     def fortran():
         parts = [ssfortran.Trend(), ssfortran.Seasonal(12)] if seasonal else [ssfortran.Level()]

@@ -204,7 +204,7 @@ JOBS = [
     ),
     *series_jobs("level (1 x 1)", 100, 0.1, 2),
     *series_jobs("velocity (4 x 2)", 100, 0.1, 2),
-    Job("filter velocity (4 x 2), 100 rows, a new model each call", 2, new_model),
+    Job("filter velocity (4 x 2), 100 rows, a new model each call", 1, new_model),
     Job("pure predict and update (4 x 2), 500 steps", 2, pure_steps),
     Job("stream velocity (4 x 2), 10,000 steps", {"filterpy": 25, "fast-kalman": 2}, stream),
     Job("stream velocity (4 x 2), 10,000 steps, 10% gaps", 25, lambda: stream(0.1)),

@@ -378,7 +378,7 @@ def test_detector_survives_bad_input():
         with pytest.raises(ValueError, match=message):
             detector.step(z, dt)
     assert fed(detector, [3]).loglik == fed(ChangeDetector(RATE, 0.1), [1, 2, 3]).loglik
-    with pytest.raises(ValueError, match="need a prior"):
+    with pytest.raises(ValueError, match="needs a prior"):
         ChangeDetector(Model(models.Level(0.0), observe.Normal(1.0)), 0.1)
     with pytest.raises(ValueError, match="fit"):
         ChangeDetector(Model(models.Level(), observe.Normal(1.0), LEVEL.prior), 0.1)

@@ -322,19 +322,61 @@ def test_a_key_is_the_same_with_a_decimal_point(run, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["time", "t", "when"])
-@pytest.mark.parametrize(("form", "spelling"), [("serial days", "serial"), ("%Y%m%d", "%Y%m%d")])
-def test_numbers_that_may_be_dates_need_a_format(name, form, spelling, run):
+@pytest.mark.parametrize(
+    ("form", "spelling", "unit"), [("serial days", "serial", ["--unit", "h"]), ("%Y%m%d", "%Y%m%d", [])]
+)
+def test_numbers_that_may_be_dates_need_a_format(name, form, spelling, unit, run):
     text = FORMS[form].replace("date", name)
-    assert f"--date-format {spelling} or --date-format number" in run("smooth", *KNOWN, text=text, fails=True)
+    assert f"--date-format {spelling} or --date-format number" in run("smooth", *KNOWN, *unit, text=text, fails=True)
     assert list(run("smooth", *KNOWN, "--date-format", spelling, text=text)[0][name]) == list(DAYS.astype(str))
     assert run("smooth", *KNOWN, "--date-format", "number", text=text)[0][name][0] in (45321, 20240130)
+
+
+def timed(times):
+    return "t,y\n" + "".join(f"{t},{i % 3}\n" for i, t in enumerate(times))
+
+
+def serial(frequency):
+    return (pd.date_range("2021-03-01", periods=14, freq=frequency) - pd.Timestamp("1899-12-30")).days
+
+
+@pytest.mark.parametrize("times", [20_000 + np.arange(12), 30_000 + 7 * np.arange(12), 10_000 + np.arange(12) ** 2 / 4])
+def test_times_as_large_as_a_spreadsheets_days_are_numbers(times, run, monkeypatch):
+    expected = kalman.filter(np.arange(12) % 3, LEVEL, times=times).mean[:, 0]
+    table = run("filter", *KNOWN, text=timed(times))[0]
+    assert list(table.t) == list(times) and list(table.y_mean) == pytest.approx(expected)
+    pipe(monkeypatch, timed(times), 15)
+    assert list(run("filter", *KNOWN)[0].y_mean) == pytest.approx(expected)
+
+
+def test_a_spreadsheets_days_are_refused_only_where_dates_would_differ(run, monkeypatch):
+    for unit in "DW":
+        kalman.save(Model(models.Level(1.0), observe.Normal(2.0), unit=unit), f"{unit}.json")
+    as_numbers = run("filter", "--model", "D.json", text=timed(serial("MS")))[0]
+    as_dates = run("filter", "--model", "D.json", "--date-format", "serial", text=timed(serial("MS")))[0]
+    assert list(as_numbers.y_mean) == pytest.approx(list(as_dates.y_mean))
+    for frequency, model in [("D", "W.json"), ("MS", "level"), ("B", "level"), ("W", "level + seasonal(4)")]:
+        assert "may be a spreadsheet's date" in run(
+            "smooth", "--model", model, text=timed(serial(frequency)), fails=True
+        )
+    pipe(monkeypatch, timed(serial("D")), 15)
+    assert "may be a spreadsheet's date" in run("filter", "--model", "W.json", fails=True)
+
+
+@pytest.mark.parametrize("size", [None, 12, 1000])
+def test_a_time_off_the_unit_is_named_by_its_row_in_the_file(size, run, monkeypatch):
+    text = "date,y\n2024-02-01,1\n2024-02-02,2\n2024-02-03,3\n"
+    if size:
+        pipe(monkeypatch, text, size)
+    said = run("filter", *KNOWN, "--unit", "B", text=None if size else text, fails=True)
+    assert "row 4, column" in said and "the time is 2024-02-03" in said and "in row" not in said
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("y\n-\n1\n", "may be a unit"),
-        ("time,y\n45321,1\n", "may be a spreadsheet's date"),
+        ("time,y\n20240131,1\n", "may be a date"),
         ("t,y\n\n1,2\n2,-1\n", "row 4, column 'y': z is -1"),
         (b"PK\3\4\0\0\xff\0\1", "not text"),
     ],

@@ -167,3 +167,12 @@ def test_from_filterpy_refuses_what_it_would_lose():
         kalman.from_filterpy(kf)
     with pytest.raises(TypeError, match="ExtendedKalmanFilter"):
         kalman.from_filterpy(filterpy.kalman.ExtendedKalmanFilter(1, 1))
+
+
+def test_noise_given_for_each_row_reaches_filterpy():
+    rng = np.random.default_rng(3)
+    model = Model(models.ConstantVelocity(1, q=0.5), observe.Normal(2.0), Gaussian([0, 0], 10.0))
+    times = np.cumsum(rng.integers(0, 3, 30))
+    result = kalman.compare(rng.normal(size=30), model, times=times, Q=rng.uniform(0.1, 3, (30, 2)))
+    assert list(result.trials) == ["filter", "smoother"]
+    assert result.max_difference < 1e-9

@@ -206,14 +206,15 @@ def test_student_t_finds_the_better_of_two_modes(verb, z):
 
 
 def test_results_on_the_scale_of_the_counts(coal):
-    run = kalman.smooth(10 * coal, Model(models.Level(0.01), observe.Poisson(exposure=3.0)))
+    """Large counts have a log-normal rate. For small ones, see test_expected.py."""
+    run = kalman.smooth(100 * (1 + coal), Model(models.Level(0.01), observe.Poisson(exposure=3.0)))
     rate = stats.lognorm(run.std[:, 0], scale=3 * np.exp(run.mean[:, 0]))
     assert_allclose(run.expected.mean, rate.mean(), rtol=1e-8)
     assert_allclose(run.expected.interval(0.9), rate.interval(0.9), rtol=1e-8)
 
-    forecast = run.forecast(30)
+    forecast = run.forecast(5)
     rates = 3 * np.exp(stats.norm.ppf((np.arange(2000) + 0.5) / 2000, forecast.mean, forecast.std))
-    below = stats.poisson.cdf(np.arange(60)[:, None, None], rates).mean(axis=2)
+    below = stats.poisson.cdf(np.arange(900)[:, None, None], rates).mean(axis=2)
     assert_allclose(forecast.interval(0.9), [(below < 0.05).sum(axis=0), (below < 0.95).sum(axis=0)])
 
 
@@ -229,14 +230,12 @@ def test_an_impossible_observation_is_refused(verb, observation, bad):
 
 @pytest.mark.parametrize("unit", [1.0, 1e-12])
 @pytest.mark.parametrize("slope", [False, True])
-def test_a_long_run_of_outliers_leaves_the_student_t_smoother_sound(slope, unit):
+def test_the_student_t_smoother_follows_a_jump_that_the_dynamics_cannot_make(slope, unit):
     y = unit * (np.repeat([0.0, 1000.0], 50) + np.random.default_rng(0).normal(size=100))
     dynamics = models.Trend(0.01 * unit**2, 1e-4 * unit**2) if slope else models.Level(0.01 * unit**2)
     run = kalman.smooth(y, Model(dynamics, observe.StudentT(4.0, unit)))
-    # The dynamics cannot make such a jump, so one half is followed and the other is outliers.
-    assert (np.abs(run.mean[:, 0] - y) < 5 * unit).sum() == 50
-    assert np.ptp(run.mean[:, 0]) < 100 * unit
-    assert run.std[:, 0].max() < 100 * unit
+    assert np.abs(run.mean[:, 0] - np.repeat([0.0, 1000 * unit], 50)).max() < 1.5 * unit
+    assert run.std[:, 0].max() < unit
 
 
 def test_a_series_with_no_mode_spares_the_others(coal):

@@ -57,13 +57,13 @@ def dense_path(model, times):
     """Write the whole path as flat @ d + noisy @ e, where d has a flat prior and e is standard normal."""
     structure = model.structure()
     start, n = structure.start(model.prior), structure.n
-    maps = [np.hstack([start.flat.T, start.rows.T, np.zeros((n, n * (T - 1)))])]
+    maps = [np.hstack([start.diffuse.T, start.factor.T, np.zeros((n, n * (T - 1)))])]
     for t, dt in enumerate(np.diff(times), 1):
         F, Q = model.dynamics.transition(float(dt))
         values, vectors = np.linalg.eigh(np.atleast_2d(Q))
         maps.append(np.atleast_2d(F) @ maps[-1])
-        maps[-1][:, len(start.flat) + n * t :][:, :n] = vectors * np.sqrt(values.clip(0))
-    return np.array(maps), len(start.flat), structure.signal()
+        maps[-1][:, len(start.diffuse) + n * t :][:, :n] = vectors * np.sqrt(values.clip(0))
+    return np.array(maps), len(start.diffuse), structure.signal()
 
 
 def dense_laplace(model, times, logpdf):

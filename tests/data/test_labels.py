@@ -221,8 +221,7 @@ def test_one_of_several_sensors_has_labels():
 
 
 @pytest.mark.parametrize("dtype", ["int64", "Int64"])
-def test_a_context_goes_by_label_and_keeps_its_integers(dtype, monkeypatch):
-    monkeypatch.setattr(inputs, "row_value", lambda name, value: np.asarray(value))
+def test_a_context_goes_by_label_and_keeps_its_integers(dtype):
     context = inputs.gather(Y, PLAIN, None, None, None, {"context": shuffled(SIZES.a.astype(dtype))}).items[0]
     assert_array_equal(context.series.rows["context"], SIZES.a.to_numpy()[:T], strict=True)
 

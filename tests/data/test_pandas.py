@@ -282,10 +282,10 @@ DAYS = pd.date_range("2024-01-04", periods=3)
     [
         (pd.Series(values(3), DAYS[::-1]), LEVEL, {}, "backwards, but row 1"),
         (pd.Series(values(3), pd.to_datetime(["2024-01-01", None, "2024-01-03"])), LEVEL, {}, "row 1 is NaT"),
-        (pd.Series(values(3), DAYS), level("B"), {}, "2024-01-06 in row 2"),
+        (pd.Series(values(3), DAYS), level("B"), {}, "in row 2, the time is 2024-01-06"),
         (pd.Series(values(3), DAYS), level("fortnight"), {}, "unit must be"),
         (pd.Series(values(3), DAYS), LEVEL, {"R": pd.Series([1, 2, 3], DAYS.shift(1))}, "R lacks 1 of the 3 rows of y"),
-        (pd.DataFrame({"x": [1, "two", 3]}), LEVEL, {}, "column 'x' of y.*'two' in row 1"),
+        (pd.DataFrame({"x": [1, "two", 3]}), LEVEL, {}, "in row 1, column 'x' of y.*'two'"),
         (pd.DataFrame({"x": values(3)}), LEVEL, {"times": "t"}, "times='t' must name a column"),
         (pd.DataFrame({"x": values(3), "a": DAYS, "b": DAYS}), LEVEL, {}, "pick one as times="),
         (values(3), LEVEL, {"by": "id"}, "must be a pandas"),
@@ -309,3 +309,11 @@ def test_arrays_never_import_pandas():
         "sys.exit('pandas' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], cwd=kalman.__path__[0] + "/..").returncode == 0
+
+
+@pytest.mark.parametrize(("unit", "cause"), [("B", "counts weekdays"), ("SMS", "must fall on steps")])
+def test_a_time_off_the_unit_gives_its_row(unit, cause):
+    y = pd.Series(1.0, pd.to_datetime(["2024-02-01", "2024-02-15", "2024-02-17"]))
+    with pytest.raises(ValueError, match="in row 2, the time is 2024-02-17") as caught:
+        kalman.filter(y, kalman.Model(kalman.models.Level(1.0), kalman.observe.Normal(1.0), unit=unit))
+    assert caught.value.row == 2 and cause in caught.value.cause

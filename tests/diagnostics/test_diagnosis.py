@@ -156,3 +156,14 @@ def test_plots_show_the_results():
     for drawn in (axes[0], panel):
         drawn.figure.canvas.draw()
         plt.close(drawn.figure)
+
+
+def test_a_common_factor_is_the_mean_nis_even_with_no_prior():
+    model = Model(models.ConstantVelocity(2, q=0.5), observe.Normal(0.0))
+    y = 3 * kalman.simulate(dataclasses.replace(model, prior=Gaussian([0] * 4, 1.0)), 200, rng=5).observations
+    y[50, 0] = y[60] = np.nan
+    estimate = kalman.filter(y, model)
+    diagnosis = estimate.diagnose()
+    assert_allclose(diagnosis.nis, estimate.innovation.nis)
+    assert diagnosis.innovations.freedom == 400 - 3 - 4
+    assert diagnosis.factors == pytest.approx({"Q": np.nansum(estimate.innovation.nis) / 393, "R": 1.0})

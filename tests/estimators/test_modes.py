@@ -57,7 +57,8 @@ def test_two_rows_equal_the_sum_over_all_histories():
 
 
 @pytest.mark.parametrize("sensor", [observe.Normal(2.0), observe.Poisson(), observe.Normal(1.0, H=lambda x: x**3)])
-def test_like_modes_give_the_plain_filter(sensor):
+def test_like_modes_give_the_plain_filter(sensor, monkeypatch):
+    monkeypatch.setattr("kalman.inference.marginals.NARROW", np.inf)  # Each mode's signal is taken to be Gaussian.
     model = Model(models.Level(0.1), sensor, Gaussian(1, 0.2))
     y, times = [3, np.nan, 1, 0, 2], [0, 1, 1, 4, 4.5]
     ours, plain = MultipleModels([model, model], 0.9).filter(y, times=times), kalman.filter(y, model, times=times)

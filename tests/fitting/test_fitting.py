@@ -18,11 +18,7 @@ from numpy.testing import assert_allclose
 
 import kalman
 from kalman import Gaussian, Model, Unknown, models, observe
-from kalman.data import inputs
 from kalman.fitting import likelihood
-from kalman.fitting.parameterised import from_model
-from kalman.fitting.score import Score, linear_basis
-from kalman.fitting.starts import typical
 
 LEVEL = Model(models.Level(), observe.Normal())
 NILE = {"level.q": 1469.1762, "observation.R": 15098.5186}  # KFAS 1.6.0
@@ -80,42 +76,6 @@ def test_a_regression_has_the_aic_of_its_own_likelihood():
     assert fit.aic == pytest.approx(-2 * scipy.stats.norm(0, np.sqrt(R)).logpdf(residuals).sum() + 6, abs=1e-5)
 
 
-FULL = Unknown(np.array([[2.0, 0.5, 0.1], [0.5, 1.0, 0.2], [0.1, 0.2, 3.0]]))
-STEPS = np.random.default_rng(0).integers(0, 4, 40)
-GRADIENTS = {
-    "diffuse season": (Model(models.Trend() + models.Seasonal(4), observe.Normal()), 1, None),
-    "stationary parts": (Model(models.ARMA([0.5], [0.3]) + models.Cycle(7, damping=0.9), observe.Normal()), 1, None),
-    "gaps in time": (Model(models.Level() + models.Seasonal(3), observe.Normal()), 1, STEPS.cumsum()),
-    "uneven times": (Model(models.ConstantVelocity(2), observe.Normal()), 2, np.sqrt(STEPS).cumsum()),
-    "full matrices": (
-        Model(models.Linear(0.9 * np.eye(3) + 0.1 * np.eye(3, k=1), FULL), observe.Normal(FULL)),
-        3,
-        None,
-    ),
-    "two sensors": (Model(models.Level(), [observe.Normal(), observe.Normal(FULL, H=np.ones((3, 1)))]), 4, None),
-    "varying F": (Model(models.Linear(np.linspace(0.5, 1, 40).reshape(-1, 1, 1)), observe.Normal()), 1, None),
-    "exact sensor": (Model(models.Trend(), observe.Normal(0.0), Gaussian([0, 0], [1, np.inf])), 1, None),
-}
-
-
-@pytest.mark.parametrize("name", GRADIENTS)
-def test_the_exact_gradient_is_that_of_the_log_likelihood(name):
-    (model, m, times), rng = GRADIENTS[name], np.random.default_rng(2)
-    y = np.where(rng.random((40, m)) < 0.2, np.nan, rng.normal(size=(40, m)))
-    data = [inputs.read(y, times, None, {}).series]
-    parameterised = from_model(model, data[0])
-    sizes = typical(parameterised, data)
-    numbers = sizes + 0.1 * sizes[sizes > 0].min()
-    value, gradient = Score(linear_basis(parameterised, parameterised.model(sizes), sizes, data), data)(numbers, True)
-
-    def loglik(numbers):
-        return kalman.loglik(y, parameterised.model(numbers), times=times)
-
-    slopes = [(loglik(numbers + step) - loglik(numbers - step)) / 2 / step.max() for step in np.diag(1e-4 * numbers)]
-    assert value == pytest.approx(loglik(numbers), rel=1e-11)
-    assert_allclose(gradient, slopes, rtol=1e-5)
-
-
 def test_a_full_R_about_a_fixed_mean_is_the_sample_covariance():
     y = np.random.default_rng(3).normal(size=(60, 3)) @ [[1e-4, 2, 0], [0, 1, 3e5], [0, 0, 1e5]]
     fit = kalman.fit(y, Model(models.Linear(np.eye(3), 0.0), observe.Normal(Unknown(np.eye(3)))))
@@ -141,7 +101,7 @@ def test_no_optimiser_in_statsmodels_does_better(series):
     assert fit.converged and fit.loglik >= best + (period + 1) * np.log(2 * np.pi) / 2 - 1e-7
 
 
-@pytest.mark.parametrize("period, harmonics", [(52.18, 6), (365.25, 2), (365.25, 3)])
+@pytest.mark.parametrize("period, harmonics", [(52.18, 6), (365.25, 2), (365.25, 3), (365.25, 6)])
 def test_slow_harmonics_whose_diffuse_start_is_ill_conditioned(period, harmonics):
     def build(q_level=None, q=None, R=None):
         return Model(models.Trend(q_level, 0) + models.Seasonal(period, q, harmonics), observe.Normal(R))

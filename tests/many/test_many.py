@@ -13,13 +13,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import kalman
 from kalman import Gaussian, Model, models, observe
-from kalman.many import parallel
+from kalman.many import batch, parallel
 from kalman.many.kernels.sweep import hash_patterns
 
 LEVEL = Model(models.Level(0.5), observe.Normal(2.0))
 CAR = Model(models.ConstantVelocity(2, 0.5), observe.Normal(4.0))
 COUNTS = Model(models.Level(0.1), observe.Poisson())
-MEMBERS = ["mean", "cov", "std", "loglik", "rejected", "times", "y", "expected.median"] + [
+MEMBERS = ["mean", "cov", "std", "loglik", "rejected", "times", "y", "expected.median", "innovation.nis"] + [
     f"{quantity}.{moment}"
     for quantity in ("signal", "predicted", "expected", "innovation")
     for moment in ("mean", "std", "cov")
@@ -31,7 +31,7 @@ class Decay(kalman.Dynamics):
         return np.exp(-dt), 1 - np.exp(-2 * dt)
 
 
-def fleet(B, T, m, gaps="own"):
+def random_walks(B, T, m, gaps="own"):
     rng = np.random.default_rng(B)
     y = rng.normal(size=(B, T, m)).cumsum(axis=1) + 50
     patterns = {"none": 0, "same": 1, "few": 3, "own": B}[gaps]
@@ -64,7 +64,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_an_array_equals_its_series(name, gaps):
     model, m = CASES[name]
-    y = fleet(11, 60, m, gaps)
+    y = random_walks(11, 60, m, gaps)
     for verb in kalman.filter, kalman.smooth:
         many, singles = verb(y, model), [verb(series, model) for series in y]
         assert_alike(many, singles, MEMBERS if gaps == "few" else MEMBERS[:4])
@@ -73,22 +73,24 @@ def test_an_array_equals_its_series(name, gaps):
 
 @pytest.mark.parametrize("gaps", ["none", "few", "own"])
 @pytest.mark.parametrize("T", [1, 2, 90])
-def test_a_fleet_of_several_teams_and_threads(gaps, T):
-    y = fleet(500, T, 2, gaps)
+def test_several_groups_and_threads(gaps, T):
+    y = random_walks(500, T, 2, gaps)
     assert_alike(kalman.smooth(y, CAR), [kalman.smooth(series, CAR) for series in y])
 
 
 def test_series_that_only_seem_alike_are_found_out(monkeypatch):
     monkeypatch.setattr(hash_patterns, "call", lambda address: 0)
     monkeypatch.setattr(np, "empty_like", np.zeros_like)
-    y, times = fleet(4, 20, 2, "same"), np.tile(np.arange(20.0), (4, 1))
+    y, times = random_walks(4, 20, 2, "same"), np.tile(np.arange(20.0), (4, 1))
     y[1], y[2, 5:9], times[3, 10:] = np.nan_to_num(y[1]), np.nan, times[3, 10:] + 1
     assert_alike(kalman.smooth(y, CAR, times=times), [kalman.smooth(y[b], CAR, times=times[b]) for b in range(4)])
 
 
 def test_series_of_several_lengths_share_among_their_own():
     lengths = np.tile([5, 1, 12], 4)
-    table = pd.DataFrame({"id": np.repeat(np.arange(12), lengths), "x": fleet(1, lengths.sum(), 1, "none").ravel()})
+    table = pd.DataFrame(
+        {"id": np.repeat(np.arange(12), lengths), "x": random_walks(1, lengths.sum(), 1, "none").ravel()}
+    )
     many, singles = kalman.smooth(table, LEVEL, by="id"), [kalman.smooth(x, LEVEL) for _, x in table.groupby("id").x]
     for member in "mean", "cov", "std":
         assert_allclose(getattr(many, member), np.concatenate([getattr(single, member) for single in singles]))
@@ -103,17 +105,19 @@ def test_a_date_that_the_unit_cannot_count_spoils_one_series():
 
 
 def test_long_series_run_alone():
-    y = fleet(3, 40_000, 2, "same")
+    y = random_walks(3, 40_000, 2, "same")
     assert_alike(kalman.smooth(y, CAR), [kalman.smooth(series, CAR) for series in y])
 
 
-@pytest.mark.parametrize("name", ["times", "shared times", "u", "offset", "R"])
+@pytest.mark.parametrize("name", ["times", "shared times", "u", "offset", "R", "Q"])
 def test_rows_follow_their_series(name):
-    y, rng = fleet(9, 30, 2, "same"), np.random.default_rng(0)
+    y, rng = random_walks(9, 30, 2, "same"), np.random.default_rng(0)
     if name == "shared times":
         name, value = "times", rng.integers(0, 3, 30).cumsum() * 0.3
     else:
         value = rng.random((3, 30)).cumsum(axis=1)[np.arange(9) % 3] if name == "times" else rng.random((9, 30, 2))
+    if name == "Q":
+        value = rng.random((9, 30, 4))
     singles = [kalman.smooth(y[b], CAR, **{name: value[b] if value.ndim > 1 else value}) for b in range(9)]
     assert_alike(kalman.smooth(y, CAR, **{name: value}), singles, MEMBERS)
 
@@ -128,7 +132,7 @@ def test_counts_and_gates():
 
 
 def test_methods_have_a_leading_axis():
-    y = fleet(4, 20, 2)
+    y = random_walks(4, 20, 2)
     many, singles = kalman.smooth(y, CAR), [kalman.smooth(series, CAR) for series in y]
     assert_allclose(many.interval(0.9)[1], [single.interval(0.9)[1] for single in singles])
     u = np.arange(24.0).reshape(4, 3, 2)
@@ -183,7 +187,7 @@ def test_several_keys():
 @pytest.mark.parametrize("bad", [0, 3])
 @pytest.mark.parametrize("fault", ["y", "times", "R"])
 def test_one_bad_series_loses_no_other(gaps, bad, fault):
-    given = {"y": fleet(6, 20, 2, gaps), "times": np.tile(np.arange(20.0), (6, 1))}
+    given = {"y": random_walks(6, 20, 2, gaps), "times": np.tile(np.arange(20.0), (6, 1))}
     given |= {"R": np.ones((6, 20))} if fault == "R" else {}
     given[fault][bad, 7] = -np.inf
     with pytest.warns(UserWarning, match=f"1 of 6 series failed.*series {bad}: .*row 7") as caught:
@@ -224,7 +228,7 @@ def test_a_mistake_in_the_call_is_raised(y, keywords, message):
 
 
 def test_shared_and_separate_parameters():
-    y, unknown = fleet(3, 60, 1) * np.array([1, 5, 20])[:, None, None], Model(models.Level(), observe.Normal())
+    y, unknown = random_walks(3, 60, 1) * np.array([1, 5, 20])[:, None, None], Model(models.Level(), observe.Normal())
     assert_alike(kalman.smooth(y, unknown), [kalman.smooth(series, kalman.fit(y, unknown).model) for series in y])
     y[1] = np.nan
     with pytest.warns(UserWarning, match="series 1: .*no observations"):
@@ -236,7 +240,7 @@ def test_shared_and_separate_parameters():
 
 
 def test_components_and_diagnoses():
-    y, model = fleet(3, 60, 1), CASES["season"][0]
+    y, model = random_walks(3, 60, 1), CASES["season"][0]
     many, single = kalman.smooth(y, model), kalman.smooth(y[2], model)
     assert_allclose(many.components["seasonal"].mean[2], single.components["seasonal"].mean)
     assert str(many.diagnose(many.mean + 1)[2]) == str(single.diagnose(single.mean + 1))
@@ -247,9 +251,9 @@ def smoothed(y):
 
 
 def test_under_the_users_own_threads():
-    fleets = [fleet(B, 80, 2, gaps) for B in (150, 151) for gaps in ("none", "few", "own")]
+    batches = [random_walks(B, 80, 2, gaps) for B in (150, 151) for gaps in ("none", "few", "own")]
     with ThreadPoolExecutor(6) as pool:
-        for y, mean in zip(fleets, list(pool.map(smoothed, fleets)), strict=True):
+        for y, mean in zip(batches, list(pool.map(smoothed, batches)), strict=True):
             assert_array_equal(mean, smoothed(y))
         assert_allclose(kalman.smooth(y, CAR, executor=pool).mean, mean, rtol=1e-10)
 
@@ -257,7 +261,7 @@ def test_under_the_users_own_threads():
 @pytest.mark.skipif(sys.platform != "linux", reason="fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_after_a_fork():
-    y = fleet(150, 80, 2)
+    y = random_walks(150, 80, 2)
     expected = smoothed(y)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert_array_equal(pool.apply_async(smoothed, [y]).get(60), expected)
@@ -270,3 +274,94 @@ def test_a_long_call_shows_progress_on_a_terminal_only(monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     parallel.map_series(abs, range(30))
     assert "/30" in capsys.readouterr().err
+
+
+ROWS = np.arange(150.0)
+NO_PRIOR = {
+    "long season": models.Level(0.01) + models.Seasonal(365.25, 0.0, harmonics=4),
+    "seasons that overlap": models.Level(0.01) + models.Seasonal(6, 0.0, harmonics=2) + models.Seasonal(12, 0.0, 3),
+    "trend with no noise": models.Trend(0.0, 0.0),
+    "damped trend": models.Linear([[1, 1], [0, 0.8]], [1, 0.1]),
+    "a state that is forgotten unseen": models.Linear([[1, 0], [0, 0]], [1, 0.5]),
+    "a state that is passed on": models.Linear([[1, 1], [0, 0]], [1, 0.5]),
+}
+
+
+@pytest.mark.parametrize("gap", [0, 1, 40])
+@pytest.mark.parametrize("name", NO_PRIOR)
+def test_shared_gains_are_exact_with_no_prior(name, gap, monkeypatch):
+    """The first series is far larger than the others, which must take none of its rounding."""
+    dynamics = NO_PRIOR[name]
+    model = Model(dynamics, observe.Normal(1.0, H=[1, 0] if isinstance(dynamics, models.Linear) else None))
+    y = random_walks(7, 150, 1, "same")
+    y[0] *= 1e12
+    y[:, :gap] = np.nan
+    monkeypatch.setattr(batch, "infer", None)  # No series may need a run of its own.
+    for verb in kalman.filter, kalman.smooth:
+        many = verb(y, model)
+        assert not many.cov.flags.writeable
+        for b in range(1, 7):
+            single = verb(y[b], model)
+            assert_array_equal(np.isnan(many.mean[b]), np.isnan(single.mean))
+            size = np.abs(single.mean) + single.std
+            assert np.nanmax(np.abs(many.mean[b] - single.mean) / size) < 1e-7
+            assert_allclose(many.std[b], single.std, rtol=1e-9)
+            assert_allclose([many.loglik[b], kalman.loglik(y, model)[b]], single.loglik, rtol=1e-9)
+
+
+@pytest.mark.parametrize("R", [0.0, [[1.0, 1.0], [1.0, 1.0]]])
+def test_observations_with_no_noise_and_no_prior(R):
+    y, model = random_walks(5, 20, 2, "same"), Model(CAR.dynamics, observe.Normal(R))
+    for verb in kalman.filter, kalman.smooth:
+        assert_alike(verb(y, model), [verb(series, model) for series in y])
+
+
+def test_a_regressor_that_starts_tiny_in_a_later_series():
+    X = np.stack([np.cos(ROWS), 1 / (1 + np.exp((70 - ROWS) / 2))])[:, :, None]
+    y = random_walks(2, 150, 1, "none") + 5 * X
+    model = Model(models.Level(0.1) + models.Regression(X[0]), observe.Normal(1.0))
+    assert_alike(kalman.smooth(y, model, X=X), [kalman.smooth(y[b], model, X=X[b]) for b in range(2)])
+
+
+def test_all_the_lazy_quantities_take_one_more_pass(monkeypatch):
+    many, passes, run = kalman.smooth(random_walks(5, 30, 2), CAR), [], batch.run
+    monkeypatch.setattr(batch, "run", lambda *arguments: passes.append(arguments) or run(*arguments))
+    assert_allclose(many.signal.mean, many.mean[..., ::2])
+    assert not passes
+    attrgetter(*MEMBERS)(many), many.interval()
+    assert len(passes) == 1
+
+
+@pytest.mark.parametrize("gate", [None, 0.999])
+@pytest.mark.parametrize("verb", [kalman.filter, kalman.smooth])
+@pytest.mark.parametrize("sensor", [observe.Normal(2.0), observe.Poisson(), observe.StudentT(4, 1.0)], ids=repr)
+def test_outliers_and_jumps(sensor, verb, gate):
+    y = np.random.default_rng(2).poisson(4, (3, 50, 1)).astype(float)
+    y[0, 20], y[1, 25:] = 80, y[1, 25:] + 60
+    model = Model(models.Level(0.01), sensor)
+    many, singles = verb(y, model, gate=gate), [verb(series, model, gate=gate) for series in y]
+    assert_alike(many, singles, MEMBERS)
+    assert_alike(many.forecast(3), [single.forecast(3) for single in singles], ["mean", "cov", "expected.mean"])
+    assert_allclose(kalman.loglik(y, model, gate=gate), [kalman.loglik(series, model, gate=gate) for series in y])
+
+
+def test_a_users_own_observation():
+    model = Model(models.Level(0.1), observe.Custom(lambda y, signal: y * signal - np.exp(signal)))
+    y = np.random.default_rng(3).poisson(4, (3, 15, 1)).astype(float)
+    for verb in kalman.filter, kalman.smooth:
+        assert_alike(verb(y, model), [verb(series, model) for series in y], ["mean", "cov", "loglik", "signal.std"])
+
+
+def test_later_edits_to_a_users_dynamics_change_no_result():
+    class Walk(kalman.Dynamics):
+        q = 1.0
+
+        def transition(self, dt):
+            return 1.0, self.q * dt
+
+    y, walk = random_walks(3, 20, 1), Walk()
+    walk.q = 0.5
+    many = kalman.smooth(y, Model(walk, LEVEL.observation))
+    walk.q = 9.0
+    assert_alike(many, [kalman.smooth(series, LEVEL) for series in y], MEMBERS)
+    assert_allclose(many[1].cov, many.cov[1])

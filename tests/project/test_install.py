@@ -52,8 +52,8 @@ def test_a_wheel_runs_read_only_beside_a_users_models_file(source, tmp_path):
     run(*PIP, "wheel", *OFFLINE, source, cwd=tmp_path)
     run(*PIP, "install", *OFFLINE, "--no-compile", "--target", site, *tmp_path.glob("*.whl"), cwd=tmp_path)
     # Permissions do not stop a superuser, but a file where each cache folder would go does.
-    blocked = site / "kalman" / "kernels" / "__pycache__"
-    blocked.touch()
+    for folder in [path for path in site.rglob("*") if path.is_dir()]:
+        (blocked := folder / "__pycache__").touch()
     (tmp_path / "models.py").write_text("Q = 1.0")
     printed = run(sys.executable, "-c", SCRIPT, cwd=tmp_path, PYTHONPATH=site, HOME=blocked, XDG_CACHE_HOME=blocked)
     assert printed == ["2.0", "[]"]
@@ -75,7 +75,7 @@ def test_the_cache_is_used_until_any_kernel_is_edited(source):
     kernels = source / "kalman" / "kernels"
     callee = "from .._compiled.jit import kernel\n@kernel\ndef inner(x):\n    return x + {}\n"
     caller = "from .._compiled.jit import entry\nfrom .callee import inner\n"
-    caller += "@entry\ndef outer(x: int):\n    return inner(x)\n"
+    caller += "@entry\ndef outer(x: int) -> int:\n    return inner(x)\n"
     (kernels / "caller.py").write_text(caller)
 
     def answer_and_whether_cached():

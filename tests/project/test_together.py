@@ -100,6 +100,6 @@ def test_a_fit_in_place_of_a_model_is_told_what_to_pass():
 
 def test_a_gaussian_fit_sets_up_one_engine_to_search_and_one_to_report(monkeypatch):
     built, build = [], Engine.__init__
-    monkeypatch.setattr(Engine, "__init__", lambda engine, *args: built.append(build(engine, *args)))
+    monkeypatch.setattr(Engine, "__init__", lambda *args, **named: built.append(build(*args, **named)))
     assert kalman.fit(WALKS[0], LEVEL).converged
     assert len(built) == 2

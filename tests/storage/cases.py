@@ -164,7 +164,7 @@ def read_stream(live):
     figures = {"mean": live.mean, "cov": live.cov, "loglik": live.loglik}
     if isinstance(live, FixedLagSmoother):
         figures |= dict(zip(["window_mean", "window_cov"], live.window(), strict=True))
-    if isinstance(live, Filter) and live.loglik:
+    if isinstance(live, Filter | kalman.ParticleFilter | kalman.EnsembleFilter) and live.loglik:
         figures |= {"signal": live.signal.mean, "rejected": live.rejected}
         if not isinstance(live.model.observation, observe.Custom):
             figures["innovation"] = live.innovation.mean

@@ -8,6 +8,7 @@ import random
 import tracemalloc
 from pathlib import Path
 
+import cases
 import numpy as np
 import pandas as pd
 import pytest
@@ -124,11 +125,12 @@ def test_a_window_runs_on_long_after_loading(path):
 def test_a_copy_is_independent_and_remembers_that_it_needs_dt(path):
     live = Filter(LEVEL)
     live.step(1.0, dt=2.0)
+    before = live.mean
     for other in (copy.copy(live), through_file(live, path)):
         with pytest.raises(ValueError, match="given a dt before"):
             other.step(2.0)
         other.step(5.0, dt=1.0)
-        assert live.mean == [1.0] != other.mean
+        assert live.mean == before != other.mean
 
 
 MODELS = [
@@ -218,7 +220,7 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(path, monkeypatch
     assert path.read_text() == "old" and list(path.parent.iterdir()) == [path]
 
 
-def document(content, version=1):
+def document(content, version=2):
     return json.dumps({"format": "kalman", "version": version, "content": content})
 
 
@@ -227,11 +229,11 @@ def model_with(dynamics, **rest):
 
 
 HUGE_SUM = {"type": "Sum", "terms": [{"type": "ConstantVelocity", "ndim": 1000, "q": 1.0}] * 1000}
-ONE_STATE = {"belief": {"rows": {"type": "array", "shape": [1, 1], "values": [1.0]}}}
+ONE_STATE = {"belief": {"root": {"type": "array", "shape": [1, 1], "values": [1.0]}}}
 REFUSALS = {
     "not JSON": "",
     "not written by kalman.save": "[1, 2]",
-    "version 2": document(None, 2),
+    "version 3": document(None, 3),
     "unknown type 'print'": document(model_with({"type": "print"})),
     "cannot be negative": document(model_with({"type": "Level", "q": -1})),
     "from 2 to 2,000": document(model_with({"type": "Seasonal", "period": 10**9})),
@@ -239,7 +241,7 @@ REFUSALS = {
         model_with({"type": "Regression", "X": {"type": "array", "shape": [0, 10**9], "values": []}})
     ),
     "Gaussian's size": document({"type": "Gaussian", "mean": [0] * 50_000, "cov": 1}),
-    "more states": document({"type": "Filter", "model": model_with(HUGE_SUM), "timed": False, "state": ONE_STATE}),
+    "more states": document({"type": "Filter", "model": model_with(HUGE_SUM), "state": ONE_STATE}),
     "nested": "[" * 200_000,
     "nested more": document(model_with(json.loads("[" * 100 + "]" * 100))),
     "JSON values": '{"format": "kalman", "content": [' + "[]," * 2_000_000,
@@ -284,14 +286,27 @@ def damaged(text, rng):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("stream", ["control", "fused", "opening trend", "varying", "lag season", "lag fused"])
-def test_a_damaged_file_is_refused_or_gives_a_working_filter(stream, path):
-    make, calls = STREAMS[stream]
-    live, rng, refused = make(), random.Random(stream), 0
-    for name, arguments, keywords in calls[:6]:
-        getattr(live, name)(*arguments, **keywords)
-    kalman.save(live, path)
-    text, trials = path.read_text(), int(os.environ.get("KALMAN_FUZZ_TRIALS", 200))
+@pytest.mark.parametrize(
+    ("stream", "before"),
+    [(stream, 6) for stream in ("control", "fused", "opening", "opening trend", "varying", "lag season", "lag fused")]
+    + [("lag season", 2), ("control", 1), ("gate", 10), ("steady", 100)],
+)
+def test_a_damaged_file_is_refused_or_gives_a_working_filter(stream, before, path):
+    make, calls = STREAMS.get(stream) or cases.STREAMS[stream][:2]
+    kalman.save(cases.feed(make(), calls[:before]), path)
+    check_damage(path.read_text(), calls[before : before + 4], make().mean.shape, path)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("stream", ["fused", "zeros-trend", "lag-diffuse", "lag-nearly-singular"])
+def test_so_is_a_damaged_file_of_version_1(stream, path):
+    make, calls, before = cases.STREAMS[stream]
+    text = (Path(__file__).parent / "0.1.0" / f"{stream}.json").read_text()
+    check_damage(text, calls[before : before + 4], make().mean.shape, path)
+
+
+def check_damage(text, calls, shape, path):
+    rng, refused, trials = random.Random(0), 0, int(os.environ.get("KALMAN_FUZZ_TRIALS", 200))
     for _ in range(trials):
         path.write_text(damaged(text, rng))
         try:
@@ -301,11 +316,11 @@ def test_a_damaged_file_is_refused_or_gives_a_working_filter(stream, path):
             refused += 1
             continue
         try:
-            for name, arguments, keywords in calls[6:9]:
+            for name, arguments, keywords in calls:
                 getattr(live, name)(*arguments, **keywords)
                 bits(live)
         except ValueError:  # What is loaded may be a sound filter that these rows do not suit.
-            assert live.mean.shape == make().mean.shape
+            assert live.mean.shape == shape
     assert trials / 2 < refused < trials
 
 
@@ -358,3 +373,17 @@ def test_separate_fits_are_saved_with_their_failures(tmp_path):
     again = through_file(fits, tmp_path / "saved.json")
     assert again.summary() == fits.summary() and list(again.failures) == [1]
     np.testing.assert_array_equal(again.params["level.q"], fits.params["level.q"])
+
+
+def test_a_table_with_no_rows_is_refused(path):
+    kalman.save(Filter(LEVEL), path)
+    path.write_text(path.read_text().replace('"offset": 0.0', '"offset": []'))
+    with pytest.raises(ValueError, match="cannot load .*offset has no rows"):
+        kalman.load(path)
+
+
+def test_a_window_that_has_steps_but_has_not_started_is_refused(path):
+    kalman.save(cases.feed(FixedLagSmoother(LEVEL, 2), steps(JUMP[:4])), path)
+    path.write_text(path.read_text().replace('"started": true', '"started": false'))
+    with pytest.raises(ValueError, match="cannot load .*not started"):
+        kalman.load(path)

@@ -1,18 +1,20 @@
 """A bank of filters, one for each hypothesis about the row at which the present segment began.
 
-At each row a new hypothesis starts from the prior, and every one is weighed by how well its filter predicted the row.
+At each row a new hypothesis starts from the prior, and every one is weighted by how well its filter predicted the row.
 When the bank is full, two neighbours that matter little and have seen much the same rows become one. Dropping the
 lightest instead would lose small changes, whose evidence takes a long time to build.
 """
 
 import math
 
-from ..._compiled.jit import call, entry, inline, kernel
+from ..._compiled.jit import entry, inline, kernel
 from ..._compiled.structs import Struct
-from ..._compiled.views import IntegerMatrix, Integers, Matrix, Stack, Vector, given
+from ..._compiled.views import IntegerMatrix, Integers, Matrix, Vector, given
 from ...kernels import status
-from ...kernels.belief import Belief, assign
-from ...kernels.forward import Run
+from ...kernels.filter import step
+from ...kernels.packing import LOGLIK, NIS, pack, unpack
+from ...kernels.scratch import Scratch
+from ...kernels.transition import select
 
 EMPTY_ROW = 0.01
 """How much a row with no observation ages a hypothesis, where any other row counts 1."""
@@ -20,7 +22,7 @@ TIE = 1e-9
 """Scores this close are equal, and the later start wins: a change within a gap is marked at the gap's end."""
 
 
-class History(Struct):
+class BankRecords(Struct):
     """What the backward pass needs of each row."""
 
     shares: Matrix
@@ -36,31 +38,34 @@ class History(Struct):
 class Bank(Struct):
     """The hypotheses. Each has a slot in the arrays; `order` lists the slots from the oldest, then the free ones."""
 
-    run: Run
-    forward: int
-    """The filter's loop, as a hook."""
-    fresh: Belief
-    still: bool
+    scratch: Scratch
+    """The one filter that steps each hypothesis in turn."""
+    prior: Vector
+    """The belief from which each starts, packed."""
+    is_static: bool
     """Whether the prediction does nothing."""
     odds: Matrix
     """The log-odds of a change at each row."""
     outliers: float
     """The chance that a row comes from the prior and leaves the state alone."""
-    history: History
+    records: BankRecords
 
     capacity: int
     count: int
     rows: int
     """How many have been seen."""
     clock: float
+    """The same, with an empty row counted as `EMPTY_ROW`."""
     evidence: float
     leader: int
     """The slot that ends the best segmentation."""
 
     order: Integers
     start: Integers
-    beliefs: Stack
+    beliefs: Matrix
+    """Packed, one in each row."""
     born: Vector
+    """The `clock` at the slot's first row."""
     loglik: Vector
     """The evidence for the slot's own segment."""
     weight: Vector
@@ -71,53 +76,47 @@ class Bank(Struct):
 
 
 @inline
-def _filter_row(bank: Bank, slot: int, t: int, is_new: bool) -> int:
-    """Take one hypothesis through row t. The run's belief is left holding the log-density of that row."""
-    run, memory = bank.run, bank.beliefs[slot]
-    belief = run.belief
-    belief.mean, belief.rows = memory[0], memory[2:]
-    if is_new:
-        assign(belief, bank.fresh)
-    belief.loglik, belief.misfit, belief.count = 0.0, 0.0, belief.n
-    run.t, run.stop, run.started = t, t + 1, not (is_new or bank.still != 0)
-    outcome = call(bank.forward, run)
-    if outcome == status.CONTRADICTION:
-        belief.loglik = -math.inf
-        return status.DONE
-    return outcome
-
-
-@inline
 def _log_sum(a: float, b: float) -> float:
     return a if b == -math.inf else max(a, b) + math.log1p(math.exp(-abs(a - b)))
 
 
 @kernel
-def _weigh(bank: Bank, t: int) -> int:
-    """Start a hypothesis in the first free slot, and weigh it and all the others by row t."""
-    run, new = bank.run, bank.order[bank.count]
+def _update_all(bank: Bank, t: int) -> int:
+    """Start a hypothesis in the first free slot, and update it and all the others by row t."""
+    scratch, count = bank.scratch, bank.count
+    belief, transition = scratch.belief, scratch.transition
     odds = bank.odds[t, 0] if bank.rows else 0.0
-    usual, stray = 0.0, -math.inf
-    if odds > -math.inf or bank.outliers > 0.0:
-        outcome = _filter_row(bank, new, t, True)
+    as_inlier, as_outlier = 0.0, -math.inf
+    if transition.may_be_edited and count:  # Ask a user's dynamics once for the row, and not for each hypothesis.
+        outcome = select(transition, t, transition.dt[t, 0], False)
         if outcome != status.DONE:
             return outcome
-        bank.start[new], bank.born[new], bank.loglik[new] = bank.rows, bank.clock, run.belief.loglik
-        bank.weight[new] = bank.score[new] = odds + run.belief.loglik
-        if bank.outliers > 0.0:
-            usual, stray = math.log1p(-bank.outliers), math.log(bank.outliers) + run.belief.loglik
-    for i in range(bank.count):
-        slot = bank.order[i]
-        outcome = _filter_row(bank, slot, t, False)
-        if outcome != status.DONE:
+        transition.steps[transition.slot] = transition.dt[t, 0]
+    # The new one goes first, as number -1, because an outlier has its density.
+    for i in range(-1 if odds > -math.inf or bank.outliers > 0.0 else 0, count):
+        is_new = i < 0
+        slot = bank.order[count if is_new else i]
+        packed = bank.beliefs[slot]
+        unpack(belief, bank.prior if is_new else packed)
+        outcome = step(scratch, not (is_new or bank.is_static != 0), True)
+        if not status.is_done(outcome) and outcome != status.CONTRADICTION:
             return outcome
-        density = usual + run.belief.loglik
-        if stray > density:
-            assign(run.belief, run.prior)
-        density = _log_sum(density, stray)
-        bank.loglik[slot] += density
-        bank.weight[slot] += density
-        bank.score[slot] += density
+        density = -math.inf if outcome == status.CONTRADICTION else belief.loglik
+        if as_outlier > as_inlier + density:
+            pack(packed, scratch.prior)
+        else:
+            pack(packed, belief)
+        packed[LOGLIK] = packed[NIS] = 0.0  # So that the next step's are those of its own row.
+        if is_new:
+            bank.start[slot], bank.born[slot], bank.loglik[slot] = bank.rows, bank.clock, density
+            bank.weight[slot] = bank.score[slot] = odds + density
+            if bank.outliers > 0.0:
+                as_inlier, as_outlier = math.log1p(-bank.outliers), math.log(bank.outliers) + density
+        else:
+            density = _log_sum(as_inlier + density, as_outlier)
+            bank.loglik[slot] += density
+            bank.weight[slot] += density
+            bank.score[slot] += density
     bank.count += odds > -math.inf
     return status.DONE
 
@@ -172,49 +171,49 @@ def _merge(bank: Bank) -> tuple[int, int, float]:
 
 @entry
 def advance(bank: Bank, first: int, stop: int) -> int:
-    """Take the bank through those rows of the run's tables."""
-    history, sensors = bank.history, bank.run.sensors
+    """Take the bank through those rows. After a failure the scratch is at the row that failed."""
+    records, sensors = bank.records, bank.scratch.sensors
+    bank.scratch.may_be_steady = False  # Each step is of another hypothesis, with a covariance of its own.
     for t in range(first, stop):
-        count, age = bank.count, EMPTY_ROW
-        outcome = _weigh(bank, t)
+        bank.scratch.t, count, age = t, bank.count, EMPTY_ROW
+        outcome = _update_all(bank, t)
         if outcome == status.DONE:
             outcome = _normalise(bank)
         if outcome != status.DONE:
-            bank.run.t = t
             return outcome
         for i in range(sensors.m):
             age = age if math.isnan(sensors.y[t, i]) else 1.0
         bank.rows, bank.clock = bank.rows + 1, bank.clock + age
-        if given(history):
-            history.previous[t] = bank.start[bank.leader]
-            history.events[t, 0], history.events[t, 1] = bank.order[count] if bank.count > count else -1, -1
+        if given(records):
+            records.previous[t] = bank.start[bank.leader]
+            records.events[t, 0], records.events[t, 1] = bank.order[count] if bank.count > count else -1, -1
             for slot in range(bank.capacity + 1):
-                history.shares[t, slot] = bank.share[slot]
+                records.shares[t, slot] = bank.share[slot]
         if bank.count > bank.capacity:
             lost, kept, portion = _merge(bank)
-            if given(history):
-                history.events[t, 1], history.events[t, 2], history.portion[t] = lost, kept, portion
+            if given(records):
+                records.events[t, 1], records.events[t, 2], records.portion[t] = lost, kept, portion
     return status.DONE
 
 
 @entry
-def look_back(bank: Bank) -> int:
-    """Replace the history's `portion` by the probability that a segment begins at each row, given all the rows.
+def backward(bank: Bank) -> int:
+    """Replace the records' `portion` by the probability that a segment begins at each row, given all the rows.
 
     `share` gathers the probability that each slot's segment reaches the present row.
     """
-    history, mass, ending = bank.history, bank.share, 1.0
+    records, mass, ending = bank.records, bank.share, 1.0
     for slot in range(bank.capacity + 1):
         mass[slot] = 0.0
     for t in range(bank.rows - 1, -1, -1):
-        new, lost, kept = history.events[t, 0], history.events[t, 1], history.events[t, 2]
+        new, lost, kept = records.events[t, 0], records.events[t, 1], records.events[t, 2]
         if lost >= 0:
-            mass[lost] = history.portion[t] * mass[kept]
-            mass[kept] *= 1.0 - history.portion[t]
+            mass[lost] = records.portion[t] * mass[kept]
+            mass[kept] *= 1.0 - records.portion[t]
         for slot in range(bank.capacity + 1):
-            mass[slot] += ending * history.shares[t, slot]
+            mass[slot] += ending * records.shares[t, slot]
         ending = 0.0
         if new >= 0:
             ending, mass[new] = mass[new], 0.0
-        history.portion[t] = ending
+        records.portion[t] = ending
     return status.DONE

@@ -9,6 +9,8 @@ from .bank import TIE
 
 NEGLIGIBLE = -45.0
 """A term whose logarithm is this far below the largest adds nothing to a sum."""
+UNREACHED = 1e-30
+"""A node that is less probable than this has nothing to pass back along its edges."""
 
 
 class Graph(Struct):
@@ -51,7 +53,7 @@ def _arrive(graph: Graph, j: int, layer: int) -> None:
 
 
 @entry
-def sweep(graph: Graph) -> int:
+def forward_backward(graph: Graph) -> int:
     """Go forwards and then backwards. `total` and `best` come filled with -inf, and `reach` and `used` with zeros."""
     graph.total[0, 0] = graph.best[0, 0] = 0.0
     for j in range(1, graph.nodes):
@@ -60,7 +62,7 @@ def sweep(graph: Graph) -> int:
     graph.reach[graph.nodes - 1, graph.layers - 1] = 1.0
     for j in range(graph.nodes - 1, 0, -1):
         for layer in range(graph.climb, graph.layers):
-            if graph.reach[j, layer] > 1e-30:
+            if graph.reach[j, layer] > UNREACHED:
                 total, below = graph.total[j, layer] - graph.mass[j], layer - graph.climb
                 for k in range(graph.edges):
                     i = graph.origin[j, k]

@@ -58,7 +58,7 @@ def run_epochs(run: Epochs) -> int:
     return DONE
 
 
-class Hindsight(Struct):
+class BackwardPass(Struct):
     """Filtered states, to be smoothed in place. Row t of the predictions is for row t + 1."""
 
     n: int
@@ -75,7 +75,7 @@ class Hindsight(Struct):
 
 
 @entry
-def look_back(run: Hindsight) -> int:
+def run_backward(run: BackwardPass) -> int:
     """Run the Rauch-Tung-Striebel recursion."""
     n, change, half = run.n, run.work[0], run.work[1]
     for t in range(run.rows - 2, -1, -1):

@@ -5,17 +5,21 @@ Probabilities are kept as logarithms. A mixture is formed from square roots, so 
 
 import math
 
-from ..._compiled.jit import call, entry, kernel, quick_entry
+from ..._compiled.jit import entry, kernel, quick_entry
+from ..._compiled.objects import NONE, address, known
+from ..._compiled.references import Object
 from ..._compiled.structs import Struct
 from ..._compiled.views import IntegerMatrix, Integers, Matrix, Vector, given
 from ...kernels import status
-from ...kernels.algebra import fill
+from ...kernels.algebra import copy, wrap
+from ...kernels.arguments import PREDICT
 from ...kernels.belief import Belief, assign, compress
-from ...kernels.forward import Run
-from ...kernels.tracks import Track, wrap, write
-
-HOLD, MIX, WEIGH, SHOW, UNDO = range(5)
-"""A step begins with `MIX`, or with `HOLD` if no time passes in it, and ends with `WEIGH` or `UNDO`."""
+from ...kernels.filter import filter_rows, step_once
+from ...kernels.outputs import Output, write
+from ...kernels.packing import pack, unpack
+from ...kernels.scratch import Scratch
+from ...kernels.sensors import Sensors
+from ...kernels.stream import BELIEF, ROW, begin_call, end_call
 
 
 class Mode(Struct):
@@ -23,14 +27,15 @@ class Mode(Struct):
 
     next: "Mode"
     index: int
-    run: Run
+    scratch: Scratch
     angles: Integers
-    sources: IntegerMatrix
+    places: IntegerMatrix
     """For each mode and each element of this one's state, where that mode has the element, or -1."""
     earlier: Belief
     """The belief before the present step."""
-    t: int
-    started: bool
+    action: int
+    timed: bool
+    """In a stream, the call that waits to be committed, or zero; and whether it had a dt."""
 
 
 class ModeBank(Struct):
@@ -45,15 +50,13 @@ class ModeBank(Struct):
     loglik: float
     weights: Vector
     log_weights: Vector
-    shown: Mode
+    smallest: Mode
     """The mode whose elements all the others have too."""
     blend: Belief
-    state: Track
+    state: Output
 
     # For a whole series.
     t: int
-    stop: int
-    forward: int
     failed: int
     probabilities: Matrix
     predicted_probabilities: Matrix
@@ -81,7 +84,7 @@ def _normalise(bank: ModeBank, logs: Vector) -> float:
 @kernel
 def _element(mode: Mode, other: Mode, c: int) -> float:
     """Return another mode's mean of element c. If it has no such element, this mode's own stands in."""
-    place = mode.sources[other.index, c]
+    place = mode.places[other.index, c]
     return other.earlier.mean[place] if place >= 0 else mode.earlier.mean[c]
 
 
@@ -103,15 +106,15 @@ def _centre(bank: ModeBank, mode: Mode, c: int) -> float:
 
 @kernel
 def _stack(target: Belief, source: Belief, places: Integers, theirs: Integers, present: bool, weight: float) -> None:
-    """Add a belief's sources, for those elements that another mode has, or for those that it lacks."""
+    """Add the rows of a belief's root, for those elements that another mode has, or for those that it lacks."""
     for j in range(source.n):
-        row = target.rows[target.count + j]
+        row = target.root[target.count + j]
         for c in range(target.n):
-            row[c] = weight * source.rows[j, places[c]] if (theirs[c] >= 0) == present else 0.0
+            row[c] = weight * source.root[j, places[c]] if (theirs[c] >= 0) == present else 0.0
     target.count += source.n
 
 
-@kernel
+@quick_entry
 def _blend(bank: ModeBank, mode: Mode) -> None:
     """Make `blend` the Gaussian that has the moments of the earlier beliefs' mixture, in one mode's elements."""
     n, target, other = mode.earlier.n, bank.blend, bank.first
@@ -119,53 +122,34 @@ def _blend(bank: ModeBank, mode: Mode) -> None:
     for c in range(n):
         target.mean[c] = _centre(bank, mode, c)
     while given(other):
-        weight, places, lacks = math.sqrt(bank.weights[other.index]), mode.sources[other.index], False
+        weight, places, lacks = math.sqrt(bank.weights[other.index]), mode.places[other.index], False
         if weight > 0.0:
             if target.count > 2 * n:
                 compress(target)
             for c in range(n):
                 gap, lacks = _element(mode, other, c) - target.mean[c], lacks or places[c] < 0
-                target.rows[target.count, c] = weight * (wrap(gap) if mode.angles[c] else gap)
+                target.root[target.count, c] = weight * (wrap(gap) if mode.angles[c] else gap)
             target.count += 1
             _stack(target, other.earlier, places, places, True, weight)
             if lacks:
-                _stack(target, mode.earlier, mode.sources[mode.index], places, False, weight)
+                _stack(target, mode.earlier, mode.places[mode.index], places, False, weight)
         other = other.next
     compress(target)
 
 
 @kernel
-def _remember(bank: ModeBank) -> None:
-    mode = bank.first
-    while given(mode):
-        run = mode.run
-        run.belief.loglik, mode.t, mode.started = 0.0, run.t, run.started
-        assign(mode.earlier, run.belief)
-        mode = mode.next
-
-
-@kernel
-def _mix(bank: ModeBank, switch: bool) -> None:
-    """Begin a step. If the mode may switch in it, start each from the mixture of those that could lead to it."""
-    _remember(bank)
-    fill(bank.log_predicted, bank.log_probability, bank.count, bank.count)
-    mode = bank.first
-    while switch and given(mode):
+def _mix(bank: ModeBank, mode: Mode, may_switch: bool) -> None:
+    """Begin a mode's step. If there may be a switch in it, start from the mixture of the modes that could lead here."""
+    scratch, log_predicted = mode.scratch, bank.log_probability[mode.index]
+    if may_switch:
         for i in range(bank.count):
             bank.log_weights[i] = bank.log_probability[i] + bank.log_transition[i, mode.index]
-        bank.log_predicted[mode.index] = _normalise(bank, bank.log_weights)
-        if bank.log_predicted[mode.index] > -math.inf:
+        log_predicted = _normalise(bank, bank.log_weights)
+        if log_predicted > -math.inf:
             _blend(bank, mode)
-            assign(mode.run.belief, bank.blend)
-        mode = mode.next
-
-
-@kernel
-def _undo(bank: ModeBank) -> None:
-    mode = bank.first
-    while given(mode):
-        assign(mode.run.belief, mode.earlier)
-        mode.run.t, mode.run.started, mode = mode.t, mode.started, mode.next
+            assign(scratch.belief, bank.blend)
+    bank.log_predicted[mode.index], scratch.belief.loglik = log_predicted, 0.0
+    scratch.may_be_steady = scratch.steady = False  # Mixing makes the covariance depend on the data.
 
 
 @kernel
@@ -173,51 +157,105 @@ def _weigh(bank: ModeBank) -> None:
     """End a step, by weighing each mode by the evidence that its filter found."""
     mode, observed = bank.first, False
     while given(mode):
-        bank.log_probability[mode.index] = bank.log_predicted[mode.index] + mode.run.belief.loglik
-        observed, mode = observed or mode.run.belief.loglik != 0.0, mode.next
+        bank.log_probability[mode.index] = bank.log_predicted[mode.index] + mode.scratch.belief.loglik
+        observed, mode = observed or mode.scratch.belief.loglik != 0.0, mode.next
     evidence = _normalise(bank, bank.log_probability)
     bank.loglik += evidence if observed else 0.0
 
 
 @kernel
-def _show(bank: ModeBank, t: int) -> None:
-    """Write the mixture of all the modes."""
-    _remember(bank)
+def _combine(bank: ModeBank, t: int) -> None:
+    """Write the mixture of all the earlier beliefs."""
     for i in range(bank.count):
         bank.weights[i] = math.exp(bank.log_probability[i])
-    _blend(bank, bank.shown)
+    _blend(bank, bank.smallest)
     write(bank.state, t, bank.blend, bank.blend.n, -1)
 
 
 @quick_entry
-def act(bank: ModeBank, action: int) -> int:
-    """Do one of the things that a stream needs around its filters' own steps."""
-    if action <= MIX:
-        _mix(bank, action == MIX)
-    elif action == WEIGH:
-        _weigh(bank)
-    elif action == SHOW:
-        _show(bank, 0)
-    else:
-        _undo(bank)
-    return status.DONE
+def load(bank: ModeBank) -> None:
+    """Begin a stream's call. Each mode then makes an `attempt`, and nothing changes until `commit`."""
+    mode = bank.first
+    while given(mode):
+        unpack(mode.earlier, mode.scratch.stream.state[BELIEF:])
+        mode.action = 0
+        mode = mode.next
+
+
+@quick_entry
+def attempt(
+    bank: ModeBank,
+    mode: Mode,
+    scratch: Scratch,
+    sensors: Sensors,
+    action: int,
+    z: Object,
+    dt: Object,
+    u: Object,
+    own: Object,
+    rows: Object,
+) -> int:
+    """Do as `stream.advance` does, from the mixed belief, but leave the result in the scratch."""
+    outcome = begin_call(scratch, sensors, action, address(z), address(dt), address(u), address(own), address(rows))
+    if outcome != status.DONE:
+        return outcome
+    move, scratch.stalls = scratch.t > scratch.stream.state[ROW], 0
+    _mix(bank, mode, move and scratch.transition.dt[0, 0] > 0.0)
+    outcome = step_once(scratch, move, action != PREDICT)
+    mode.action, mode.timed = action, address(dt) != known(NONE)
+    return status.STALLED if scratch.stalls and outcome == status.DONE else outcome
+
+
+@quick_entry
+def commit(bank: ModeBank) -> None:
+    """Make the attempts the state of the streams. An empty scan at the first row leads to none."""
+    mode = bank.first
+    if not mode.action:
+        return
+    _weigh(bank)
+    while given(mode):
+        end_call(mode.scratch, mode.action, mode.timed != 0)
+        mode = mode.next
+
+
+@quick_entry
+def read_mixture(bank: ModeBank, packed: Vector) -> None:
+    """Write the moments of a stream to `state`, and if `packed` is given, the Gaussian that has them."""
+    mode = bank.first
+    while given(mode):
+        unpack(mode.earlier, mode.scratch.stream.state[BELIEF:])
+        mode = mode.next
+    _combine(bank, 0)
+    if given(packed):
+        copy(bank.blend.mean, bank.state.mean[0], bank.blend.n)
+        pack(packed, bank.blend)
+
+
+@kernel
+def _remember(bank: ModeBank) -> None:
+    mode = bank.first
+    while given(mode):
+        assign(mode.earlier, mode.scratch.belief)
+        mode = mode.next
 
 
 @entry
-def run_modes(bank: ModeBank) -> int:
-    """Filter from row t until `stop`. After a failure, `failed` is the mode."""
-    while bank.t < bank.stop:
+def run_modes(bank: ModeBank, stop: int) -> int:
+    """Filter a series from row t until `stop`. After a failure, `failed` is the mode."""
+    _remember(bank)
+    while bank.t < stop:
         t, mode = bank.t, bank.first
-        _mix(bank, mode.run.started != 0 and mode.run.motion.dt[t, 0] > 0.0)
         while given(mode):
-            mode.run.stop = t + 1
-            outcome = call(bank.forward, mode.run)
-            if outcome != status.DONE:
+            scratch = mode.scratch
+            _mix(bank, mode, scratch.started != 0 and scratch.transition.dt[t, 0] > 0.0)
+            outcome = filter_rows(scratch, t + 1)
+            if not status.is_done(outcome):
                 bank.failed = mode.index
                 return outcome
             mode = mode.next
         _weigh(bank)
-        _show(bank, t)
+        _remember(bank)
+        _combine(bank, t)
         for i in range(bank.count):
             bank.probabilities[t, i] = bank.weights[i]
             bank.predicted_probabilities[t, i] = math.exp(bank.log_predicted[i])

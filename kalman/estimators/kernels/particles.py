@@ -28,13 +28,15 @@ def add_evidence(evidence: Evidence) -> int:
     family, y, size, shape, density = evidence.family, evidence.y, evidence.size, evidence.shape, evidence.density
     if not families.is_possible(family, y, size):
         return status.BAD_OBSERVATION
-    constant = families.constant(family, y, size, shape)
-    for p in range(evidence.count if size > 0.0 else 0):
-        if family < families.CUSTOM:
-            value = constant + families.expand(family, y, evidence.signal[p], size, shape)[0]
+    if size == 0.0:  # With no exposure or no trials, y says nothing.
+        return status.DONE
+    constant, centre = families.constant(family, y, size, shape), families.centre(family, y, size, shape)
+    for p in range(evidence.count):
+        if family != families.OWN:
+            value = constant + families.expand(family, y, evidence.signal[p] - centre, size, shape)[0]
         else:
             density.y, density.signal, density.derivatives = y, evidence.signal[p], False
-            if call(density.hooks[family - families.CUSTOM], density) or not density.value < math.inf:
+            if call(density.hooks[int(shape)], density) or not density.value < math.inf:
                 return status.FUNCTION_FAILED
             value = density.value
         evidence.log_weights[p] += value

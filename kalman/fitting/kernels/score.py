@@ -2,125 +2,193 @@
 
 Let r be the derivative of the log-likelihood in a predicted state, and N its covariance. The derivative in the
 covariance of any noise that enters there is (r rᵀ - N) / 2. For the noise of an observation, u and D play their parts
-(Durbin and Koopman, Time Series Analysis by State Space Methods). An update that meets a flat prior has a precision of
-zero, and needs nothing else.
+(Durbin and Koopman, Time Series Analysis by State Space Methods). N is kept as the rows of a square root, each of which
+goes back through an update as r does:
 
-N is kept as a square root. Just after a diffuse start the gains can be 1e8, and N itself would lose their square.
+    u = v / S - K · r        r ← r + u h
+
+In the diffuse phase the innovation is v - w · δ, and the derivative is that for a known δ, averaged over δ's posterior.
+So each row has its own δ beside it. That of r is the posterior mean, and the root of the posterior covariance gives
+further rows, whose squares are added as r's is.
 """
 
 import math
 
 from ..._compiled.jit import entry, inline, kernel
+from ..._compiled.lanes import aligned
 from ..._compiled.structs import Struct
-from ..._compiled.views import Integers, Matrix, Stack, Vector, as_matrix, given, transposed
+from ..._compiled.views import Integers, Matrix, Stack, Vector, given, transposed
+from ...kernels import status
 from ...kernels.algebra import add, dot, fill, multiply, padded, scale, triangularise
-from ...kernels.sensors import GAUSSIAN, Sensors, read, whiten
+from ...kernels.families import GAUSSIAN
+from ...kernels.filter import filter_rows
+from ...kernels.least_squares import marginalise
+from ...kernels.scratch import Scratch
+from ...kernels.sensors import read, whiten
+from ...kernels.transition import select
 
 SPARE_ROWS = 6
 """How many rows the root of N gains between one triangularisation and the next."""
 
 
-class Rewinding(Struct):
-    """A backward pass, after a forward one that kept its gains."""
+class ScorePass(Struct):
+    """A forward pass that keeps its gains, and the backward pass that follows it."""
 
-    sensors: Sensors
-    rows: int
+    scratch: Scratch
+    length: int
+    step: Integers
+    """Which of the distinct transitions leads into each row. Number 0 is the identity."""
     F: Stack
-    which: Integers
-    """The transition that leads into each row."""
+    last_diffuse: int
+    """The last row of the diffuse phase, or -1."""
+    d: int
 
     # Twice the derivatives.
     by_Q: Stack
     by_R: Matrix
     by_start: Matrix
 
-    r: Vector
-    S: Matrix
+    rows: Matrix
+    """First r, then a row for each row of the root of δ's covariance, then the root of N. δ starts at a whole lane."""
+    added: int
+    """How many of them come before the root of N."""
     count: int
-    """N is Sᵀ S, over this many rows."""
-    u: Vector
-    D: Matrix
-    links: Matrix
-    """The covariance of r with each element of u."""
-    scratch: Matrix
+    width: int
+    u: Matrix
+    """That of each row, for each element."""
+    product: Matrix
     column: Vector
 
-
-@inline
-def _undo_update(back: Rewinding, t: int, i: int) -> None:
-    """Carry r and N back through the update by element i."""
-    sensors, S, link = back.sensors, back.S, back.links[i]
-    n, h, gain, precision = sensors.n, sensors.design[i], sensors.gain[t, i], sensors.precision[t, i]
-    if precision == math.inf:  # It was known already, and changed nothing.
-        precision = 0.0
-    fill(link, link, 0, n)
-    variance = precision
-    for j in range(back.count):
-        seen = dot(S[j], gain, n)
-        variance += seen * seen
-        add(link, -seen, S[j], n)
-        add(S[j], -seen, h, n)
-    add(link, variance, h, n)
-    back.u[i] = u = precision * sensors.innovation[t, i] - dot(gain, back.r, n)
-    back.D[i, i] = variance
-    add(back.r, u, h, n)
-    scale(S[back.count], math.sqrt(precision), h, n)
-    back.count += 1
-    if back.count == n + SPARE_ROWS:
-        triangularise(S, back.count, 0, n, n, back.column, 0.0)
-        back.count = n
-
-
-@kernel
-def _add_correlated(back: Rewinding, t: int) -> None:
-    """Fill in the rest of D, and add u uᵀ - D as it is before the elements are decorrelated."""
-    sensors, D, u = back.sensors, back.D, back.u
-    m, n, kind = sensors.m, sensors.n, sensors.kind
-    for j in range(m):
-        for i in range(j, -1, -1):
-            if kind[i] != GAUSSIAN or kind[j] != GAUSSIAN:
-                D[i, j] = D[j, i] = 0.0
-                continue
-            if i < j:
-                D[i, j] = -dot(sensors.gain[t, i], back.links[j], n)
-                add(back.links[j], D[i, j], sensors.design[i], n)
-            D[i, j] = D[j, i] = u[i] * u[j] - D[i, j]
-    for k in range(sensors.rank - 1, -1, -1):
-        pivot, mixing = sensors.cholesky.order[k], sensors.mixing[k]
-        for i in range(m):
-            D[i, pivot] -= dot(D[i], mixing, m)
-        for i in range(m):
-            add(D[pivot], -mixing[i], D[i], m)
-    for i in range(m):
-        add(back.by_R[i], 1.0, D[i], m)
+    def __init__(self, steps: int, n: int, m: int, is_correlated: bool) -> None:
+        super().__init__(F=aligned(steps, n, n), by_Q=aligned(steps, n, n), by_R=aligned(m, m), by_start=aligned(n, n))
+        most = 1 + 3 * n + SPARE_ROWS + (m if is_correlated else 1)
+        self.rows, self.product = aligned(2, most, self.F.shape[-1] + n)
+        self.u, self.column = aligned(most, m), aligned(most)
 
 
 @entry
-def rewind(back: Rewinding) -> int:
-    """Add up the derivatives, from the last row to the first. They and r must start at zero."""
-    sensors, r, back.count = back.sensors, back.r, 0
-    n, width = sensors.n, padded(sensors.n)
-    for t in range(back.rows - 1, -1, -1):
+def forward(score: ScorePass) -> int:
+    """Filter the series from its start, and note where the diffuse phase ends."""
+    scratch = score.scratch
+    belief, transition = scratch.belief, scratch.transition
+    transition.filled = transition.slot = 0  # The transitions that it keeps have the last pass's Q.
+    score.last_diffuse, score.d = -1, belief.d
+    is_diffuse = belief.d > 0
+    for t in range(score.length):
+        outcome = select(transition, score.step[t], float(score.step[t]), True)
+        if outcome == status.DONE:
+            outcome = filter_rows(scratch, t + 1)
+        if not status.is_done(outcome):
+            return outcome
+        if is_diffuse:
+            score.last_diffuse, is_diffuse = t, belief.d == score.d
+            if not is_diffuse and belief.age:  # It did not collapse: δ left the state before anything had seen it.
+                score.d = 0
+    if is_diffuse:
+        marginalise(scratch.solution, belief, belief.n)
+    return status.DONE
+
+
+@kernel
+def _enter_diffuse_phase(score: ScorePass) -> None:
+    """Undo the collapse. What the later rows say of the state, they say of δ through its covariance with the state."""
+    start, marginal, rows = score.scratch.solution.start, score.scratch.solution.marginal, score.rows
+    n, d, rank, first = marginal.n, score.d, start.count, padded(marginal.n)
+    effects, score.width = marginal.root[marginal.count - rank :], first + d
+    for j in range(score.count):
+        fill(rows[j][first:], start.mean, 0 if j else d, d)
+        for k in range(rank):
+            add(rows[j][first:], dot(effects[k], rows[j], n), start.root[k], d)
+    for j in range(score.count - 1, 0, -1):
+        fill(rows[j + rank], rows[j], score.width, score.width)
+    for k in range(rank):
+        fill(rows[1 + k], rows[0], 0, n)
+        fill(rows[1 + k][first:], start.root[k], d, d)
+    score.added, score.count = 1 + rank, score.count + rank
+
+
+@inline
+def _compress(score: ScorePass) -> None:
+    n, added, width = score.scratch.sensors.n, score.added, score.width
+    needed = n if width == n else n + score.d
+    if score.count - added >= needed + SPARE_ROWS:
+        triangularise(score.rows[added:], score.count - added, 0, width, width, score.column, 0.0)
+        score.count = added + needed
+
+
+@inline
+def _undo_update(score: ScorePass, t: int, i: int) -> float:
+    """Carry the rows back through the update by element i, and return u² - D."""
+    sensors, rows, total = score.scratch.sensors, score.rows, 0.0
+    n, h, gain, precision = sensors.n, sensors.design[i], sensors.gain[t, i], sensors.precision[t, i]
+    for j in range(score.count):
+        innovation = 0.0 if j else sensors.innovation[t, i]
+        if score.width > n:
+            innovation -= dot(rows[j][padded(n) :], sensors.trace[t, i], score.d)
+        score.u[j, i] = u = precision * innovation - dot(rows[j], gain, n)
+        add(rows[j], u, h, n)
+        total += u * u if j < score.added else -u * u
+    new = rows[score.count]
+    fill(new, h, 0, score.width)
+    scale(new, math.sqrt(precision), h, n)
+    score.u[score.count, i] = math.sqrt(precision)
+    score.count += 1
+    return total - precision
+
+
+@kernel
+def _add_correlated(score: ScorePass) -> None:
+    """Add u uᵀ - D as it is before the elements are decorrelated, and clear u."""
+    whitening, m = score.scratch.sensors.whitening, score.scratch.sensors.m
+    for j in range(score.count):
+        u = score.u[j]
+        for k in range(whitening.rank - 1, -1, -1):
+            u[whitening.cholesky.order[k]] -= dot(u, whitening.mixing[k], m)
+        for i in range(m):
+            add(score.by_R[i], u[i] if j < score.added else -u[i], u, m)
+        fill(u, u, 0, m)
+
+
+@inline
+def _undo_prediction(score: ScorePass, total: Matrix, F: Matrix) -> None:
+    """Add r rᵀ - N to the total, and carry the rows back through F."""
+    n, rows, product, root = score.scratch.sensors.n, score.rows, score.product, score.rows[score.added :]
+    multiply(product, transposed(root), root, n, score.count - score.added, padded(n))
+    for i in range(n):
+        for j in range(score.added):
+            add(product[i], -rows[j, i], rows[j], n)
+        add(total[i], -1.0, product[i], n)
+    multiply(product, rows, F, score.count, n, padded(n))
+    for j in range(score.count):
+        fill(rows[j], product[j], n, n)
+
+
+@entry
+def backward(score: ScorePass) -> bool:
+    """Add the derivatives to the totals. Return False if they are spoilt, because an exact observation may fix a δ."""
+    sensors = score.scratch.sensors
+    score.added, score.count, score.width = 1, 1, sensors.n
+    fill(score.rows[0], score.rows[0], 0, sensors.n)
+    for t in range(score.length - 1, -1, -1):
+        if t == score.last_diffuse and score.d:
+            _enter_diffuse_phase(score)
         read(sensors, t)
-        sensors.design = sensors.slope
-        if given(sensors.covariance):
+        sensors.design, is_correlated = sensors.H, given(sensors.R)
+        if is_correlated:
             whiten(sensors)
         for i in range(sensors.m - 1, -1, -1):
-            if sensors.kind[i] == GAUSSIAN:
-                _undo_update(back, t, i)
-                if not given(sensors.covariance):
-                    back.by_R[i, i] += back.u[i] ** 2 - back.D[i, i]
-        if given(sensors.covariance):
-            _add_correlated(back, t)
-
-        total, F = back.by_Q[back.which[t]] if t else back.by_start, back.F[back.which[t]]
-        S, scratch = back.S, back.scratch
-        multiply(scratch, transposed(S), S, n, back.count, width)
-        for j in range(n):
-            add(scratch[j], -r[j], r, n)
-            add(total[j], -1.0, scratch[j], n)
-        multiply(scratch, as_matrix(r, 0), F, 1, n, width)
-        fill(r, scratch[0], n, n)
-        multiply(scratch, S, F, back.count, n, width)
-        back.S, back.scratch = scratch, S
-    return 0
+            if sensors.family[i] != GAUSSIAN:
+                continue
+            if sensors.precision[t, i] == math.inf:  # Otherwise it was known already, and changed nothing.
+                if t <= score.last_diffuse:
+                    return False
+                continue
+            derivative = _undo_update(score, t, i)
+            if not is_correlated:
+                score.by_R[i, i] += derivative
+                _compress(score)
+        if is_correlated:
+            _add_correlated(score)
+            _compress(score)
+        _undo_prediction(score, score.by_Q[score.step[t]] if t else score.by_start, score.F[score.step[t]])
+    return True

@@ -1,16 +1,17 @@
-"""The loop over series that lie end to end. Each *team* is a leader, and the series that share its covariances."""
+"""The loop over series that lie end to end, in groups that share their covariances."""
 
 import math
 
-from ..._compiled.jit import call, entry, inline
+from ..._compiled.jit import entry, inline
 from ..._compiled.structs import Struct
-from ..._compiled.views import Integers, Matrix, Stack, Vector, given
+from ..._compiled.views import Integers, Matrix, Stack, Vector, given, nothing
 from ...kernels import status
-from ...kernels.backward import Rewind
-from ...kernels.belief import Belief, assign
-from ...kernels.forward import Run
-from ...kernels.tracks import Track
-from .followers import Followers, follow, follow_back, write_means
+from ...kernels.filter import conclude, filter_rows, restart
+from ...kernels.outputs import Output
+from ...kernels.packing import HEADER
+from ...kernels.scratch import Scratch
+from ...kernels.smoother import Backward, begin_backward, smooth_rows
+from .means import Group, begin, conclude_means, filter_means, smooth_means
 
 
 class Patterns(Struct):
@@ -33,7 +34,7 @@ def _mix(state: int, value: int) -> int:
 
 @entry
 def hash_patterns(patterns: Patterns) -> int:
-    """Give series that can share covariances the same number. Followers check the rare others as they go."""
+    """Give series that can share covariances the same number. A group finds out the rare others as it goes."""
     m = patterns.m
     for b in range(patterns.count):
         start, rows, state = patterns.bounds[b], patterns.bounds[b + 1] - patterns.bounds[b], 1
@@ -48,74 +49,86 @@ def hash_patterns(patterns: Patterns) -> int:
 
 
 class Sweep(Struct):
-    """The teams from `first` up to `last`. A series that fails is left with a log-likelihood of NaN."""
+    """Some series and their results. One that fails is left with no finite log-likelihood."""
 
-    first: int
-    last: int
     bounds: Integers
     members: Integers
-    """The series, team by team."""
+    """The series, group by group."""
     edges: Integers
-    """Where each team starts among them."""
+    """Where each group starts among them."""
     loglik: Vector
-    start: Belief
-    run: Run
-    forward: int
-    rewind: Rewind
-    backward: int
-    """Zero for a filter."""
-    state: Track
+    prior: Vector
+    blank_prior: Vector
+    """Packed beliefs. The second has a mean of zero."""
+    blank_row: Matrix
+    scratch: Scratch
+    backward: Backward
+    """Given for a smoother."""
+    state: Output
     covs: Stack
-    """If given, where the covariances of the state go: each team's once, from its row in `places`."""
+    """If given, where the covariances of the state go: each group's once, from its row in `places`."""
     places: Integers
-    followers: Followers
+    group: Group
 
 
 @inline
-def _run_team(sweep: Sweep, start: int, stop: int) -> bool:
-    """Run the leader over those rows, with the followers in step. Say whether it succeeded."""
-    run, team, n = sweep.run, sweep.followers, sweep.start.n
-    assign(run.belief, sweep.start)
-    run.t, run.started, run.settled, run.last_dt = start, False, False, math.nan
-    if sweep.backward:
-        run.tape.end = 0
-    while run.t < stop:
-        run.stop = run.t + 1 if team.count else stop
-        if call(sweep.forward, run) != status.DONE or run.t < run.stop:
+def _filter_alone(sweep: Sweep, start: int, stop: int) -> bool:
+    """Filter the series in those rows, and say whether that succeeded."""
+    scratch = sweep.scratch
+    scratch.sensors.y, scratch.transition.u = sweep.group.y, sweep.group.u
+    restart(scratch, sweep.prior, start, False)
+    return filter_rows(scratch, stop) == status.DONE
+
+
+@inline
+def _filter_group(sweep: Sweep, start: int, stop: int) -> bool:
+    """Filter the blank series that has the gaps of those rows, with the group in step. Say whether that succeeded."""
+    scratch, group, sensors = sweep.scratch, sweep.group, sweep.scratch.sensors
+    sensors.y, scratch.transition.u = sweep.blank_row, nothing(group.u)
+    restart(scratch, sweep.blank_prior, start, False)
+    if given(scratch.solution):
+        scratch.solution.has_replaced = False
+    begin(group, sweep.prior[HEADER:], scratch.belief)
+    for t in range(start, stop):
+        for i in range(sensors.m):
+            sweep.blank_row[0, i] = math.nan if math.isnan(group.y[t, i]) else sensors.values.offset[t, i]
+        if filter_rows(scratch, t + 1) != status.DONE:
             return False
-        if team.count:
-            if run.belief.strained:  # The gains alone cannot then give the followers' means.
-                return False
-            t = run.t - 1 - start
-            follow(team, run, t, sweep.start.mean)
-            if given(run.state):
-                write_means(team, run.state.mean, t, team.means[t], n)
-    for w in range(team.count):
-        for i in range(n):
-            team.loglik[w] += 0.0 * team.means[stop - start - 1, i, w]
-    if sweep.backward:
-        sweep.rewind.fresh = True
-        run.t = stop - 1
-        if call(sweep.backward, sweep.rewind) != status.DONE:
-            return False
-        if team.count:
-            follow_back(team, run.tape, sweep.state.mean, stop - start, n)
+        filter_means(group, scratch, t - start)
+    conclude_means(group, scratch, stop - start)
+    return True
+
+
+@inline
+def _smooth(sweep: Sweep, start: int, stop: int) -> bool:
+    """Smooth the rows that have just been filtered. Say whether that succeeded."""
+    scratch = sweep.scratch
+    scratch.t = stop - 1
+    begin_backward(sweep.backward, scratch)
+    if smooth_rows(sweep.backward, scratch, scratch.records) != status.DONE:
+        return False
+    if sweep.group.count:
+        smooth_means(sweep.group, scratch.belief, scratch.records, sweep.state.mean, stop - start)
     return True
 
 
 @entry
-def run_teams(sweep: Sweep) -> int:
-    """Filter or smooth each team."""
-    team = sweep.followers
-    for k in range(sweep.first, sweep.last):
-        members = sweep.members[sweep.edges[k] :]
-        team.lead, team.count = sweep.bounds[members[0]], sweep.edges[k + 1] - sweep.edges[k] - 1
-        for w in range(team.count):
-            team.starts[w] = sweep.bounds[members[w + 1]]
+def run_groups(sweep: Sweep, first: int, last: int) -> int:
+    """Filter or smooth the groups from `first` up to `last`."""
+    scratch, group = sweep.scratch, sweep.group
+    for k in range(first, last):
+        members, size = sweep.members[sweep.edges[k] :], sweep.edges[k + 1] - sweep.edges[k]
+        start, stop = sweep.bounds[members[0]], sweep.bounds[members[0] + 1]
+        group.count = size if size > 1 else 0
+        for w in range(group.count):
+            group.starts[w] = sweep.bounds[members[w]]
         if given(sweep.covs):
-            sweep.state.cov = sweep.covs[sweep.places[members[0]] - team.lead :]
-        if _run_team(sweep, team.lead, sweep.bounds[members[0] + 1]):
-            sweep.loglik[members[0]] = sweep.run.belief.loglik
-            for w in range(team.count):
-                sweep.loglik[members[w + 1]] = team.loglik[w]
+            sweep.state.cov = sweep.covs[sweep.places[members[0]] - start :]
+        if given(scratch.records):
+            scratch.records.end = 0
+        is_filtered = _filter_group(sweep, start, stop) if group.count else _filter_alone(sweep, start, stop)
+        if is_filtered and (not given(sweep.backward) or _smooth(sweep, start, stop)):
+            loglik = conclude(scratch, nothing(sweep.prior))
+            for w in range(size):
+                sweep.loglik[members[w]] = loglik - 0.5 * group.nis[w] if group.count else loglik
     return status.DONE

@@ -1,13 +1,24 @@
-"""The sensors' parameters as tables over time, each with one row or with one for each row of y."""
+"""The measurement model: some sensors side by side, with their parameters as tables over time.
+
+A table has one row, or one for each row of y. `rows` are a call's keywords, which override the sensors' own.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from ..arrays import MOST_SENSORS, Array, block_diagonal, floats, square, whole
-from ..kernels.families import CUSTOM
+from .._compiled import objects
+from ..arrays import MOST_SENSORS, Array, at, block_diagonal, floats, square, whole
+from ..kernels import arguments as brought
+from ..kernels.sensors import SensorValues
 from ..model.structure import Structure, arguments, side_by_side
-from ..observe import Custom, Normal, Observation
+from ..observe import Observation, family_of
+from .layout import SensorLayout
+
+SMALL = 64
+"""Up to so many elements, a stream keeps room for a full R in case a step brings one."""
+_BRINGS = {"H": brought.HAS_H, "X": brought.HAS_H, "offset": brought.HAS_OFFSET, "R": brought.HAS_NOISE}
+_BRINGS |= {"exposure": brought.HAS_SIZE, "trials": brought.HAS_SIZE, "context": brought.HAS_CONTEXT}
 
 
 def takes_context(observation: Observation, given: bool) -> bool:
@@ -22,7 +33,9 @@ def takes_context(observation: Observation, given: bool) -> bool:
 
 def _by_element(value: Any, m: int, name: str, rows: int | None = None) -> Array:
     """Shape a parameter as (rows, m). A keyword's first axis is always time; a model's is so unless it fits m."""
-    table = np.asarray(value)
+    if type(value) is float:
+        return np.full((1, m), value)
+    table = floats(value, name)
     if table.ndim == 1:
         table = table[None] if rows is None and len(table) == m else table[:, None]
     if table.ndim > 2 or (table.ndim == 2 and table.shape[1] not in (1, m)):
@@ -42,55 +55,122 @@ def _design(H: Array, n: int, per_row: bool) -> Array:
     return table
 
 
-class Tables:
+class Measurement:
     """Some sensors, side by side.
 
     Attributes:
+        families: That of each sensor.
         spans: The columns of y that each sensor has.
         m: How many columns there are in all.
+        is_gaussian: Whether every sensor is.
+        own: The sensors whose density is a user's.
     """
 
     def __init__(self, sensors: tuple[Observation, ...], structure: Structure, state: Array, rows: Any, m: Any) -> None:
         """`rows` and `m`, the width of y if it is known, say what the calls will bring."""
-        self.sensors, self.structure, self.spans, self.m = sensors, structure, [], 0
-        self._check_keywords(rows)
+        self.sensors: tuple[Any, ...] = sensors
+        self.structure, self.families = structure, [family_of(sensor) for sensor in sensors]
+        self.is_gaussian = all(family.is_gaussian for family in self.families)
+        self.is_nonlinear = any(callable(sensor.H) for sensor in sensors)
+        self.own = [sensor for sensor, family in zip(sensors, self.families, strict=True) if family.is_own]
+        self.spans: list[slice] = []
+        self.m, self._keywords = 0, tuple(rows)
+        self._own: dict[str, Any] = {}
+        if rows:
+            self._check_keywords(rows)
         for sensor in sensors:
             sets_own_size = callable(sensor.H) or "H" in rows
             size = m if sets_own_size and len(sensors) == 1 and m else self._size(sensor, state, rows)
             self.spans.append(slice(self.m, self.m + size))
             self.m += size
         whole(self.m, "the number of observed elements", 1, MOST_SENSORS)
-        self.customs = [sensor for sensor in sensors if isinstance(sensor, Custom)]
-        codes = [CUSTOM + self.customs.index(s) if isinstance(s, Custom) else s.family for s in sensors]
-        self.family = self._each(codes).astype(np.int64)
-        self.shape = self._each([getattr(s, s.shape_field) if s.shape_field else 1.0 for s in sensors])
-        self._own: dict[str, Array] = {}
 
-    def _each(self, values: list[Any]) -> Array:
-        return np.repeat(np.array(values, float), [span.stop - span.start for span in self.spans])[None]
+    def each(self, values: list[Any]) -> Any:
+        """Repeat a value for each sensor into one for each element."""
+        return np.array(
+            [value for value, span in zip(values, self.spans, strict=True) for _ in range(span.stop - span.start)]
+        )
+
+    @property
+    def gaussian(self) -> Any:
+        """Which elements are Gaussian."""
+        return self.each([family.is_gaussian for family in self.families])
+
+    def layout(
+        self, values: SensorValues, sigma_points: bool, moments: bool, gate: float | None, streams: bool
+    ) -> SensorLayout:
+        """Return the shape of these sensors."""
+        families, any_gaussian = self.families, any(family.is_gaussian for family in self.families)
+        correlated = (
+            values.R is not None
+            or (self.is_nonlinear and sigma_points)
+            or (streams and any_gaussian and self.m <= SMALL)
+        )
+        keywords = (0, 0, 0)
+        if streams:
+            size = families[0].size if len(families) == 1 else None
+            allowed = brought.HAS_H * (not self.is_nonlinear) + brought.HAS_NOISE * any_gaussian
+            required = sum({_BRINGS[name] for name in self._keywords if name in _BRINGS})
+            size_key = {"exposure": objects.KEY_EXPOSURE, "trials": objects.KEY_TRIALS}.get(size or "", 0)
+            keywords = allowed + brought.HAS_SIZE * bool(size_key), required, size_key
+        edges, heavy = (0, *(span.stop for span in self.spans)), tuple(family.has_heavy_tails for family in families)
+        return SensorLayout(
+            edges, any_gaussian, self.is_gaussian, correlated, self.is_nonlinear, heavy, keywords, moments, gate
+        )
+
+    def values(self, rows: Any) -> SensorValues:
+        """Return all the tables."""
+        if not rows and "values" in self._own:
+            return self._own["values"]
+        H, offset, R = self.design(rows), self.offset(rows), self.noise(rows)
+        values = SensorValues(H=H, offset=offset, varying=len(H) > 1 or len(R) > 1)
+        values.family = self.each([family.code for family in self.families])[None]
+        setattr(values, "variance" if R.ndim == 2 else "R", R)
+        lengths = {"H (or X)": len(H), "offset": len(offset), "R": len(R)}
+        if not self.is_gaussian:
+            values.size, values.shape = self.size(rows), self.shape()
+            lengths["exposure (or trials)"] = len(values.size)
+        varying = {name: length for name, length in lengths.items() if length != 1}
+        if len(set(varying.values())) > 1:
+            raise ValueError(f"what varies in time must have one row for each row of y, but the lengths are {varying}")
+        values.what_varies, values.rows = next(iter(varying.items()), ("", 0))
+        if (angles := self.angles(H)).any():
+            values.angles = angles
+        if not rows:
+            self._own["values"] = values
+        return values
+
+    def shape(self) -> Array:
+        """Return each element's shape parameter, or for a user's density its place among them."""
+        places = iter(range(len(self.own)))
+        shapes = [
+            next(places) if family.is_own else getattr(sensor, family.shape) if family.shape else 1.0
+            for sensor, family in zip(self.sensors, self.families, strict=True)
+        ]
+        return self.each(shapes).astype(float)[None]
 
     def _check_keywords(self, rows: Any) -> None:
         sensors = self.sensors
         uses = {
-            "R": any(isinstance(s, Normal) for s in sensors),
+            "R": any(family.is_gaussian for family in self.families),
             "H": not any(callable(s.H) for s in sensors),
             "X": self.structure.regressors and "H" not in rows and any(s.H is None for s in sensors),
-            "exposure": any(s.size_field == "exposure" for s in sensors),
-            "trials": any(s.size_field == "trials" for s in sensors),
+            "exposure": any(family.size == "exposure" for family in self.families),
+            "trials": any(family.size == "trials" for family in self.families),
             "context": sum(takes_context(s, "context" in rows) for s in sensors),
         }
         for name in rows:
             if not uses.get(name, True):
                 raise ValueError(f"{name}= was given, but nothing in this model can use it")
 
-    def _size(self, sensor: Observation, state: Array, rows: Any) -> int:
+    def _size(self, sensor: Any, state: Array, rows: Any) -> int:
         if not callable(sensor.H):
             return (
                 self._own_design(sensor, rows).shape[1]
                 if "H" not in rows or len(self.sensors) > 1
                 else self.design(rows).shape[1]
             )
-        if isinstance(sensor, Normal) and np.ndim(sensor.R):
+        if family_of(sensor).is_gaussian and np.ndim(sensor.R):
             return sensor.R.shape[-1]
         context = []
         if takes_context(sensor, "context" in rows):
@@ -101,13 +181,16 @@ class Tables:
 
     def _own_design(self, sensor: Observation, rows: Any) -> Array:
         if sensor.H is not None:
-            return _design(np.asarray(sensor.H), self.structure.n, False)
+            return _design(floats(sensor.H, "H"), self.structure.n, False)
         X, k = rows.get("X"), self.structure.regressors
         if X is not None:
             X = X.reshape(-1, 1) if X.ndim < 2 else X
             if X.shape[1:] != (k,):
                 raise ValueError(f"X must have {k} columns in each row, but has shape {X.shape[1:]}")
-        return self.structure.signal(X)
+            return self.structure.signal(X)
+        if "signal" not in self._own:
+            self._own["signal"] = self.structure.signal()
+        return self._own["signal"]
 
     def design(self, rows: Any) -> Array:
         """Return H, with zeros for the sensors that have a function."""
@@ -144,8 +227,8 @@ class Tables:
             return rows["size"]
         if "exposure" in rows or "trials" in rows or "size" not in self._own:
             values = []
-            for sensor, span in zip(self.sensors, self.spans, strict=True):
-                name = sensor.size_field or ""
+            for sensor, family, span in zip(self.sensors, self.families, self.spans, strict=True):
+                name = family.size or ""
                 given = _by_element(rows[name], self.m, name, 0)[:, span] if name in rows else None
                 values.append((getattr(sensor, name, 1.0) if given is None else given, name))
             if "exposure" in rows or "trials" in rows:
@@ -162,12 +245,14 @@ class Tables:
                 raise ValueError(f"R must be a {m} x {m} matrix in each row, but has shape {R.shape[1:]}")
             return R if R.ndim == 3 else _by_element(R, m, "R", 0)
         if "R" not in self._own:
-            own = [np.asarray(s.R if isinstance(s, Normal) else 0.0) for s in self.sensors]
+            own: list[Any] = [s.R if f.is_gaussian else 0.0 for s, f in zip(self.sensors, self.families, strict=True)]
             sizes = [span.stop - span.start for span in self.spans]
-            if all(R.shape in ((), (k,)) for R, k in zip(own, sizes, strict=True)):
+            if all(type(R) is float or np.shape(R) in ((), (k,)) for R, k in zip(own, sizes, strict=True)):
                 self._own["R"] = self._joined([(R, "R") for R in own])
             else:
-                R = block_diagonal([square(R, k, "R") for R, k in zip(own, sizes, strict=True)]).reshape(-1, m, m)
+                R = block_diagonal([square(np.asarray(R), k, "R") for R, k in zip(own, sizes, strict=True)]).reshape(
+                    -1, m, m
+                )
                 variances = np.diagonal(R, axis1=1, axis2=2)
                 self._own["R"] = np.array(
                     variances if np.count_nonzero(R) == np.count_nonzero(variances) else R, order="C"
@@ -177,16 +262,17 @@ class Tables:
     def varying(self, rows: Any) -> str:
         """Name a table of the model's own that varies in time and that `rows` does not override, if there is one."""
         keywords = {"H": ("H", "X"), "offset": ("offset",), "R": ("R",), "size": ("exposure", "trials")}
-        for name, table in self._own.items():
-            if len(table) > 1 and not any(keyword in rows for keyword in keywords[name]):
-                return " or ".join(keywords[name])
+        self.values(rows)
+        for name, overriding in keywords.items():
+            if len(self._own.get(name, ())) > 1 and not any(keyword in rows for keyword in overriding):
+                return " or ".join(overriding)
         return ""
 
     def angles(self, H: Array) -> Any:
         """Mark the elements that are said to be angles, and those that read nothing but an angle in the state."""
         marks = np.zeros(self.m, np.int64)
         for sensor, span in zip(self.sensors, self.spans, strict=True):
-            for index in getattr(sensor, "angles", ()):
+            for index in sensor.angles if family_of(sensor).is_gaussian else ():
                 marks[span.start + whole(index, "an index in Normal's angles", 0, span.stop - span.start - 1)] = 1
         if self.structure.angles.any():
             reads = np.nan_to_num(np.abs(H)).max(axis=0, initial=0.0)
@@ -198,4 +284,9 @@ def has_context(contexts: Any) -> Any:
     """Say which rows have a context."""
     if contexts.dtype == object:
         return np.array([context is not None for context in contexts], bool)
-    return ~np.isnan(contexts.reshape(len(contexts), -1)).all(axis=1)
+    return ~np.isnan(contexts).all(axis=tuple(range(1, contexts.ndim)))
+
+
+def noise_matrix(R: Array, t: int) -> Array:
+    """Return row t of what `Measurement.noise` gives, as a matrix."""
+    return np.diag(at(R, t)) if R.ndim == 2 else at(R, t)

@@ -7,14 +7,12 @@ from typing import Any
 import filterpy.kalman
 import numpy as np
 
-from ..arrays import Array, floats, wrapped
+from ..arrays import Array, at, floats, wrapped
 from ..differences import central
-from ..inference import passes
-from ..inference.errors import at
+from ..inference.job import Job, Moments
+from ..inference.measurement import noise_matrix, takes_context
 from ..inference.method import Unscented, choose
-from ..inference.passes import Job, Moments
 from ..inference.propagation import in_row
-from ..inference.tables import takes_context
 from ..model.structure import arguments
 
 STEP_IN_STDS, LEAST_STEP = 1e-4, 1e-8
@@ -44,7 +42,7 @@ def _average(angles: Array) -> Any:
     return lambda points, weights: points[0] + weights @ wrapped(points - points[0], angles)
 
 
-class Counterpart:
+class FilterpyRunner:
     """A job, set up for filterpy. Its matrices are worked out beforehand, so that filterpy is not timed on them.
 
     Attributes:
@@ -54,26 +52,28 @@ class Counterpart:
     """
 
     def __init__(self, job: Job, filtered: Moments) -> None:
-        series, self.tables = job.series, passes.tables(job)
-        self.structure = structure = self.tables.structure
+        series, self.measurement = job.series, job.measurement
+        self.structure = structure = self.measurement.structure
         self.y, self.u, self.dt = series.y, series.u, np.broadcast_to(series.dt[:, 0], len(series)).tolist()
-        self.H, self.offset, R = (
-            read(series.rows) for read in (self.tables.design, self.tables.offset, self.tables.noise)
-        )
-        self.R = R if R.ndim == 3 else R[:, :, None] * np.eye(self.tables.m)
-        self.angles = self.tables.angles(self.H)
+        self.H, self.offset = self.measurement.design(series.rows), self.measurement.offset(series.rows)
+        self.R = self.measurement.noise(series.rows)
+        self.angles = self.measurement.angles(self.H)
         self.contexts = np.atleast_1d(series.rows["context"]) if "context" in series.rows else None
         self._start(job, filtered)
+        functions = [part.dynamics.function for part in structure.nonlinear]
+        self._takes_u = [self.u is not None and arguments(function)[1] > 2 for function in functions]
+        self._takes_context = [takes_context(sensor, self.contexts is not None) for sensor in self.measurement.sensors]
+        self.Q = job.engine().Q
         transition = functools.cache(structure.transition)
-        self.moves = {t: self._move(t, transition(self.dt[t])) for t in range(self.first + 1, len(series))}
+        self.transitions = {t: self._transition(t, transition(self.dt[t])) for t in range(self.first + 1, len(series))}
         self.seen = [slice(None) if row.all() else row if row.any() else None for row in ~np.isnan(self.y)]
         self.readings = {t: self._reading(t, seen) for t, seen in enumerate(self.seen) if seen is not None}
         self._choose(job)
 
     def _start(self, job: Job, filtered: Moments) -> None:
         prior = self.structure.start(job.model.prior)
-        self.first, self.is_handed_over = 0, bool(len(prior.flat))
-        self.x, self.P = prior.mean, prior.rows.T @ prior.rows
+        self.first, self.is_handed_over = 0, bool(len(prior.diffuse))
+        self.x, self.P = prior.mean, prior.factor.T @ prior.factor
         if self.is_handed_over:
             self.first = int(np.isnan(filtered.mean).any(axis=1).sum())
             if self.first >= len(self.y) - 1:
@@ -83,50 +83,53 @@ class Counterpart:
                 )
             self.x, self.P = filtered.mean[self.first], filtered.spread[self.first]
 
-    def _move(self, t: int, matrices: tuple[Any, ...]) -> tuple[Array, Array, Any]:
+    def _transition(self, t: int, matrices: tuple[Any, ...]) -> tuple[Array, Array, Any]:
         F, Q, B = in_row(matrices, t)
         if self.dt[t] == 0:
             return np.eye(len(F)), np.zeros_like(F), None
-        return F, Q, None if self.u is None else B
+        return F, Q if self.Q is None else at(self.Q, t), None if self.u is None else B
 
     def _reading(self, t: int, seen: Any) -> tuple[Array, Array, Array]:
         """Return z less its offset, R and H, for the elements that are present in row t."""
-        return (self.y[t] - at(self.offset, t))[seen], at(self.R, t)[seen][:, seen], at(self.H, t)[seen]
+        return (self.y[t] - at(self.offset, t))[seen], noise_matrix(self.R, t)[seen][:, seen], at(self.H, t)[seen]
 
     def _choose(self, job: Job) -> None:
+        if any(part.dynamics.noise_function for part in self.structure.parts):
+            raise ValueError("filterpy cannot do this job: it takes Q as a matrix, not as a function")
         method, structure = choose(job.method, True), self.structure
         if job.method == "iterated" or job.method == "laplace" or method.moments:
             raise ValueError(f"filterpy cannot do this job: it has no method like {job.method!r}")
-        is_linear = not (structure.nonlinear or any(callable(sensor.H) for sensor in self.tables.sensors))
+        is_linear = not (structure.nonlinear or self.measurement.is_nonlinear)
         self.points: Unscented | None = None if is_linear and job.method is None else method.points
         is_plain = is_linear and job.method is None and not (self.angles.any() or structure.angles.any())
         self.kind = "KalmanFilter" if is_plain else "UnscentedKalmanFilter" if self.points else "ExtendedKalmanFilter"
-        self.obstacle = ""
+        self.obstacle, varies = "", structure.rows or self.Q is not None
         if self.kind == "ExtendedKalmanFilter":
             self.obstacle = "filterpy has no extended smoother"
         elif self.u is not None:
             self.obstacle = "filterpy's smoothers take no control"
-        elif self.points and (structure.rows or len(set(self.dt[self.first + 1 :]) | {0}) > 2 or 0 in self.dt[1:]):
+        elif self.points and (varies or len(set(self.dt[self.first + 1 :]) | {0}) > 2 or 0 in self.dt[1:]):
             self.obstacle = "filterpy's unscented smoother needs every step to be alike"
 
     def _parts(self, t: int) -> list[tuple[Any, slice, tuple[Any, ...]]]:
         """Return each nonlinear part of the dynamics, with its place and its further arguments in row t."""
         return [
-            (part, span, (self.dt[t], self.u[t]) if self.u is not None and _takes_u(part.function) else (self.dt[t],))
-            for part, span in (self.structure.nonlinear if self.dt[t] else ())
+            (part, span, (self.dt[t], self.u[t]) if takes_u else (self.dt[t],))  # type: ignore[index]
+            for (part, span), takes_u in zip(self.structure.nonlinear, self._takes_u, strict=True)
+            if self.dt[t]
         ]
 
     def _sensors(self, t: int) -> list[tuple[Any, slice, tuple[Any, ...]]]:
         """Do the same for each nonlinear sensor that has something to say in row t."""
-        has_context = self.contexts is not None
+        sensors, spans = self.measurement.sensors, self.measurement.spans
         return [
-            (sensor, span, (at(self.contexts, t),) if _takes_context(sensor, has_context) else ())
-            for sensor, span in zip(self.tables.sensors, self.tables.spans, strict=True)
+            (sensor, span, (at(self.contexts, t),) if takes_one else ())
+            for sensor, span, takes_one in zip(sensors, spans, self._takes_context, strict=True)
             if callable(sensor.H) and not np.isnan(self.y[t, span]).all()
         ]
 
     def _f(self, x: Array, dt: float, t: int, parts: list[Any]) -> Array:
-        F, _, B = self.moves[t]
+        F, _, B = self.transitions[t]
         moved = F @ x if B is None else F @ x + B @ self.u[t]  # type: ignore[index]
         for part, span, extra in parts:
             moved[span] = _value(part.function, x[span], extra)
@@ -139,7 +142,7 @@ class Counterpart:
         return signal[self.seen[t]]
 
     def _new_filter(self) -> Any:
-        n, m, angles = self.structure.n, self.tables.m, self.structure.angles
+        n, m, angles = self.structure.n, self.measurement.m, self.structure.angles
         if self.points:
             points = filterpy.kalman.MerweScaledSigmaPoints(n, self.points.alpha, self.points.beta, self.points.kappa)
             kf = filterpy.kalman.UnscentedKalmanFilter(
@@ -151,7 +154,7 @@ class Counterpart:
         return kf
 
     def _predict(self, kf: Any, t: int) -> None:
-        F, kf.Q, B = self.moves[t]
+        F, kf.Q, B = self.transitions[t]
         if self.kind == "KalmanFilter":
             return kf.predict(u=None if B is None else self.u[t], B=B, F=F)  # type: ignore[index]
         parts = self._parts(t)
@@ -198,18 +201,10 @@ class Counterpart:
     def smooth(self) -> Moments:
         """Return filterpy's smoothed estimates of the same rows."""
         kf, filtered, t = self._new_filter(), self.filter(), self.first + 1
-        if not self.moves:
+        if not self.transitions:
             return filtered
         if self.points:
-            kf.fx, kf.Q = functools.partial(self._f, t=t, parts=self._parts(t)), self.moves[t][1]
+            kf.fx, kf.Q = functools.partial(self._f, t=t, parts=self._parts(t)), self.transitions[t][1]
             return Moments(*kf.rts_smoother(*filtered)[:2])
-        Fs, Qs, _ = zip(self.moves[t], *self.moves.values(), strict=True)
+        Fs, Qs, _ = zip(self.transitions[t], *self.transitions.values(), strict=True)
         return Moments(*kf.rts_smoother(*filtered, Fs, Qs)[:2])
-
-
-_takes_context = functools.lru_cache(maxsize=16)(takes_context)
-
-
-@functools.lru_cache(maxsize=16)
-def _takes_u(function: Any) -> bool:
-    return arguments(function)[1] > 2

@@ -1,0 +1,89 @@
+"""Some sensors, connected to an engine: their values, their scratch, and the users' functions that they call."""
+
+from typing import Any
+
+import numpy as np
+
+from .._compiled.lanes import aligned
+from ..arrays import Array
+from ..kernels.belief import Belief
+from ..kernels.functions import Linearisation
+from ..kernels.sensors import SensorValues
+from .callbacks import UserFunction
+from .densities import Densities
+from .layout import SensorLayout
+from .measurement import Measurement, has_context, takes_context
+from .method import Method
+
+
+def linearisation(functions: list[UserFunction], state_angles: Any, angles: Any, method: Method) -> Linearisation:
+    """Make room to linearise some functions, whose outputs `angles` describes."""
+    n, m = len(state_angles), len(angles)
+    lin = Linearisation(first=chained(functions), n=n, m=m, state_angles=state_angles, angles=angles)
+    if method.points:
+        lin.spread, lin.alpha, lin.beta = method.points.spread(n), method.points.alpha, method.points.beta
+        lin.belief = Belief(n, 3 * n)
+    lin.slope, lin.error_root, lin.changes = aligned(3, n, m)
+    lin.point, lin.stds, lin.steps, lin.last_step = aligned(4, n)
+    lin.value, lin.offset = aligned(2, m)
+    return lin
+
+
+def chained(functions: list[Any]) -> Any:
+    """Link the functions' calls into a list, and return its head."""
+    for function, following in zip(functions, functions[1:], strict=False):
+        function.call.next = following.call
+    return functions[0].call if functions else None
+
+
+class Channel:
+    """One measurement model in an engine.
+
+    Attributes:
+        y: The observations in hand.
+        available: If there are contexts, zero in the rows that lack one.
+        callbacks: All that may fail in a user's code.
+    """
+
+    y: Any = None
+    available: Any = None
+    densities: Any = None
+    functions: list[UserFunction] = []
+    callbacks: list[Any] = []
+
+    def __init__(self, measurement: Measurement, values: SensorValues, shape: SensorLayout, method: Method) -> None:
+        self.measurement, self.values, self.shape, self.method, self.m = measurement, values, shape, method, shape.m
+
+    def add_users_code(self, sensors: Any, rows: dict[str, Any]) -> None:
+        """Give the sensors' scratch their functions and their own densities."""
+        measurement, m, n = self.measurement, self.m, sensors.n
+        if measurement.is_nonlinear:
+            self._owners = [sensor for sensor in measurement.sensors if callable(sensor.H)]
+            self.functions = [
+                UserFunction("the sensor's function H", sensor.H, sensor.jacobian, False, slice(0, n), span, n)
+                for sensor, span in zip(measurement.sensors, measurement.spans, strict=True)
+                if callable(sensor.H)
+            ]
+            angles = np.zeros(m, np.int64) if self.values.angles is None else self.values.angles
+            self._lin = sensors.linearisation = linearisation(
+                self.functions, measurement.structure.angles, angles, self.method
+            )
+            self._lin.H, self._lin.iterates = aligned(m, n), self.method.iterated
+            self._lin.R = aligned(m, m) if self.method.points else None
+            self.set_context(rows.get("context"))
+        if measurement.own:
+            if self.shape.gate is not None:
+                raise ValueError(
+                    "gate= cannot judge a Custom observation or your own, because its best possible fit is not known"
+                )
+            self.densities = Densities(measurement.own)
+            sensors.sites.density = self.densities.call
+        self.callbacks = [*self.functions, *filter(None, [self.densities])]
+
+    def set_context(self, contexts: Array | None) -> None:
+        """Pass each row's context on to the functions that take one."""
+        if contexts is not None:
+            contexts = np.atleast_1d(contexts)
+            self.available = self._lin.available = has_context(contexts).astype(float)[:, None]
+        for function, sensor in zip(self.functions, self._owners, strict=True):
+            function.bind(contexts if takes_context(sensor, contexts is not None) else None)

@@ -1,0 +1,31 @@
+"""Running a job from start to end. A smoother's gate has hindsight."""
+
+from typing import Any
+
+from ..arrays import Array
+from . import passes
+from .hindsight import has_hindsight, judge, screened
+from .job import Job, Outcome
+
+REPRODUCED = 1e-6
+"""A job that is run again must give the same log-likelihood to this share, or some function has changed."""
+
+
+def infer(job: Job, wanted: tuple[str, ...] = ("state",), full: bool = True, known: Outcome | None = None) -> Outcome:
+    """Run a job, as `passes.run` does. `known` is an earlier outcome of it, whose searches need not be repeated."""
+    if has_hindsight(job):
+        rejected, jumps = judge(job) if known is None else (known.rejected, known.jumps)
+        outcome = passes.run(screened(job, rejected, jumps), wanted, full, known and known.approximation)
+        outcome = outcome._replace(rejected=rejected, jumps=jumps)
+    else:
+        outcome = passes.run(job, wanted, full, known and known.approximation)
+    if known and abs(known.loglik - outcome.loglik) > REPRODUCED * (len(job.series) + abs(known.loglik)):
+        raise ValueError("the model's functions no longer give what they did when this estimate was made")
+    return outcome
+
+
+def sample(job: Job, count: int, rng: Any, known: Outcome | None = None) -> Array:
+    """Draw paths of the state given all of a job's data. `known` is an earlier outcome of smoothing it."""
+    if has_hindsight(job._replace(smooth=True)):
+        job = screened(job, *(judge(job) if known is None else (known.rejected, known.jumps)))
+    return passes.draw(job, count, rng, known and known.approximation)

@@ -1,0 +1,69 @@
+"""What inference is asked, and what it answers."""
+
+from typing import Any, NamedTuple
+
+from ..arrays import Array
+from ..model.model import Model
+from .engine import Engine
+from .measurement import Measurement
+from .series import Series
+from .system import system_of
+
+STATES, SIGNALS = ("state", "predicted"), ("signal", "predicted_signal")
+"""The outputs of a pass."""
+
+
+class Moments(NamedTuple):
+    """Means (T, k), with either covariances (T, k, k) or variances (T, k)."""
+
+    mean: Array
+    spread: Array
+
+    @property
+    def variance(self) -> Array:
+        """The variances, whichever it has."""
+        return self.spread if self.spread.ndim == 2 else self.spread.diagonal(0, 1, 2)
+
+
+class Job(NamedTuple):
+    """What to infer, and how. `start` is a packed belief about the time before row 0, to use in place of the prior."""
+
+    model: Model
+    series: Series
+    smooth: bool = False
+    method: Any = None
+    gate: float | None = None
+    start: Array | None = None
+
+    @property
+    def measurement(self) -> Measurement:
+        """The model's sensors, as this series uses them."""
+        return system_of(self.model).measurement(self.series.rows, self.series.y.shape[1])
+
+    def engine(self, smooths: bool = False) -> Engine:
+        """Return an engine at the start of the series."""
+        system, series = system_of(self.model), self.series
+        measurement = system.measurement(series.rows, series.y.shape[1])
+        engine = Engine(system, measurement, series.rows, self.method, self.gate, start=self.start, smooths=smooths)
+        engine.load(series, self.start is not None)
+        engine.restart(self.start is not None)
+        return engine
+
+
+class Outcome(NamedTuple):
+    """What a pass found.
+
+    Attributes:
+        outputs: Those that were wanted, by name.
+        last: The belief at the last row, packed.
+        rejected: If there is a gate, what it left out, in the shape of y.
+        jumps: The noise that was added to let a sensor back in, as `Series.jumps`.
+        approximation: For a non-Gaussian smoother, the Gaussian model that stood for it.
+    """
+
+    loglik: float
+    outputs: dict[str, Moments]
+    last: Array
+    rejected: Any = None
+    jumps: Any = None
+    approximation: Any = None

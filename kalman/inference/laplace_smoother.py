@@ -1,0 +1,197 @@
+"""The Laplace smoother: the joint mode of a whole path under non-Gaussian observations (Durbin and Koopman 2000).
+
+Each Newton step is one pass of the Gaussian smoother over the sites, so the time is linear in the length. Expectation
+propagation goes on from the mode in the same way.
+"""
+
+import contextlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array, row_error, wrapped
+from ..kernels import newton, status
+from ..kernels.families import ABSENT, GAUSSIAN, STUDENT
+from ..kernels.laplace import take_series
+from ..kernels.moments import match_moments
+from ..kernels.nonlinear import MOST_ITERATIONS as MOST_LINEARISATIONS
+from ..kernels.nonlinear import RESOLUTION, aitken
+from ..kernels.outputs import Output
+from ..kernels.sites import CONVERGED, FAILED, MOVING, NO_MODE, Sites
+from .engine import Engine
+from .smoother import Smoother
+
+MOST_ITERATIONS = 2000
+WILD, MOST_WILD = 10.0, 0.25
+"""A mode is suspect if a larger share of the data lie ten scales from it. Even Cauchy noise has only 6% there."""
+MEDIAN_WINDOW = 7
+"""A running median of so many values ignores up to three outliers in a row."""
+PATH_TOLERANCE = 1e-6
+"""In standard deviations."""
+
+
+class SearchError(ValueError):
+    """An iteration did not converge."""
+
+
+class NoModeError(ValueError):
+    """The data push some signal to infinity, and no prior holds it back."""
+
+
+class Approximation(NamedTuple):
+    """The Gaussian model that stands for a non-Gaussian one.
+
+    Attributes:
+        sites: Each one's point, value, slope, weight, curvature and unit, shape (6, T m).
+        family: That of each, or `ABSENT`.
+        runaway: For an observation that has no mode, the way that its signal runs, which is ±1. Otherwise zero.
+        around: For a nonlinear model, the path along which it is linearised.
+    """
+
+    sites: Array
+    family: Any
+    runaway: Array
+    around: Array | None
+
+
+class LaplaceSmoother:
+    """Finds the sites of an engine's series. From then on the engine updates by them as they stand."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.smoother, self.rows, self.m = engine, Smoother(engine), engine.rows, engine.channel.m
+        sensors, self.sites = engine.scratch.sensors, Sites(engine.rows * engine.channel.m)
+        self.sites.fixed, self.sites.diffuse, self.sites.density = True, engine.layout.diffuse, sensors.sites.density
+        sensors.sites, sensors.gate, self.runaway = self.sites, None, np.zeros(self.sites.count)
+        if sensors.linearisation:
+            sensors.linearisation.iterates = False
+        engine.check(take_series.call(engine.scratch.address, engine.rows))
+
+    @property
+    def held_back(self) -> bool:
+        """Whether some observations have no mode."""
+        return bool(self.runaway.any())
+
+    def _respond(self, variances: bool = False, state: Any = None) -> None:
+        """Find the posterior of each signal under the present sites."""
+        sites, shape = self.sites, (self.rows, self.m)
+        signal = Output(mean=sites.target.reshape(shape), variance=sites.variance.reshape(shape) if variances else None)
+        sites.scoring = False
+        self.engine.restart()
+        self.smoother.forward()
+        self.smoother.backward(state, signal, mean_only=not variances)
+        sites.scoring = True
+
+    def _give_up(self, verdict: int, what: str) -> None:
+        if verdict == FAILED and self.engine.channel.densities:
+            self.engine.scratch.t = int(np.isfinite(self.sites.value + self.sites.slope).argmin()) // self.m
+            self.engine.check(status.FUNCTION_FAILED)
+        raise SearchError(
+            f"{what} did not converge. Check that the model can explain the data, or give a tighter prior"
+        )
+
+    def climb(self, start: Array | None = None) -> None:
+        """Iterate to the mode, from those signals or from the data. Observations that have none are held back."""
+        sites, verdict = self.sites, MOVING
+        sites.target[:] = np.nan if start is None else start.reshape(-1)
+        newton.begin.call(sites.address)
+        most = MOST_ITERATIONS // 10 if self.engine.channel.densities else MOST_ITERATIONS  # Those are slow to fail.
+        while verdict == MOVING and sites.iterations < most:
+            if not np.isfinite(sites.value.sum() + sites.slope.sum()):
+                verdict = FAILED
+                break
+            self._respond()
+            verdict = newton.newton.call(sites.address)
+            if verdict == NO_MODE:
+                was_in_use, verdict = sites.family != ABSENT, MOVING
+                newton.hold_back.call(sites.address)
+                self.runaway += np.where(was_in_use & (sites.family == ABSENT), np.sign(sites.slope), 0.0)
+        if verdict != CONVERGED:
+            self._give_up(verdict, "the search for the most probable path")
+
+    def require_something_determined(self) -> None:
+        """Refuse a series none of whose observations has a mode."""
+        channel = self.engine.channel
+        if (
+            self.held_back
+            and (self.sites.family == ABSENT).all()
+            and np.isnan(channel.y[:, channel.values.family[0] == GAUSSIAN]).all()
+        ):
+            cause = (
+                "and in every other, the data (such as only zeros) push the signal to infinity, so the posterior has "
+                "no mode. Give the model a prior: Model(..., prior=Gaussian(mean, cov))"
+            )
+            raise row_error(int(self.runaway.astype(bool).argmax()) // self.m, cause, NoModeError)
+
+    def climb_highest(self, filtered: Array) -> None:
+        """Heavy tails can make many modes. Keep the better of those that the data and the filter's signals lead to."""
+        from scipy.ndimage import median_filter
+
+        y, family = (column.reshape(filtered.shape) for column in (self.sites.y, self.sites.family))
+        robust = np.full(filtered.shape, np.nan)
+        for i in range(y.shape[1]):
+            if (seen := family[:, i] == STUDENT).any():
+                robust[seen, i] = median_filter(y[seen, i], MEDIAN_WINDOW, mode="mirror")
+        found = self._climb_from(robust, filtered)
+        if not found:
+            self._give_up(MOVING, "the search for the most probable path")
+        self.restore(max(found, key=lambda pair: pair[0])[1])
+        sites, heavy = self.sites, self.sites.family == STUDENT
+        if (np.abs(sites.y - sites.point) > WILD * sites.size)[heavy].sum() > MOST_WILD * heavy.sum():
+            # After a jump that the dynamics cannot make, both starts can lead between the two sides. So try each side.
+            ends = (np.isnan(robust).argmin(axis=0), -1 - np.isnan(robust[::-1]).argmin(axis=0))
+            sides = [np.tile(robust[end, np.arange(y.shape[1])], (self.rows, 1)) for end in ends]
+            self.restore(max(found + self._climb_from(*sides), key=lambda pair: pair[0])[1])
+
+    def _climb_from(self, *starts: Array) -> list[tuple[float, Approximation]]:
+        """Return the evidence and the sites of the mode that each start leads to, if it does."""
+        found = []
+        for start in starts:
+            with contextlib.suppress(SearchError):
+                self.climb(start)
+                found.append((self.evidence(), self.result()))
+        return found
+
+    def follow(self, around: Array, start: Array) -> None:
+        """For a nonlinear model, find the mode again and again, each time linearising along the last: Gauss-Newton."""
+        scratch, angles = self.engine.scratch, self.engine.system.angles
+        path = Output(mean=np.empty_like(around), variance=np.empty_like(around))
+        damping, last = 1.0, None
+        for _ in range(MOST_LINEARISATIONS):
+            scratch.around = around
+            self.climb(start)
+            self._respond(True, path)
+            step = wrapped(path.mean - around, angles)
+            scaled = step / (np.sqrt(path.variance) + RESOLUTION * np.abs(around) + 1e-300)
+            if np.abs(scaled).max() < PATH_TOLERANCE:
+                return
+            if last is not None:
+                damping = aitken(damping, np.vdot(last, last - scaled), np.vdot(last - scaled, last - scaled))
+            around, start, last = around + damping * step, self.sites.point.copy(), scaled
+        self._give_up(MOVING, "the search for the most probable path")
+
+    def propagate(self) -> None:
+        """From the mode, iterate the sites until every signal has the right mean and variance."""
+        sites, verdict = self.sites, MOVING
+        sites.iterations = 0
+        while verdict == MOVING and sites.iterations < MOST_ITERATIONS:
+            self._respond(variances=True)
+            verdict = match_moments.call(sites.address)
+        if verdict != CONVERGED:
+            self._give_up(verdict, "expectation propagation")
+
+    def evidence(self) -> float:
+        """Return the log-evidence under the present sites. The engine is left at the last row."""
+        self.engine.restart()
+        return self.engine.run()
+
+    def result(self) -> Approximation:
+        """Return a copy of what has been found."""
+        sites = self.sites
+        table = np.stack([sites.point, sites.value, sites.slope, sites.weight, sites.curvature, sites.unit])
+        return Approximation(table, sites.family.astype(np.int8), self.runaway.copy(), self.engine.scratch.around)
+
+    def restore(self, found: Approximation) -> None:
+        """Take up an earlier result."""
+        sites = self.sites
+        sites.point[:], sites.value[:], sites.slope[:], sites.weight[:], sites.curvature[:], sites.unit[:] = found.sites
+        sites.family[:], self.runaway[:], self.engine.scratch.around = found.family, found.runaway, found.around

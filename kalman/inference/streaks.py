@@ -1,0 +1,201 @@
+"""Explaining each streak of readings that fail a gate, by looking at what comes after it.
+
+The readings before it may have been the bad ones; it may be a burst that ends; or the state may have jumped. Each such
+hypothesis is filtered over a stretch around the streak, and the one that costs least is kept. A reading costs its NIS,
+or the gate's threshold if it is left out, and a jump costs as much as several of those. No cost depends on the units.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from ..kernels.filter import restart
+from ..kernels.gate import PATIENCE, SCATTERED
+from .job import Job
+
+LONGEST_BURST = 30
+"""The stretch goes on for twice as many readings, so after a longer burst too few are left to outvote it."""
+LOOK_BACK = 8
+"""A change of slope takes some readings to show, so a jump may lie this many before its streak."""
+JUMP_COST = PATIENCE - 1
+"""In thresholds. With the next, it makes as many readings a jump at either end of the record as it does in a filter."""
+STATE_COST = 2.0
+"""For each state that a jump sets free, as in Akaike's criterion."""
+DELAY_COST = 0.5
+"""In thresholds, for each reading by which a jump follows its streak's start. A noisy first one still belongs to it."""
+SHORTEST_SCAN, LONGEST_SCAN = 256, 8192
+"""Rows that are filtered between looks for a streak. Those after one are filtered again, so the number starts small."""
+
+
+class Hypothesis(NamedTuple):
+    """Some readings that are bad, as an index into y, and perhaps a jump: its row and its standard deviations."""
+
+    bad: tuple[Any, slice] = (slice(0), slice(0))
+    row: int = 0
+    jump: Array | None = None
+
+
+class Streaks:
+    """A gated filter that can go back and try again.
+
+    Attributes:
+        y, jumps: The series as it has been explained so far, with NaN for the bad readings.
+        anchor, belief: A row before which nothing will change, and the belief on reaching it.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self.y = np.array(job.series.y, order="C")
+        self.engine = job._replace(series=dataclasses.replace(job.series, y=self.y)).engine()
+        self.gate, self.spans = self.engine.scratch.sensors.gate, job.measurement.spans
+        known = job.series.jumps
+        self.jumps = np.zeros((len(self.y), self.engine.system.n)) if known is None else known.copy()
+        self.engine.scratch.jumps = self.jumps
+        self.gate.rejects, self.gate.jumps = True, np.zeros_like(self.jumps)
+        self.gate.rejected = self.failed = np.zeros(self.y.shape, np.int64)
+        self.seen = ~np.isnan(self.y)
+        self.readings = [np.flatnonzero(self.seen[:, span].any(axis=1)) for span in self.spans]
+        self.anchor, self.belief, self.has_start = 0, self.engine.start, job.start is not None
+
+    def explain(self) -> tuple[Any, Array]:
+        """Return the elements of y that are rejected, and the jumps."""
+        settled = 0
+        while streak := self._next_streak(settled):
+            settled = self._settle(*streak)
+        return self.seen & (np.isnan(self.y) | (self.failed != 0)), self.jumps
+
+    def _next_streak(self, start: int) -> tuple[int, int] | None:
+        """Filter on to the first streak from a row, and move the anchor to some readings before it."""
+        self._filter(start, reopens=True)
+        stop, length, checkpoints = start, SHORTEST_SCAN, [(self.anchor, self.belief)]
+        while stop < len(self.y):
+            last_stop, stop, length = stop, min(stop + length, len(self.y)), min(2 * length, LONGEST_SCAN)
+            self._go_on(stop)
+            if streak := self._streak_in(start, last_stop, stop):
+                sensor, first = streak
+                anchor = int(self.readings[sensor][first - LOOK_BACK]) if first > LOOK_BACK else 0
+                if anchor > self.anchor:
+                    self.anchor, self.belief = next(point for point in reversed(checkpoints) if point[0] <= anchor)
+                    self._filter(anchor)
+                    self.anchor, self.belief = anchor, self.engine.conclude()[1]
+                return streak
+            checkpoints.append((stop, self.engine.conclude()[1]))
+        return None
+
+    def _filter(self, stop: int, reopens: bool = False) -> None:
+        """Filter from the anchor."""
+        restart.call(self.engine.scratch.address, self.belief, self.anchor, self.has_start or self.anchor > 0)
+        self.gate.cost, self.gate.reopens = 0.0, reopens
+        self._go_on(stop)
+
+    def _go_on(self, stop: int) -> None:
+        while self.engine.scratch.t < stop:
+            self.engine.forward(stop)
+
+    def _streak_in(self, earliest: int, start: int, stop: int) -> tuple[int, int] | None:
+        """Return the sensor that is first to fail twice running, and the number of the reading at which it begins."""
+        found = []
+        for sensor, (rows, span) in enumerate(zip(self.readings, self.spans, strict=True)):
+            lowest, first, last = rows.searchsorted([earliest, start, stop])
+            first = max(first - 1, lowest)  # A streak may straddle two scans.
+            fails: Any = self.failed[rows[first:last], span].any(axis=1)
+            found += [(rows[first + k], sensor, first + k) for k in np.flatnonzero(fails[:-1] & fails[1:])[:1]]
+        return min(found)[1:] if found else None
+
+    def _settle(self, sensor: int, first: int) -> int:
+        """Adopt the best explanation of a streak, and return the row from which to look for the next."""
+        rows, span = self.readings[sensor], self.spans[sensor]
+        before, after = rows[rows.searchsorted(self.anchor) : first], rows[first : first + 2 * LONGEST_BURST]
+
+        def cost(hypothesis: Hypothesis) -> float:
+            return self._cost(hypothesis, after, span)
+
+        best = min([*self._bad_readings(before, after, span), *self._jumps(before, after, sensor)], key=cost)
+        if best.jump is not None:
+            single_states = [best._replace(jump=jump) for jump in np.diag(best.jump) if jump.any()]
+            best = min([best, *single_states], key=cost)
+            best = self._burst_instead(best, after, span) or best
+        left_out = ~self._try(best, after)[1][:LONGEST_BURST, span].any(axis=1)
+        self._adopt(best)
+        length = len(left_out) if left_out.all() else left_out.argmin()
+        settled = int(max(after[max(length - 1, 0)], best.row)) + 1
+        self.y[self.anchor : settled][self.failed[self.anchor : settled] != 0] = np.nan
+        return settled
+
+    def _bad_readings(self, before: Any, after: Any, span: slice) -> Iterator[Hypothesis]:
+        """Yield the hypotheses with no jump: the gate is right, a few readings misled it, or there is a burst."""
+        yield Hypothesis()
+        for row in before:
+            yield Hypothesis(([row], span))
+        for rows, suspect in zip(self.readings, self.spans, strict=True):  # Any sensor may have misled it.
+            now, earliest = rows.searchsorted([after[0], self.anchor])
+            for first in range(max(now - PATIENCE, earliest), min(now + 1, len(rows))):
+                for last in range(max(first + 1, now), min(first + PATIENCE, len(rows)) + 1):
+                    yield Hypothesis((rows[first:last], suspect))
+        if len(self.spans) > 1:
+            yield from (Hypothesis((before[-count:], slice(None))) for count in range(1, PATIENCE))
+        # Left alone, the gate would widen during a burst until it let some of it in.
+        for count in range(2, min(len(after), LONGEST_BURST) + 1):
+            yield Hypothesis((after[:count], span))
+
+    def _jumps(self, before: Any, after: Any, sensor: int) -> Iterator[Hypothesis]:
+        """Yield jumps at the rows near the start of a streak: in the states that the sensor reads, and in them all."""
+        for whole_state in (False, True):
+            jump = np.max([self._reopening(row, sensor, whole_state) for row in after[:PATIENCE]], axis=0)
+            if jump.any():
+                yield from (Hypothesis(row=row, jump=jump) for row in (*after[:PATIENCE], *before[::-1]) if row > 0)
+
+    def _burst_instead(self, jump: Hypothesis, after: Any, span: slice) -> Hypothesis | None:
+        """If the readings soon jump back to where the track would have been, return the burst that this makes.
+
+        By cost alone a long burst can lose, because loose dynamics follow the return before many readings have failed.
+        """
+        passed = self._try(jump, after)[1][:, span].any(axis=1)
+        for count in range(PATIENCE, min(LONGEST_BURST, len(after) - PATIENCE) + 1):
+            if passed[count - 1] and not passed[count : count + PATIENCE].any():
+                burst = Hypothesis((after[:count], span))
+                is_back = self._try(burst, after)[1][count : count + PATIENCE, span].any(axis=1).all()
+                return burst if is_back else None
+        return None
+
+    def _reopening(self, row: int, sensor: int, whole_state: bool) -> Array:
+        """Return the jump that the gate would make to let a reading in."""
+        self._filter(row)
+        self.gate.streak[:] = 0
+        self.gate.streak[sensor], self.gate.probation[sensor] = SCATTERED * PATIENCE, whole_state
+        self.gate.reopens = True
+        self._go_on(row + 1)
+        return self.gate.jumps[row].copy()
+
+    def _adopt(self, hypothesis: Hypothesis) -> None:
+        self.y[hypothesis.bad] = np.nan
+        if hypothesis.jump is not None:
+            self.jumps[hypothesis.row] = np.hypot(self.jumps[hypothesis.row], hypothesis.jump)
+
+    def _try(self, hypothesis: Hypothesis, after: Any) -> tuple[float, Any]:
+        """Filter the stretch under a hypothesis. Return what its readings cost, and what passed in the rows `after`."""
+        bad, jump = self.y[hypothesis.bad].copy(), self.jumps[hypothesis.row].copy()
+        self._adopt(hypothesis)
+        try:
+            self._filter(after[-1] + 1)
+            passed = ~np.isnan(self.y[after]) & (self.failed[after] == 0)
+        except ValueError:  # A wrong hypothesis can lead the state out of the domain of a model's functions.
+            return math.inf, np.zeros_like(self.seen[after])
+        finally:
+            self.y[hypothesis.bad], self.jumps[hypothesis.row] = bad, jump
+        sizes = np.count_nonzero(~np.isnan(bad), axis=1)
+        return self.gate.cost + self.gate.thresholds[sizes[sizes > 0]].sum(), passed
+
+    def _cost(self, hypothesis: Hypothesis, after: Any, span: slice) -> float:
+        """Return the whole cost of a hypothesis. `after` are the rows of the sensor's readings, from the streak on."""
+        (cost, passed), threshold = self._try(hypothesis, after), self.gate.thresholds[span.stop - span.start]
+        if len(after) >= PATIENCE and not passed[-PATIENCE:, span].any():
+            # The track is lost, and would stay so for the part of the stretch that the record's end cuts off.
+            cost += threshold * (2 * LONGEST_BURST - len(after))
+        if hypothesis.jump is None:  # To reject everything explains nothing.
+            return cost if len(after) <= LONGEST_BURST or passed.any() else math.inf
+        delay = after.searchsorted(hypothesis.row)
+        return cost + (JUMP_COST + DELAY_COST * delay) * threshold + STATE_COST * np.count_nonzero(hypothesis.jump)

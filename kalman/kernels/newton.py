@@ -1,0 +1,120 @@
+"""Newton's method for the mode of a posterior, with a line search.
+
+The Gaussian update by the sites is a Newton step. It takes each signal from its site's point to its target, and this
+module moves the sites after them. Changes are measured in each signal's `unit`.
+"""
+
+import math
+
+from .._compiled.jit import entry, kernel
+from .algebra import EPSILON
+from .families import ABSENT, OWN, STUDENT, is_log_concave
+from .sites import CONVERGED, FAILED, MOVING, NO_MODE, Sites, guess, place
+
+TOLERANCE = 1e-8
+LAST_STEP = 3e-5
+"""Newton's method squares the error, so after so short a step there is no need to work out the next."""
+STALLED = 1e-5
+"""A change below this that no longer shrinks is rounding error."""
+SURE_STEP = 1e-3
+"""So short a step needs no line search, whose gain would be lost in rounding."""
+NO_GAIN, RUNNING = 1e-12, 0.3
+"""Signals that still move by the second, while the log-posterior gains less than the first, have no mode."""
+LONGEST_RUN, LITTLE_GAIN = 40, 1e-3
+"""They get there in fewer steps, unless rounding throws them back first. So then the bar doubles, up to the second."""
+NEAR, NEARER, LEAST_CAUTION = 0.3, 0.03, 1e-6
+"""The floor under a weight is lowered twice as the mode comes near, or after `PATIENCE` steps and twice that."""
+PATIENCE = 20
+SURPRISE = 10.0
+"""A first step is halved while the log-likelihood falls this far short of what its quadratic promised."""
+MOST_HALVINGS = 1100
+"""Enough to bring any double down to 1."""
+
+
+@entry
+def begin(sites: Sites) -> None:
+    """Place the sites at their targets, or where that is NaN at a guess, to start an iteration."""
+    sites.anchored, sites.floored, sites.caution, sites.change, sites.iterations = False, False, 1.0, math.inf, 0
+    for i in range(sites.count):
+        if sites.family[i] != ABSENT:
+            sites.unit[i] = sites.size[i] if sites.family[i] == STUDENT else 1.0
+            place(sites, i, guess(sites, i) if math.isnan(sites.target[i]) else sites.target[i])
+            if sites.family[i] == OWN:
+                sites.unit[i] = 1.0 / math.sqrt(max(sites.weight[i], min(sites.slope[i] ** 2, 1.0)))
+
+
+@kernel
+def _approach(sites: Sites) -> None:
+    """Step each site as far as its quadratic can be trusted. If all go the whole way, they are anchored."""
+    sites.anchored = True
+    for i in range(sites.count):
+        if sites.family[i] != ABSENT:
+            origin, value, slope, weight = sites.point[i], sites.value[i], sites.slope[i], sites.weight[i]
+            step = sites.step[i]
+            sites.pull[i] = slope - weight * step
+            for _ in range(MOST_HALVINGS):
+                if place(sites, i, origin + step) >= value + slope * step - 2.0 * weight * step * step - SURPRISE:
+                    break
+                step, sites.anchored = 0.5 * step, False
+
+
+@kernel
+def _search(sites: Sites, is_sure: bool) -> None:
+    """Halve the step until the log-posterior rises. Along it the log-prior is a known quadratic."""
+    before, linear, quadratic, terms = 0.0, 0.0, 0.0, 0.0
+    for i in range(sites.count):
+        if sites.family[i] != ABSENT:
+            sites.pull_step[i] = sites.slope[i] - sites.weight[i] * sites.step[i] - sites.pull[i]
+            linear += sites.pull[i] * sites.step[i]
+            quadratic += sites.pull_step[i] * sites.step[i]
+            before, terms, sites.target[i] = before + sites.value[i], terms + abs(sites.value[i]), sites.point[i]
+    share = 2.0
+    for _ in range(100):
+        after, share = 0.0, 0.5 * share
+        for i in range(sites.count):
+            if sites.family[i] != ABSENT:
+                after += place(sites, i, sites.target[i] + share * sites.step[i])
+        if is_sure or after - before - share * (linear + 0.5 * share * quadratic) >= -500.0 * EPSILON * terms:
+            break
+    for i in range(sites.count):
+        sites.pull[i] += share * sites.pull_step[i]
+
+
+@entry
+def newton(sites: Sites) -> int:
+    """Judge the step from the points to the targets, and unless that is the end of it, take it."""
+    change, gain, is_concave = 0.0, 0.0, True
+    for i in range(sites.count):
+        if sites.family[i] != ABSENT:
+            sites.step[i] = step = sites.target[i] - sites.point[i]
+            change = max(change, (abs(step) - 10.0 * EPSILON * abs(sites.point[i])) / sites.unit[i])
+            gain += sites.weight[i] * min(step * step, sites.unit[i] ** 2) + 0.0 * step
+            is_concave &= is_log_concave(sites.family[i])
+    if not math.isfinite(gain):
+        return FAILED
+    if (change < TOLERANCE or sites.change <= change < STALLED) and not (
+        sites.floored and sites.caution > LEAST_CAUTION
+    ):
+        return CONVERGED
+    no_gain = min(NO_GAIN * 2.0 ** min(max(sites.iterations - LONGEST_RUN, 0), 60), LITTLE_GAIN)
+    if sites.diffuse and gain < no_gain and change > RUNNING:
+        return NO_MODE
+    sites.change, sites.iterations, sites.floored = change, sites.iterations + 1, False
+    if change < NEAR or sites.iterations > PATIENCE:
+        sites.caution = min(
+            sites.caution, LEAST_CAUTION if change < NEARER or sites.iterations > 2 * PATIENCE else NEARER
+        )
+    if sites.anchored:
+        _search(sites, change < SURE_STEP)
+    else:
+        _approach(sites)
+    return CONVERGED if change < LAST_STEP and is_concave else MOVING
+
+
+@entry
+def hold_back(sites: Sites) -> None:
+    """Leave out the observations whose signals are running off to infinity, where they would have no weight."""
+    for i in range(sites.count):
+        if sites.family[i] != ABSENT and abs(sites.step[i]) > SURE_STEP * sites.unit[i]:
+            sites.family[i] = ABSENT
+    sites.anchored = False

@@ -1,0 +1,47 @@
+"""The prediction step.
+
+    x ← F x + B u        P ← F P Fᵀ + Q
+
+On the square root: multiply its rows by Fᵀ, append the rows of Q's root, and reduce the stack to a triangle by QR.
+"""
+
+from .._compiled.jit import inline
+from .._compiled.lanes import LANES
+from .._compiled.views import given
+from .algebra import add, fill
+from .belief import append, assign, augment, compress, map_mean, map_root
+from .diffuse import predict_diffuse, renew
+from .scratch import Scratch
+from .transition import noise_root
+
+
+@inline
+def predict(scratch: Scratch, mean_only: bool) -> None:
+    """Carry the belief through the prepared transition. In the steady state the root is left as it is."""
+    belief, before, transition = scratch.belief, scratch.before, scratch.transition
+    n, transposed_F, augmented = transition.n, transition.slots[transition.slot], given(scratch.records)
+    if not mean_only:
+        belief.width = belief.count = n
+        assign(before, belief)
+        if belief.d:
+            predict_diffuse(belief, before, transposed_F, scratch.diffuse_work, augmented)
+    elif n > LANES:
+        fill(before.mean, belief.mean, n, n)
+    map_mean(belief, before if n > LANES else belief, transposed_F, n)  # One set of lanes can be multiplied in place.
+    if given(transition.drift):
+        add(belief.mean, 1.0, transition.drift, n)
+    if augmented:
+        augment(belief.mean, n, 2 * n + belief.d, -1)
+    if mean_only:
+        return
+    map_root(belief, before, transposed_F, n)
+    if augmented:
+        belief.width = 2 * n + belief.d
+        for j in range(n):
+            augment(belief.root[j], n, belief.width, n + j)
+    append(belief, noise_root(transition), transition.ranks[transition.slot])
+    if given(scratch.dynamics):
+        append(belief, scratch.dynamics.error_root, scratch.dynamics.error_rank)
+    compress(belief)
+    if belief.d:
+        renew(belief, transposed_F, noise_root(transition), transition.ranks[transition.slot], scratch.diffuse_work)

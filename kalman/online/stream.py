@@ -1,0 +1,282 @@
+"""A running filter's state, and the engine that advances it.
+
+Every call goes to the kernel as it came. If that cannot read it, `Stream.recover` converts it and calls again.
+"""
+
+import copy
+import threading
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, square, vector
+from ..inference.engine import Engine
+from ..inference.errors import Failure
+from ..inference.history import Log
+from ..inference.layout import belief_size, prior_at
+from ..inference.opening import Opening
+from ..inference.system import system_of
+from ..kernels import status, stream
+from ..kernels.arguments import PREDICT, STEP, Y
+from ..kernels.packing import DIFFUSE
+from ..kernels.reading import read_loglik
+from ..kernels.stream import BELIEF, LAST_MOVE, LOGGED, ROW, STARTED, TIMED
+from ..model.model import Model, sensors_of
+from .arguments import is_empty_scan, keywords_of, step_length, take_matrices
+from .feeds import MOST_FEEDS, Feed, identity, plain_normal, values_of
+
+
+class Stream:
+    """An engine that is fed by hand.
+
+    Attributes:
+        state: As `kernels.stream` lays it out.
+        feeds: The sensors that were used lately, the most recent last.
+        sensors: The address of the feed to try first for the model's own sensors, or zero.
+        known: For the id of another observation, the address of its feed, its values or None, and itself.
+        log: With non-Gaussian sensors, the recent steps.
+        densities: The users' own observations that the log refers to.
+    """
+
+    smooths = False
+    log: Log | None = None
+    opening: Opening | None = None
+    densities: list[Any] = []
+
+    def __init__(self, model: Model, method: Any, gate: float | None, start: Array | None = None) -> None:
+        self.model, self.system = model, (system := system_of(model))
+        measurement, self.n = system.plain_measurement, system.n
+        self.engine = engine = Engine(
+            system, measurement, {}, method, gate, start=start, smooths=self.smooths, streams=True
+        )
+        self.address, self.advance, self.lock = engine.scratch.address, stream.advance.call, threading.RLock()
+        self.state = np.zeros(prior_at(engine.layout) + belief_size(engine.layout))
+        stream.start.call(self.address, system.transition.address, self.state, engine.start)
+        if system.may_be_edited:
+            engine.scratch.transition.may_be_edited = True
+        self.feeds: dict[Any, Feed] = {}
+        self.known: dict[int, tuple[int, Any, Any]] = {}
+        self.sensors = 0
+        if measurement:
+            self.sensors = self._add(
+                (identity(system.sensors), measurement.m), Feed(engine, engine.channel, {})
+            ).address
+
+    @property
+    def row(self) -> int:
+        return int(self.state[ROW])
+
+    @property
+    def belief(self) -> Array:
+        """A view of the packed belief."""
+        return self.state[BELIEF : prior_at(self.engine.layout)]
+
+    @property
+    def last(self) -> Feed:
+        """The feed of the last update."""
+        if (feed := self._feed_at(self.engine.scratch.stream._updated)) is None:
+            raise ValueError("the filter has had no update yet")
+        return feed
+
+    def _feed_at(self, address: int) -> Feed | None:
+        return next((feed for feed in self.feeds.values() if feed.address == address), None)
+
+    def _add(self, key: Any, feed: Feed) -> Feed:
+        if (values := feed.channel.values).what_varies and not values.rows:
+            raise ValueError(f"the model's {values.what_varies} has no rows")
+        if not feed.channel.shape.all_gaussian:
+            self._take_sites(feed)
+        if len(self.feeds) >= MOST_FEEDS:
+            in_use = self.sensors, self.engine.scratch.stream._updated
+            del self.feeds[next(old for old, kept in self.feeds.items() if kept.address not in in_use)]
+            self.known.clear()
+        self.feeds[key] = feed
+        return feed
+
+    def _take_sites(self, feed: Feed) -> None:
+        """Get ready to log the steps of non-Gaussian sensors."""
+        if own := feed.channel.measurement.own if self.belief[DIFFUSE] or self.opening else []:
+            feed.sensors.stream.first_density, self.densities = len(self.densities), [*self.densities, *own]
+        if self.log is None and not all(
+            family.is_gaussian or family.has_heavy_tails for family in feed.channel.measurement.families
+        ):
+            self.log = Log(self.engine.scratch, self.n)
+
+    def feed(self, sensors: Any, rows: dict[str, Any], width: int | None, key: Any = None) -> Feed:
+        """Return the feed for some sensors, when calls bring such rows and so many elements."""
+        engine, name = self.engine, key or identity(sensors)
+        if width is None:
+            fitting = [
+                feed for (old, _, *keywords), feed in self.feeds.items() if old == name and keywords == sorted(rows)
+            ]
+            width = (
+                fitting[-1].channel.m if fitting and "H" not in rows else self.system.measurement(rows, None, sensors).m
+            )
+        key = (name, width, *sorted(rows))
+        if key in self.feeds:
+            self.feeds[key] = feed = self.feeds.pop(key)
+            return feed
+        measurement = self.system.measurement(rows, width, sensors)
+        if measurement.m != width:
+            raise ValueError(f"z must have {measurement.m} element(s), one for each in the signal, but has {width}")
+        channel = engine.new_channel(measurement, rows, bool(self.belief[DIFFUSE]))
+        alike = [feed for feed in self.feeds.values() if feed.reads_the_same(channel)] if channel.shape.is_gated else []
+        return self._add(key, Feed(engine, channel, dict(rows), alike[-1].memory if alike else None))
+
+    def look_up(self, observation: Any) -> tuple[int, Any, Any]:
+        """Return what `known` is to have for an observation. All plain Normals of one shape share a feed."""
+        if (
+            self.opening
+            or not (plain := plain_normal(observation, self.n))
+            or (observation.H is None and self.system.structure.regressors)
+        ):
+            return 0, None, None
+        (m, values), H = plain, observation.H
+        tells_apart = H is not None and (self.engine.gate is not None or self.system.angles is not None)
+        key = ("normal", H is None, m, tells_apart and H.tobytes())
+        feed = self.feeds.get((key, m)) or self.feed((observation,), {}, m, key)
+        return self._remember(observation, feed, values)
+
+    def _remember(self, observation: Any, feed: Feed, values: Any) -> tuple[int, Any, Any]:
+        if len(self.known) >= MOST_FEEDS:
+            self.known.clear()
+        self.known[id(observation)] = entry = feed.address, values, observation
+        return entry
+
+    def convert(self, z: Any, observation: Any, rows: dict[str, Any]) -> tuple[Feed, Array | None, dict[str, Any], Any]:
+        """Check a reading. Return its feed, z, the values that it brings, and its context or None."""
+        sensors = self.system.sensors if observation is None else sensors_of(observation)
+        z = None if z is None else vector(z, "z")
+        rows = keywords_of(rows, self.model)
+        feed = self.feed(sensors, rows, None if z is None else len(z))
+        if not feed.channel.shape.correlated and np.ndim(rows.get("R", 0.0)) == 3:  # It has kept no room for a matrix.
+            feed = self.feed(sensors, rows, feed.channel.m, ("correlated", identity(sensors)))
+        return feed, z, values_of(feed.channel, rows), rows.get("context")
+
+    def recover(
+        self, outcome: int, action: int, z: Any, dt: Any, u: Any, observation: Any, rows: dict[str, Any]
+    ) -> None:
+        """Deal with a call for which the kernel did not return `DONE`."""
+        if status.is_done(outcome):
+            return self._after(outcome, action)
+        if outcome == status.FUNCTION_FAILED:  # A user's code is not run again to learn why.
+            feed = self._feed_at(self.engine.scratch._sensors)
+            raise Failure(self.engine, self.engine.scratch.t, feed and feed.channel).error(outcome)
+        moves = action == PREDICT or (action == STEP and bool(self.state[STARTED]))
+        length, t = step_length(dt, bool(self.state[TIMED]), self.model, moves), self.row + moves
+        matrices = take_matrices(self.system, action, rows, t)
+        if moves or u is not None:
+            u = self._set_control(u)
+        dt = None if dt is None else length
+        if action == PREDICT or is_empty_scan(z, observation, rows, self.model):
+            return self._take(None, PREDICT, None, dt, u, None, matrices) if moves else None
+        feed, z, values, context = self.convert(z, observation, rows)
+        require_row(feed, t)
+        try:
+            if context is not None:
+                feed.set_context(context)
+            self._take(feed, action, z, dt, u, values, matrices)
+            if context is not None:
+                feed.rows["context"] = context
+        finally:
+            feed.recall_context()
+        if self.opening or "X" in feed.rows or context is not None:
+            return
+        if observation is None:
+            self.sensors = feed.address
+        elif not isinstance(observation, list):
+            self._remember(observation, feed, None)
+
+    def _set_control(self, u: Any) -> Array | None:
+        """Check a control. A nonlinear model's functions are told whether there is one."""
+        engine, u = self.engine, None if u is None else vector(u, "u")
+        buffer = None if u is None else u[None].copy()
+        engine.set_control(buffer)
+        if engine.layout.nonlinear:
+            arguments = engine.scratch.stream
+            arguments.controls, arguments.needs_control = (0, False) if u is None else (len(u), True)
+            if u is not None:
+                arguments.u = buffer
+        return u
+
+    def _take(self, feed: Feed | None, action: int, z: Any, dt: Any, u: Any, values: Any, matrices: Any) -> None:
+        """Make a call that has been converted."""
+        sensors = feed.sensors.stream if feed else None
+        context = sensors.context if sensors else 0
+        while True:
+            before = (self.state.copy(), feed.memory.copy(), copy.copy(self.opening)) if self.opening and feed else None
+            outcome = self.advance(
+                self.address, feed.address if feed else 0, action, z, dt, u, values or None, matrices
+            )
+            if outcome != status.FULL:
+                break
+            self.make_room(feed.channel.m if feed else 0)
+            if sensors:
+                sensors.context = context
+        if not status.is_done(outcome):
+            raise self._error(outcome, feed, z, dt, u, values, matrices)
+        try:
+            self._after(outcome, action)
+        except BaseException:
+            if before and feed:
+                self.state[:], feed.memory[:], self.opening = before
+            raise
+
+    def _error(self, outcome: int, feed: Feed | None, z: Any, dt: Any, u: Any, values: Any, matrices: Any) -> Exception:
+        if outcome == status.UNREADABLE:
+            return ValueError("the call cannot be read")
+        engine, t = self.engine, self.engine.scratch.t
+        engine.dt = np.full((1, 1), 1.0 if dt is None else dt)
+        engine.F, engine.Q = (
+            None if name not in matrices else square(matrices[name], self.n, name)[None] for name in "FQ"
+        )
+        if feed is None:
+            return Failure(engine, t).error(outcome)
+        feed.channel.y = np.full((1, feed.channel.m), np.nan) if z is None else z[None]
+        tables = {name: value[None] for name, value in values.items()}
+        return Failure(engine, t, feed.channel, feed.channel.measurement.values(feed.rows | tables)).error(outcome)
+
+    def make_room(self, m: int) -> None:
+        """Open another block of the log, for sensors of m elements."""
+        if self.log:
+            read_loglik.call(self.address)
+            self.log.open_block(self.engine.conclude()[1], max(m, 1), int(self.state[LOGGED]), self.opening is not None)
+            self.state[LOGGED] = self.state[LAST_MOVE] = 0
+
+    def _after(self, outcome: int, action: int) -> None:
+        """Follow the opening, if there is one."""
+        if self.log and action != PREDICT and (self.opening or outcome in (status.UNDETERMINED, status.HELD_BACK)):
+            feed, count = self.last, int(self.state[LOGGED])
+            opening = self.opening or Opening.begin(
+                self.engine, feed.sensors, sum(len(b.rows) for b in self.log.blocks(count))
+            )
+            better, goes_on = opening.follow(self.engine, outcome, feed.vector(Y), self.log, count, self.densities)
+            if better is not None:
+                self.belief[:] = better
+            self.set_opening(opening if goes_on else None)
+        self.engine.warn_of_stalls()
+
+    def set_opening(self, opening: Opening | None) -> None:
+        """While there is an opening, every update comes through Python."""
+        self.opening = opening
+        if opening:
+            self.sensors = 0
+            self.known.clear()
+
+    def replace(self, packed: Array) -> None:
+        """Make a packed Gaussian the belief. It is diffuse only if this stream has room for that."""
+        if not stream.replace_state.call(self.address, packed):
+            raise ValueError("a fixed-lag smoother can be edited only when its state is determined, before and after")
+        self.opening = None
+        if self.log:
+            self.log = Log(self.engine.scratch, self.n)
+            self.state[LOGGED] = self.state[LAST_MOVE] = 0
+
+
+def require_row(feed: Feed, t: int) -> None:
+    """Refuse a row beyond the end of the sensors' own tables."""
+    if 0 < (values := feed.channel.values).rows <= t:
+        raise ValueError(
+            f"the model has {values.what_varies} for {values.rows} rows only, and this is row {t}. "
+            "Pass later ones by keyword"
+        )
