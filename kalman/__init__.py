@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 # In a checkout, `kalman.models` lies beside this package and not inside it.
 if os.path.isfile(os.path.join(__path__[0], os.pardir, "models", "structural.py")):
@@ -14,11 +14,13 @@ from .model.dynamics import Dynamics
 from .model.gaussian import Gaussian
 from .model.model import Model
 from .model.parameters import Unknown
-from .online.filter import Filter, FixedLagSmoother
-from .online.steps import predict, update
 from .pickling import rebuild, register_classes
 from .results.estimate import Estimate
 from .verbs import filter, loglik, simulate, smooth
+
+if TYPE_CHECKING:
+    from .online.filter import Filter, FixedLagSmoother
+    from .online.steps import predict, update
 
 __version__ = "0.1.0"
 
@@ -28,8 +30,10 @@ _ELSEWHERE = {
     "Diagnosis": "diagnostics.diagnosis",
     "EnsembleFilter": "estimators.filters",
     "Estimates": "many.estimates",
+    "Filter": "online.filter",
     "Fit": "fitting.results",
     "Fits": "fitting.results",
+    "FixedLagSmoother": "online.filter",
     "MultipleModels": "estimators.filters",
     "ParticleFilter": "estimators.filters",
     "Segmentation": "changes.segmentation",
@@ -42,8 +46,10 @@ _ELSEWHERE = {
     "laplace": "approximation",
     "load": "storage.document",
     "load_pickle": "storage.pickles",
+    "predict": "online.steps",
     "save": "storage.document",
     "to_filterpy": "compat.conversion",
+    "update": "online.steps",
 }
 __all__ = [
     "Dynamics",
@@ -64,7 +70,7 @@ __all__ = [
     "smooth",
     "update",
 ]
-__all__ += [*_ELSEWHERE, "compat"]
+__all__ = sorted({*__all__, *_ELSEWHERE, "compat"})
 
 register_classes()
 

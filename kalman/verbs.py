@@ -8,7 +8,6 @@ import numpy as np
 from .arrays import Array, whole
 from .data import inputs
 from .data.dataset import Data, Dataset
-from .inference import simulation
 from .inference.infer import infer
 from .inference.job import Job
 from .inference.system import has_unknowns, width_of
@@ -140,6 +139,8 @@ def simulate(
     model: Model, steps: int | None = None, rng: Any = None, *, times: Any = None, u: Any = None, **rows: Any
 ) -> Simulation:
     """Draw states and observations from a model that has a prior, with a NumPy generator or a seed."""
+    from .inference import simulation
+
     model = inputs.checked_model(model, rows)
     steps = whole(len(times) if steps is None and times is not None else steps, "steps", 0, 1e9)
     data = inputs.read(np.empty(steps), times, u, rows, model=model)

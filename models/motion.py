@@ -11,6 +11,8 @@ from kalman.arrays import MOST_STATES, Array, block_diagonal, square, whole
 from kalman.model.dynamics import Dynamics
 from kalman.model.parameters import check_parameter, noise
 
+from .turn_noise import turn_noise
+
 
 @dataclass(frozen=True, eq=False)
 class _Kinematic(Dynamics):
@@ -79,11 +81,16 @@ class CoordinatedTurn(Dynamics):
     q_turn: Any = noise()
     names, in_seconds = ("x", "vx", "y", "vy", "turn"), True
     signal = ((1.0, 0.0, 0.0, 0.0, 0.0), (0.0, 0.0, 1.0, 0.0, 0.0))
-    function = staticmethod(_turn)
+    function, noise_function = staticmethod(_turn), staticmethod(turn_noise)
+    needs_control = False
 
     def __post_init__(self) -> None:
         check_parameter(self, "q", "variance")
         check_parameter(self, "q_turn", "variance")
+
+    @property
+    def noise_parameters(self) -> tuple[float, float]:
+        return self.q, self.q_turn
 
     def continuous_form(self) -> tuple[Array, Array, None]:
         A, Qc, _ = ConstantVelocity(2, self.q).continuous_form()

@@ -63,6 +63,16 @@ def _teach(function: Any, signature: Callable[[Any], Any], emit: Callable[..., A
     lower_builtin(function, types.VarArg(types.Any))(emit)
 
 
+_UNTAUGHT: list[tuple[Any, Any, Any]] = []
+"""Arguments for `_teach`. They wait until something must be compiled, which with a full cache is never."""
+
+
+def _compile(dispatcher: Any, signature: Any) -> None:
+    while _UNTAUGHT:
+        _teach(*_UNTAUGHT.pop())
+    dispatcher.compile(signature)
+
+
 def kernel(function: F, **options: Any) -> F:
     """Let other kernels call a function. It is compiled for the types that they pass, once for all constants."""
 
@@ -79,7 +89,7 @@ def kernel(function: F, **options: Any) -> F:
         context.add_linking_libs([result.library])
         return context.call_internal(builder, result.fndesc, signature, args)
 
-    _teach(function, lambda args: compiled(tuple(map(types.unliteral, args))).signature, emit)
+    _UNTAUGHT.append((function, lambda args: compiled(tuple(map(types.unliteral, args))).signature, emit))
     return function
 
 
@@ -140,7 +150,7 @@ class Entry:
         # numba notices edits to a function's own file only. With a hash of every kernel in its name, a cached
         # function can never hold the old body of one that it calls.
         function.__qualname__ += "_" + _fingerprint(function.__module__.rpartition(".")[0])
-        _teach(self, lambda args: self._signature, self._emit)
+        _UNTAUGHT.append((self, lambda args: self._signature, self._emit))
 
     def __call__(self, *arguments: Any) -> Any:
         raise TypeError("Python calls an entry through its .call")
@@ -154,10 +164,10 @@ class Entry:
             # `compile` would first import all that numba can compile, which takes longer than the rest of a script.
             if (cached := dispatcher._cache._load_overload(signature, dispatcher.targetctx)) is not None:
                 return cached
-            dispatcher.compile(signature)
+            _compile(dispatcher, signature)
         except (RuntimeError, OSError):  # Nowhere to write a cache.
             dispatcher = _jit(**self._options)(self._function)
-            dispatcher.compile(signature)
+            _compile(dispatcher, signature)
         return dispatcher.overloads[signature.args]
 
     @functools.cached_property

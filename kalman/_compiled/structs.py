@@ -30,16 +30,17 @@ def _point(field: int, thing: Object, ndim: int, dtype: int) -> bool:
         set_word(field + 8 * k, 0)
     if array_ndim(array, dtype) != ndim:
         return array == known(NONE)
-    data, extent, length, stride, is_empty = word(array + ARRAY_DATA), 8, 0, 0, False
+    data, before, after, length, stride, is_empty = word(array + ARRAY_DATA), 0, 8, 0, 0, False
     set_word(field, data)
     for k in range(ndim):
         length, stride = axis(array, k)
-        extent, is_empty = extent + (length - 1) * stride, is_empty or length == 0
+        reach, is_empty = (length - 1) * stride, is_empty or length == 0
+        before, after = before + min(reach, 0), after + max(reach, 0)
         if k < ndim - 1 and length > 1:
             set_word(field + 8 * (k + 1), stride >> 3)
     if CHECKED and not is_empty:
-        set_word(field + 8 * ndim, data)
-        set_word(field + 8 * ndim + 8, data + extent)
+        set_word(field + 8 * ndim, data + before)
+        set_word(field + 8 * ndim + 8, data + after)
     return stride == 8 or length <= 1 or is_empty
 
 

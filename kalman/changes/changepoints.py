@@ -115,14 +115,12 @@ def _refitted(data: Data, model: Model, method: Any, settings: dict[str, Any]) -
 
     series, count = data.series, settings["count"]
     job = _with_prior(Job(complete(model, Dataset([data]), method, None), series, True, method), 2)
-    if segments.has_timed_dynamics(job):
-        return job, search(job, **settings)
     is_gaussian = all(family_of(sensor).is_gaussian for sensor in model.sensors)
     free = model if is_gaussian else dataclasses.replace(model, prior=job.model.prior)
     count = count if count is None or count <= np.count_nonzero(steps(series)) else None
     changes = _straight(Series(series.y, series.dt), None, count)[1].changes
     for _ in range(MOST_REFITS):
-        parts = [Data(job.series[start:stop], data.flat) for start, stop in segments.spans(changes, len(series))]
+        parts = [Data(segments.alone(job, *span), data.flat) for span in segments.spans(changes, len(series))]
         fitted = complete(free, Dataset(parts, list(range(len(parts)))), method, None)
         job = _with_prior(job._replace(model=dataclasses.replace(fitted, prior=model.prior)), len(changes) + 2)
         found = search(job, **settings)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..inference.infer import infer
 from ..inference.job import Job
+from ..inference.series import Series
 
 
 def with_own_rows(job: Job) -> Job:
@@ -52,6 +53,20 @@ def cut(job: Job, start: int, stop: int) -> Job:
         parts = [_cut_part(part, len(job.series), span) for part in model.dynamics.parts]
         model = dataclasses.replace(model, dynamics=functools.reduce(operator.add, parts))
     return Job(model, job.series[span], True, job.method)
+
+
+def alone(job: Job, start: int, stop: int) -> Series:
+    """Return one segment's data for the job's own model.
+
+    If that has a matrix for each row, the other rows stay as gaps that take no time, so the prior reaches the segment.
+    """
+    if not has_timed_dynamics(job):
+        return job.series[start:stop]
+    y = np.full(job.series.y.shape, np.nan)
+    y[start:stop] = job.series.y[start:stop]
+    dt = np.zeros((len(y), 1))
+    dt[start + 1 : stop] = np.broadcast_to(job.series.dt.reshape(-1, 1), dt.shape)[start + 1 : stop]
+    return dataclasses.replace(job.series, y=y, dt=dt.reshape(-1, *job.series.dt.shape[1:]))
 
 
 def evidence(job: Job, start: int, stop: int) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import filterpy.kalman
 import numpy as np
 
-from ..arrays import Array, at, floats, wrapped
+from ..arrays import Array, at, floats, square, wrapped
 from ..differences import central
 from ..inference.job import Job, Moments
 from ..inference.measurement import noise_matrix, takes_context
@@ -86,7 +86,7 @@ class FilterpyRunner:
     def _transition(self, t: int, matrices: tuple[Any, ...]) -> tuple[Array, Array, Any]:
         F, Q, B = in_row(matrices, t)
         if self.dt[t] == 0:
-            return np.eye(len(F)), np.zeros_like(F), None
+            F, Q, B = np.eye(len(F)), np.zeros_like(F), None
         return F, Q if self.Q is None else at(self.Q, t), None if self.u is None else B
 
     def _reading(self, t: int, seen: Any) -> tuple[Array, Array, Array]:
@@ -94,8 +94,6 @@ class FilterpyRunner:
         return (self.y[t] - at(self.offset, t))[seen], noise_matrix(self.R, t)[seen][:, seen], at(self.H, t)[seen]
 
     def _choose(self, job: Job) -> None:
-        if any(part.dynamics.noise_function for part in self.structure.parts):
-            raise ValueError("filterpy cannot do this job: it takes Q as a matrix, not as a function")
         method, structure = choose(job.method, True), self.structure
         if job.method == "iterated" or job.method == "laplace" or method.moments:
             raise ValueError(f"filterpy cannot do this job: it has no method like {job.method!r}")
@@ -135,6 +133,18 @@ class FilterpyRunner:
             moved[span] = _value(part.function, x[span], extra)
         return moved
 
+    def _noise(self, x: Array, t: int) -> Array:
+        """Return the Q of the step from the mean x into row t."""
+        Q = self.transitions[t][1]
+        for part, span in self.structure.nonlinear:
+            if part.noise_function and self.Q is None and self.dt[t]:
+                extra = [] if part.noise_parameters is None else [np.array(part.noise_parameters, float)]
+                if not extra and self.u is not None and arguments(part.noise_function)[1] > 2:
+                    extra = [self.u[t]]
+                own, Q = part.noise_function(x[span].copy(), self.dt[t], *extra), Q.copy()
+                Q[span, span] = square(floats(own, "Q"), span.stop - span.start, "Q")
+        return Q
+
     def _h(self, x: Array, t: int, sensors: list[Any]) -> Array:
         signal = at(self.H, t) @ x
         for sensor, span, extra in sensors:
@@ -157,7 +167,7 @@ class FilterpyRunner:
         F, kf.Q, B = self.transitions[t]
         if self.kind == "KalmanFilter":
             return kf.predict(u=None if B is None else self.u[t], B=B, F=F)  # type: ignore[index]
-        parts = self._parts(t)
+        parts, kf.Q = self._parts(t), self._noise(kf.x, t)
         if self.points:
             return kf.predict(t=t, parts=parts)
         kf.F, moved = F.copy(), self._f(kf.x, self.dt[t], t, parts)
@@ -205,6 +215,15 @@ class FilterpyRunner:
             return filtered
         if self.points:
             kf.fx, kf.Q = functools.partial(self._f, t=t, parts=self._parts(t)), self.transitions[t][1]
+            if any(part.noise_function for part, _ in self.structure.nonlinear):
+                return self._smooth_in_pairs(kf, *filtered)
             return Moments(*kf.rts_smoother(*filtered)[:2])
         Fs, Qs, _ = zip(self.transitions[t], *self.transitions.values(), strict=True)
         return Moments(*kf.rts_smoother(*filtered, Fs, Qs)[:2])
+
+    def _smooth_in_pairs(self, kf: Any, means: Array, covariances: Array) -> Moments:
+        """Run the unscented smoother back one step at a time, so that each has the Q of its own state."""
+        for k in reversed(range(len(means) - 1)):
+            kf.Q, pair = self._noise(means[k], self.first + k + 1), slice(k, k + 2)
+            means[pair], covariances[pair] = kf.rts_smoother(means[pair], covariances[pair])[:2]
+        return Moments(means, covariances)

@@ -9,10 +9,11 @@ import numpy as np
 from scipy import special
 
 from ..arrays import Array, floats, wrapped
-from ..inference.infer import infer, screened
-from ..inference.job import Job, Moments
+from ..inference.infer import screened
+from ..inference.job import Job
 from ..observe import Poisson
 from ..pickling import register_classes
+from ..results.estimate import Estimate
 from ..results.quantities import squared_distances
 from ..results.text import Text
 from . import residuals as statistics
@@ -158,10 +159,11 @@ def _residuals(estimate: Any, job: Job) -> tuple[Array, Array]:
         return statistics.standardised(errors, estimate.innovation.cov)
     # At low counts a mode lies above the mean, which would look like a bias in the model.
     job = job._replace(method=job.method or "moments")
-    predicted = infer(job, ("predicted_signal",)).outputs["predicted_signal"]
-    residuals = statistics.quantile_residuals(y, readout, Moments(predicted.mean, predicted.variance))
+    filtered = Estimate(job, estimate._data)
+    predicted, marginal = filtered.output("predicted_signal", True), filtered.marginal("predicted_signal")
+    residuals = statistics.quantile_residuals(y, readout, marginal)
     with np.errstate(all="ignore"):
-        _, correlation = statistics.standardised(residuals, readout.covariance(*predicted, with_noise=True))
+        _, correlation = statistics.standardised(residuals, readout.covariance(*predicted, True, marginal))
     diagonal = np.arange(y.shape[1])
     correlation[:, diagonal, diagonal] = np.isfinite(residuals)  # Even where y has no finite variance.
     return residuals, correlation

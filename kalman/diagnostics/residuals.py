@@ -4,8 +4,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..arrays import Array
-from ..inference.job import Moments
-from ..inference.predictive import Readout
+from ..inference.predictive import Marginal, Readout
 
 SEED = 0x9E3779B97F4A7C15
 """Not one that simulated data are likely to share."""
@@ -38,7 +37,7 @@ def whiten(errors: Array, cov: Array) -> Array:
     return white
 
 
-def quantile_residuals(y: Array, readout: Readout, predicted: Moments) -> Array:
+def quantile_residuals(y: Array, readout: Readout, predicted: Marginal) -> Array:
     """Return the standard normal quantile of each observation in its one-step prediction.
 
     A count stands for a whole step of its distribution function, so a point is drawn within that step (Dunn and Smyth's
@@ -46,7 +45,7 @@ def quantile_residuals(y: Array, readout: Readout, predicted: Moments) -> Array:
     """
     below, upto = readout.cdf(y - readout.discrete, *predicted), readout.cdf(y, *predicted)
     probability = below + np.random.default_rng(SEED).random(y.shape) * (upto - below)
-    return np.where(np.isfinite(y + predicted.spread), ndtri(probability.clip(1e-15, 1 - 1e-15)), np.nan)
+    return np.where(np.isfinite(y + predicted.variance), ndtri(probability.clip(1e-15, 1 - 1e-15)), np.nan)
 
 
 def _lagged_sums(columns: Array) -> Array:

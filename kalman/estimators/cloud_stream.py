@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from ..online.readings import Reading
 from ..online.snapshot import sized
 from ..online.stream import Stream, require_row
 from .clouds import Cloud, Row
+from .particle_signals import Summary, responses
 from .sampling import Sampling
 
 
@@ -50,9 +52,23 @@ class CloudState(NamedTuple):
 class _CloudReading(Reading):
     """The signal that a cloud gives an update's sensors, as a source of quantities."""
 
-    def __init__(self, feed: Feed, t: int, update: Update, signal: Moments) -> None:
+    def __init__(self, feed: Feed, t: int, update: Update, signal: Moments, points: Array, weights: Array) -> None:
+        self._points, self._weights = points, weights
         self._feed, self._t, self._rows, self.y = feed, t, update.keywords, update.z[None]
         self._mean, self._cov, self._variance = signal.mean[None], signal.spread[None], np.diag(signal.spread)[None]
+
+    def _summarised(self, points: Array) -> Summary:
+        summary, angles = Summary.empty(1, points.shape[1]), self.readout.angles
+        summary.put(0, points, self._weights, angles)
+        return summary
+
+    @cached_property
+    def _signals(self) -> Summary:
+        return self._summarised(self._points)
+
+    @cached_property
+    def _responses(self) -> Summary:
+        return self._summarised(responses(self.readout, 0, self._points))
 
 
 class CloudStream:
@@ -104,8 +120,8 @@ class CloudStream:
             predicted, last = copy.copy(cloud), self._read(z, observation, rows, t)
             self.sampler.update(cloud, self._connect(last, t)[1])
             self.sampler.warn(np.array([cloud.ess]), t)
-        started, timed = state.started or not is_empty, state.timed or dt is not None
-        self.state = CloudState(cloud, predicted, cloud.rng.bit_generator.state, t, started, timed, last)
+        timed = state.timed or dt is not None
+        self.state = CloudState(cloud, predicted, cloud.rng.bit_generator.state, t, True, timed, last)
 
     def moments(self) -> Moments:
         """Return the mean and covariance of the state."""
@@ -121,7 +137,8 @@ class CloudStream:
         with self._stream.lock:
             feed, row = self._connect(state.last, t)
             signal = row.signal(cloud.states)
-        return _CloudReading(feed, t, state.last, self.sampler.moments(signal, cloud, row.values.angles))
+        moments = self.sampler.moments(signal, cloud, row.values.angles)
+        return _CloudReading(feed, t, state.last, moments, signal, cloud.weights)
 
     def capture(self) -> dict[str, Any]:
         """Return the state as it is pickled. Sensors are given by their place among the model's and then the others."""

@@ -29,6 +29,10 @@ COLLAPSE = 5.0
 """With fewer effective particles than this, a spread cannot be estimated at all."""
 EQUAL_WEIGHTS = 1 - 1e-9
 """Rounding can leave equal weights worth only this share of their number. They are never resampled."""
+COPY_DISTANCE, MOST_COPIES = 1e-3, 0.75
+"""Particles this many standard deviations apart are copies. An element with that share of them lacks variety."""
+BANDWIDTH = 0.3
+"""The standard deviation of the noise that restores variety, as a share of the cloud's."""
 
 
 @dataclass
@@ -137,13 +141,13 @@ class Sampler:
         """Return the mean and covariance of some function of a cloud's states."""
         return moments_of(points, cloud.weights, angles)
 
-    def renew(self, cloud: Cloud) -> None:
+    def renew(self, cloud: Cloud, angles: Any) -> None:
         """Get a cloud ready to be moved."""
 
     def predict(self, cloud: Cloud, model: Propagator, t: int) -> None:
         """Move a cloud into row t."""
-        if at(model.engine.dt, t)[0] > 0:
-            self.renew(cloud)
+        if at(model.engine.dt, t)[0] > 0 or model.engine.F is not None or model.engine.Q is not None:
+            self.renew(cloud, model.engine.system.angles)
             moved, factor = model.moved(cloud.states, t)
             cloud.states = moved + self.noise(cloud.rng, factor)
 
@@ -165,14 +169,30 @@ class Particles(Sampler):
 
     resample: float
 
-    def renew(self, cloud: Cloud) -> None:
+    def renew(self, cloud: Cloud, angles: Any) -> None:
         if cloud.ess < self.resample * self.size * EQUAL_WEIGHTS:
             bounds = np.cumsum(cloud.weights)
             marks = (np.arange(self.size) + cloud.rng.random()) * (bounds[-1] / self.size)
-            cloud.states, cloud.log_weights = (
-                cloud.states[np.searchsorted(bounds[:-1], marks, "right")],
-                _equal(self.size),
-            )
+            chosen = np.searchsorted(bounds[:-1], marks, "right")
+            cloud.states, cloud.log_weights = self._varied(cloud, chosen, angles), _equal(self.size)
+
+    def _varied(self, cloud: Cloud, chosen: Any, angles: Any) -> Array:
+        """Return the chosen states. If the process noise has not parted earlier copies, part them (Liu and West 2001).
+
+        They are shrunk towards the mean and given noise, which leaves the mean and the covariance as they were.
+        """
+        states, weights = cloud.states, cloud.weights
+        gaps = centred(states, weights, angles)[1]
+        # Systematic resampling leaves copies side by side. Whole numbers are labels, which must stay as they are.
+        is_copy = np.abs(np.diff(states, axis=0)) < COPY_DISTANCE * np.sqrt(weights @ gaps**2)
+        lacks_variety = is_copy.mean(axis=0) > MOST_COPIES
+        if not lacks_variety.any():
+            return states[chosen]
+        is_free = (np.ptp(states, axis=0) > 0) & (states != states.round()).any(axis=0)
+        if not (lacks_variety & is_free).any():
+            return states[chosen]
+        noise = self.noise(cloud.rng, np.linalg.qr(np.sqrt(weights)[:, None] * gaps).R)
+        return states[chosen] + is_free * (BANDWIDTH * noise - (1 - math.sqrt(1 - BANDWIDTH**2)) * gaps[chosen])
 
     def update(self, cloud: Cloud, row: Row) -> None:
         y, t, values = row.y, row.t, row.values

@@ -20,6 +20,7 @@ from .cloud_stream import CloudStream
 from .clouds import Ensemble, Particles, Sampler
 from .kernels.mixing import read_mixture
 from .mode_stream import ModeStream
+from .particle_signals import ParticleExpected, ParticleSignal
 from .sampling import Sampling
 from .switching import Switching, in_model
 
@@ -83,8 +84,9 @@ class MultipleModels(_Estimator):
     Feed it as a `Filter`, or give `filter` a whole series. A call that raises an error leaves it as it was.
 
     Args:
-        models: A model for each mode, each with a prior. States of one size are matched by position. Otherwise they are
-            matched by name, and the estimate is of the smallest state, whose elements all must have.
+        models: A model for each mode, each with a prior. States of one size are matched by position, unless a name
+            has different places in them. Otherwise they are matched by name, and the estimate is of the first smallest
+            state, whose elements all must have.
         transition: `transition[i, j]` is the probability that mode i is followed by mode j in one step. A number is the
             probability of staying, with the rest shared equally.
         probabilities: That of each mode at the first row, before it is seen. By default they are equal.
@@ -212,9 +214,10 @@ class _CloudFilter(_Estimator):
 
     def filter(self, y: Any, *, times: Any = None, u: Any = None, by: Any = None, **rows: Any) -> Any:
         """Filter a whole series from the prior, as `kalman.filter` does, with the random numbers of a fresh stream."""
-        from .results import CloudEstimate, estimate
+        from .results import CloudEstimate, ParticleEstimate, estimate
 
-        return estimate(CloudEstimate, self._recipe, self.model, y, times, u, by, rows)
+        kind = ParticleEstimate if isinstance(self._recipe.sampler, Particles) else CloudEstimate
+        return estimate(kind, self._recipe, self.model, y, times, u, by, rows)
 
     @property
     def model(self) -> Model:
@@ -280,6 +283,16 @@ class ParticleFilter(_CloudFilter):
         super().__init__(
             model, Particles(whole(size, "size", 2, MOST_MEMBERS), _number(resample, "resample", 0, 1)), rng
         )
+
+    @property
+    def signal(self) -> Quantity:
+        """`H x + offset` over the particles, for the sensors of the last update."""
+        return ParticleSignal(self._stream.reading(predicted=False), "signal")
+
+    @property
+    def expected(self) -> Expected:
+        """The mean of y over the particles, for the sensors of the last update."""
+        return ParticleExpected(self._stream.reading(predicted=False), "signal")
 
     @property
     def particles(self) -> Array:

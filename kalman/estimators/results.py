@@ -14,7 +14,7 @@ from ..data.horizon import future
 from ..inference.infer import REPRODUCED
 from ..inference.job import Job, Moments, Outcome
 from ..inference.mixtures import Found, mixture
-from ..inference.predictive import Readout
+from ..inference.predictive import Marginal, Readout
 from ..many import batch
 from ..many.estimates import Estimates
 from ..many.parallel import map_series, report
@@ -22,7 +22,10 @@ from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..pickling import register_classes
 from ..results.estimate import Estimate
-from ..results.quantities import Expected, Innovation, tails
+from ..results.quantities import Expected, Innovation, Quantity, tails
+from .clouds import Row
+from .mode_signals import ModeSignal, is_wide, last_observed_variance, require_narrow, shaped_by
+from .particle_signals import ParticleExpected, ParticleSignal, Summary, quantile_of_y, responses
 
 
 class _Replayed(Estimate):
@@ -37,7 +40,10 @@ class _Replayed(Estimate):
 
     @cached_property
     def _details(self) -> Found:
-        details = self._recipe.run(self._job, self._start, True)
+        return self._replay()
+
+    def _replay(self, *watchers: Any) -> Found:
+        details = self._recipe.run(self._job, self._start, True, *watchers)
         if abs(details.loglik - self._found.loglik) > REPRODUCED * (len(self) + abs(details.loglik)):
             raise ValueError("the model's functions no longer give what they did when this estimate was made")
         return details
@@ -65,12 +71,51 @@ class _Replayed(Estimate):
 
 
 class CloudEstimate(_Replayed):
-    """An `Estimate` from a particle or ensemble filter. Intervals take the signal to be Gaussian, with its moments."""
+    """An `Estimate` from a cloud of states. An ensemble's intervals take the signal to be Gaussian."""
 
     @property
     def ess(self) -> Array:
         """The effective sample size after each row's update, shape (T,)."""
         return self._found.extras["ess"]
+
+
+class ParticleEstimate(CloudEstimate):
+    """An `Estimate` from a particle filter. The signal, the mean of y and their intervals are the particles' own."""
+
+    def _summarised(self, is_response: bool) -> Summary:
+        summary = Summary.empty(*self._job.series.y.shape)
+
+        def watch(row: Row, signals: Array, weights: Array) -> None:
+            points = responses(self.readout, row.t, signals) if is_response else signals
+            summary.put(row.t, points, weights, row.values.angles)
+
+        self._details = self._replay(watch)
+        return summary
+
+    @cached_property
+    def _signals(self) -> Summary:
+        return self._summarised(is_response=False)
+
+    @cached_property
+    def _responses(self) -> Summary:
+        return self._summarised(is_response=True) if self.readout.is_skewed.any() else self._signals
+
+    @cached_property
+    def signal(self) -> Quantity:
+        """`H x + offset`, on the scale of the link."""
+        return ParticleSignal(self, "signal")
+
+    @cached_property
+    def expected(self) -> Expected:
+        """The mean of y, exposure or trials included."""
+        return ParticleExpected(self, "signal")
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """Return the lower and upper bounds on a new y at each row: quantiles of the mixture over the particles."""
+        if "R" not in self._job.series.rows and any(map(inputs.lacks_noise, self.model.sensors)):
+            raise ValueError("the model has no R of its own, so an interval for y needs one: forecast(steps, R=...)")
+        low, high = (self.shaped(quantile_of_y(self.readout, self._signals, tail)) for tail in tails(level))
+        return low, high
 
 
 class _MixedExpected(Expected):
@@ -99,23 +144,48 @@ class _MixedInnovation(_MixedExpected, Innovation):  # type: ignore[misc]
 class ModesEstimate(_Replayed):
     """An `Estimate` from multiple models. Each quantity has the mean and covariance of the mixture of the modes."""
 
+    _before: "ModesEstimate | None" = None
+    """For a forecast of counts, the estimate that it goes on from."""
+
     @property
     def probabilities(self) -> Array:
         """The probability of each mode at each row, given the rows up to it, shape (T, modes)."""
         return self._found.extras["probabilities"]
 
-    def _modes(self, name: str) -> tuple[Array, list[tuple[Readout, Moments]]]:
-        """Return the modes' weights for a signal output, and each one's sensors with its own signal."""
-        extras, rows = self._details.extras, self._job.series.rows
-        readouts = (Readout(self._job._replace(model=model).measurement, rows) for model in self._recipe.models)
-        return extras[name.replace("signal", "probabilities")], list(zip(readouts, extras[name], strict=True))
+    def forecast(self, steps: int | None = None, **rest: Any) -> Estimate:  # type: ignore[override]
+        """Carry all the modes forward. The arguments are those of `Estimate.forecast`."""
+        result: Any = super().forecast(steps, **rest)
+        if self.readout.is_skewed.any():
+            result._before = self
+        return result
+
+    @cached_property
+    def _matched(self) -> tuple[Found, Array, bool]:
+        """The run that y's distribution comes from, its `last_observed_variance`, and whether it matched moments."""
+        counted, details, start = self.readout.is_skewed & ~np.isnan(self.y), self._details, self._start
+        earlier, widths, is_matched = self._before._matched if self._before else (None, np.zeros(1), False)
+        is_matched = is_matched or is_wide(last_observed_variance(details, counted, widths[-1]))
+        if is_matched:
+            recipe = dataclasses.replace(self._recipe, method="moments")
+            details = recipe.run(self._job._replace(method="moments"), earlier.end if earlier else start, True)
+        return details, last_observed_variance(details, counted, widths[-1]), is_matched
+
+    def _modes(self, name: str) -> tuple[Array, list[ModeSignal]]:
+        """Return the modes' weights for a signal output, and each one's own signal."""
+        (found, widths, is_matched), signals = self._matched, []
+        require_narrow(widths[1:][np.isnan(self.y)] if name == "signal" else widths[:-1])
+        for model, moments in zip(self._recipe.models, found.extras[name], strict=True):
+            readout = Readout(self._job._replace(model=model).measurement, self._job.series.rows)
+            signal = ModeSignal(readout, Marginal(moments.mean, moments.variance), moments.spread)
+            signals.append(shaped_by(self.y, signal) if is_matched and name == "signal" else signal)
+        return found.extras[name.replace("signal", "probabilities")], signals
 
     def mixed_response(self, name: str) -> Moments:
         """Return the moments of y's mean for the output "signal", and of y itself for "predicted_signal"."""
         (weights, modes), parts = self._modes(name), []
-        for readout, (mean, cov) in modes:
-            expected = readout.moments(mean, np.diagonal(cov, axis1=1, axis2=2))[0]
-            parts.append(Moments(expected, readout.covariance(mean, cov, name == "predicted_signal")))
+        for readout, marginal, cov in modes:
+            spread = readout.covariance(marginal.mean, cov, name == "predicted_signal", marginal)
+            parts.append(Moments(readout.moments(*marginal)[0], spread))
         return mixture(parts, weights, self.readout.angles)
 
     @cached_property
@@ -143,18 +213,15 @@ class ModesEstimate(_Replayed):
     def _quantile(self, probability: float) -> Array:
         """Bisect between the least and the greatest of the modes' own quantiles."""
         (weights, modes), centre = self._modes("signal"), self._details.outputs["signal"].mean
-        each = [
-            (readout, centre + wrapped(mean - centre, readout.angles), np.diagonal(cov, axis1=1, axis2=2))
-            for readout, (mean, cov) in modes
-        ]
+        each = [(r, own._replace(mean=centre + wrapped(own.mean - centre, r.angles))) for r, own, _ in modes]
         discrete = self.readout.discrete
-        ends = [readout.quantile(probability, mean, variance) for readout, mean, variance in each]
+        ends = [readout.quantile(probability, own.mean, own.variance, own.skew) for readout, own in each]
         low, high = np.min(ends, axis=0) - discrete, np.max(ends, axis=0)
         for _ in range(50):
             middle = np.where(discrete, np.ceil((low + high) / 2), (low + high) / 2)
             below = sum(
-                w[:, None] * r.cdf(middle, mean, variance)
-                for w, (r, mean, variance) in zip(weights.T, each, strict=True)
+                w[:, None] * r.cdf(middle, own.mean, own.variance, own.skew)
+                for w, (r, own) in zip(weights.T, each, strict=True)
             )
             low, high = np.where(below < probability, middle, low), np.where(below < probability, high, middle)
         return high
@@ -188,7 +255,7 @@ def estimate(kind: type[_Replayed], recipe: Any, model: Model, y: Any, times: An
         return kind(recipe, Job(model, dataset.items[0].series, method=method), dataset.items[0])
     keys, jobs = dataset.keys, batch.jobs_for(dataset, model, False, method, None)
     recipes = [recipe] * len(keys)
-    if kind is CloudEstimate:
+    if issubclass(kind, CloudEstimate):
         seeds = np.random.SeedSequence(copy.deepcopy(recipe.rng).integers(2**63, size=2)).spawn(len(keys))
         recipes = [dataclasses.replace(recipe, rng=np.random.default_rng(seed)) for seed in seeds]
     each = map_series(partial(_one, kind, recipes, jobs, dataset.items), range(len(keys)))

@@ -1,16 +1,21 @@
 """Running a particle or ensemble filter over a whole series."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..arrays import Array
 from ..inference.job import Job, Moments
 from ..inference.mixtures import Found
 from ..inference.propagation import Propagator
 from ..inference.system import System, snapshot
 from ..model.model import Model
 from .clouds import Cloud, Row, Sampler
+
+Watcher = Callable[[Row, Array, Array], None]
+"""Is shown each row of a detailed run after its update, with every state's signal and weight."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +34,7 @@ class Sampling:
         """Draw the first cloud."""
         return self.sampler.start(system, copy.deepcopy(self.rng))
 
-    def run(self, job: Job, start: Cloud | None, detailed: bool) -> Found:
+    def run(self, job: Job, start: Cloud | None, detailed: bool, watch: Watcher | None = None) -> Found:
         """Filter a job's series, from the prior or from where another ended. With `detailed`, keep every output."""
         engine, sampler, T = job.engine(), self.sampler, len(job.series)
         model, cloud, ess = Propagator(engine), start.fork() if start else self.start(engine.system), np.empty(T)
@@ -42,7 +47,10 @@ class Sampling:
             means[row.t], covs[row.t] = sampler.moments(cloud.states, cloud, engine.system.angles)
             if detailed:
                 means, covs = outputs[signal]
-                means[row.t], covs[row.t] = sampler.moments(row.signal(cloud.states), cloud, row.values.angles)
+                signals = row.signal(cloud.states)
+                means[row.t], covs[row.t] = sampler.moments(signals, cloud, row.values.angles)
+                if watch and signal == "signal":
+                    watch(row, signals, cloud.weights)
 
         for t in range(T):
             row = Row(model, engine.channel, engine.channel.values, t)

@@ -28,17 +28,19 @@ class Standing(NamedTuple):
 
 
 def _places(engines: list[Engine]) -> list[Any]:
-    """Return `Mode.places` for each mode. States of one size match by position, and otherwise by name."""
-    sizes = [engine.system.n for engine in engines]
-    names: list[Any] = [
-        engine.system.structure.names if len(set(sizes)) > 1 else list(range(sizes[0])) for engine in engines
-    ]
+    """Return `Mode.places` for each mode. States match by position, unless their sizes or their names say otherwise."""
+    structures = [engine.system.structure for engine in engines]
+    named = [each.names for each in structures if all(part.dynamics.names is not None for part in each.parts)]
+    placed = {pair for own in named for pair in enumerate(own)}
+    is_moved = len(placed) > len({name for _, name in placed})
+    by_name = is_moved or len({each.n for each in structures}) > 1
+    names: list[Any] = [each.names if by_name else list(range(each.n)) for each in structures]
     least = min(names, key=len)
     for i, own in enumerate(names):
         if not set(least) <= set(own):
             raise ValueError(
-                f"models whose states differ in size are matched by name, so each must have all of {least}, but "
-                f"models[{i}] has {own}"
+                f"models whose states differ in size or order are matched by name, so each must have all of {least}, "
+                f"but models[{i}] has {own}"
             )
     return [
         np.array([[other.index(n) if n in other else -1 for n in own] for other in names], np.int64) for own in names

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..inference.hindsight import has_hindsight, judge, screened
-from ..inference.job import Job
+from ..inference.hindsight import judge
+from ..inference.job import Job, has_hindsight, screened
 from ..inference.series import Series
 from ..model.model import Model
 from .likelihood import ExactLikelihood, Likelihood, Mapper, loglik_of

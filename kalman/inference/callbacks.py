@@ -215,11 +215,18 @@ class UserFunction:
 
 
 class NoiseFunction(UserFunction):
-    """A part's `Q(x, dt)` or `Q(x, dt, u)`. Its outputs are the elements of the matrix."""
+    """A part's `Q(x, dt)`, `Q(x, dt, u)` or `Q(x, dt, parameters)`. Its outputs are the elements of the matrix."""
 
-    def __init__(self, Q: Any, span: slice) -> None:
+    def __init__(self, Q: Any, parameters: Any, span: slice) -> None:
         super().__init__("the dynamics' function Q", Q, None, True, span, slice(0, (span.stop - span.start) ** 2), 0)
-        self._is_whole = False
+        self._is_whole = self._has_parameters = parameters is not None
+        if self._has_parameters:
+            self.most_arguments = 2  # It takes no control.
+            super().bind(np.array([parameters], float))
+
+    def bind(self, extras: Any) -> None:
+        if not self._has_parameters:
+            super().bind(extras)
 
     def _is_compiled(self) -> bool:
         return self._is_whole and super()._is_compiled()

@@ -10,7 +10,6 @@ from ..kernels.belief import Belief
 from ..kernels.functions import Linearisation
 from ..kernels.sensors import SensorValues
 from .callbacks import UserFunction
-from .densities import Densities
 from .layout import SensorLayout
 from .measurement import Measurement, has_context, takes_context
 from .method import Method
@@ -76,6 +75,8 @@ class Channel:
                 raise ValueError(
                     "gate= cannot judge a Custom observation or your own, because its best possible fit is not known"
                 )
+            from .densities import Densities
+
             self.densities = Densities(measurement.own)
             sensors.sites.density = self.densities.call
         self.callbacks = [*self.functions, *filter(None, [self.densities])]

@@ -127,7 +127,9 @@ class Engine:
                 UserFunction("the dynamics' function f", d.function, d.jacobian, True, span, span, system.n)
                 for d, span in parts
             ]
-            self.noises = [NoiseFunction(d.noise_function, span) for d, span in parts if d.noise_function]
+            self.noises = [
+                NoiseFunction(d.noise_function, d.noise_parameters, span) for d, span in parts if d.noise_function
+            ]
             angles, method = system.structure.angles, choose(self.method, system.is_gaussian)
             scratch.dynamics, scratch.noises = (
                 linearisation(self.functions, angles, angles, method),

@@ -5,16 +5,14 @@ let back in by their deletion residuals, until none changes. The two steps lower
 """
 
 import contextlib
-import dataclasses
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
-from ..observe import family_of
 from . import passes
 from .deletion import deletion_nis
-from .job import Job
+from .job import Job, screened
 from .streaks import Streaks
 
 MOST_ROUNDS = 50
@@ -27,19 +25,6 @@ ECHO = 0.25
 """It also echoes further off, as in its season of other years, so a round spares all below this share of the worst."""
 MARGINAL = 2.5
 """A reading within so many thresholds pulls too little to change the verdict on others."""
-
-
-def screened(job: Job, rejected: Any, jumps: Any) -> Job:
-    """Return a job with no gate, that lacks the rejected readings and has the jumps."""
-    y = job.series.y if rejected is None else np.where(rejected, np.nan, job.series.y)
-    return job._replace(series=dataclasses.replace(job.series, y=y, jumps=jumps), gate=None)
-
-
-def has_hindsight(job: Job) -> bool:
-    """Say whether a job must be judged before it is run: it smooths, under a gate or with heavy tails."""
-    return job.smooth and (
-        job.gate is not None or any(family_of(sensor).has_heavy_tails for sensor in job.model.sensors)
-    )
 
 
 def _worst_nearby(excess: Array) -> Any:

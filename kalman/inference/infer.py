@@ -4,17 +4,22 @@ from typing import Any
 
 from ..arrays import Array
 from . import passes
-from .hindsight import has_hindsight, judge, screened
-from .job import Job, Outcome
+from .job import Job, Outcome, has_hindsight, screened
 
 REPRODUCED = 1e-6
 """A job that is run again must give the same log-likelihood to this share, or some function has changed."""
 
 
+def _verdict(job: Job, known: Outcome | None) -> tuple[Any, Any]:
+    from .hindsight import judge
+
+    return judge(job) if known is None else (known.rejected, known.jumps)
+
+
 def infer(job: Job, wanted: tuple[str, ...] = ("state",), full: bool = True, known: Outcome | None = None) -> Outcome:
     """Run a job, as `passes.run` does. `known` is an earlier outcome of it, whose searches need not be repeated."""
     if has_hindsight(job):
-        rejected, jumps = judge(job) if known is None else (known.rejected, known.jumps)
+        rejected, jumps = _verdict(job, known)
         outcome = passes.run(screened(job, rejected, jumps), wanted, full, known and known.approximation)
         outcome = outcome._replace(rejected=rejected, jumps=jumps)
     else:
@@ -27,5 +32,5 @@ def infer(job: Job, wanted: tuple[str, ...] = ("state",), full: bool = True, kno
 def sample(job: Job, count: int, rng: Any, known: Outcome | None = None) -> Array:
     """Draw paths of the state given all of a job's data. `known` is an earlier outcome of smoothing it."""
     if has_hindsight(job._replace(smooth=True)):
-        job = screened(job, *(judge(job) if known is None else (known.rejected, known.jumps)))
+        job = screened(job, *_verdict(job, known))
     return passes.draw(job, count, rng, known and known.approximation)

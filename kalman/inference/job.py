@@ -1,9 +1,13 @@
 """What inference is asked, and what it answers."""
 
+import dataclasses
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..arrays import Array
 from ..model.model import Model
+from ..observe import family_of
 from .engine import Engine
 from .measurement import Measurement
 from .series import Series
@@ -48,6 +52,19 @@ class Job(NamedTuple):
         engine.load(series, self.start is not None)
         engine.restart(self.start is not None)
         return engine
+
+
+def screened(job: Job, rejected: Any, jumps: Any) -> Job:
+    """Return a job with no gate, that lacks the rejected readings and has the jumps."""
+    y = job.series.y if rejected is None else np.where(rejected, np.nan, job.series.y)
+    return job._replace(series=dataclasses.replace(job.series, y=y, jumps=jumps), gate=None)
+
+
+def has_hindsight(job: Job) -> bool:
+    """Say whether a job must be judged before it is run: it smooths, under a gate or with heavy tails."""
+    return job.smooth and (
+        job.gate is not None or any(family_of(sensor).has_heavy_tails for sensor in job.model.sensors)
+    )
 
 
 class Outcome(NamedTuple):

@@ -18,6 +18,7 @@ from ..kernels.nonlinear import MOST_ITERATIONS as MOST_LINEARISATIONS
 from ..kernels.nonlinear import RESOLUTION, aitken
 from ..kernels.outputs import Output
 from ..kernels.sites import CONVERGED, FAILED, MOVING, NO_MODE, Sites
+from ..pickling import register_classes
 from .engine import Engine
 from .smoother import Smoother
 
@@ -120,6 +121,12 @@ class LaplaceSmoother:
                 "and in every other, the data (such as only zeros) push the signal to infinity, so the posterior has "
                 "no mode. Give the model a prior: Model(..., prior=Gaussian(mean, cov))"
             )
+            if channel.densities:
+                cause = (
+                    "and in every other, no mode was found. Either your density has no curvature or is not smooth (as "
+                    "with abs), and needs a smooth form or a ParticleFilter, or the data (such as only zeros) push the "
+                    "signal to infinity. Then give the model a prior: Model(..., prior=Gaussian(mean, cov))"
+                )
             raise row_error(int(self.runaway.astype(bool).argmax()) // self.m, cause, NoModeError)
 
     def climb_highest(self, filtered: Array) -> None:
@@ -195,3 +202,6 @@ class LaplaceSmoother:
         sites = self.sites
         sites.point[:], sites.value[:], sites.slope[:], sites.weight[:], sites.curvature[:], sites.unit[:] = found.sites
         sites.family[:], self.runaway[:], self.engine.scratch.around = found.family, found.runaway, found.around
+
+
+register_classes()

@@ -1,20 +1,23 @@
 """The posterior of each signal, closely enough to average a response over it.
 
 Laplace's Gaussian has the mode right, but at low counts its upper tail is far too heavy to go through an exponential.
-So the job is run again by matching moments, and each signal takes the skew of the nearest observation in its column.
+So the job is run again by matching moments, and each signal is corrected for the likelihoods of its neighbours.
 """
 
+import itertools
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
 from ..kernels.families import POISSON
 from . import passes
-from .hindsight import has_hindsight, screened
-from .job import Job, Moments, Outcome
+from .engine import Engine
+from .job import SIGNALS, STATES, Job, Moments, Outcome, has_hindsight, screened
 from .laplace_smoother import Approximation, LaplaceSmoother, NoModeError
+from .neighbours import Track, determined, no_sites, site_table
 from .predictive import Marginal, Readout
 from .skew import SCORES, Skew
 from .system import system_of
@@ -23,8 +26,14 @@ NARROW, WIDE = 0.01, 0.02
 """Up to the first variance a signal counts as Gaussian, which errs by half that in a rate. A correction fades in."""
 FAR = 750.0
 """Stands for a signal that has run off to infinity: the exponential of minus this is zero."""
-RUNS = 1e-3
+PIN_WEIGHT = 1e-10
+"""A pin is so weak that it moves the path only in the directions that nothing else holds."""
+RUNS = 1e-6
 """A signal runs off with the observations that have no mode, if it moves by this share of their step."""
+GROWTH = 1.1
+"""A filter's rows are solved together again each time their number grows by this factor, so the time stays linear."""
+JUMP, RARE = 0.5, 0.02
+"""They also are when a signal moves by so many standard deviations, if none has for this share of the rows so far."""
 SINGULAR = 1e-12
 """An eigenvalue of a correlation matrix that is below this share of the largest is rounding error."""
 
@@ -39,15 +48,15 @@ def blended(laplace: Moments, widest: Any, matched: Marginal) -> Marginal:
             np.where(share > 0, old + share * (new - old), old)
             for old, new in ((laplace.mean, matched.mean), (laplace.variance, matched.variance))
         )
-    shape = SCORES + share[..., None] * (matched.skew.shape - SCORES)
-    return Marginal(mean, variance, Skew(shape, np.where(share > 0, matched.skew.correlation, 0.0)))
+    shape = SCORES + share[..., None] * (matched.skew.quantiles - SCORES)
+    return Marginal(mean, variance, Skew(shape, (share > 0) & matched.skew.is_skewed))
 
 
 def pins(found: Approximation) -> list[Approximation]:
     """Return the sites with the signals that have no mode pinned: first at zero, and then at their Newton step."""
     is_held, pinned = found.runaway != 0, []
     for point in (0 * found.runaway, found.runaway):
-        site = np.stack(np.broadcast_arrays(point, 0.0, 0.0, 1.0, 1.0, 1.0))  # A Gaussian of unit variance.
+        site = np.stack(np.broadcast_arrays(point, 0.0, 0.0, PIN_WEIGHT, PIN_WEIGHT, 1.0))
         pinned.append(
             found._replace(sites=np.where(is_held, site, found.sites), family=np.where(is_held, POISSON, found.family))
         )
@@ -66,17 +75,6 @@ def run_off(found: Marginal, way: Array) -> Marginal:
     return Marginal(np.where(runs, FAR * way, found.mean), np.where(runs, 0.0, found.variance), found.skew)
 
 
-def determined(cov: Array) -> Array:
-    """Return covariances with zeros for what the data have not determined."""
-    return np.where(np.isfinite(cov), cov, 0.0)
-
-
-def correlation(covariance: Array, variance: Array) -> Array:
-    """Return the correlation of signals with variables of unit variance, or zero where it is not known."""
-    with np.errstate(all="ignore"):
-        return determined(covariance / np.sqrt(variance)).clip(-1, 1)
-
-
 def smoother_gain(filtered: Array, F: Array, predicted: Array) -> Array:
     """Return the regression of each state on the next. One that is not determined is the next one moved back."""
     std = np.sqrt(np.diagonal(determined(predicted), axis1=1, axis2=2))
@@ -89,11 +87,75 @@ def smoother_gain(filtered: Array, F: Array, predicted: Array) -> Array:
     return gain
 
 
-class _Carried(NamedTuple):
-    """Each column's last observed signal: its shape (m, scores), and its regression (m, n) on the present state."""
+def smoothed_track(mode: LaplaceSmoother, F: Array, H: Array) -> Track:
+    """Return the track under a smoother's present sites. Its engine is left with the last belief."""
+    engine, rows = mode.engine, mode.rows
+    names = ("state", "predicted", "state", "signal")
+    outputs, moments = zip(*(passes.new_output(engine, name, rows, name != "signal") for name in names), strict=True)
+    engine.restart()
+    mode.smoother.forward()
+    mode.smoother.backward(*outputs[2:])
+    engine.restart()
+    engine.scratch.state, engine.scratch.predicted = outputs[:2]
+    engine.run()
+    filtered, predicted, state, signal = moments
+    gains = smoother_gain(np.roll(filtered.spread, 1, axis=0), F[:rows], predicted.spread)
+    return Track(state, signal, state, gains, H[:rows], site_table(mode.sites).reshape(rows, mode.m, -1))
 
-    shape: Array
-    regression: Array
+
+def _going_on(track: Track, span: slice, outputs: dict[str, Moments], F: Array, H: Array, sites: Array) -> Track:
+    """Extend a track by some rows of a filter's outputs, for which `sites` are."""
+    state, signal, before = (Moments(*(a[span] for a in outputs[k])) for k in ("state", "signal", "predicted"))
+    gains = smoother_gain(np.vstack([track.state.spread[-1:], state.spread])[:-1], F[span], before.spread)
+    return track.followed_by(Track(state, signal, before, gains, H[span], sites))
+
+
+def stops(outputs: dict[str, Moments], is_observed: Any, steps: Any) -> list[int]:
+    """Return the numbers of rows after which a filter is to solve all so far together.
+
+    The outputs are those of a plain filter. `steps` numbers the time of each row, from 1.
+    """
+    after, before = outputs["signal"], outputs["predicted_signal"]
+    has_jumped = np.abs(after.mean - before.mean) > JUMP * np.sqrt(after.variance)
+    is_event: Any = (has_jumped | (np.isfinite(after.variance) & np.isinf(before.variance))).any(axis=1)
+    stages, due, last_stage, last_event = np.log(steps.clip(1)) // np.log(GROWTH), [], -1, 0
+    for t in np.flatnonzero(is_observed):
+        if stages[t] > last_stage or (is_event[t] and steps[t] - last_event >= RARE * steps[t]):
+            due.append(steps[t])
+        last_stage, last_event = stages[t], steps[t] if is_event[t] else last_event
+    last_observed = np.maximum.accumulate(np.where(is_observed, np.arange(len(steps)), 0))
+    return (1 + last_observed[np.searchsorted(steps, np.unique(due), "right") - 1]).tolist()
+
+
+class Refiltering:
+    """A filter that matches moments, and can go on from the smoother's belief, as it cannot revise its own sites.
+
+    Args:
+        new_engine: Gives an engine for the series, which smooths if it is asked to.
+        F, H: Those of each row.
+    """
+
+    def __init__(self, new_engine: Callable[[bool], Engine], F: Array, H: Array) -> None:
+        self.new_engine, self.engine, self.F, self.H = new_engine, new_engine(False), F, H
+        self.outputs: dict[str, Moments] = {}
+        for name in STATES + SIGNALS:
+            output, self.outputs[name] = passes.new_output(self.engine, name, len(H), name in STATES)
+            setattr(self.engine.scratch, name, output)
+
+    def track(self, stop: int, end: int) -> Track:
+        """Solve the rows before `stop` by expectation propagation, and filter on from them to `end`."""
+        engine, solver, m = self.engine, self.new_engine(True), self.H.shape[1]
+        solver.rows = stop
+        mode = LaplaceSmoother(solver)
+        mode.climb()
+        mode.propagate()
+        solved, sites = smoothed_track(mode, self.F, self.H), no_sites(end - stop, m)
+        engine.start = solver.conclude()[1]
+        engine.restart(True, stop)
+        for t in range(stop, end):
+            engine.forward(t + 1)
+            sites[t - stop] = site_table(engine.scratch.sensors.sites)[:m]
+        return _going_on(solved, slice(stop, end), self.outputs, self.F, self.H, sites)
 
 
 class Marginals:
@@ -119,9 +181,7 @@ class Marginals:
         found, is_predicted = Marginal(*laplace), name != "signal" and self.origin is None
         widest = self.widest[-1:] if self.job.smooth else self.widest
         if (np.minimum(laplace.variance, widest[:, None]) > NARROW).any():
-            skew = self._skew_before() if is_predicted else self._skew()
-            mean, variance = self._matched.outputs[name]
-            found = blended(laplace, widest[:, None], Marginal(mean, variance, skew))
+            found = blended(laplace, widest[:, None], self._corrected(name, is_predicted))
         if not is_predicted and np.isinf(laplace.variance).any():
             found = run_off(found, self._runaway())
         return found
@@ -130,7 +190,7 @@ class Marginals:
     def _smoothed(self) -> "Marginals":
         """The same at the last row, but closer: a filter cannot go back on its early approximations."""
         job = self.job._replace(smooth=True)
-        if self.job.smooth or self.origin or job.measurement.is_nonlinear or system_of(job.model).structure.nonlinear:
+        if self.job.smooth or self.origin or self._is_nonlinear:
             return self
         try:
             outcome = passes.run(job, ("signal",), False)
@@ -138,32 +198,18 @@ class Marginals:
             return self
         return Marginals(job, outcome, outcome.outputs["signal"])
 
+    @property
+    def _is_nonlinear(self) -> bool:
+        return bool(self.job.measurement.is_nonlinear or system_of(self.job.model).structure.nonlinear)
+
     @cached_property
     def _matched(self) -> Outcome:
-        """The outcome of matching moments, with the filter's covariances as "filtered" and "predicted"."""
+        """The outcome of matching moments."""
         start = self.origin._smoothed._matched.last if self.origin else self.job.start
         job = self.job._replace(method="moments", start=start)
         if not job.smooth:
-            outcome = passes.run(job, ("state", "signal", "predicted", "predicted_signal"), False)
-            return outcome._replace(outputs=outcome.outputs | {"filtered": outcome.outputs["state"]})
-        known = self.outcome.approximation if self.job.method == "moments" else None
-        outcome, engine = passes.run(job, ("state", "signal"), False, known), job.engine(smooths=True)
-        LaplaceSmoother(engine).restore(outcome.approximation)
-        engine.restart()
-        engine.scratch.state, outcome.outputs["filtered"] = passes.new_output(engine, "state", engine.rows, True)
-        engine.scratch.predicted, outcome.outputs["predicted"] = passes.new_output(engine, "state", engine.rows, True)
-        engine.run()
-        return outcome
-
-    @cached_property
-    def _anchors(self) -> Array:
-        """Which signals have a tilted distribution of their own."""
-        variance = self._matched.outputs["signal"].variance
-        return self.observed & (variance > 0) & (variance < np.inf)
-
-    @cached_property
-    def _shapes(self) -> Array:
-        return self.readout.shapes(np.where(self._anchors, self.job.series.y, np.nan), *self._matched.outputs["signal"])
+            return passes.run(job, ("state", "signal", "predicted", "predicted_signal"), False)
+        return passes.run(job, ("signal",), False, self.outcome.approximation if self.job.method == "moments" else None)
 
     @cached_property
     def _design(self) -> Array:
@@ -171,72 +217,63 @@ class Marginals:
         H = np.nan_to_num(self.job.measurement.design(self.job.series.rows))
         return np.broadcast_to(H, (len(self.observed), *H.shape[1:]))
 
-    def _standardised(self, t: int) -> Array:
-        """Return the rows of H that give the anchors at row t unit variance."""
-        anchors = self._anchors[t]
-        return self._design[t, anchors] / np.sqrt(self._matched.outputs["signal"].variance[t, anchors, None])
-
-    def _gains(self, rows: Any) -> Array:
-        """Return the regression of the state before each of those rows on the state at it."""
-        outputs, structure = self._matched.outputs, system_of(self.job.model).structure
-        filtered, n = outputs["filtered"].spread[rows - 1], structure.n
-        if structure.nonlinear:
-            return np.zeros_like(filtered)
-        filtered[rows == 0] = self.origin._smoothed._matched.outputs["filtered"].spread[-1] if self.origin else 0.0
-        steps, F = np.broadcast_to(self.job.series.dt[:, 0], len(self.observed))[rows], np.empty_like(filtered)
+    @cached_property
+    def _transitions(self) -> Array:
+        """F into each row."""
+        structure, T = system_of(self.job.model).structure, len(self.observed)
+        steps, n = np.broadcast_to(self.job.series.dt[:, 0], T), structure.n
+        F = np.empty((T, n, n))
         for dt in np.unique(steps):
             table = np.reshape(structure.transition(float(dt))[0], (-1, n, n)) if dt > 0 else np.eye(n)[None]
-            F[steps == dt] = table[rows[steps == dt]] if len(table) > 1 else table
-        return smoother_gain(filtered, F, outputs["predicted"].spread[rows])
-
-    def _carry_forward(self, rows: Any, state: str, signal: str) -> tuple[Skew, _Carried]:
-        """Give the signals at those rows the skew of the last observation before each. All gaps must be among them."""
-        (T, m, n), outputs = self._design.shape, self._matched.outputs
-        shapes, regressions = np.tile(SCORES, (T, m, 1)), np.zeros((T, m, n))
-        last = _Carried(np.tile(SCORES, (m, 1)), np.zeros((m, n)))
-        if self.origin and self.origin.observed.shape[1] == m:
-            last = _Carried(*map(np.copy, self.origin._smoothed._after_gaps[1]))
-        for t, gain in zip([*rows, T], [*self._gains(rows), np.eye(n)], strict=True):
-            if t > 0:
-                anchors = self._anchors[t - 1]
-                last.shape[anchors], last.regression[anchors] = self._shapes[t - 1, anchors], self._standardised(t - 1)
-            last.regression[:] = last.regression @ gain
-            if t < T:
-                shapes[t], regressions[t] = last
-        covariance = ((regressions @ determined(outputs[state].spread)) * self._design).sum(axis=2)
-        return Skew(shapes, correlation(covariance, outputs[signal].variance)), last
+            F[steps == dt] = table[steps == dt] if len(table) > 1 else table
+        return F
 
     @cached_property
-    def _after_gaps(self) -> tuple[Skew, _Carried]:
-        return self._carry_forward(np.flatnonzero(~self._anchors.all(axis=1)), "state", "signal")
+    def _track(self) -> Track | None:
+        """That of a smoother, or of a forecast and what it goes on from. None if there is no linear model of it."""
+        if self.origin:
+            earlier = self.origin._smoothed._track
+            if earlier is None or earlier.H.shape[1:] != self._design.shape[1:]:
+                return None
+            sites = no_sites(*self.observed.shape)
+            return _going_on(earlier, slice(None), self._matched.outputs, self._transitions, self._design, sites)
+        if self._is_nonlinear or not self.job.smooth:
+            return None
+        mode = LaplaceSmoother(self.job._replace(method="moments").engine(smooths=True))
+        mode.restore(self._matched.approximation)
+        return smoothed_track(mode, self._transitions, self._design)
 
-    def _carry_back(self) -> Skew:
-        """Give the smoothed signals in gaps the skew of the next observation."""
-        (T, m, n), outputs = self._design.shape, self._matched.outputs
-        shapes, covariance = np.tile(SCORES, (T, m, 1)), np.zeros((T, m))
-        shape, with_state = np.tile(SCORES, (m, 1)), np.zeros((m, n))
-        rows = 1 + np.flatnonzero(~self._anchors[:-1].all(axis=1))[::-1]
-        for t, gain in zip(rows, self._gains(rows), strict=True):
-            anchors = self._anchors[t]
-            shape[anchors] = self._shapes[t, anchors]
-            with_state[anchors] = self._standardised(t) @ determined(outputs["state"].spread[t])
-            with_state = with_state @ gain.T
-            shapes[t - 1], covariance[t - 1] = shape, (with_state * self._design[t - 1]).sum(axis=1)
-        return Skew(shapes, correlation(covariance, outputs["signal"].variance))
+    def _corrected(self, name: str, is_predicted: bool) -> Marginal:
+        """Return the signals by matching moments, each with the skew that the likelihoods give it."""
+        matched, own = self._matched.outputs[name], self.job.measurement.own
+        if self._track is not None:
+            rows = np.arange(len(self._track.H))[-len(self.observed) :]
+            return self._track.marginal(rows, matched, own, is_smoothed=self.origin is None)
+        if not (self.origin or self._is_nonlinear):
+            return self._filtered(name, is_predicted)
+        is_tilted = self.observed & (matched.variance > 0) & (matched.variance < np.inf) & (not is_predicted)
+        shapes = self.readout.shapes(np.where(is_tilted, self.job.series.y, np.nan), *matched)
+        return Marginal(*matched, Skew(shapes, is_tilted))
 
-    def _skew_before(self) -> Skew:
-        return self._carry_forward(np.arange(len(self.observed)), "predicted", "predicted_signal")[0]
-
-    def _skew(self) -> Skew:
-        """Give each signal the skew of its own observation, or else of the neighbour that says the most about it."""
-        best = Skew(self._shapes, self._anchors * 1.0)
-        for other in [self._after_gaps[0], *([self._carry_back()] if self.job.smooth else [])]:
-            is_closer = np.abs(other.correlation) > np.abs(best.correlation)
-            best = Skew(
-                np.where(is_closer[..., None], other.shape, best.shape),
-                np.where(is_closer, other.correlation, best.correlation),
-            )
-        return best
+    def _filtered(self, name: str, is_predicted: bool) -> Marginal:
+        """Correct a filter's signals, from each of the `stops` to the next."""
+        job, (T, m) = self.job._replace(method="moments"), self.observed.shape
+        again = Refiltering(job.engine, self._transitions, self._design)
+        mean, variance = map(np.array, self._matched.outputs[name])
+        skew = Skew(np.tile(SCORES, (T, m, 1)), np.zeros((T, m), bool))
+        due = stops(self._matched.outputs, self.observed.any(axis=1), np.arange(1, T + 1))
+        for stop, end in itertools.pairwise([*due, T + 1]):
+            last = min(end, T)
+            if not len(rows := np.arange(stop, last) if is_predicted else np.arange(stop - 1, end - 1)):
+                continue
+            track = again.track(stop, last)
+            places = rows + len(track.H) - last
+            source, at = (again.outputs[name], rows) if is_predicted else (track.signal, places)
+            gaussian = Moments(source.mean[at], source.spread[at])
+            found = track.marginal(places, gaussian, job.measurement.own, is_predicted=is_predicted)
+            assert found.skew is not None
+            mean[rows], variance[rows], (skew.quantiles[rows], skew.is_skewed[rows]) = *found[:2], found.skew
+        return Marginal(mean, variance, skew)
 
     def _runaway(self) -> Array:
         """Return -1 or 1 for the signals that run off to infinity (in a filter, for good), and otherwise 0."""

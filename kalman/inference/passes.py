@@ -10,10 +10,7 @@ from ..kernels import status
 from ..kernels.filter import replace_belief
 from ..kernels.outputs import Output
 from .engine import Engine
-from .history import Log
 from .job import STATES, Job, Moments, Outcome
-from .laplace_smoother import LaplaceSmoother
-from .opening import Opening
 from .smoother import Smoother
 
 
@@ -34,6 +31,9 @@ def new_output(engine: Engine, name: str, rows: int, full: bool) -> tuple[Output
 
 def _filter_opening(engine: Engine) -> None:
     """Filter for as long as the state is diffuse, weighing the first counts together."""
+    from .history import Log
+    from .opening import Opening
+
     scratch, channel, opening = engine.scratch, engine.channel, None
     history, outcome = Log(scratch, engine.system.n), status.FULL
     while scratch.t < engine.rows and (opening or scratch.belief.d):
@@ -65,6 +65,8 @@ def filter_series(engine: Engine, outputs: dict[str, Output]) -> None:
 
 def _approximate(job: Job, engine: Engine, known: Any) -> Any:
     """Have the engine work on the Gaussian model that best stands for a non-Gaussian one, and return that."""
+    from .laplace_smoother import LaplaceSmoother
+
     mode, families = LaplaceSmoother(engine), engine.channel.measurement.families
     is_nonlinear = bool(engine.functions or engine.channel.functions)
     if known is not None:

@@ -106,7 +106,7 @@ class Readout:
         sizes = np.broadcast_to(self.sizes, y.shape)
         for sensor, span in zip(self.measurement.sensors, self.measurement.spans, strict=True):
             if (seen := ~np.isnan(y[:, span])).any():
-                shapes[:, span][seen] = tilted_shapes(sensor, *(a[:, span][seen] for a in (y, mean, variance, sizes)))
+                shapes[:, span][seen] = _tilted_shapes(sensor, *(a[:, span][seen] for a in (y, mean, variance, sizes)))
         return shapes
 
     def moments(self, mean: Array, variance: Array, skew: Skew | None = None) -> tuple[Array, Array, Array]:
@@ -179,15 +179,15 @@ class Readout:
         return np.hstack(draws).astype(float)
 
 
-def tilted_shapes(sensor: Any, y: Array, mean: Array, variance: Array, size: Array) -> Array:
+def log_likelihood(sensor: Any, y: Array, signals: Array, size: Array) -> Array:
+    """Return that of a sensor's observations (k, 1), each at a row of signals."""
+    given = (_OwnDistribution(sensor) if family_of(sensor).is_own else sensor).given(signals, size)
+    return (given.logpmf if hasattr(given, "pmf") else given.logpdf)(y)
+
+
+def _tilted_shapes(sensor: Any, y: Array, mean: Array, variance: Array, size: Array) -> Array:
     """Return the shape of the signal of each of a sensor's observations (k,), from its posterior moments."""
-    distribution = _OwnDistribution(sensor) if family_of(sensor).is_own else sensor
-
-    def loglik(which: Any, signals: Array) -> Array:
-        given = distribution.given(signals, size[which, None])
-        return (given.logpmf if hasattr(given, "pmf") else given.logpdf)(y[which, None])
-
-    return tilted(loglik, mean, np.sqrt(variance))
+    return tilted(lambda k, signals: log_likelihood(sensor, y[k, None], signals, size[k, None]), mean, variance**0.5)
 
 
 class _Mixture:

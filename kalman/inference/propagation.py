@@ -84,7 +84,8 @@ class Propagator:
         with np.errstate(all="ignore"):
             moved = states @ F.T + (0.0 if B is None or u is None else B @ at(u, t))
         for function, part in zip(engine.functions, engine.system.structure.nonlinear, strict=True):
-            moved[:, part.span] = self._apply(function, states, t, float(at(engine.dt, t)[0]))
+            if dt := float(at(engine.dt, t)[0]):
+                moved[:, part.span] = self._apply(function, states, t, dt)
         if not np.isfinite(moved).all():
             has_control = u is not None and not np.isfinite(at(u, t)).all()
             raise Failure(engine, t).error(status.NOT_FINITE if has_control else status.BAD_TRANSITION)

@@ -1,21 +1,23 @@
 """What `marginals` does for a series, done for one reading of a stream, from the log of its recent steps."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
 from ..kernels.families import ABSENT, BINOMIAL, GAMMA, GAUSSIAN, NEGATIVE_BINOMIAL, POISSON
 from ..kernels.history import KIND, MATRIX_ROW, OFFSET, SHAPE, SIZE, VECTOR, Y
-from ..observe import Binomial, Gamma, NegativeBinomial, Observation, Poisson
+from ..observe import Observation
 from . import passes
 from .engine import Engine
 from .history import replay
-from .job import Moments
+from .job import SIGNALS, Moments
 from .laplace_smoother import LaplaceSmoother
-from .marginals import NARROW, blended, correlation, determined, pins, run_off, smoother_gain, way_between
-from .predictive import Marginal, tilted_shapes
-from .skew import SCORES, Skew
+from .marginals import NARROW, Refiltering, blended, pins, run_off, stops, way_between
+from .neighbours import determined
+from .predictive import Marginal
+from .skew import Skew
 
 
 class Recent(NamedTuple):
@@ -24,6 +26,8 @@ class Recent(NamedTuple):
     start: Array
     rows: Array
     own: list[Observation]
+    row: int = 0
+    """The stream's row at the end of the log."""
 
     def marginal(self, laplace: Moments, H: Array, offset: Array, families: list[int], may_run: bool) -> Marginal:
         """Improve on the signals H x + offset after the last row, which sensors of those families are to read."""
@@ -46,41 +50,20 @@ class Recent(NamedTuple):
         return engine
 
     def _matched(self, laplace: Moments, families: list[int]) -> Marginal:
-        """Filter by matching moments, and give each signal the skew of the reading that says most about it."""
-        engine, m = self._engine("moments", False), laplace.mean.shape[1]
-        outputs = {
-            name: passes.new_output(engine, name, engine.rows, True) for name in ("state", "predicted", "signal")
-        }
+        """Filter the log as `Marginals` does a series, and correct the last signals for the readings before them."""
+        steps, m = np.vstack([self.rows[-1:], self.rows[self.rows[:, KIND] != MATRIX_ROW]]), laplace.mean.shape[1]
+        engine, is_observed = self._engine("moments", False), np.isin(steps[:, KIND], families)
+        outputs = {name: passes.new_output(engine, name, engine.rows, False) for name in SIGNALS}
         passes.filter_series(engine, {name: output for name, (output, _) in outputs.items()})
-        filtered, predicted, signal = (Moments(moments.mean[1:], moments.spread[1:]) for _, moments in outputs.values())
-        steps, mean, variance = self.rows[self.rows[:, KIND] != MATRIX_ROW], signal.mean[:, 0], signal.variance[:, 0]
-        observed = np.flatnonzero(np.isin(steps[:, KIND], families) & (variance > 0) & (variance < np.inf))
-        if not len(observed):
-            return Marginal(*laplace)
-        anchors, F = observed[-m:], engine.system.structure.transition(1.0)[0][1:]
-        moves = anchors[0] + np.flatnonzero(steps[anchors[0] :, KIND] < ABSENT)
-        regressions = steps[anchors, VECTOR:] / np.sqrt(variance[anchors, None])
-        gains = smoother_gain(filtered.spread[moves - 1], F[moves], predicted.spread[moves])
-        for t, gain in zip(moves, gains, strict=True):
-            regressions[anchors < t] = regressions[anchors < t] @ gain
-        each = correlation(regressions @ determined(filtered.spread[-1]) @ steps[-m:, VECTOR:].T, variance[-m:])
-        nearest, shapes = np.abs(each).argmax(axis=0), np.tile(SCORES, (m, 1))
-        for k in np.unique(nearest):
-            t = anchors[k : k + 1]
-            shapes[nearest == k] = tilted_shapes(
-                self._sensor(steps[t[0]]), steps[t, Y], mean[t], variance[t], steps[t, SIZE]
-            )
-        skew = Skew(shapes[None], each[nearest, np.arange(m)][None])
-        return blended(laplace, variance[observed].max(), Marginal(mean[None, -m:], variance[None, -m:], skew))
-
-    def _sensor(self, reading: Array) -> Any:
-        """Return an observation that has the likelihood of a logged reading."""
-        family, shape = reading[KIND], float(reading[SHAPE])
-        if family in (POISSON, BINOMIAL):
-            return Poisson() if family == POISSON else Binomial()
-        if family in (NEGATIVE_BINOMIAL, GAMMA):
-            return Gamma(shape) if family == GAMMA else NegativeBinomial(shape)
-        return self.own[int(shape)]
+        plain, moves = {name: moments for name, (_, moments) in outputs.items()}, np.cumsum(steps[:, KIND] < ABSENT)
+        stop = stops(plain, is_observed, self.row + 1 + moves - moves[-1])[-1]
+        F, H = engine.system.structure.transition(1.0)[0], steps[:, None, VECTOR:]
+        track = Refiltering(partial(self._engine, "moments"), F, H).track(stop, len(steps))
+        gaussian = Moments(track.signal.mean[-m:], track.signal.variance[-m:])
+        mean, spread, skew = track.marginal(np.arange(len(track.H))[-m:], gaussian, self.own)
+        assert skew is not None
+        matched = Marginal(mean.T, spread.T, Skew(skew.quantiles.swapaxes(0, 1), skew.is_skewed.T))
+        return blended(laplace, determined(plain["signal"].variance[is_observed]).max(), matched)
 
     def _runaway(self, m: int) -> Array:
         """Return which way each of the last m signals runs off, if it does."""

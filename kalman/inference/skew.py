@@ -1,12 +1,11 @@
 """The shape of a signal's posterior where it is far from Gaussian, as a table of its standardised quantiles.
 
-At an observed row the shape is that of the tilted distribution of expectation propagation: the true likelihood, times a
-Gaussian that stands for all else that is known. Elsewhere it is an observed row's, diluted by Gaussian noise.
+It comes from a log-density at some nodes. For a nonlinear model it is that of the tilted distribution of expectation
+propagation: the true likelihood, times a Gaussian that stands for all else that is known.
 """
 
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +19,17 @@ REACH, NODES = 14.0, 449
 """A tilted distribution is integrated so many standard deviations each way, as one tail may be only exponential."""
 WIDEST_STEP, MOST_DOUBLINGS = 0.125, 6
 """Nodes are doubled until they are this close on the link's scale, where a zero cuts the tail off within a unit."""
+COARSE_STEP, SPAN, STRETCH = 0.75, 9.0, 3.0
+"""A corrected density is found at STRETCH sinh(u / STRETCH) standard deviations, for u within the span. That reaches 30
+of them. The step in u is halved until it is no longer than the coarse one on the link's scale too."""
+ORDINARY = 30.0
+"""A signal too wide for that has such steps only this far from zero, where a count can cut it off."""
+REFINEMENT = 16
+"""A spline puts so many nodes in each of those steps."""
+TAIL = 4.0
+"""Beyond so many standard deviations a density may only fall, whatever errors its correction has summed up."""
+OFFSET, DEEPEST = 16.0, 1e4
+"""The spline is of log(OFFSET + the fall in log-density). The fall is capped, as a cliff would make the spline ring."""
 BATCH = 200_000
 """How many nodes are worked on at once."""
 MOST_STEPS, TOLERANCE = 60, 1e-6
@@ -91,14 +101,38 @@ def tilted(loglik: Callable[[Any, Array], Array], mean: Array, std: Array) -> Ar
     return shapes
 
 
-def _sum_of(first: Array, second: Array) -> Array:
-    """Return the quantiles of the sum of two independent variables, from theirs."""
-    from scipy.special import ndtr
+def _coarse_nodes(doublings: float) -> Array:
+    u = np.linspace(-SPAN, SPAN, (round(2 * SPAN / COARSE_STEP) << int(doublings)) + 1)
+    return STRETCH * np.sinh(u / STRETCH)
 
-    narrow, wide = sorted((first, second), key=lambda quantiles: quantiles**2 @ WEIGHTS)
-    points = narrow + wide
-    scores = np.interp(points[:, None] - narrow, wide, SCORES)
-    return np.interp(SCORES, _scores(ndtr(scores) @ WEIGHTS, ndtr(-scores) @ WEIGHTS), points)
+
+def nodes_for(mean: Array, std: Array) -> Iterator[tuple[Array, Any]]:
+    """Yield nodes in standard deviations, each time with the signals that they suit. A NaN is left out."""
+    doublings = np.ceil(np.log2(std)).clip(0)
+    for doubling in np.unique(doublings[doublings <= MOST_DOUBLINGS]):
+        yield _coarse_nodes(doubling), np.flatnonzero(doublings == doubling)
+    for i in np.flatnonzero(doublings > MOST_DOUBLINGS):
+        z, close = _coarse_nodes(MOST_DOUBLINGS), (np.arange(-ORDINARY, ORDINARY, COARSE_STEP) - mean[i]) / std[i]
+        gap = close[1] - close[0]
+        yield np.concatenate([z[z < close[0] - gap], close, z[z > close[-1] + gap]]), np.array([i])
+
+
+def tabulated(z: Array, logs: Array) -> tuple[Array, Array, Array]:
+    """Return the mean, variance and shape of each distribution, from its log-density at the nodes z."""
+    from scipy.interpolate import CubicSpline
+
+    for tail in np.flatnonzero(z < -TAIL)[::-1], np.flatnonzero(z > TAIL):
+        logs[:, tail] = np.minimum.accumulate(logs[:, tail], axis=1)
+    edges = np.interp(np.arange((len(z) - 1) * REFINEMENT + 1) / REFINEMENT, np.arange(len(z)), z)
+    # A count cuts a log-density off exponentially, which a spline follows only after another logarithm.
+    depth = np.log(OFFSET + (logs.max(axis=1, keepdims=True) - logs).clip(max=DEEPEST))
+    between = np.exp(CubicSpline(z, depth, axis=1)((edges[1:] + edges[:-1]) / 2))
+    masses = _normalised(np.log(np.diff(edges)) - between)[0]
+    scores = _scores(masses.cumsum(axis=1)[:, :-1], masses[:, ::-1].cumsum(axis=1)[:, -2::-1])
+    quantiles = np.array([np.interp(SCORES, each, edges[1:-1]) for each in scores])
+    mean = quantiles @ WEIGHTS
+    variance = (quantiles - mean[:, None]) ** 2 @ WEIGHTS
+    return mean, variance, (quantiles - mean[:, None]) / np.sqrt(variance)[:, None]
 
 
 def at_scores(quantiles: Array, scores: Array) -> Array:
@@ -108,22 +142,13 @@ def at_scores(quantiles: Array, scores: Array) -> Array:
     return quantiles[..., left] + (place - left) * (quantiles[..., left + 1] - quantiles[..., left])
 
 
-class Skew:
-    """Standardised signals (T, m). Each is `correlation` times a variable of some `shape`, plus Gaussian noise."""
+class Skew(NamedTuple):
+    """The `quantiles` (T, m, scores) of standardised signals, and which of them are not simply Gaussian."""
 
-    def __init__(self, shape: Array, correlation: Array) -> None:
-        self.shape, self.correlation = shape, correlation
+    quantiles: Array
+    is_skewed: Any
 
     def components(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         """Return the means and variances (T, m, scores) of Gaussians whose mixture, by `WEIGHTS`, is the signal."""
-        means = mean[..., None] + (np.sqrt(variance) * self.correlation)[..., None] * self.shape
-        return means, np.broadcast_to((variance * (1 - self.correlation**2))[..., None], means.shape)
-
-    @cached_property
-    def quantiles(self) -> Array:
-        """Those of each standardised signal, at `SCORES`."""
-        quantiles = np.where(self.correlation[..., None] == 0, SCORES, self.shape)
-        for t, i in np.argwhere((self.correlation != 1) & (quantiles != SCORES).any(axis=-1)):
-            correlation = self.correlation[t, i]
-            quantiles[t, i] = _sum_of(np.sort(correlation * self.shape[t, i]), np.sqrt(1 - correlation**2) * SCORES)
-        return quantiles
+        means = mean[..., None] + np.where(self.is_skewed, np.sqrt(variance), 0.0)[..., None] * self.quantiles
+        return means, np.broadcast_to(np.where(self.is_skewed, 0.0, variance)[..., None], means.shape)

@@ -54,7 +54,7 @@ class Streaks:
         known = job.series.jumps
         self.jumps = np.zeros((len(self.y), self.engine.system.n)) if known is None else known.copy()
         self.engine.scratch.jumps = self.jumps
-        self.gate.rejects, self.gate.jumps = True, np.zeros_like(self.jumps)
+        self.gate.rejects, self.gate.has_hindsight, self.gate.jumps = True, True, np.zeros_like(self.jumps)
         self.gate.rejected = self.failed = np.zeros(self.y.shape, np.int64)
         self.seen = ~np.isnan(self.y)
         self.readings = [np.flatnonzero(self.seen[:, span].any(axis=1)) for span in self.spans]
@@ -76,7 +76,9 @@ class Streaks:
             self._go_on(stop)
             if streak := self._streak_in(start, last_stop, stop):
                 sensor, first = streak
-                anchor = int(self.readings[sensor][first - LOOK_BACK]) if first > LOOK_BACK else 0
+                # After the start or a gap, as many readings as there are states may have passed unchecked.
+                earliest = first - LOOK_BACK - (self.engine.system.n - 1)
+                anchor = int(self.readings[sensor][earliest]) if earliest > 0 else 0
                 if anchor > self.anchor:
                     self.anchor, self.belief = next(point for point in reversed(checkpoints) if point[0] <= anchor)
                     self._filter(anchor)
@@ -113,7 +115,9 @@ class Streaks:
         def cost(hypothesis: Hypothesis) -> float:
             return self._cost(hypothesis, after, span)
 
-        best = min([*self._bad_readings(before, after, span), *self._jumps(before, after, sensor)], key=cost)
+        best = min(
+            [*self._bad_readings(before, after, span), *self._jumps(before[-LOOK_BACK:], after, sensor)], key=cost
+        )
         if best.jump is not None:
             single_states = [best._replace(jump=jump) for jump in np.diag(best.jump) if jump.any()]
             best = min([best, *single_states], key=cost)

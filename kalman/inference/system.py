@@ -30,7 +30,9 @@ def transition_values(structure: Structure) -> TransitionValues:
     """Return the dynamics' values."""
     parts = [part.dynamics for part in structure.parts]
     asks_for_Q = any(part.noise_function or (part.function and callable(getattr(part, "Q", None))) for part in parts)
-    values = TransitionValues(rows=structure.rows or 0, volatile=asks_for_Q)
+    # A lone part's noise function writes the whole Q at every step, so the rest of a continuous step can be kept.
+    writes_all = len(parts) == 1 and structure.rates and parts[0].noise_function
+    values = TransitionValues(rows=structure.rows or 0, volatile=asks_for_Q and not writes_all)
     if structure.rates:
         values.series = power_series(*structure.rates)
     else:

@@ -48,6 +48,8 @@ class Stream(Struct):
     state: Vector
     prior_at: int
     """Where the state keeps the prior of the last update."""
+    gated: Sensors
+    """The first set of sensors that has a gate, which names the next."""
     updated: Sensors
     """That update's sensors."""
     has_gains: bool

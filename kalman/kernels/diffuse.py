@@ -21,7 +21,7 @@ from .exact import exact_add, exact_dot, exact_rotate
 from .origin import drop_diffuse, mix_two
 
 ROUNDED_ZERO = 1e-13
-"""An effect of δ below this share of its terms is zero, as sin π is. Kept, it would seem to measure an unseen state."""
+"""A wave below this share of its radius is zero, as sin π is. Kept, it would seem to measure an unseen state."""
 ALL_BUT_EXACT = 1.0 - 1e-12
 """An update that removes more of its signal's variance than this leaves only rounding error of δ's effect on it."""
 LITTLE_NOISE = 1e-4
@@ -44,16 +44,16 @@ class DiffuseWork(Struct):
 
 @kernel
 def _bound(bounds: Matrix, F: Matrix, n: int) -> None:
-    """Set `bounds` to |F|, but give all four elements of a rotation its radius, which is what rounds each of them."""
+    """Set `bounds` to the rounding of F. That of a rotation goes by its radius, and builds up over a turn."""
     for i in range(n):
         for j in range(n):
-            bounds[i, j] = abs(F[i, j])
+            bounds[i, j] = EPSILON * abs(F[i, j])
     for i in range(n):
         for j in range(i):
             if abs(F[i, j] + F[j, i]) < ROUNDED_ZERO * abs(F[i, j]):
                 radius = math.hypot(F[i, i], F[i, j])
                 if abs(F[i, i] - F[j, j]) < ROUNDED_ZERO * radius:
-                    bounds[i, i] = bounds[i, j] = bounds[j, i] = bounds[j, j] = radius
+                    bounds[i, i] = bounds[i, j] = bounds[j, i] = bounds[j, j] = ROUNDED_ZERO * radius
 
 
 @quick_entry
@@ -72,7 +72,7 @@ def predict_diffuse(belief: Belief, before: Belief, transposed_F: Matrix, work: 
     multiply(work.terms, work.sizes, work.bounds, d, n, padded(n))
     for j in range(belief.d):
         for i in range(n):
-            if abs(belief.diffuse[j, i]) < ROUNDED_ZERO * work.terms[j, i] + UNDERFLOW:
+            if abs(belief.diffuse[j, i]) < work.terms[j, i] + UNDERFLOW:
                 belief.diffuse[j, i] = 0.0
         if augmented:
             augment(belief.diffuse[j], n, 2 * n + d, 2 * n + j)

@@ -150,12 +150,42 @@ def is_full(scratch: Scratch, m: int) -> bool:
     return given(records) and records.end > records.limit
 
 
+@kernel
+def _steady_rows(scratch: Scratch, stop: int) -> int:
+    """Take the rows that need only move the mean, as `step` would, with none of its other questions."""
+    belief, transition, sensors, records = scratch.belief, scratch.transition, scratch.sensors, scratch.records
+    for t in range(scratch.t, stop):
+        scratch.t = t
+        if transition.dt[t, 0] != scratch.last_dt or (given(records) and records.end > records.limit):
+            return status.DONE
+        if not read(sensors, t):
+            scratch.last_dt = math.nan
+            return status.DONE
+        if given(transition.drift) and prepare(transition, t) != status.DONE:
+            return status.NOT_FINITE
+        predict(scratch, True)
+        outcome = update_gaussian(belief, sensors, scratch.solution, t, True)
+        if outcome != status.DONE:
+            return outcome
+        if given(scratch.state):
+            write(scratch.state, t, belief, belief.n, t - 1)
+        if given(records):
+            record(records, belief, True)
+    scratch.t = stop
+    return status.DONE
+
+
 @entry
 def filter_rows(scratch: Scratch, stop: int) -> int:
     """Filter from row t until `stop` or a status. Then t is the next row, or the one that failed."""
-    belief = scratch.belief
+    belief, may_fill = scratch.belief, given(scratch.records) or given(scratch.history)
+    writes_more = given(scratch.signal) or given(scratch.predicted) or given(scratch.predicted_signal)
     while scratch.t < stop:
-        if is_full(scratch, scratch.sensors.m):
+        if scratch.steady and not (writes_more or given(scratch.prior)):
+            outcome = _steady_rows(scratch, stop)
+            if outcome != status.DONE or scratch.t == stop:
+                return outcome
+        if may_fill and is_full(scratch, scratch.sensors.m):
             return status.FULL
         was_steady = scratch.steady != 0
         outcome = step(scratch, scratch.started != 0, True)

@@ -6,11 +6,12 @@ import numpy as np
 
 from .._compiled.jit import kernel, quick_entry
 from .._compiled.lanes import aligned
+from .._compiled.objects import address
 from .._compiled.structs import Struct
 from .._compiled.views import IntegerMatrix, Integers, Matrix, Vector, given, nothing
 from . import status
-from .algebra import dot, wrap
-from .belief import assign, std_of, variance_of, widen
+from .algebra import add, dot, fill, scale, wrap
+from .belief import Belief, assign, std_of, variance_of, widen
 from .families import ABSENT, GAUSSIAN, guess
 from .history import log_move
 from .laplace import update
@@ -28,6 +29,14 @@ AFTER_JUMP, AFTER_UNCHECKED = 30, 3
 """How many readings must pass to end a probation: after a jump, and after a reading that nothing could contradict."""
 UNCHECKED = 10.0
 """A reading is such if its prediction has this many times the variance of the last one's, as after a gap."""
+CANCELLATION = 4.0
+"""States are barely determined if their variances add up to this many times that of the sum that a sensor reads."""
+LENIENCY = 4.0
+"""The threshold is then so many times higher, since to reject a good reading by chance would lose the track."""
+SETTLED = 0.05
+"""A prediction's variance that changes by less than this share comes from the dynamics, and not from a lack of data."""
+PARALLEL = 0.999
+"""Two elements read the same thing if the squared cosine between their rows of H is above this."""
 GROWTH, LARGEST_JUMP = 4.0, 1e60
 """A jump is sought in powers of the first, in standard deviations, and then given one more to spare."""
 
@@ -43,6 +52,10 @@ class Gate(Struct):
     rejects: bool
     """False for heavy tails, which discount outliers by themselves but can still lose the track."""
     reopens: bool
+    has_hindsight: bool
+    """Whether its verdicts will be reviewed, so that it can afford to extrapolate from a barely determined state."""
+    next: Sensors
+    """In a stream, the next set of sensors that has a gate."""
     rejected: IntegerMatrix
     jumps: Matrix
     """The standard deviations of the noise that was added in each row to let a sensor back in."""
@@ -59,6 +72,12 @@ class Gate(Struct):
     """That of each element's last prediction."""
 
     family: Integers
+    nis: Vector
+    freedom: Integers
+    extrapolates: Integers
+    """For each sensor in this row: its NIS, how many elements had a prediction, and if one was barely determined."""
+    inherited: Vector
+    """If so, the largest NIS, in thresholds, that an error which passed in its last reading could cause now."""
     errors: Vector
     jump: Vector
     root: Matrix
@@ -68,7 +87,8 @@ class Gate(Struct):
         super().__init__(sensors=k, edges=np.array(edges), counters=np.zeros(2 * k + 2 * m), reopens=True)
         self.streak, self.probation, self.innovation, self.variance = np.split(self.counters, [k, 2 * k, 2 * k + m])
         self.family, self.rejected = np.zeros(m, np.int64), np.zeros((1, m), np.int64)
-        self.errors = np.zeros(m)
+        self.errors, self.nis, self.inherited = np.zeros(m), np.zeros(k), np.zeros(k)
+        self.freedom, self.extrapolates = np.zeros((2, k), np.int64)
         self.jumps, self.jump, self.root = np.zeros((1, n)), aligned(n), aligned(n, n)
 
 
@@ -85,13 +105,18 @@ def _size_jump(scratch: Scratch, sensor: int, size: float) -> None:
 
 
 @kernel
-def _nis(scratch: Scratch, sensor: int, jump: float) -> float:
-    """Try the update on a copy. Bad input passes, so that the real update reports it."""
+def _select(sensors: Sensors, sensor: int) -> None:
+    """Mark all the other sensors as absent."""
+    gate = sensors.gate
+    for i in range(sensors.m):
+        sensors.family[i] = gate.family[i] if gate.edges[sensor] <= i < gate.edges[sensor + 1] else ABSENT
+
+
+@kernel
+def _update_trial(scratch: Scratch, sensor: int) -> float:
+    """Return the NIS of a sensor's update of `trial`. Bad input passes, so that the real update reports it."""
     trial, sites = scratch.trial, scratch.sensors.sites
-    assign(trial, scratch.belief)
-    if jump:
-        _size_jump(scratch, sensor, jump)
-        widen(trial, scratch.sensors.gate.jump)
+    _select(scratch.sensors, sensor)
     trial.nis = 0.0
     before = marginal_of(scratch.solution, trial).nis
     outcome = update(scratch, trial)
@@ -103,17 +128,116 @@ def _nis(scratch: Scratch, sensor: int, jump: float) -> float:
 
 
 @kernel
-def _reopen(scratch: Scratch, sensor: int, threshold: float) -> bool:
-    """Add as much noise as the sensor's reading needs to pass easily, if any amount will do."""
-    gate, size = scratch.sensors.gate, 1.0
+def _nis(scratch: Scratch, sensor: int, jump: float) -> float:
+    """Try the update on a copy, after a jump of so many standard deviations."""
+    assign(scratch.trial, scratch.belief)
+    if jump:
+        _size_jump(scratch, sensor, jump)
+        widen(scratch.trial, scratch.sensors.gate.jump)
+    return _update_trial(scratch, sensor)
+
+
+@kernel
+def _has_passed(gate: Gate, sensor: int) -> bool:
+    """Say whether a sensor was tested in this row, and passed."""
+    leniency = LENIENCY if gate.extrapolates[sensor] else 1.0
+    return gate.freedom[sensor] > 0 and gate.nis[sensor] <= leniency * gate.thresholds[gate.freedom[sensor]]
+
+
+@kernel
+def _is_outvoted(scratch: Scratch, sensor: int, jump: float) -> bool:
+    """Say whether a sensor that has passed in this row would fail once this one had been let in."""
+    gate = scratch.sensors.gate
+    _nis(scratch, sensor, jump)
+    for other in range(gate.sensors):
+        if _has_passed(gate, other) and _update_trial(scratch, other) > gate.thresholds[gate.freedom[other]]:
+            return True
+    return False
+
+
+@kernel
+def _extends(basis: Matrix, count: int, h: Vector, n: int) -> bool:
+    """Say whether h lies outside the span of some orthonormal rows, and if so make its remainder the next of them."""
+    rest = basis[count]
+    fill(rest, h, n, n)
+    for j in range(count):
+        add(rest, -dot(rest, basis[j], n), basis[j], n)
+    length = dot(rest, rest, n)
+    scale(rest, 1.0 / math.sqrt(length), rest, n)
+    return count < n and length > (1.0 - PARALLEL) * dot(h, h, n)
+
+
+@kernel
+def _is_read_together(scratch: Scratch, h: Vector) -> bool:
+    """Say whether those of a stream's sensors that have no streak determine h · x between them."""
+    others, basis, count, n = scratch.stream.gated, scratch.site_trial.root, 0, scratch.sensors.n
+    while given(others):
+        gate, is_present = others.gate, address(others) == address(scratch.sensors)
+        streak = gate.counters if is_present else others.stream.memory[others.stream.counters_at :]
+        for sensor in range(gate.sensors if given(others.H) else 0):
+            for i in range(gate.edges[sensor], gate.edges[sensor + 1]):
+                if streak[sensor] == 0 and gate.family[i] != ABSENT:
+                    count += _extends(basis, count, others.H[i], n)
+        others = gate.next
+    return not _extends(basis, count, h, n)
+
+
+@kernel
+def _refutes(scratch: Scratch, witness: int, h: Vector, error: float) -> bool:
+    """Say whether a passing sensor reads h · x, alone or with others, and would fail if it were off by `error`."""
+    sensors, n, reads_it = scratch.sensors, scratch.sensors.n, False
+    gate, length = sensors.gate, dot(h, h, n)
+    for i in range(gate.edges[witness], gate.edges[witness + 1]):
+        if gate.family[i] != ABSENT:
+            reads_it |= dot(h, sensors.H[i], n) ** 2 > PARALLEL * length * dot(sensors.H[i], sensors.H[i], n)
+    if not (reads_it or (given(scratch.stream) and _is_read_together(scratch, h))):
+        return False
+    assign(scratch.trial, scratch.belief)
+    for j in range(n):
+        scratch.trial.mean[j] += h[j] * error / length
+    return _update_trial(scratch, witness) > gate.thresholds[gate.freedom[witness]]
+
+
+@kernel
+def _end_refuted_streaks(scratch: Scratch, witness: int, suspects: Sensors, counters: Vector) -> None:
+    """End the streaks that a sensor's good reading shows to be no jump. `counters` are those of the suspects' gate."""
+    gate = suspects.gate
+    streak, innovation = counters, counters[2 * gate.sensors :]
+    for sensor in range(gate.sensors):
+        for i in range(gate.edges[sensor], gate.edges[sensor + 1]):
+            if streak[sensor] > 0 and _refutes(scratch, witness, suspects.H[i], innovation[i]):
+                streak[sensor] = 0
+
+
+@kernel
+def _bear_witness(scratch: Scratch, witness: int) -> None:
+    """Do so for the sensors of this update, and in a stream for those that come in other updates."""
+    _end_refuted_streaks(scratch, witness, scratch.sensors, scratch.sensors.gate.counters)
+    if given(scratch.stream):
+        others = scratch.stream.gated
+        while given(others):
+            if address(others) != address(scratch.sensors) and given(others.H):
+                _end_refuted_streaks(scratch, witness, others, others.stream.memory[others.stream.counters_at :])
+            others = others.gate.next
+
+
+@kernel
+def _reopen(scratch: Scratch, sensor: int, size: float) -> bool:
+    """Add as much noise as the sensor's reading needs to pass easily, if any will do and the other sensors agree."""
+    gate = scratch.sensors.gate
+    threshold, gate.streak[sensor] = gate.thresholds[gate.freedom[sensor]], 0
+    _select(scratch.sensors, sensor)
     while size < LARGEST_JUMP and _nis(scratch, sensor, size) > 0.5 * threshold:
         size *= GROWTH
     if size < LARGEST_JUMP:
+        if gate.sensors > 1 and _is_outvoted(scratch, sensor, GROWTH * size):
+            return False
+        _select(scratch.sensors, sensor)
         _size_jump(scratch, sensor, GROWTH * size)
         widen(scratch.belief, gate.jump)
         for j in range(scratch.belief.n):
             gate.jumps[scratch.t, j] = math.hypot(gate.jumps[scratch.t, j], gate.jump[j])
-    gate.streak[sensor], gate.probation[sensor] = 0, AFTER_JUMP
+    gate.probation[sensor] = AFTER_JUMP
     return size < LARGEST_JUMP
 
 
@@ -126,35 +250,67 @@ def _error(sensors: Sensors, t: int, i: int, predicted: float) -> float:
 
 
 @kernel
-def _passes(scratch: Scratch, sensor: int) -> bool:
+def _is_barely_determined(marginal: Belief, h: Vector, variance: float) -> bool:
+    """Say whether h · x, which has that variance, is a sum of far less certain terms, as early in a long season."""
+    terms = 0.0
+    for j in range(marginal.n):
+        terms += (h[j] * std_of(marginal, j)) ** 2 if h[j] != 0.0 else 0.0
+    return terms > CANCELLATION * variance
+
+
+@kernel
+def _test(scratch: Scratch, sensor: int) -> None:
+    """Find a sensor's NIS, and bring its streak and its probation up to date."""
     sensors, t, marginal = scratch.sensors, scratch.t, marginal_of(scratch.solution, scratch.belief)
-    gate, freedom, agreement, is_unchecked = sensors.gate, 0, 0.0, False
-    for i in range(sensors.m):
-        sensors.family[i] = gate.family[i] if gate.edges[sensor] <= i < gate.edges[sensor + 1] else ABSENT
-        if sensors.family[i] != ABSENT:
-            variance = variance_of(marginal, sensors.H[i])
+    gate, freedom, agreement, is_unchecked, extrapolates = sensors.gate, 0, 0.0, False, False
+    gate.inherited[sensor] = 0.0
+    _select(sensors, sensor)
+    for i in range(gate.edges[sensor], gate.edges[sensor + 1]):
+        if gate.family[i] != ABSENT:
+            variance, last = variance_of(marginal, sensors.H[i]), gate.variance[i]
             noise = sensors.R[i, i] if given(sensors.R) else sensors.values.variance[t, i]
-            noise = noise if sensors.family[i] == GAUSSIAN else 0.0
-            is_unchecked |= variance == math.inf or variance > UNCHECKED * (gate.variance[i] + noise)
+            is_loose = variance > noise and abs(variance - last) > SETTLED * variance
+            gate.inherited[sensor] = max(gate.inherited[sensor], LENIENCY * (1.0 + last / max(noise, 1e-300)))
+            noise = noise if gate.family[i] == GAUSSIAN else 0.0
+            is_unchecked |= variance == math.inf or variance > UNCHECKED * (last + noise)
+            if is_loose and (is_unchecked or gate.probation[sensor] > 0):
+                extrapolates |= _is_barely_determined(marginal, sensors.H[i], variance)
             gate.variance[i], freedom = min(variance, 1e300), freedom + (variance < math.inf)
             gate.errors[i] = _error(sensors, t, i, dot(sensors.H[i], marginal.mean, sensors.n) + sensors.offset[i])
     nis = _nis(scratch, sensor, 0.0) if freedom else 0.0
     gate.cost += min(nis, gate.thresholds[freedom]) if freedom else 0.0
-    if freedom == 0 or nis <= gate.thresholds[freedom]:
+    gate.nis[sensor], gate.freedom[sensor], gate.extrapolates[sensor] = nis, freedom, extrapolates
+    if freedom == 0 or _has_passed(gate, sensor):
         if freedom or is_unchecked:
-            gate.streak[sensor] = 0
-            gate.probation[sensor] = max(gate.probation[sensor] - 1, AFTER_UNCHECKED if is_unchecked else 0)
-        return True
+            least = AFTER_UNCHECKED if is_unchecked or extrapolates else 0
+            gate.streak[sensor], gate.probation[sensor] = 0, max(gate.probation[sensor] - 1, least)
+        return
     for i in range(gate.edges[sensor], gate.edges[sensor + 1]):
-        if sensors.family[i] != ABSENT:
+        if gate.family[i] != ABSENT:
             innovation, last = gate.errors[i], gate.innovation[i]
             agreement += innovation * last / (innovation**2 + last**2 + 1e-300)
             gate.innovation[i] = innovation
     gate.streak[sensor] += SCATTERED if agreement > 0.0 or gate.streak[sensor] == 0 else 1
-    patience = PATIENCE_ON_PROBATION if gate.probation[sensor] else PATIENCE
-    if not gate.reopens or gate.streak[sensor] < SCATTERED * patience:
+
+
+@kernel
+def _is_let_in(scratch: Scratch, sensor: int, has_jumped: bool) -> bool:
+    """Say whether a sensor that has failed is used after all, because the state jumps."""
+    gate = scratch.sensors.gate
+    if not gate.reopens or gate.streak[sensor] == 0:
         return False
-    return _reopen(scratch, sensor, gate.thresholds[freedom])
+    if has_jumped and _nis(scratch, sensor, 0.0) <= gate.thresholds[gate.freedom[sensor]]:
+        gate.streak[sensor] = 0
+        return True
+    patience = PATIENCE_ON_PROBATION if gate.probation[sensor] else PATIENCE
+    is_due = gate.streak[sensor] >= SCATTERED * patience
+    if not gate.extrapolates[sensor] or gate.has_hindsight:
+        return is_due and _reopen(scratch, sensor, 1.0)
+    if not is_due and gate.nis[sensor] > gate.inherited[sensor] * gate.thresholds[gate.freedom[sensor]]:
+        return False
+    # Any of the few readings so far may be the bad one, and have put every state as far off as this prediction.
+    gate.probation[sensor] = AFTER_JUMP
+    return _reopen(scratch, sensor, math.sqrt(gate.nis[sensor]))
 
 
 @quick_entry
@@ -167,12 +323,20 @@ def apply_gate(scratch: Scratch) -> None:
     for j in range(n):
         gate.jumps[t, j] = 0.0
     for sensor in range(gate.sensors):
-        fails = gate.watched[sensor] != 0 and not _passes(scratch, sensor) and gate.rejects != 0
+        if gate.watched[sensor]:
+            _test(scratch, sensor)
+    for sensor in range(gate.sensors):
+        if _has_passed(gate, sensor):
+            _bear_witness(scratch, sensor)
+    for sensor in range(gate.sensors):
+        fails = gate.freedom[sensor] > 0 and not _has_passed(gate, sensor)
+        if fails and _is_let_in(scratch, sensor, jumped):
+            fails, jumped = False, True
         for i in range(gate.edges[sensor], gate.edges[sensor + 1]):
-            gate.rejected[t, i] = fails and gate.family[i] != ABSENT
+            gate.rejected[t, i] = fails and gate.rejects != 0 and gate.family[i] != ABSENT
     for i in range(sensors.m):
         sensors.family[i] = ABSENT if gate.rejected[t, i] else gate.family[i]
     for j in range(n):
-        gate.root[j, j], jumped = gate.jumps[t, j], jumped or gate.jumps[t, j] != 0.0
+        gate.root[j, j] = gate.jumps[t, j]
     if jumped and given(scratch.history):
         log_move(scratch.history, nothing(gate.root), gate.root, n, nothing(gate.jump), n)

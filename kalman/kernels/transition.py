@@ -128,7 +128,8 @@ def select(transition: Transition, t: int, dt: float, as_at_first: bool) -> int:
     """Make the step of dt into row t the present one. `as_at_first` takes a step of 1, and asks no function."""
     n, values, matrices = transition.n, transition.values, transition.matrices
     volatile = transition.overridden or transition.may_be_edited or values.volatile or values.rows
-    for slot in range(1 if volatile else min(transition.filled + 1, transition.capacity)):
+    is_instant = dt == 0.0 and transition.overridden != 0  # Only what the call brings moves the state.
+    for slot in range(0 if is_instant else 1 if volatile else min(transition.filled + 1, transition.capacity)):
         if transition.steps[slot] == dt:
             transition.slot = slot
             return status.DONE
@@ -137,7 +138,12 @@ def select(transition: Transition, t: int, dt: float, as_at_first: bool) -> int:
     transition.asked, transition.steps[transition.slot] = dt, math.nan
     F, Q, B, is_from_series = matrices, matrices[n:], matrices[2 * n :], False
     own_F, own_Q = as_at_first or not given(transition.F), as_at_first or not given(transition.Q)
-    if given(values.series):
+    if is_instant:
+        for i in range(3 * n):
+            fill(matrices[i], matrices[i], 0, max(n, transition.controls))
+        for i in range(n):
+            matrices[i, i] = 1.0
+    elif given(values.series):
         discretise(values.series, dt, matrices, transition.work)
         is_from_series = own_Q
     elif (

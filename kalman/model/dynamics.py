@@ -30,6 +30,8 @@ class Dynamics:
         function: For nonlinear dynamics, `f(x, dt)` or `f(x, dt, u)`, which takes the place of F and of `control`.
         jacobian: Its derivative, with the same arguments, if it is known.
         noise_function: Beside `function`, `Q(x, dt)` or `Q(x, dt, u)`, which takes the place of Q.
+        noise_parameters: Numbers that `noise_function` takes as an array in place of u, so that it compiles only once.
+            It must then return the whole matrix, and `needs_control` be false.
         angles: The indices of the elements that are angles, in radians.
         regressors: How many columns of `X=` the method `signal_for` takes.
         advice: What to tell the user when `transition` gives a Q that is not a covariance.
@@ -43,6 +45,7 @@ class Dynamics:
     function: Any = None
     jacobian: Any = None
     noise_function: Any = None
+    noise_parameters: Any = None
     angles: Any = ()
     regressors: Any = 0
     advice: Any = ""

@@ -68,4 +68,6 @@ def is_empty_scan(z: Any, observation: Any, rows: dict[str, Any], model: Model) 
     if z is None or np.size(z):
         return False
     sensors = model.sensors if observation is None else sensors_of(observation)
-    return rows.get("H") is not None or (len(sensors) == 1 and callable(sensors[0].H))
+    if "H" in (keywords := keywords_of(rows, model)):
+        return not keywords["H"].size
+    return len(sensors) == 1 and callable(sensors[0].H)

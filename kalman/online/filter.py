@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array, finite, floats, frozen, set_writable, whole, wrapped
+from ..arrays import Array, check_covariance, finite, floats, frozen, set_writable, whole, wrapped
 from ..data.inputs import checked_model
 from ..inference.layout import belief_size
-from ..inference.measurement import SMALL
+from ..inference.measurement import SMALL, noise_matrix
 from ..inference.system import system_of
 from ..kernels.arguments import PREDICT, REJECTED, STEP, UPDATE
 from ..kernels.packing import DIFFUSE
@@ -91,18 +91,22 @@ class Filter:
 
     def expect(self, observation: Any = None, **rows: Any) -> Gaussian:
         """Return the reading that an update would now expect, noise included."""
-        return Gaussian(*self._expect(None, observation, rows)[:2])
+        return Gaussian(*self._expect(observation, rows)[:2])
 
-    def _expect(self, width: int | None, observation: Any, rows: dict[str, Any]) -> tuple[Array, Array, Any]:
-        reading = next_reading(self._stream, width, observation, rows)
+    def _expect(self, observation: Any, rows: dict[str, Any]) -> tuple[Array, Array, Any]:
+        if rows.get("Q") is not None:
+            raise TypeError("Q= goes with predict or step")
+        reading = next_reading(self._stream, None, observation, rows)
+        if rows.get("R") is not None:
+            check_covariance(noise_matrix(reading.readout.R, 0), "R")
         readout, signal = reading.readout, reading.output("signal", True)
         marginal = reading.marginal("signal")
         return readout.moments(*marginal)[0][0], readout.covariance(*signal, True, marginal)[0], readout.angles
 
     def distance(self, z: Any, observation: Any = None, **rows: Any) -> Any:
         """Return the squared Mahalanobis distance from `expect()` of one reading, or of each row of (k, m)."""
-        mean, cov, angles = self._expect(None, observation, rows)
         z = floats(z, "z")
+        mean, cov, angles = self._expect(observation, rows)
         if z.ndim > 2 or (z.shape[-1] if z.ndim else 1) != len(mean):
             raise ValueError(f"z must have shape ({len(mean)},) or (k, {len(mean)}), but has shape {z.shape}")
         distances = squared_distances(wrapped(z.reshape(-1, len(mean)) - mean, angles), cov)
@@ -158,7 +162,7 @@ class Filter:
 
     @cov.setter
     def cov(self, cov: Any) -> None:
-        self.belief = Gaussian(self.mean, cov)
+        self.belief = Gaussian(self.belief.root.mean, cov)
 
     @property
     def std(self) -> Array:
@@ -246,12 +250,17 @@ class FixedLagSmoother(Filter):
     def __init__(
         self, model: Model, lag: int, belief: Gaussian | None = None, *, method: Any = None, gate: float | None = None
     ) -> None:
-        self.lag = lag
+        vars(self)["lag"] = lag
         super().__init__(model, belief, method=method, gate=gate)
 
     def _new_stream(self, model: Model, method: Any, gate: float | None, start: Array | None) -> Stream:
-        self.lag = whole(self.lag, "lag", 0, 10_000_000)
+        vars(self)["lag"] = whole(self.lag, "lag", 0, 10_000_000)
         return Window(model, method, gate, start, self.lag)
+
+    @property
+    def lag(self) -> int:
+        """As it was given."""
+        return vars(self)["lag"]
 
     def window(self) -> tuple[Array, Array]:
         """Return the means and covariances of the last `lag` steps and the present one, oldest first."""

@@ -44,7 +44,7 @@ def _recent(stream: Stream, feed: Feed, predicted: bool) -> Recent | None:
         if len(sets) != 1:
             return None
         own = stream.densities or sets.popitem()[1]
-    return Recent(blocks[0].start, rows, own)
+    return Recent(blocks[0].start, rows, own, int(stream.state[UPDATE_ROW]) if predicted else stream.row)
 
 
 class Reading:

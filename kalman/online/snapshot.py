@@ -16,7 +16,7 @@ from ..inference.history import Block, Log, checked_rows
 from ..inference.layout import prior_at
 from ..inference.opening import Opening
 from ..inference.series import row_value
-from ..inference.system import system_of
+from ..inference.system import System, system_of
 from ..kernels import families, history, packing
 from ..kernels import stream as header
 from ..kernels.arguments import REJECTED, Y
@@ -123,13 +123,31 @@ def capture(stream: Stream) -> dict[str, Any]:
     return state | {"sensors": sensors[len(stream.system.sensors) :]}
 
 
+def _natural_signal(system: System) -> Array:
+    k = system.structure.regressors
+    return system.structure.signal(np.arange(2.0, k + 2)[None] if k else None)
+
+
 def for_another_model(stream: Stream, model: Model) -> dict[str, Any]:
-    """Return a snapshot from which a filter of another model goes on. The old sensors join the other ones."""
-    state, shift = capture(stream), len(model.sensors)
-    for feed in [*state["feeds"], *filter(None, [state.get("last")])]:
-        feed["sensors"] = [place + shift for place in feed["sensors"]]
-    state["densities"] = [place + shift for place in state.get("densities", [])]
-    return state | {"sensors": [*stream.system.sensors, *state["sensors"]], "steady": None, "unlike": True}
+    """Return a snapshot from which a filter of another model goes on.
+
+    The old sensors join the other ones, unless they read a natural signal that the new model does not have. New sensors
+    that read the same as the old ones take over their gate.
+    """
+    state, old, new = capture(stream), stream.system, system_of(model)
+    sensors, shift = [*old.sensors, *state["sensors"]], len(new.sensors)
+    same_signal = np.array_equal(_natural_signal(old), _natural_signal(new))
+
+    def moved(feed: dict[str, Any] | None) -> dict[str, Any] | None:
+        if feed is None or not (same_signal or all(sensors[place].H is not None for place in feed["sensors"])):
+            return None
+        return feed | {"sensors": [place + shift for place in feed["sensors"]]}
+
+    last, feeds = moved(state.get("last")), [moved(feed) for feed in state["feeds"]]
+    if 0 < (limit := new.transition.rows) <= stream.row:
+        raise ValueError(f"the model has the dynamics' matrices for {limit} rows only, and this is row {stream.row}")
+    state |= {"last": last, "feeds": list(filter(None, feeds)), "sensors": sensors, "steady": None, "unlike": True}
+    return state | {"densities": [place + shift for place in state.get("densities", [])]}
 
 
 def restore(
@@ -143,7 +161,7 @@ def restore(
     belief = restore_belief(state["belief"], n, "the belief", window is not None)
     prior = None if last is None else restore_belief(last["prior"], n, "the last prior", window is not None)
     sizes = np.zeros((0, 3)) if window is None else sized(window["sizes"], (None, 3), "the window's sizes")
-    diffuse = diffuse or bool(sizes[:, 2].any() or state.get("opening"))
+    diffuse = diffuse or bool(sizes[:, 2].any() or (sizes[:, 0] > 2 * n).any() or state.get("opening"))
     diffuse = diffuse or any(p is not None and (p[DIFFUSE] or p[packing.WIDTH] > 2 * n) for p in (belief, prior))
     stream = new_stream(model, method, gate, SquareRoot(np.zeros(n), np.eye(n), np.zeros((int(diffuse), n))).packed())
     if isinstance(stream, Window) != (window is not None):

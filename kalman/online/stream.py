@@ -91,7 +91,17 @@ class Stream:
             del self.feeds[next(old for old, kept in self.feeds.items() if kept.address not in in_use)]
             self.known.clear()
         self.feeds[key] = feed
+        if feed.channel.shape.is_gated or len(self.feeds) >= MOST_FEEDS:
+            self._link_gates()
         return feed
+
+    def _link_gates(self) -> None:
+        """Chain the gates, so that one sensor's good readings can speak against another's bad ones."""
+        following = None
+        for feed in self.feeds.values():
+            if feed.channel.shape.is_gated:
+                feed.sensors.gate.next, following = following, feed.sensors
+        self.engine.scratch.stream.gated = following
 
     def _take_sites(self, feed: Feed) -> None:
         """Get ready to log the steps of non-Gaussian sensors."""
@@ -109,9 +119,8 @@ class Stream:
             fitting = [
                 feed for (old, _, *keywords), feed in self.feeds.items() if old == name and keywords == sorted(rows)
             ]
-            width = (
-                fitting[-1].channel.m if fitting and "H" not in rows else self.system.measurement(rows, None, sensors).m
-            )
+            is_known = fitting and "H" not in rows and "context" not in rows
+            width = fitting[-1].channel.m if is_known else self.system.measurement(rows, None, sensors).m
         key = (name, width, *sorted(rows))
         if key in self.feeds:
             self.feeds[key] = feed = self.feeds.pop(key)
@@ -169,7 +178,10 @@ class Stream:
             u = self._set_control(u)
         dt = None if dt is None else length
         if action == PREDICT or is_empty_scan(z, observation, rows, self.model):
-            return self._take(None, PREDICT, None, dt, u, None, matrices) if moves else None
+            if moves:
+                self._take(None, PREDICT, None, dt, u, None, matrices)
+            self.state[STARTED] = True
+            return None
         feed, z, values, context = self.convert(z, observation, rows)
         require_row(feed, t)
         try:

@@ -12,7 +12,6 @@ from ..data.horizon import future
 from ..data.inputs import lacks_noise
 from ..inference.infer import infer, sample
 from ..inference.job import Job, Moments, Outcome
-from ..inference.marginals import Marginals
 from ..inference.predictive import Marginal, Readout
 from ..inference.system import snapshot
 from ..model.model import Model
@@ -90,7 +89,7 @@ class Estimate(Rows):
         return wrapped(signal + values.offset, values.angles)
 
     @cached_property
-    def _marginals(self) -> Marginals | None:
+    def _marginals(self) -> Any:
         """What improves on Gaussian signals, if anything need. A subclass has a method of its own, and keeps to it."""
         if (
             type(self) is not Estimate
@@ -98,6 +97,8 @@ class Estimate(Rows):
             or not (len(self) and self.readout.is_skewed.any())
         ):
             return None
+        from ..inference.marginals import Marginals
+
         origin = None if self._origin is None else self._origin._marginals
         return Marginals(self._job, self._outcome, self.output("signal", False), origin)
 

@@ -382,3 +382,26 @@ def test_detector_survives_bad_input():
         ChangeDetector(Model(models.Level(0.0), observe.Normal(1.0)), 0.1)
     with pytest.raises(ValueError, match="fit"):
         ChangeDetector(Model(models.Level(), observe.Normal(1.0), LEVEL.prior), 0.1)
+
+
+def test_noise_is_fitted_within_the_segments_of_dynamics_with_a_matrix_for_each_row():
+    rng = np.random.default_rng(4)
+    F = rng.uniform(0.99, 1.01, 150)
+    shape = np.cumprod(F)
+    y = np.repeat([1.0, 7.0, -2.0], 50) * shape + rng.normal(size=150)
+    found = kalman.changepoints(y, Model(models.Linear(F[:, None, None], 0.0), observe.Normal()))
+    squares = sum(np.linalg.lstsq(shape[k : k + 50, None], y[k : k + 50])[1][0] for k in (0, 50, 100))
+    assert list(found.index) == [50, 100]
+    np.testing.assert_allclose(found.model.observation.R, squares / 147, rtol=1e-3)
+
+
+def test_an_unknown_transition_beside_a_matrix_for_each_row_is_fitted_within_the_segments():
+    y = staircase([4.0, 12.0, 4.0, 12.0], 40)
+    timed, constant = (
+        changepoints(y, Model(models.Linear(kalman.Unknown(0.9), Q), observe.Normal(), Gaussian(8.0, 25.0)))
+        for Q in (np.full((160, 1, 1), 1e-4), 1e-4)
+    )
+    assert_array_equal(timed.index, [40, 80, 120])
+    assert pytest.approx(1, abs=0.2) == timed.model.observation.R
+    assert_allclose(timed.model.observation.R, constant.model.observation.R, rtol=1e-3)
+    assert_allclose(timed.model.dynamics.F, constant.model.dynamics.F, rtol=1e-4)

@@ -528,3 +528,12 @@ def test_seasons_whose_counts_are_always_zero(period, closed):
     rates = y.reshape(-1, period).mean(axis=0)
     assert_allclose(result.expected.mean, rates[season], rtol=0.01, atol=0.03)
     assert_allclose(result.forecast(period).expected.mean, rates, rtol=0.01, atol=0.03)
+
+
+@pytest.mark.parametrize("q", 10.0 ** np.arange(-16, -9, 0.25))
+def test_noise_near_rounding_determines_nothing_more(q):
+    """Five of twelve seasons are seen, and their noises are lost beside the sensor's."""
+    y = np.where(np.isin(np.arange(120) % 12, [2, 3, 5, 7, 11]), np.random.default_rng(0).normal(size=120), np.nan)
+    result = kalman.smooth(y, Model(models.Level(q) + models.Seasonal(12, 3 * q), observe.Normal(5.0)))
+    assert np.isnan(result.mean[:, 0]).all()
+    assert_allclose(result.signal.mean, np.tile(y.reshape(10, 12).mean(axis=0), 10), atol=1e-7)

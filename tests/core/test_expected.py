@@ -11,6 +11,7 @@ from scipy import special, stats
 
 import kalman
 from kalman import Gaussian, Model, models, observe
+from kalman.diagnostics.residuals import SEED
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,12 @@ def test_smoother_against_a_grid(family, q, method):
     y, model, each, _, _, smoothed, _ = case(family, q)
     expected, rates = kalman.smooth(y, model, method=method).expected, each.mean()
     assert expected.mean.sum() == pytest.approx((smoothed @ rates).sum(), rel=0.02)
-    assert_within(expected.mean, smoothed @ rates, 1.2)
+    assert_within(expected.mean, smoothed @ rates, 1.1)
     assert_within(expected.median, quantiles(smoothed, rates, 0.5), 1.3)
     assert_within(expected.interval(0.9)[1], quantiles(smoothed, rates, 0.95), 1.2)
     std = np.sqrt(smoothed @ rates**2 - (smoothed @ rates) ** 2)
-    assert_within(expected.std, std, 2.0)
-    assert_within(np.median(expected.std / std), 1, 1.2)
+    assert_within(expected.std, std, 1.25)
+    assert_within(np.median(expected.std / std), 1, 1.1)
 
 
 @families
@@ -89,8 +90,8 @@ def test_filter_and_its_predictions_against_a_grid(family, q):
     y, model, each, predicted, filtered, _, _ = case(family, q)
     result, seen = kalman.filter(y, model), ~np.isnan(y)
     for got, want in (result.expected.mean, filtered), ((y - result.innovation.mean)[seen], predicted[seen]):
-        assert got.sum() == pytest.approx((want @ each.mean()).sum(), rel=0.1)
-        assert_within(got, want @ each.mean(), 1.6)
+        assert got.sum() == pytest.approx((want @ each.mean()).sum(), rel=0.05)
+        assert_within(got, want @ each.mean(), 1.25)
     assert_array_equal(kalman.smooth(y, model).innovation.mean, result.innovation.mean)
 
 
@@ -183,7 +184,7 @@ def test_a_constant_rate_is_gamma_at_every_total():
 
 def test_large_counts_are_not_run_again(monkeypatch):
     y, model = np.random.default_rng(0).poisson(500, 50), Model(models.Level(0.05), observe.Poisson())
-    monkeypatch.setattr("kalman.inference.predictive.tilted", None)
+    monkeypatch.setattr("kalman.inference.marginals.smoothed_track", None)
     result, live = kalman.smooth(y, model), kalman.Filter(model)
     for z in y:
         live.step(z)
@@ -219,9 +220,59 @@ def test_zeros_alone_determine_nothing():
     assert np.isnan(result.expected.mean).all() and np.isnan(result.forecast(2).expected.mean).all()
 
 
-def test_zeros_under_a_vague_prior():
-    """The rate is cut off near 1 / 60, a small part of the way into a prior that is 100 wide."""
-    x = np.arange(-700, 5, 0.02)
-    posterior = special.softmax(stats.norm.logpdf(x, 0, 100) - 60 * np.exp(x))
-    result = kalman.smooth(np.zeros(60), Model(models.Level(0.0), observe.Poisson(), Gaussian(0.0, 1e4)))
-    assert_within(result.expected.mean, posterior @ np.exp(x), 2.1)
+@pytest.mark.parametrize("std", [10, 100, 1000])
+def test_zeros_under_a_vague_prior(std):
+    """The rate is cut off near 1 / 60, a small part of the way into the prior."""
+    x = np.arange(-7 * std, 5, 0.02)
+    posterior = special.softmax(stats.norm.logpdf(x, 0, std) - 60 * np.exp(x))
+    result = kalman.smooth(np.zeros(60), Model(models.Level(0.0), observe.Poisson(), Gaussian(0.0, std**2)))
+    assert_within(result.expected.mean, posterior @ np.exp(x), 1.02)
+
+
+@pytest.mark.parametrize("weeks", [[3, 20, 21, 50, 77, 100, 130, 150], [5, 6, 8, 9, 11, 14, 20, 30]])
+@pytest.mark.parametrize("has_prior", [True, False])
+def test_a_filter_under_a_fixed_trend_against_a_grid(weeks, has_prior):
+    """With no process noise, nothing makes a filter forget its first approximations."""
+    y, exact = np.bincount(weeks, minlength=156), []
+    level, slope = (a.ravel() for a in np.meshgrid(np.arange(-40, 8, 0.2), 0.003 * np.sinh(np.arange(-7, 7, 0.05))))
+    logs = np.log(np.hypot(slope, 0.003)) - has_prior * (level**2 / 10 + slope**2 / 0.01) / 2
+    for t, count in enumerate(y):
+        signal = (level + slope * t).clip(max=50)
+        logs = logs + count * signal - np.exp(signal)
+        exact.append(special.softmax(logs) @ np.exp(signal))
+    model = Model(
+        models.Trend(0.0, 0.0), observe.Poisson(), Gaussian([0, 0], np.diag([10, 0.01])) if has_prior else None
+    )
+    first, got, live = 0 if has_prior else weeks[1] + 1, kalman.filter(y, model).expected.mean, kalman.Filter(model)
+    assert got[first:].sum() == pytest.approx(sum(exact[first:]), rel=0.02)
+    assert_within(got[first:], exact[first:], 1.15)
+    for t, count in enumerate(y):
+        if t:
+            live.predict()
+        live.update(count)
+        if t and t % 31 == 0:
+            assert_within(live.expected.mean, exact[t], 1.15)
+
+
+@noises
+def test_residuals_lie_in_their_counts_step_of_the_exact_prediction(q):
+    y, model, each, predicted, *_ = case("poisson", q)
+    seen, probability = ~np.isnan(y), stats.norm.cdf(kalman.filter(y, model).diagnose().residuals)
+    below, upto = ((predicted * each.cdf(y[:, None] - step)).sum(axis=1) for step in (1, 0))
+    uniform = np.random.default_rng(SEED).random(len(y))
+    assert_allclose(probability[seen], (below + uniform * (upto - below))[seen], atol=0.01)
+
+
+@pytest.mark.parametrize("zeros", [3, 5, 10, 30])
+@pytest.mark.parametrize("noises", [(0.0, 0.0), (0.01, 1e-4)])
+def test_a_slope_that_runs_off_does_so_upwards_after_a_first_success(zeros, noises):
+    """The likelihood rises for ever with the slope, as in a logistic regression with separated data."""
+    result = kalman.smooth([0] * zeros + [3], Model(models.Trend(*noises), observe.Binomial(10)))
+    assert_allclose(result.expected.mean[:-1], 0, atol=1e-9)
+    assert_allclose(result.forecast(2).expected.mean, 10)
+
+
+def test_a_coefficient_that_runs_off_does_so_for_a_small_regressor():
+    x = np.arange(20) % 2
+    result = kalman.smooth(4 * (1 - x), Model(models.Level(0.0) + models.Regression(1), observe.Poisson()), X=x)
+    assert_allclose(result.forecast(2, X=[1e-3, 0]).expected.mean, [0, 4], rtol=0.02)

@@ -126,6 +126,88 @@ def test_a_bad_first_reading_of_a_season():
     assert np.flatnonzero(run.rejected).tolist() == [3]
 
 
+def seasons(seed, is_long):
+    """A trend and a season with no prior: monthly effects, or three harmonics of a weekly year with an early gap."""
+    rng, t = np.random.default_rng(seed), np.arange(ROWS)
+    if is_long:
+        dynamics = models.Trend(0.01, 1e-7) + models.Seasonal(52, 1e-5, harmonics=3)
+        truth = 3 * np.sin(2 * np.pi * t / 52) + np.cos(4 * np.pi * t / 52)
+    else:
+        dynamics, truth = models.Trend(0.01, 0.0) + models.Seasonal(12, 1e-4), rng.normal(0, 3, 12)[t % 12]
+    truth += 100 + 0.05 * t + rng.normal(0, 0.1, ROWS).cumsum()
+    y = truth + rng.normal(0, 0.3, ROWS)
+    y[22 : 28 if is_long else 22] = np.nan
+    return Model(dynamics, observe.Normal(0.09)), truth, y
+
+
+@pytest.mark.parametrize("row", [0, 1, 4, 11])
+@pytest.mark.parametrize("is_long", [False, True])
+def test_the_smoother_suspects_every_reading_that_could_not_be_checked(is_long, row):
+    for seed in range(3):
+        model, truth, y = seasons(seed, is_long)
+        y[row] += 200
+        gated = kalman.smooth(y, model, gate=GATE)
+        assert gated.rejected[row] and gated.rejected.sum() <= 3
+        for run in gated, kalman.smooth(y, Model(model.dynamics, observe.StudentT(4.0, 0.3))):
+            assert np.abs(run.signal.mean.ravel() - truth).max() < 2
+
+
+@pytest.mark.parametrize("size", [15, -500, 1e5])
+@pytest.mark.parametrize("row", [0, 3, 8, 12, 19, 28])
+def test_a_filter_does_not_extrapolate_from_a_barely_determined_season(row, size):
+    for seed in range(3):
+        model, truth, y = seasons(seed, is_long=True)
+        y[row] += size
+        errors = np.abs(kalman.filter(y, model, gate=GATE).signal.mean.ravel() - truth)
+        assert errors[~np.isnan(y)].max() < 2 * abs(size) and errors[90:].max() < 1.5
+
+
+@pytest.mark.parametrize("period", [15, 30])
+def test_frequent_outliers_do_not_keep_a_season_undetermined(period):
+    model, truth, y = seasons(0, is_long=True)
+    y[::period] -= 500
+    assert np.abs(kalman.filter(y, model, gate=GATE).signal.mean.ravel() - truth)[90:].max() < 1.5
+
+
+@pytest.mark.parametrize("faulty", [0, 2])
+@pytest.mark.parametrize("arrival", ["together", "in turn", "in separate updates"])
+def test_a_faulty_sensor_does_not_overrule_good_ones(arrival, faulty):
+    gains = np.array([1.0, 2.0, -0.5])
+    sensors = [observe.Normal(1.0, H=gain * ONE) for gain in gains]
+    rng, model = np.random.default_rng(3), Model(models.ConstantVelocity(1, 0.01), sensors)
+    truth = wander(rng)
+    y = truth * gains + rng.normal(size=(ROWS, 3))
+    y[80:, faulty] += 90
+    if arrival == "in turn":
+        y[np.arange(ROWS)[:, None] % 3 != np.arange(3)] = np.nan
+    if arrival == "in separate updates":
+        live, track = kalman.Filter(Model(model.dynamics, sensors[0]), gate=GATE), []
+        for readings in y:
+            live.predict()
+            for z, sensor in zip(readings, sensors, strict=True):
+                live.update(z, sensor)
+            track.append(live.mean[0])
+    else:
+        track = kalman.filter(y, model, gate=GATE).mean[:, 0]
+    y[80:, faulty] = np.nan
+    assert np.abs(track - kalman.filter(y, model).mean[:, 0])[80:].max() < 1.5
+
+
+def test_sensors_that_read_different_sums_outvote_a_faulty_one():
+    H = np.array([[1.0, 0.0], [0.6, 0.8], [-0.6, 0.8], [0.0, 1.0]])
+    model = Model(models.Linear(np.eye(2), 0.01), [observe.Normal(1.0, H=h[None]) for h in H])
+    y = np.random.default_rng(1).normal(size=(ROWS, 4))
+    y[60:, 1] += 50
+    assert np.abs(kalman.filter(y, model, gate=GATE).mean[60:]).max() < 1.5
+
+
+def test_a_sensor_too_coarse_to_see_a_jump_does_not_forbid_it():
+    truth = 30.0 * (np.arange(ROWS) >= 60)[:, None]
+    y = truth + np.random.default_rng(0).normal(size=(ROWS, 2)) * [1, 100]
+    run = kalman.filter(y, Model(models.Level(0.01), [observe.Normal(1.0), observe.Normal(1e4)]), gate=GATE)
+    assert np.abs(run.mean - truth)[64:].max() < 3
+
+
 def test_the_verdict_is_that_of_leaving_each_reading_out():
     model, _, y, _ = correlated(np.random.default_rng(7))
     y = y[:60]
@@ -212,3 +294,18 @@ def test_a_gate_rejects_a_count_of_any_size(wild):
     y[:, 20] = wild
     model = Model(models.Level(0.01), observe.Poisson())
     assert all(kalman.filter(series, model, gate=0.999).rejected[20] for series in y)
+
+
+@pytest.mark.parametrize("shift", [(0, 0), (0, 50), (40, -30)])
+def test_sensors_that_come_one_at_a_time_outvote_a_faulty_one_and_follow_a_jump(shift):
+    """No two read the same quantity. Either the second goes wrong, or the state jumps where one of them cannot see."""
+    H, rng = np.array([[1, 0], [0.6, 0.8], [-0.6, 0.8], [0, 1]]), np.random.default_rng(0)
+    sensors = [observe.Normal(1.0, H=h) for h in H]
+    live = kalman.Filter(Model(models.Linear(np.eye(2), 0.01), sensors[0], Gaussian([0, 0], 1.0)), gate=GATE)
+    for t in range(120):
+        live.predict()
+        errors = (H @ shift if any(shift) else [0, 50, 0, 0]) if t >= 60 else np.zeros(4)
+        for sensor, z in zip(sensors, errors + rng.normal(size=4), strict=True):
+            live.update(z, sensor)
+        if t >= 75:
+            assert np.abs(live.mean - shift).max() < 2

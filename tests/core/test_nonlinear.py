@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracles import Answer, System, assert_same, dense_filter, dense_smoother, random_problem, stream
-from scipy import optimize
+from scipy import integrate, optimize
 
 import kalman
 from kalman import Gaussian, Model, models, observe
+from kalman.inference import callbacks
 
 METHODS = ["extended", "iterated", "unscented", "cubature"]
 methods = pytest.mark.parametrize("method", METHODS)
@@ -202,6 +203,59 @@ def test_a_coordinated_turn_follows_a_circle():
     assert_allclose(live.mean, [5 * np.cos(0.8), -np.sin(0.8), 5 * np.sin(0.8), np.cos(0.8), 0.2])
 
 
+def noise_of_a_turn(start, dt, q, q_turn):
+    model = Model(models.CoordinatedTurn(q, q_turn), observe.Normal(1.0), Gaussian(start, 0.0))
+    run = kalman.filter(np.full((2, 2), np.nan), model, times=[0, dt])
+    return run.mean[1], run.cov[1]
+
+
+def assert_same_covariance(found, expected, tolerance):
+    scale = np.sqrt(np.outer(np.diag(expected), np.diag(expected)))
+    assert_allclose(found / scale, expected / scale, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("rate", "dt", "q", "q_turn"),
+    [(0.0, 6.0, 0.02, 2e-3), (0.3, 4.0, 0.5, 1e-3), (-0.9, 15.0, 0.1, 1e-5), (0.1, 12.0, 0.0, 0.01)],
+)
+def test_a_turn_has_the_noise_of_many_fine_steps(rate, dt, q, q_turn):
+    rng, paths, steps = np.random.default_rng(0), 20_000, 150
+    h, position, velocity, rates = dt / steps, np.full(paths, 3 - 2j), np.full(paths, 7 + 4j), np.full(paths, rate)
+    for _ in range(steps):
+        kicks = rng.normal(size=(3, paths)) * np.sqrt([[q * h], [q * h], [q_turn * h]])
+        turned = velocity * np.exp(1j * h * (rates + kicks[2] / 2)) + kicks[0] + 1j * kicks[1]
+        position, velocity, rates = position + h * (velocity + turned) / 2, turned, rates + kicks[2]
+    mean, cov = noise_of_a_turn([3, 7, -2, 4, rate], dt, q, q_turn)
+    errors = np.c_[position.real, velocity.real, position.imag, velocity.imag, rates] - mean
+    assert_same_covariance(cov, errors.T @ errors / paths, 0.04)
+
+
+@pytest.mark.parametrize("rate", [0.0, 1e-9, 0.25, -1.0, 6.0])
+def test_a_slight_drift_in_a_turn_has_the_noise_of_the_linearised_model(rate):
+    q, q_turn, dt, velocity = 1e-7, 1e-9, 5.0, 12 - 5j
+
+    def lyapunov(t, P):
+        v, A, P = velocity * np.exp(1j * rate * t), np.zeros((5, 5)), P.reshape(5, 5)
+        A[0, 1], A[2, 3], A[1, 3], A[3, 1], A[1, 4], A[3, 4] = 1, 1, -rate, rate, -v.imag, v.real
+        return (A @ P + P @ A.T + np.diag([0, q, 0, q, q_turn])).ravel()
+
+    exact = integrate.solve_ivp(lyapunov, (0, dt), np.zeros(25), rtol=1e-8, atol=1e-18).y[:, -1].reshape(5, 5)
+    assert_same_covariance(noise_of_a_turn([0, 12, 0, -5, rate], dt, q, q_turn)[1], exact, 1e-3)
+
+
+def test_a_turn_is_compiled_once_for_all_its_densities():
+    noise_of_a_turn([0, 1, 0, 0, 0], 1.0, 0.1, 0.01)
+    compilations = callbacks._compiled.cache_info().misses
+    assert noise_of_a_turn([0, 1, 0, 0, 0], 2.0, 0.3, 0.07)[1][4, 4] == pytest.approx(0.14)
+    assert callbacks._compiled.cache_info().misses == compilations
+
+
+def test_a_turn_takes_no_control():
+    model = Model(models.CoordinatedTurn(0.1, 0.01), observe.Normal(1.0), Gaussian(np.zeros(5), 1.0))
+    with pytest.raises(ValueError, match="no control"):
+        kalman.filter(np.zeros((3, 2)), model, u=np.ones((3, 2)))
+
+
 def radar(x):
     return np.array([np.hypot(x[0], x[2]), np.arctan2(x[2], x[0])])
 
@@ -242,3 +296,17 @@ def test_the_default_survives_a_vague_prior(variance):
     result = kalman.smooth(y, Model(dynamics, sensor, Gaussian([10, 0, 10, 0], variance)))
     assert np.abs((result.mean - states) / result.std).max() < 4
     assert result.std.max() < 1
+
+
+def test_a_turn_has_the_same_noise_alone_and_beside_another_part():
+    rng, turn = np.random.default_rng(0), models.CoordinatedTurn(0.2, 0.01)
+    times = rng.choice([0.0, 1.0, 1.0, 2.5], 30).cumsum()
+    alone = Model(turn, observe.Normal(1.0), Gaussian([0, 5, 0, 0, 0.1], 0.01))
+    beside = Model(
+        turn + models.Level(1.0), observe.Normal(1.0, H=np.eye(6)[[0, 2]]), Gaussian([0, 5, 0, 0, 0.1, 0], 0.01)
+    )
+    y = kalman.simulate(alone, times=times, rng=rng).observations
+    one, other = (kalman.smooth(y, model, times=times, method="extended") for model in (alone, beside))
+    assert_allclose(one.mean, other.mean[:, :5], atol=1e-6)
+    assert_allclose(one.cov, other.cov[:, :5, :5], atol=1e-6)
+    assert_allclose(other.std[:, 5] ** 2, 0.01 + times - times[0])

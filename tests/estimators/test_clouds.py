@@ -193,3 +193,41 @@ def test_paths_and_files_are_refused_and_not_taken_from_another_method(kind, tmp
         kalman.save(kind(WALK, 100), tmp_path / "cloud.json")
     with pytest.raises(TypeError, match="only filters"):
         kind(WALK, 100, rng=0).filter([1.0]).sample()
+
+
+@pytest.mark.parametrize("q", [0.0, 1e-16])
+@pytest.mark.parametrize("seed", range(3))
+def test_particles_with_no_process_noise_keep_their_variety(q, seed):
+    line = Model(models.ConstantVelocity(1, q), observe.Normal(2.0), Gaussian([1, 0], [4, 1]))
+    y = kalman.simulate(line, 400, rng=seed).observations
+    found, exact = ParticleFilter(line, rng=seed).filter(y), kalman.filter(y, line)
+    assert np.abs((found.mean - exact.mean) / exact.std).max() < 0.5
+    assert_allclose(found.std, exact.std, rtol=0.25)
+
+
+def test_a_squared_signal_has_the_intervals_of_a_chi_square():
+    model = Model(models.Level(0.0), observe.Normal(0.04, H=lambda x: x**2), Gaussian(0.0, 1.0))
+    running = ParticleFilter(model, 50_000, rng=0)
+    result, exact = running.filter([np.nan]), stats.chi2(1).ppf([0.025, 0.975])
+    running.update(np.nan)
+    for quantity in (result.signal, result.expected, running.signal, running.expected):
+        assert_allclose(np.ravel(quantity.interval(0.95)), exact, rtol=0.04, atol=2e-4)
+    squares = stats.chi2(1).ppf((np.arange(10_000) + 0.5) / 10_000)
+    below = [stats.norm(squares, 0.2).cdf(end).mean() for end in result.interval(0.95)]
+    assert_allclose(below, [0.025, 0.975], atol=0.003)
+
+
+def test_expected_counts_match_a_grid():
+    model = Model(models.Level(0.0), observe.Poisson(exposure=3.0), Gaussian(0.0, 9.0))
+    running = ParticleFilter(model, 100_000, rng=0)
+    result, grid = running.filter([0.0]), np.linspace(-18, 5, 20_001)
+    running.update(0.0)
+    rate = 3 * np.exp(grid)
+    weights = stats.norm(0, 3).pdf(grid) * np.exp(-rate)
+    weights /= weights.sum()
+    for expected in (result.expected, running.expected):
+        assert_allclose(expected.mean, weights @ rate, rtol=0.02)
+        assert_allclose(np.ravel(expected.interval(0.8)), np.interp([0.1, 0.9], weights.cumsum(), rate), rtol=0.06)
+    below = stats.poisson(rate).cdf(np.arange(20)[:, None]) @ weights
+    assert_array_equal(np.ravel(result.interval(0.95)), np.searchsorted(below, [0.025, 0.975]))
+    assert_array_equal(pickle.loads(pickle.dumps(result)).expected.interval(), result.expected.interval())

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import norm
+from scipy.stats import norm, poisson
 
 import kalman
 from kalman import Gaussian, Model, MultipleModels, models, observe
@@ -57,17 +57,50 @@ def test_two_rows_equal_the_sum_over_all_histories():
 
 
 @pytest.mark.parametrize("sensor", [observe.Normal(2.0), observe.Poisson(), observe.Normal(1.0, H=lambda x: x**3)])
-def test_like_modes_give_the_plain_filter(sensor, monkeypatch):
-    monkeypatch.setattr("kalman.inference.marginals.NARROW", np.inf)  # Each mode's signal is taken to be Gaussian.
+def test_like_modes_give_the_plain_filter(sensor):
     model = Model(models.Level(0.1), sensor, Gaussian(1, 0.2))
     y, times = [3, np.nan, 1, 0, 2], [0, 1, 1, 4, 4.5]
     ours, plain = MultipleModels([model, model], 0.9).filter(y, times=times), kalman.filter(y, model, times=times)
     assert_allclose(ours.loglik, plain.loglik)
+    is_count = isinstance(sensor, observe.Poisson)
     for a, b in [(ours, plain), (ours.forecast(2, dt=1), plain.forecast(2, dt=1))]:
-        assert_allclose(a.interval(0.9), b.interval(0.9))
-        for name in ("predicted", "signal", "expected", "innovation"):
+        for name in ("predicted", "signal") if is_count else ("predicted", "signal", "expected", "innovation"):
             for member in ("mean", "std", "cov"):
                 assert_allclose(getattr(getattr(a, name), member), getattr(getattr(b, name), member), rtol=1e-7)
+        if not is_count:
+            assert_allclose(a.interval(0.9), b.interval(0.9))
+            continue
+        # For counts the two approximate y's distribution in different ways.
+        assert_allclose([a.expected.mean, a.expected.std], [b.expected.mean, b.expected.std], rtol=0.1)
+        assert_allclose(a.innovation.std, b.innovation.std, rtol=0.1)
+
+
+def grid_of_switching_rates(y, qs, stay):
+    """Filter a level that starts as N(0, 4) over its modes and a grid, and return the mean rate at each row."""
+    grid = np.linspace(-45, 8, 1500)
+    steps = np.array([norm.pdf(grid[:, None], grid, q**0.5) * (grid[1] - grid[0]) for q in qs])
+    masses, rates = np.tile(norm.pdf(grid, 0, 2), (2, 1)), []
+    for t, count in enumerate(y):
+        if t:
+            masses = np.einsum("kij,kj->ki", steps, stay * masses + (1 - stay) * masses[::-1])
+        masses = masses * (1.0 if np.isnan(count) else poisson.pmf(count, np.exp(grid)))
+        masses /= masses.sum()
+        rates.append(masses.sum(axis=0) @ np.exp(grid))
+    return np.array(rates)
+
+
+@pytest.mark.parametrize("qs", [(0.005, 0.05), (0.01, 0.5), (0.1, 3.0)])
+def test_sparse_counts_have_the_right_total_and_a_forecast_is_right_or_refused(qs):
+    y = np.zeros(120)
+    y[[10, 11, 12, 70, 71, 100]] = [1, 3, 1, 2, 1, 1]
+    result = MultipleModels([Model(models.Level(q), observe.Poisson(), Gaussian(0, 4)) for q in qs], 0.9).filter(y)
+    rates = grid_of_switching_rates([*y, np.nan], qs, 0.9)
+    assert result.expected.mean.sum() == pytest.approx(rates[:-1].sum(), rel=0.15)
+    if qs[1] < 0.1:
+        assert result.forecast(1).expected.mean[0] == pytest.approx(rates[-1], rel=0.25)
+    else:
+        with pytest.raises(ValueError, match="too sparse"):
+            result.forecast(1).interval()
 
 
 def test_the_likelihood_does_not_underflow():
@@ -205,3 +238,20 @@ def test_units_tables_and_many_series():
 def test_bad_settings_are_refused(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         MultipleModels(*arguments)
+
+
+def test_states_of_one_size_in_another_order_are_matched_by_name():
+    level, price = models.Level(0.3), models.Regression(np.sin(np.arange(20)), names=["price"])
+    one = Model(level + price, observe.Normal(1.0), Gaussian([5, -1], [4, 2]))
+    other = Model(price + level, observe.Normal(1.0), Gaussian([-1, 5], [2, 4]))
+    y = kalman.simulate(one, 20, rng=0).observations
+    mixed, exact = MultipleModels([one, other], 0.8).filter(y), kalman.filter(y, one)
+    assert_allclose(mixed.mean, exact.mean)
+    assert_allclose(mixed.cov, exact.cov, atol=1e-12)
+
+
+def test_states_of_one_size_whose_names_disagree_are_refused():
+    each = models.ConstantVelocity(3, 1.0), models.ConstantAcceleration(2, 1.0)
+    modes = [Model(dynamics, observe.Normal(1.0, H=np.eye(6)[0]), Gaussian(np.zeros(6), 1.0)) for dynamics in each]
+    with pytest.raises(ValueError, match="matched by name"):
+        MultipleModels(modes, 0.9).filter([1.0, 2.0])

@@ -532,3 +532,66 @@ def test_a_missing_element_has_no_gain_and_adds_nothing_to_nis():
 def test_there_is_no_gain_before_an_update():
     with pytest.raises(ValueError, match="no update"):
         _ = kalman.Filter(MODEL).gain
+
+
+EYE = np.eye(2)
+
+
+@pytest.mark.parametrize("dynamics", [models.Linear(EYE, 0.1), models.ConstantVelocity(1, 0.1)])
+def test_F_and_Q_act_in_a_step_of_zero(dynamics):
+    model = Model(dynamics, observe.Normal(1.0, H=EYE), Gaussian([1, 2], 1.0))
+    live = kalman.Filter(model)
+    live.predict(0.0, F=2 * EYE, Q=1.0)
+    live.predict(0.0, Q=2.0)
+    live.predict(0.0)
+    assert_allclose([*live.mean, *live.cov.flat], [2, 4, 7, 0, 0, 7])
+    assert_allclose(kalman.filter(np.full((2, 2), np.nan), model, times=[0, 0], Q=5.0).cov[1], 6 * EYE)
+
+
+@pytest.mark.parametrize("order", [("mean", "cov"), ("cov", "mean")])
+def test_a_filter_with_no_prior_is_started_by_edits(order):
+    live = kalman.Filter(Model(models.Trend(0.1, 0.1), observe.Normal(1.0)))
+    for name in order:
+        setattr(live, name, {"mean": [1, 2], "cov": 3 * EYE}[name])
+    assert_allclose([*live.mean, *live.cov.flat], [1, 2, 3, 0, 0, 3])
+
+
+def test_another_model_may_have_another_signal():
+    live = kalman.Filter(Model(models.Level(0.1) + models.Regression(1), observe.Normal(1.0), Gaussian([0, 0], EYE)))
+    live.step(6, X=[2])
+    for dynamics, z in [(models.Linear(EYE, 0.1), [np.nan] * 2), (models.ConstantVelocity(1, 0.1), np.nan)]:
+        live.model = Model(dynamics, observe.Normal(1.0))
+        live.update(z)
+        assert_allclose(live.mean, [1, 2])
+
+
+def test_a_smoother_is_copied_at_every_row_of_its_diffuse_phase():
+    live = kalman.FixedLagSmoother(Model(models.Trend(0.1, 0.1), observe.Normal(1.0)), 3)
+    for z in range(9):
+        live.step(z * z)
+        assert_allclose(live.copy().window()[0], live.window()[0])
+
+
+def test_a_context_sets_the_size_of_what_is_expected():
+    sensor = observe.Normal(3.0, H=lambda x, at: x[0] - at)
+    live = kalman.Filter(Model(models.Level(1.0), observe.Normal(1.0), Gaussian(0.0, 1.0)))
+    live.update([np.nan] * 2, sensor, context=[1, 2])
+    assert live.distance([0, -1, -2], sensor, context=[1, 2, 3]) == pytest.approx(3 / 6)
+
+
+@pytest.mark.parametrize("rows", [{"R": -0.5}, {"R": np.nan}, {"R": [[1, 5], [0, 1]]}, {"Q": 1.0}])
+def test_distance_refuses_what_update_does(rows):
+    live = kalman.Filter(Model(models.Linear(EYE, 0.1), observe.Normal(1.0), Gaussian([0, 0], 1.0)))
+    for call in (live.update, live.distance):
+        with pytest.raises((ValueError, TypeError), match=next(iter(rows))):
+            call([1, 1], **rows)
+
+
+def test_an_empty_scan_is_a_row_with_nothing_in_it():
+    model = Model(models.Linear(EYE, 1.0), observe.Normal(1.0), Gaussian([0, 0], 1.0))
+    live = kalman.Filter(model)
+    live.step([], H=np.zeros((0, 2)))
+    live.step([3, 3])
+    assert_allclose(live.mean, [2, 2])
+    with pytest.raises(ValueError, match="z must have 2"):
+        live.step([], H=EYE)

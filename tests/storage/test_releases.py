@@ -6,6 +6,8 @@ from pathlib import Path
 import cases
 import numpy as np
 import pytest
+from filterpy.kalman import MerweScaledSigmaPoints, UnscentedKalmanFilter
+from scipy import special, stats
 
 import kalman
 
@@ -16,10 +18,22 @@ NEARLY_SINGULAR = {"nearly-singular", "lag-nearly-singular"}
 """These were stored with standard deviations of 3e5, and a mean that large is rounded by about 1e-10."""
 
 
-@pytest.fixture(autouse=True)
-def gaussian_signals(monkeypatch):
-    """0.1.0 predicted counts from a Gaussian signal, so its innovations are reproduced only by doing the same."""
-    monkeypatch.setattr("kalman.online.readings.NARROW", np.inf)
+def turn_resumed():
+    """Carry on from 0.1.0's belief in filterpy. Its own later figures lack the noise that a drifting rate adds."""
+    stored, turn, H = FIGURES["turn"], cases.TURN.dynamics, np.eye(5)[[0, 2]]
+    peer = UnscentedKalmanFilter(5, 2, 1.0, lambda x: H @ x, turn.function, MerweScaledSigmaPoints(5, 0.5, 2, 0))
+    peer.x, peer.P, loglik = np.array(stored["mean"]), np.array(stored["cov"]), stored["loglik"]
+    _, calls, before = cases.STREAMS["turn"]
+    for _, (z,), _ in calls[before:]:
+        peer.Q = turn.noise_function(peer.x, 1.0, np.array([turn.q, turn.q_turn]))
+        peer.predict()
+        if not np.isnan(z).all():
+            peer.update(z)
+            loglik += stats.multivariate_normal.logpdf(peer.y, cov=peer.S)
+    return {"mean": peer.x, "cov": peer.P, "loglik": loglik, "signal": H @ peer.x, "innovation": peer.y}
+
+
+FIGURES["turn, resumed"] |= turn_resumed()
 
 
 def files(saved, pickled):
@@ -65,6 +79,38 @@ def test_a_saved_stream_resumes(name, suffix):
 @pytest.mark.parametrize(("name", "suffix"), files(cases.THINGS, cases.PICKLED_THINGS))
 def test_a_saved_thing_loads(name, suffix):
     assert_reads(cases.read_thing(name, opened(name, suffix)), name)
+
+
+def last_rate(dynamics, mean, cov, counts, exposure):
+    """The mean rate one step after some counts, by importance sampling. The belief is of the step before them."""
+    (F, Q), n, rows = dynamics.transition(1.0), len(mean), len(counts) + 1
+    power = [np.linalg.matrix_power(F, k)[0] for k in range(rows + 1)]
+    start = np.array(power[1:])
+    noise = np.array([[power[t - k] if k <= t else np.zeros(n) for k in range(rows)] for t in range(rows)])
+    prior = stats.multivariate_normal(
+        start @ mean, start @ cov @ start.T + np.einsum("ski,ij,tkj->st", noise, Q, noise)
+    )
+    y = np.array([*counts, None], float)
+    y, sizes, precision, mode = np.nan_to_num(y), exposure * ~np.isnan(y), np.linalg.inv(prior.cov), np.zeros(rows)
+    for _ in range(50):
+        spread = np.linalg.inv(precision + np.diag(sizes * np.exp(mode)))
+        mode += spread @ (y - sizes * np.exp(mode) - precision @ (mode - prior.mean))
+    proposal = stats.multivariate_t(mode, spread, df=10, seed=0)
+    paths = proposal.rvs(100_000)
+    weights = special.softmax(prior.logpdf(paths) + paths @ y - np.exp(paths) @ sizes - proposal.logpdf(paths))
+    return weights @ np.exp(paths[:, -1])
+
+
+@pytest.mark.parametrize("name", ["zeros", "zeros-trend", "counts"])
+def test_a_resumed_count_stream_predicts_the_exact_mean(name):
+    _, calls, before = cases.STREAMS[name]
+    live = opened(name, "json")
+    n, first = len(live.mean), before if name == "counts" else 0
+    belief = (live.mean.copy(), live.cov.copy()) if name == "counts" else (np.zeros(n), 1e3 * np.eye(n))
+    exposure = np.array([keywords.get("exposure", 1.0) for *_, keywords in calls[first:]])
+    want = exposure[-1] * last_rate(live.model.dynamics, *belief, cases.COUNTS[first:-1], exposure)
+    got = cases.COUNTS[-1] - cases.feed(live, calls[before:]).innovation.mean
+    np.testing.assert_allclose(got, want, rtol=0.02)
 
 
 def test_every_file_is_tested():

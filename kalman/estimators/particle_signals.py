@@ -1,0 +1,107 @@
+"""The distribution of a signal, and of y, as weighted particles give it."""
+
+import copy
+import statistics
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Array, at
+from ..inference.mixtures import centred, moments_of
+from ..inference.predictive import Readout, normal_quantile
+from ..pickling import register_classes
+from ..results.quantities import Expected, Quantity
+
+SCORES = np.linspace(-4.5, 4.5, 361)
+"""The normal scores at which quantiles are kept. Each stands for at most 1% of the weight."""
+PROBABILITIES = np.array([statistics.NormalDist().cdf(score) for score in SCORES])
+WEIGHTS = np.diff(np.r_[0, (PROBABILITIES[1:] + PROBABILITIES[:-1]) / 2, 1])
+BISECTIONS = 45
+
+
+class Summary(NamedTuple):
+    """What is kept of weighted points: means (T, m), covariances (T, m, m) and quantiles (T, m, scores)."""
+
+    mean: Array
+    cov: Array
+    quantiles: Array
+
+    @classmethod
+    def empty(cls, rows: int, m: int) -> "Summary":
+        """Return one for `put` to fill in."""
+        return cls(np.empty((rows, m)), np.empty((rows, m, m)), np.empty((rows, m, len(SCORES))))
+
+    def put(self, t: int, points: Array, weights: Array, angles: Array | None) -> None:
+        """Summarise points (N, m) in row t. Angles are unwrapped about their mean."""
+        self.mean[t], self.cov[t] = moments_of(points, weights, angles)
+        if angles is not None:
+            mean, gaps = centred(points, weights, angles)
+            points = np.where(angles, mean + gaps, points)
+        self.quantiles[t] = np.quantile(points, PROBABILITIES, axis=0, weights=weights, method="inverted_cdf").T
+
+    def quantile(self, probability: float) -> Array:
+        """Interpolate between the quantiles that were kept."""
+        place = float(np.interp(normal_quantile(probability), SCORES, np.arange(len(SCORES))))
+        below = min(int(place), len(SCORES) - 2)
+        low, high = self.quantiles[..., below], self.quantiles[..., below + 1]
+        return low + (place - below) * (high - low)
+
+
+def responses(readout: Readout, t: int, signals: Array) -> Array:
+    """Return the mean of y at each particle's signal (N, m), in row t."""
+    row = copy.copy(readout)
+    row.sizes = at(readout.sizes, t)[None]
+    return row.response(signals)
+
+
+def quantile_of_y(readout: Readout, signal: Summary, probability: float) -> Array:
+    """Return the least y with that probability at or below it, by bisection on the mixture over the signals."""
+    tails = probability / 2, (1 + probability) / 2
+    ends, columns = np.stack([signal.quantile(tail) for tail in tails], axis=-1), []
+    each = zip(readout._each(signal.quantiles), readout.measurement.spans, strict=True)
+    for (sensor, signals, sizes), span in each:
+        discrete, size = readout.discrete[span], sizes[..., :1].clip(np.finfo(float).tiny)
+        with np.errstate(all="ignore"):
+            given, at_ends = sensor.given(signals, size), sensor.given(ends[:, span], size)
+            # scipy finds no quantile for counts above about 1e11, whose noise is far within a factor of two.
+            bounds = np.concatenate([at_ends.ppf(tail) for tail in tails], axis=-1)
+            bounds = np.where(np.isnan(bounds), np.tile(at_ends.mean(), 2) * [0.5, 0.5, 2, 2], bounds)
+            low, high = bounds.min(axis=-1) - discrete, bounds.max(axis=-1)
+            for _ in range(BISECTIONS):
+                if discrete.all() and not (high - low > 1).any():
+                    break
+                middle = np.where(discrete, np.ceil((low + high) / 2), (low + high) / 2)
+                enough = given.cdf(middle[..., None]) @ WEIGHTS >= probability
+                low, high = np.where(enough, low, middle), np.where(enough, middle, high)
+        columns.append(high + 0.0)  # Not -0.
+    return np.hstack(columns)
+
+
+class ParticleSignal(Quantity):
+    """A signal whose intervals are quantiles of the particles. Its source has their `_signals`, as a `Summary`."""
+
+    def _quantile(self, probability: float) -> Array:
+        return self._source._signals.quantile(probability)  # type: ignore[attr-defined]
+
+
+class ParticleExpected(Expected):
+    """The mean of y over the particles. Its source has their `_responses`, as a `Summary`."""
+
+    @property
+    def _summary(self) -> Summary:
+        return self._source._responses  # type: ignore[attr-defined]
+
+    def _marginals(self) -> tuple[Array, Array]:
+        return self._summary.mean, np.diagonal(self._summary.cov, axis1=1, axis2=2)
+
+    def _means(self) -> Array:
+        return self._summary.mean
+
+    def _covariance(self, moments: object) -> Array:
+        return self._summary.cov.copy()
+
+    def _quantile(self, probability: float) -> Array:
+        return self._summary.quantile(probability)
+
+
+register_classes()
