@@ -147,7 +147,8 @@ class MultipleModels(_Estimator):
             raise TypeError("the filters of multiple models must be Filters")
         self = cls([each.model for each in filters], **settings)
         for name in ("transition", "probabilities"):  # Dividing them by their sums again may have changed a digit.
-            getattr(self._recipe, name)[:] = settings[name]
+            if np.shape(settings[name]) == (checked := getattr(self._recipe, name)).shape:
+                checked[:] = settings[name]
         self.__setstate__({"filters": tuple(filters), "_bank": (weights, float(loglik))})
         return self
 

@@ -17,7 +17,7 @@ from . import passes
 from .engine import Engine
 from .job import SIGNALS, STATES, Job, Moments, Outcome, has_hindsight, screened
 from .laplace_smoother import Approximation, LaplaceSmoother, NoModeError
-from .neighbours import Track, determined, no_sites, site_table
+from .neighbours import FORECAST_TEMPERING, Track, determined, no_sites, site_table
 from .predictive import Marginal, Readout
 from .skew import SCORES, Skew
 from .system import system_of
@@ -248,7 +248,9 @@ class Marginals:
         matched, own = self._matched.outputs[name], self.job.measurement.own
         if self._track is not None:
             rows = np.arange(len(self._track.H))[-len(self.observed) :]
-            return self._track.marginal(rows, matched, own, is_smoothed=self.origin is None)
+            if self.origin:
+                return self._track.marginal(rows, matched, own, power=FORECAST_TEMPERING)
+            return self._track.marginal(rows, matched, own, is_smoothed=True)
         if not (self.origin or self._is_nonlinear):
             return self._filtered(name, is_predicted)
         is_tilted = self.observed & (matched.variance > 0) & (matched.variance < np.inf) & (not is_predicted)

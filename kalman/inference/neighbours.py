@@ -21,6 +21,9 @@ WEAK = 0.1
 """A neighbour's effect goes as the cube of its correlation, so below this it is left out."""
 MOST_NEIGHBOURS = 48
 """If there are more, so many are picked in proportion to their effect, and weighted to stand for the rest."""
+TEMPERING, FORECAST_TEMPERING = 2.0, 128.0
+"""Powers for `_tempering`, chosen against a grid: with none, rates after a long run of zeros come out far too low.
+A forecast depends on the past only through the last state, so it counts just the neighbours closest to that."""
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 FAMILY, Y, SIZE, SHAPE, POINT, SLOPE, WEIGHT = range(7)
 """The columns of a table of sites."""
@@ -72,6 +75,14 @@ def _pick(effect: Array) -> Array:
     is_few = np.count_nonzero(effect, axis=1, keepdims=True) <= MOST_NEIGHBOURS
     chance = np.where(is_few, effect > 0, np.minimum(MOST_NEIGHBOURS * effect / effect.sum(axis=1, keepdims=True), 1))
     return np.where(np.diff(np.floor(chance.cumsum(axis=1) + 0.5), axis=1, prepend=0) > 0, 1 / chance, 0.0)
+
+
+def _tempering(explained: Array, power: float) -> Array:
+    """Return the power of each neighbour's factor, from the share of its variance that the signal explains.
+
+    The rest of that variance is largely shared between neighbours, so a plain product would count it many times over.
+    """
+    return np.nan_to_num(explained / explained.max(axis=1, keepdims=True)) ** power
 
 
 class Track(NamedTuple):
@@ -141,7 +152,14 @@ class Track(NamedTuple):
         return found
 
     def marginal(
-        self, rows: Any, gaussian: Moments, own: list[Any], *, is_predicted: bool = False, is_smoothed: bool = False
+        self,
+        rows: Any,
+        gaussian: Moments,
+        own: list[Any],
+        *,
+        is_predicted: bool = False,
+        is_smoothed: bool = False,
+        power: float = TEMPERING,
     ) -> Marginal:
         """Correct the signals at those rows, whose moments under the sites are `gaussian`."""
         m, (mean, variance) = self.H.shape[1], map(np.array, gaussian)
@@ -153,19 +171,22 @@ class Track(NamedTuple):
                     *others, covariance = zip(*lags, strict=True)
                     place, means, variances = map(np.hstack, others)
                     near = _Neighbours(place, means, variances, np.hstack([each[:, i] for each in covariance]))
-                    for which, quantiles in self._quantiles(near, mean[batch, i], np.sqrt(variance[batch, i]), own):
+                    for which, quantiles in self._quantiles(
+                        near, mean[batch, i], np.sqrt(variance[batch, i]), own, power
+                    ):
                         t, (centre, spread, standard) = batch[which], quantiles
                         mean[t, i] += centre * np.sqrt(variance[t, i])
                         variance[t, i], shape[t, i] = variance[t, i] * spread, standard
         return Marginal(mean, variance, Skew(shape, (shape != SCORES).any(axis=-1)))
 
-    def _quantiles(self, near: _Neighbours, mean: Array, std: Array, own: list[Any]) -> Any:
+    def _quantiles(self, near: _Neighbours, mean: Array, std: Array, own: list[Any], power: float) -> Any:
         """Yield some of the signals, with their corrected distributions in units of the Gaussian ones."""
         sites = self.sites.reshape(-1, self.sites.shape[2])
         slope = (near.covariance / std[:, None]).clip(-np.sqrt(near.variance), np.sqrt(near.variance))
         is_used = np.isin(sites[near.place, FAMILY], (POISSON, NEGATIVE_BINOMIAL, BINOMIAL, GAMMA, OWN))
         is_used &= np.isfinite(near.mean + near.variance + slope) & (slope**2 > WEAK**2 * near.variance)
         weights = _pick(np.where(is_used, sites[near.place, WEIGHT] * np.abs(slope) ** 3, 0.0))
+        weights = weights * _tempering(np.where(is_used, slope**2 / near.variance, 0.0), power)
         rest = np.sqrt((near.variance - slope**2).clip(0))
         for z, alike in nodes_for(mean, np.where(weights.any(axis=1), std, np.nan)):
             size = int(np.count_nonzero(weights[alike])) * len(z) * len(_NODES)

@@ -276,3 +276,15 @@ def test_a_coefficient_that_runs_off_does_so_for_a_small_regressor():
     x = np.arange(20) % 2
     result = kalman.smooth(4 * (1 - x), Model(models.Level(0.0) + models.Regression(1), observe.Poisson()), X=x)
     assert_allclose(result.forecast(2, X=[1e-3, 0]).expected.mean, [0, 4], rtol=0.02)
+
+
+@pytest.mark.parametrize("q", [0.5, 1.0, 2.0])
+def test_a_forecast_after_a_long_run_of_zeros(q):
+    """The rate has had time to sink far, and its mean comes from the few paths that have not."""
+    y, grid = np.r_[1, 2, 0, 1, np.zeros(70)], np.arange(-70, 8, 0.05)
+    move, masses = stats.norm.pdf(grid[:, None], grid, q**0.5), stats.norm.pdf(grid, -1, 2**0.5)
+    for t, count in enumerate(y):
+        masses = (move @ masses if t else masses) * stats.poisson.pmf(count, np.exp(grid))
+        masses /= masses.sum()
+    future = kalman.smooth(y, Model(models.Level(q), observe.Poisson(), PRIOR)).forecast(3)
+    assert_within(future.expected.mean, masses @ np.exp(grid) * np.exp(q / 2 * np.arange(1, 4)), 1.3)

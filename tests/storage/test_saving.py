@@ -387,3 +387,16 @@ def test_a_window_that_has_steps_but_has_not_started_is_refused(path):
     path.write_text(path.read_text().replace('"started": true', '"started": false'))
     with pytest.raises(ValueError, match="cannot load .*not started"):
         kalman.load(path)
+
+
+def test_a_transition_that_was_edited_to_a_number_is_the_probability_of_staying(tmp_path):
+    modes = [Model(models.Level(q), observe.Normal(1.0), Gaussian(0.0, 1.0)) for q in (0.5, 4.0)]
+    kalman.save(kalman.MultipleModels(modes, 0.9), path := tmp_path / "modes.json")
+    document = json.loads(path.read_text())
+    document["content"]["transition"] = 0.7
+    path.write_text(json.dumps(document))
+    loaded, built = kalman.load(path), kalman.MultipleModels(modes, 0.7)
+    for z in (1.0, 4.0, -2.0):
+        loaded.step(z)
+        built.step(z)
+    assert [*loaded.mean, loaded.loglik] == pytest.approx([*built.mean, built.loglik])
