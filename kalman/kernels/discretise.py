@@ -11,12 +11,14 @@ from .._compiled.jit import kernel, quick_entry
 from .._compiled.lanes import LANES, NARROW, load, store
 from .._compiled.structs import Struct
 from .._compiled.views import Matrix, Stack
-from .algebra import add, fill, multiply, padded, scale
+from .algebra import UNDERFLOW, add, fill, multiply, padded, scale
 
 SHORT_STEP, TERMS = 0.5, 23
 """Over a step in which the state grows by e to this power at most, so many terms are exact to rounding."""
 SQUARINGS = 6
 """The growth rate is read off |A| to the power 64, where even units 1e18 apart overstate it by less than two."""
+MOST_DOUBLINGS = 100
+"""Even a state that decays by one rounding in each step is gone after 2 to this power."""
 
 
 class PowerSeries(Struct):
@@ -146,3 +148,20 @@ def discretise(series: PowerSeries, dt: float, matrices: Matrix, work: Stack) ->
             store(matrices[i], c, row)
     for _ in range(doublings):
         _double(matrices, work, n, series.controls)
+
+
+@quick_entry
+def sum_long_run(matrices: Matrix, work: Stack, n: int) -> bool:
+    """Double a step until F has vanished, and say whether it did. Q is then the long-run covariance (Smith's method).
+
+    Unlike a general solver of the Lyapunov equation, it is exact in any units, and leaves zeros where they belong.
+    """
+    for _ in range(MOST_DOUBLINGS):
+        _double(matrices, work, n, 0)
+        left, check = 0.0, 0.0
+        for i in range(n):
+            for j in range(n):
+                left, check = left + abs(matrices[i, j]), check + matrices[n + i, j]
+        if left < UNDERFLOW:
+            return math.isfinite(check)
+    return False

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._compiled.lanes import LANES, aligned
 from ..arrays import Array, block_diagonal, floats, square
-from ..kernels.discretise import PowerSeries, discretise, expand, plan
+from ..kernels.discretise import PowerSeries, discretise, expand, plan, sum_long_run
 
 WHOLE_STEP = 1e-9
 """A step within this share of a whole number is one, but for the rounding of the times."""
@@ -23,8 +23,8 @@ class Dynamics:
     Attributes:
         names: A name for each element of the state.
         signal: The matrix that reads the natural signal from the state. By default, the whole state.
-        stationary: True if the state is to start from its long-run distribution when the model has no prior. It may
-            also be that distribution: a `Gaussian`, or a covariance about zero.
+        stationary: True if the state is to start from its long-run distribution when the model has no prior, or
+            one such flag for each element. It may also be that distribution: a `Gaussian`, or a covariance about zero.
         needs_control: Whether leaving out `u` is an error, for dynamics that have a `control`.
         in_seconds: Whether timestamps count in seconds when the model names no unit.
         function: For nonlinear dynamics, `f(x, dt)` or `f(x, dt, u)`, which takes the place of F and of `control`.
@@ -192,3 +192,13 @@ def discretised(series: PowerSeries, dt: float) -> tuple[Array, Array, Array]:
     matrices = aligned(5, n, max(n, k))
     discretise.call(series.address, float(dt), matrices[:3].reshape(3 * n, -1), matrices[3:])
     return matrices[0, :, :n].copy(), matrices[1, :, :n].copy(), matrices[2, :, :k].copy()
+
+
+def long_run(F: Array, Q: Array) -> Array:
+    """Return the P that solves P = F P Fᵀ + Q, or NaN if the state does not decay."""
+    n = len(F)
+    matrices = aligned(4, n, n)
+    matrices[0, :, :n], matrices[1, :, :n] = F, Q
+    decays = sum_long_run.call(matrices[:2].reshape(2 * n, -1), matrices[2:], n)
+    P = matrices[1, :, :n]
+    return (P + P.T) / 2 if decays else np.full((n, n), np.nan)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import MOST_STATES, Array, block_diagonal, check_covariance, floats, whole
-from .dynamics import Dynamics, checked_transition, distinct
+from .dynamics import Dynamics, checked_transition, distinct, long_run
 from .gaussian import Gaussian, SquareRoot
 
 
@@ -53,17 +53,26 @@ def _rates(part: Dynamics) -> Any:
     return part.continuous_form() if inherits else None
 
 
-def _long_run(F: Array, Q: Array, name: str) -> Array:
-    """Sum Q + F Q Fᵀ + F² Q F²ᵀ + ..., doubling the number of terms each time (Smith's method).
+def declared_start(part: Part) -> tuple[Any, Any]:
+    """Return which of a part's states start from their long-run distribution, and any start that it spells out."""
+    declared = _declared(part.dynamics, "stationary")
+    if declared is None or isinstance(declared, Gaussian) or np.asarray(declared).dtype != bool:
+        return np.zeros(part.n, bool), declared
+    if np.shape(declared) not in ((), (part.n,)):
+        raise ValueError(f"{part.name}'s stationary must mark each of its {part.n} states, or be one for them all")
+    return np.full(part.n, declared), None
 
-    Unlike a solver of the Lyapunov equation, it gives a covariance in any units, and exact zeros where they belong.
-    """
-    with np.errstate(all="ignore"):
-        for _ in range(100):
-            F, Q = F @ F, Q + F @ Q @ F.T
-            if not F.any() and np.isfinite(Q).all():
-                return (Q + Q.T) / 2
-    raise ValueError(f"{name} is said to be stationary, but its state does not decay. Give the model a prior")
+
+def _long_run(part: Part, marked: Any) -> Array:
+    """Return the long-run covariance of the marked states, with an infinite variance for each of the others."""
+    F, Q = checked_transition(part.dynamics, 1.0)
+    if F.ndim > 2 or Q.ndim > 2 or F[marked][:, ~marked].any():
+        raise ValueError(f"{part.name}'s stationary states must have constant dynamics, and depend on no others")
+    cov, block = np.diag(np.where(marked, 0.0, np.inf)), np.ix_(marked, marked)
+    cov[block] = long_run(F[block], Q[block])
+    if np.isnan(cov).any():
+        raise ValueError(f"{part.name} is said to be stationary, but its state does not decay. Give the model a prior")
+    return cov
 
 
 def _sized(parts: tuple[Dynamics, ...], prior: Gaussian | None) -> tuple[Dynamics, ...]:
@@ -202,14 +211,14 @@ class Structure:
             return self.checked(prior, "the prior").root
         mean, factor, diffuse = np.zeros(self.n), np.zeros((self.n, self.n)), np.ones(self.n, bool)
         for part in self.parts:
-            long_run = _declared(part.dynamics, "stationary")
-            if isinstance(long_run, bool | np.bool_):
-                long_run = _long_run(*checked_transition(part.dynamics, 1.0), part.name) if long_run else None
-            if long_run is not None:
-                belief = long_run if isinstance(long_run, Gaussian) else Gaussian(mean[part.span], long_run)
+            marked, given = declared_start(part)
+            given = _long_run(part, marked) if marked.any() else given
+            if given is not None:
+                belief = given if isinstance(given, Gaussian) else Gaussian(mean[part.span], given)
                 if belief.size != part.n:
                     raise ValueError(f"{part.name}'s stationary distribution must have {part.n} elements")
-                mean[part.span], factor[part.span, part.span], diffuse[part.span] = *belief.root[:2], False
+                mean[part.span], factor[part.span, part.span], flat = belief.root
+                diffuse[part.span] = flat.any(axis=0)
         return SquareRoot(mean, factor, np.eye(self.n)[diffuse])
 
     def check(self, dt: float, row: int = 0) -> None:
