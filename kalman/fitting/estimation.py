@@ -1,25 +1,28 @@
 """Maximum likelihood from beginning to end."""
 
 import contextlib
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
 from ..inference.hindsight import judge
 from ..inference.job import Job, has_hindsight, screened
 from ..inference.series import Series
 from ..model.model import Model
-from .likelihood import ExactLikelihood, Likelihood, Mapper, loglik_of
+from .exact import ExactLikelihood
+from .likelihood import Likelihood, Mapper, loglik_of
 from .parameterised import ParameterisedModel
-from .score import linear_basis
 from .search import Peak, maximise
 from .space import Space
 from .starts import largest_counts, typical
+from .tables import Inexact
 from .wild import without_wild_changes
 
 GATING_ROUNDS = 20
 """The rows that a gate rejects stop changing in a few rounds. After this many the fit has not converged."""
+REPRODUCED = 1e-6
+"""For each row, how far the peak of a search through tables may be from the log-likelihood of the model itself."""
 
 
 class Estimation(NamedTuple):
@@ -31,6 +34,7 @@ class Estimation(NamedTuple):
     """
 
     model: Model
+    loglik: float
     likelihood: Likelihood
     peak: Peak
     data: list[Series]
@@ -50,38 +54,39 @@ def _failures(model: Model, data: list[Series], method: Any) -> dict[int, ValueE
     return failures
 
 
-def _exact(space: Space, model: Model, sizes: Array, data: list[Series], mapper: Mapper | None) -> Likelihood | None:
-    """Return the likelihood with the exact gradient, if it applies to the model and to every series."""
+def _climbed(likelihood: Likelihood) -> Estimation:
+    with likelihood.progress("fitting"):
+        peak = maximise(likelihood)
+    model = likelihood.space.parameterised.model(likelihood.space.numbers(peak.z))
+    loglik = sum(likelihood.map(functools.partial(loglik_of, model, likelihood.method), likelihood.shares))
+    return Estimation(model, loglik, likelihood, peak, likelihood.data, {})
+
+
+def _search_exactly(space: Space, model: Model, data: list[Series], method: Any, mapper: Mapper | None) -> Any:
+    """Search by the exact gradient. Return None if it does not apply, or its peak is not the model's own."""
     try:
-        if not (basis := linear_basis(space.parameterised, model, sizes, data)):
-            return None
-        likelihood = ExactLikelihood(space, data, basis, mapper)
-    except ValueError:  # Trying each series alone will say which is at fault.
+        likelihood = ExactLikelihood(space, model, data, method, mapper)
+    except (Inexact, ValueError):  # Trying each series alone will say if one is at fault.
         return None
-    numbers = space.numbers(space.starts[0])
-    return likelihood if all(score.accepts(numbers) for score in likelihood.shares) else None
+    found = _climbed(likelihood)
+    return found if abs(found.loglik - found.peak.value) < REPRODUCED * (1 + sum(map(len, data))) else None
 
 
 def _search(parameterised: ParameterisedModel, data: list[Series], method: Any, mapper: Mapper | None) -> Estimation:
-    sizes = typical(
-        parameterised, [series if series.jumps is None else without_wild_changes(series) for series in data]
-    )
+    sizes = typical(parameterised, [series if series.jumps is None else without_wild_changes(series) for series in data])
     shortest_step = min(series.dt[series.dt > 0].min(initial=1.0) for series in data)
     space = Space(parameterised, sizes, shortest_step, largest_counts(parameterised, data))
     model = parameterised.model(space.numbers(space.starts[0]))
-    # The exact likelihood takes no method, so one that was given is checked by the trial of each series.
-    likelihood = _exact(space, model, sizes, data, mapper) if parameterised.size else None
-    if (likelihood is None or method is not None) and (failures := _failures(model, data, method)):
-        return _search(parameterised, [s for k, s in enumerate(data) if k not in failures], method, mapper)._replace(
-            failures=failures
-        )
-    if not parameterised.size:
-        peak = Peak(loglik_of(model, method, data), sizes, np.zeros((0, 0)), sizes > 0, True)
-        return Estimation(model, Likelihood(space, data, method, mapper), peak, data, {})
-    likelihood = likelihood or Likelihood(space, data, method, mapper)
-    with likelihood.progress("fitting"):
-        peak = maximise(likelihood)
-    return Estimation(parameterised.model(space.numbers(peak.z)), likelihood, peak, data, {})
+    if parameterised.size and (found := _search_exactly(space, model, data, method, mapper)):
+        return found
+    if failures := _failures(model, data, method):
+        usable = [series for k, series in enumerate(data) if k not in failures]
+        return _search(parameterised, usable, method, mapper)._replace(failures=failures)
+    likelihood = Likelihood(space, data, method, mapper)
+    if parameterised.size:
+        return _climbed(likelihood)
+    loglik = loglik_of(model, method, data)
+    return Estimation(model, loglik, likelihood, Peak(loglik, sizes, np.zeros((0, 0)), sizes > 0, True), data, {})
 
 
 def _judged(model: Model, data: list[Series], method: Any, gate: float | None) -> list[Series]:

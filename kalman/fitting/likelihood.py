@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import operator
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -16,9 +15,10 @@ from ..arrays import Array
 from ..inference import passes
 from ..inference.job import Job
 from ..inference.series import Series
+from ..inference.system import system_of
+from ..model.gaussian import SquareRoot
 from ..model.model import Model
 from .criteria import evidence, is_too_sparse
-from .score import Basis, Score
 from .space import Space
 
 Mapper = Callable[[Callable[[Any], Any], list[Any]], Any]
@@ -29,10 +29,6 @@ PATIENCE = 2.0
 """Seconds before progress is shown."""
 GRADIENT_STEP, CURVATURE_STEP, CALIBRATION_STEP = 1e-3, 0.02, 0.1
 """In widths. They are short beside the peak, yet change the log-likelihood by far more than its rounding error."""
-SCORE_STEPS = (1e-5, 1e-3, 3e-2)
-"""For differences of the exact gradient. Each is tried if rounding has spoilt the one before."""
-ASYMMETRY = 3e-3
-"""The share by which a Hessian may differ from its transpose before rounding is taken to have spoilt it."""
 
 
 def loglik_of(model: Model, method: Any, data: list[Series]) -> float:
@@ -47,6 +43,10 @@ def _profile_of(model: Model, method: Any, data: list[Series]) -> float:
 
 def _radius(coefficients: Any) -> float:
     return float(np.abs(np.roots(np.append(1.0, coefficients))).max(initial=0.0))
+
+
+def _diffuse_states(model: Model) -> list[bool]:
+    return SquareRoot.unpacked(system_of(model).start).diffuse.any(axis=0).tolist()
 
 
 class Likelihood:
@@ -69,6 +69,8 @@ class Likelihood:
         self.map: Mapper = mapper or map
         self.tick: Callable[[float], Any] = float
         self.rebuild: Callable[[], Likelihood] = functools.partial(Likelihood, space, data, method, None)
+        loose = {parameter.key for parameter in space.parameterised.free if parameter.kind == "real"}
+        self._polynomials = sorted(key for key in loose if space.parameterised.kinds[key] in ("ar", "ma"))
 
     @contextlib.contextmanager
     def progress(self, title: str) -> Iterator[None]:
@@ -92,36 +94,35 @@ class Likelihood:
         self.tick = float
 
     @functools.cached_property
-    def _first_regime(self) -> list[Any]:
-        return self._regime(self.space.parameterised.values(self.space.numbers(self.space.starts[0])))[1]
+    def _first_model(self) -> Model:
+        return self.space.parameterised.model(self.space.numbers(self.space.starts[0]))
 
     @functools.cached_property
     def _objective(self) -> Callable[[Model, Any, list[Series]], float]:
         """The diffuse likelihood, unless the data are too sparse for it."""
-        model = self.space.parameterised.model(self.space.numbers(self.space.starts[0]))
-        return _profile_of if is_too_sparse(model, self.method, self.data) else loglik_of
+        return _profile_of if is_too_sparse(self._first_model, self.method, self.data) else loglik_of
 
-    def _regime(self, values: dict[str, Any]) -> tuple[Model, list[Any]]:
-        """Return a model, and what must not change in a search: which states are diffuse, and what is invertible."""
+    def _are_roots_inside(self, z: Array) -> list[bool]:
+        """Say which polynomials are stable, of those whose coordinates do not see to that."""
         parameterised = self.space.parameterised
-        model, regime = parameterised.build(values), []
-        if model.prior is None and not self.space.noises.all():
-            regime.append(model.structure().start(None).diffuse.any(axis=0).tolist())
-        for key in sorted({parameter.key for parameter in parameterised.free if parameter.kind == "real"}):
-            if parameterised.kinds[key] in ("ar", "ma"):
-                regime.append(_radius(values[key] * (-1 if parameterised.kinds[key] == "ar" else 1)) < 1)
-        return model, regime
+        values = parameterised.values(self.space.numbers(z))
+        return [_radius(values[key] * (-1 if parameterised.kinds[key] == "ar" else 1)) < 1 for key in self._polynomials]
 
-    def _value(self, numbers: Array) -> float:
-        model, regime = self._regime(self.space.parameterised.values(numbers))
-        if regime != self._first_regime:
+    def _keeps_roots(self, z: Array) -> bool:
+        """Say whether what was stationary or invertible at the start still is, and what was not, is not."""
+        return not self._polynomials or self._are_roots_inside(z) == self._are_roots_inside(self.space.starts[0])
+
+    def _value(self, z: Array) -> float:
+        model = self.space.parameterised.model(self.space.numbers(z))
+        may_change_start = model.prior is None and not self.space.noises.all()
+        if not self._keeps_roots(z) or (may_change_start and _diffuse_states(model) != _diffuse_states(self._first_model)):
             return -math.inf
         return sum(self.map(functools.partial(self._objective, model, self.method), self.shares))
 
     def value(self, z: Array) -> float:
         """Return the log-likelihood."""
         try:
-            value = self._value(self.space.numbers(z))
+            value = self._value(z)
         except IMPOSSIBLE:
             value = -math.inf
         self.tick(value)
@@ -129,7 +130,11 @@ class Likelihood:
 
     def calibrate(self, z: Array, value: float) -> None:
         """Set each width to about one standard error, as the curvature at a point suggests."""
-        for k, axis in enumerate(np.eye(len(z))):
+        self._calibrate(z, value, range(len(z)))
+
+    def _calibrate(self, z: Array, value: float, which: Any) -> None:
+        for k in which:
+            axis = 1.0 * (np.arange(len(z)) == k)
             widest = 1e30 if self.space.is_unbounded[k] else 1.0
             for _ in range(16):  # Each round may change the width a hundredfold, so these span any units.
                 step = CALIBRATION_STEP * self.widths[k] * axis
@@ -153,48 +158,3 @@ class Likelihood:
         sizes = CURVATURE_STEP * self.widths
         hessian = differences.hessian(lambda step: differences.second(self.value, z, step, value), np.diag(sizes))
         return -hessian / np.outer(sizes, sizes)
-
-
-class ExactLikelihood(Likelihood):
-    """The likelihood of a linear Gaussian model in its noise covariances, with the exact gradient."""
-
-    precision, is_exact = 1e-14, True
-
-    def __init__(self, space: Space, data: list[Series], basis: Basis, mapper: Mapper | None) -> None:
-        super().__init__(space, data, None, mapper)
-        self.shares = [Score(basis, share) for share in self.shares]
-        self.widths[:] = 1.0
-        self.rebuild = functools.partial(ExactLikelihood, space, data, basis, None)
-
-    def _score(self, numbers: Array, gradient: bool) -> Any:
-        each = self.map(operator.methodcaller("__call__", numbers, gradient), self.shares)
-        return tuple(map(sum, zip(*each, strict=True)))
-
-    def _value(self, numbers: Array) -> float:
-        return self._score(numbers, False)[0]
-
-    def calibrate(self, z: Array, value: float) -> None:
-        """These coordinates have no units, and their widths suit any data."""
-
-    def gradient(self, z: Array) -> tuple[float, Array]:
-        try:
-            value, slopes = self._score(self.space.numbers(z), True)
-        except IMPOSSIBLE:
-            return -math.inf, 0 * z
-        self.tick(value)
-        if np.isnan(slopes).any():
-            return super().gradient(z)
-        gradient = slopes @ self.space.jacobian(z)
-        return (value, gradient) if np.isfinite(gradient).all() else (-math.inf, 0 * z)
-
-    def curvature(self, z: Array, value: float, gradient: Array) -> Array:
-        # Rounding error shows as asymmetry, and calls for a longer step.
-        for size in SCORE_STEPS:
-            each = [self.gradient(z + step) for step in size * np.eye(len(z))]
-            curvatures = np.array(
-                [(gradient - other) / (size if there > -math.inf else np.nan) for there, other in each]
-            )
-            scales = np.sqrt(np.abs(np.diag(curvatures)) + 1e-3)
-            if not (np.abs(curvatures - curvatures.T) > max(ASYMMETRY, 3 * size) * np.outer(scales, scales)).any():
-                break
-        return (curvatures + curvatures.T) / 2

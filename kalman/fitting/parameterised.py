@@ -95,6 +95,9 @@ class ParameterisedModel:
         """Return the model with those numbers in it."""
         return self.build(self.values(numbers))
 
+    def component(self, label: str, numbers: Array) -> Any:
+        return self.model(numbers).components[label]
+
     def initial(self, variance: float) -> Array:
         """Return the user's starts, with that value for every variance and 1 for whatever else has none."""
         numbers = np.ones(self.size)

@@ -1,223 +1,133 @@
-"""The log-likelihood and its exact gradient, for linear Gaussian models whose only unknowns are noise covariances.
+"""The log-likelihood of some series, and its derivatives in all of a model's tables, from one pass each way."""
 
-Q, R and the covariance of a stationary start are then linear in the unknown numbers. So a search builds no models: the
-filter reads those matrices from tables that are overwritten.
-"""
-
-from typing import Any, NamedTuple
+import copy
+import math
+from typing import Any
 
 import numpy as np
 
-from .._compiled.structs import UNSET
-from ..arrays import Array, root
+from ..arrays import Array
+from ..inference.disturbances import DisturbanceSmoother
 from ..inference.job import Job
-from ..inference.measurement import noise_matrix
 from ..inference.series import Series
-from ..inference.system import System, system_of
-from ..kernels.families import ABSENT
+from ..kernels import status
+from ..kernels.disturbances import Derivatives
+from ..kernels.filter import conclude
 from ..kernels.sensors import SensorValues, Whitening
 from ..kernels.transition import TransitionValues
-from ..model.dynamics import discretised
-from ..model.gaussian import SquareRoot
 from ..model.model import Model
-from ..model.parameters import is_built_in
-from ..observe import Normal
-from .kernels.score import ScorePass, backward, forward
-from .parameterised import ParameterisedModel
-
-MOST_NUMBERS = 60_000_000
-"""In the tables of transitions and of gains. Beyond this, differences of the log-likelihood take less memory."""
+from .kernels.start import Start, pack_start, pass_on
+from .tables import Inexact, Matrices, Tables
 
 
-class Matrices(NamedTuple):
-    """A model's matrices. P, `mean` and `diffuse` describe the start.
-
-    F, Q and B are tables: first for a step of zero, and then for each distinct step, or each row if they vary in time.
-    """
-
-    Q: Array
-    R: Array
-    P: Array
-    F: Array
-    B: Array
-    mean: Array
-    diffuse: Array
-
-
-def _transitions(system: System, steps: Array) -> tuple[Array, Array, Array]:
-    """Return the tables of F, Q and B."""
-    structure, n, series = system.structure, system.n, system.transition.series
-    count = 1 + (structure.rows or len(steps))
-    F, Q, B = np.zeros((count, n, n)), np.zeros((count, n, n)), np.zeros((count, n, structure.controls))
-    F[0] = np.eye(n)
-    places: Any = [(slice(1, None), 1.0)] if structure.rows else enumerate(steps.tolist(), 1)
-    for k, dt in places:
-        F[k], Q[k], control = structure.transition(dt) if series is None else discretised(series, dt)
-        B[k] = 0.0 if control is None else control
-    return F, Q, B
-
-
-def _noise(model: Model, system: System, series: Series) -> Array:
-    """Return the R of a model with that system's dynamics, or zeros if the rows override it."""
-    measurement = system.measurement(series.rows, series.y.shape[1], model.sensors)
-    return np.zeros((measurement.m,) * 2) if "R" in series.rows else noise_matrix(measurement.noise({}), 0)
-
-
-def _matrices(model: Model, steps: Array, series: Series) -> Matrices:
-    system = system_of(model)
-    (F, Q, B), (mean, factor, diffuse) = _transitions(system, steps), SquareRoot.unpacked(system.start)
-    return Matrices(Q, _noise(model, system, series), factor.T @ factor, F, B, mean, diffuse)
-
-
-def _is_known_linear(parameterised: ParameterisedModel, model: Model) -> bool:
-    """Say whether the unknowns all belong to the library's own classes, whose noises are linear in them."""
-    parts = model.components
-    owners = [parts.get(parameter.key.rpartition(".")[0]) for parameter in parameterised.free]
-    return all(map(is_built_in, owners))
-
-
-class Basis(NamedTuple):
-    """The matrices at zero, and what each unknown number adds to Q, R and P."""
-
-    model: Model
-    steps: Array
-    zero: Matrices
-    slopes: list[Array]
-
-    def at(self, numbers: Array) -> list[Array]:
-        """Return Q, R and P."""
-        return [z + (numbers @ slope).reshape(z.shape) for z, slope in zip(self.zero, self.slopes, strict=False)]
-
-
-def linear_basis(parameterised: ParameterisedModel, model: Model, typical: Array, data: list[Series]) -> Basis | None:
-    """Return the basis, or None if the exact gradient does not apply. `model` is one that `parameterised` makes."""
-    if not all(parameter.is_variance for parameter in parameterised.free):
-        return None
-    if any("Q" in series.rows or series.jumps is not None for series in data):
-        return None
-    system, longest = system_of(model), max(data, key=len)
-    structure = system.structure
-    if structure.nonlinear or system.transition.volatile:
-        return None
-    if any(type(s) is not Normal or callable(s.H) for s in model.sensors):
-        return None
-    steps = np.unique(np.concatenate([series.dt[int(len(series.dt) > 1) :, 0] for series in data]))
-    if structure.rows and steps.tolist() != [1.0]:
-        return None
-    steps = steps[steps > 0] if steps.any() else np.ones(1)
-    tables = (structure.rows or len(steps)) * (parameterised.size + 6)
-    if tables * structure.n**2 + longest.y.size * 4 * structure.n > MOST_NUMBERS:
-        return None
-    if any(np.ndim(getattr(s, "R", 0)) == 3 for s in model.sensors):
-        return None
-
-    # Each probe turns on one number. To stay a covariance, one off the diagonal takes its two variances with it.
-    probes, sizes, is_sensor = np.eye(parameterised.size), typical.copy(), np.zeros(parameterised.size, bool)
-    sensors = list(model.components)[len(structure.parts) :]
-    for parameter in parameterised.free:
-        is_sensor[parameter.span] = parameter.key.rpartition(".")[0] in sensors
-        if parameter.kind == "covariance":
-            diagonal = parameter.span.start + np.flatnonzero(parameter.on_diagonal)
-            i, j = (diagonal[index] for index in np.tril_indices(len(diagonal)))
-            own = np.arange(parameter.span.start, parameter.span.stop)
-            probes[own, i] = probes[own, j] = 1.0
-            sizes[parameter.span] = np.sqrt(typical[i] * typical[j])
-    zero = _matrices(parameterised.model(0 * typical), steps, longest)
-    probed = [
-        zero._replace(R=_noise(probe, system, longest)) if only_R else _matrices(probe, steps, longest)
-        for probe, only_R in zip(map(parameterised.model, probes * sizes), is_sensor, strict=True)
-    ]
-    # A user's dynamics may do anything with a noise parameter, so check them at a point that no probe has visited.
-    checks = (
-        []
-        if _is_known_linear(parameterised, model)
-        else [_matrices(parameterised.model(0.7 * typical), steps, longest)]
-    )
-    for matrices in probed + checks:
-        if not all(a is b or np.array_equal(a, b) for a, b in zip(matrices[3:], zero[3:], strict=True)):
-            return None
-    apart = (2 * np.eye(parameterised.size) - probes) / sizes[:, None]
-    slopes = [apart @ np.array([(matrices[k] - zero[k]).ravel() for matrices in probed]) for k in range(3)]
-    basis = Basis(model, steps, zero, slopes)
-    for found, wanted in zip(basis.at(0.7 * typical), checks[0], strict=False) if checks else ():
-        stds = np.sqrt(np.abs(np.diagonal(wanted, axis1=-2, axis2=-1)))
-        if not (np.abs(found - wanted) <= 1e-9 * stds[..., None] * stds[..., None, :]).all():
-            return None
-    return basis
+def _entries(moving: Any, is_symmetric: bool) -> tuple[Any, int]:
+    """List the entries of a matrix that move at any step."""
+    entries = np.array(moving.any(axis=0).nonzero()).T
+    entries = np.ascontiguousarray(entries[entries[:, 0] >= entries[:, 1]] if is_symmetric else entries)
+    return entries, len(entries)
 
 
 class Score:
-    """Works out the log-likelihood of some series, and its gradient, for one set of numbers after another."""
+    """An engine that reads tables in place of a model's values. It serves one set of them after another.
 
-    def __init__(self, basis: Basis, data: list[Series]) -> None:
-        self.basis, self.data = basis, data
-        zero, n, m = basis.zero, len(basis.zero.P), len(basis.zero.R)
-        self.loaded: Series | None = None
-        self.moves_start = basis.slopes[2].any()
-        self.transition = TransitionValues(F=zero.F, Q=zero.Q.copy(), B=zero.B)
-        off_diagonal = ~np.eye(m, dtype=bool)
-        self.is_correlated = bool(zero.R[off_diagonal].any() or basis.slopes[1][:, off_diagonal.ravel()].any())
-        is_ever_correlated = self.is_correlated or any(np.ndim(series.rows.get("R", 0)) == 3 for series in data)
-        self.passes = ScorePass(len(zero.F), n, m, is_ever_correlated)
-        self.passes.F[:, :, :n] = zero.F
+    Attributes:
+        values, derivatives: Views of the tables, and of the derivatives in them.
+        moves: For each table, whether a derivative in it is wanted.
+    """
+
+    def __init__(self, model: Model, tables: Tables, data: list[Series]) -> None:
+        self.model, self.tables, self.data = model, tables, data
+        self._values, self._derivatives = np.zeros((2, tables.size))
+        self.values, self.derivatives = tables.split(self._values), tables.split(self._derivatives)
+        self.engine = engine = Job(model, data[0]).engine()
+        self.channels, self._loaded, self._moving = [self._channel(series) for series in data], -1, None
+        n, m, sensors = engine.system.n, engine.channel.m, engine.scratch.sensors
+        if sensors.whitening is None and any(channel.values.R is not None for channel in self.channels):
+            sensors.whitening = Whitening(m, n)
+        self.transition = TransitionValues(F=self.values.F, Q=self.values.Q, B=self.values.B)
+        self.smoother = DisturbanceSmoother(engine, max(map(len, data)))
+        self.smoother.gains.F, self.smoother.gains.is_tabulated = self.values.F, True
+        self.start = Start(n, np.flatnonzero(tables.stationary)) if len(tables.diffuse) < n else None
+        engine.start, self.moves = engine.start.copy(), Matrices(*[False] * len(self.values))
 
     def __reduce__(self) -> Any:
-        return Score, (self.basis, self.data)
+        return type(self), (self.model, self.tables, self.data)
 
-    def _load(self, series: Series) -> None:
-        """Make an engine for a series, which reads the tables in place of the model's values and keeps its gains."""
-        self.loaded = None
-        self.engine = engine = Job(self.basis.model, series).engine()
-        scratch, own, n, m = engine.scratch, engine.channel.values, engine.system.n, engine.channel.m
-        step = np.arange(1, len(series) + 1)
-        if not engine.system.structure.rows:
-            step[:] = np.searchsorted(self.basis.steps, series.dt[:, 0], side="right")
-        step[:1] = 1
-        self.passes.scratch, self.passes.step, self.passes.length = scratch, step, len(series)
+    def _channel(self, series: Series) -> Any:
+        """Return a series' sensors, with the tables in place of whatever its keywords do not override."""
+        engine, shared = self.engine, self.values
+        measurement = engine.system.measurement(series.rows, series.y.shape[1])
+        channel, own = copy.copy(engine.channel), measurement.values(series.rows)
+        channel.values = values = SensorValues(family=own.family, angles=own.angles, varying=own.varying, rows=own.rows)
+        values.what_varies, values.H = own.what_varies, own.H.copy() if "X" in series.rows else None
+        for name in ("offset", "size", "shape", *("H",) * (values.H is None)):
+            setattr(values, name, table if len(table := getattr(shared, name)) else getattr(own, name))
+        R = shared.R if len(shared.R) else measurement.noise(series.rows)
+        setattr(values, "R" if R.ndim == 3 else "variance", R)
+        return channel
+
+    def _load(self, k: int) -> None:
+        engine, scratch, series = self.engine, self.engine.scratch, self.data[k]
+        self._loaded, engine.channel, scratch.jumps = -1, self.channels[k], None
+        engine.load(series)
         # The filter knows a transition by its dt, so that becomes its place in the tables.
+        self.smoother.gains.step = step = self.tables.step_numbers(series)
         scratch.transition.values, scratch.transition.dt = self.transition, step[:, None].astype(float)
-        scratch.may_be_steady = False
-        scratch.sensors.keep_gains(max(1, len(series)), n, engine.layout.diffuse)
-        if "R" not in series.rows:
-            scratch.sensors.values = SensorValues(
-                H=own.H, offset=own.offset, family=own.family, angles=own.angles, varying=own.varying, rows=own.rows
-            )
-            scratch.sensors.whitening = Whitening(m, n) if self.is_correlated else UNSET
-        self.loaded = series
+        self._loaded = k
 
-    def _set_noise(self, R: Array) -> None:
-        sensors = self.engine.scratch.sensors
-        if self.is_correlated:
-            sensors.values.R, sensors.whitening.pattern[:] = R[None], ABSENT
-        else:
-            sensors.values.variance = R.diagonal()[None].copy()
+    def _want(self, moving: Any) -> None:
+        """Have the backward pass find the derivatives in those entries of the tables."""
+        marked, by, totals = self.tables.split(moving), self.derivatives, Derivatives()
+        self.moves = moves = Matrices(*(table.any() for table in marked))
+        totals.F, (totals.F_entries, totals.F_count) = by.F, _entries(marked.F, False)
+        totals.Q, (totals.Q_entries, totals.Q_count) = by.Q, _entries(marked.Q, True)
+        totals.H, totals.offset = by.H if moves.H else None, by.offset if moves.offset else None
+        setattr(totals, "R" if by.R.ndim == 3 else "variance", by.R if moves.R else None)
+        totals.start = by.cov if self.start else None
+        totals.drift = np.zeros((max(2, *map(len, self.data)), len(by.mean))) if moves.B or moves.mean else None
+        if (moves.F or moves.H) and self.smoother.gains.cov is None:
+            self.smoother.keep_beliefs()
+        self.totals, self._moving = totals, moving
 
-    def accepts(self, numbers: Array) -> bool:
-        """Say whether every series can be filtered at those numbers, and has an exact gradient there."""
-        try:
-            return bool(np.isfinite(self(numbers, True)[1]).all())
-        except ValueError:
-            return False
+    def _forward(self, k: int) -> float:
+        """Filter series k, which is loaded, and return its log-likelihood."""
+        if not status.is_done(self.smoother.forward()):
+            return -math.inf
+        return conclude.call(self.engine.scratch.address, None)
 
-    def __call__(self, numbers: Array, gradient: bool) -> tuple[float, Array]:
-        """Return the log-likelihood and its gradient, which is NaN if it was not asked for or is not to be had."""
-        passes, zero, (Q, R, P) = self.passes, self.basis.zero, self.basis.at(numbers)
-        start = SquareRoot(zero.mean, root(P, "the start"), zero.diffuse).packed() if self.moves_start else None
-        self.transition.Q[:] = Q
-        loglik = passes.u[:] = passes.by_Q[:] = passes.by_R[:] = passes.by_start[:] = 0.0
-        for series in self.data:
-            if series is not self.loaded:
-                self._load(series)
-            if "R" not in series.rows:
-                self._set_noise(R)
-            if start is not None:
-                self.engine.start = start
-            self.engine.restart()
-            self.engine.check(forward.call(passes.address))
-            gradient = gradient and backward.call(passes.address)
-            loglik += self.engine.run()
-        if not gradient:
-            return loglik, numbers * np.nan
-        totals = passes.by_Q[:, :, : len(P)], passes.by_R[:, : len(R)], passes.by_start[:, : len(P)]
-        each = [slope @ total.ravel() for slope, total in zip(self.basis.slopes, totals, strict=True)]
-        return loglik, (each[0] + each[1] + each[2]) / 2
+    def _backward(self) -> bool:
+        """Add its derivatives, and say whether they are exact."""
+        return self.smoother.backward(self.totals)
+
+    def _add_drifts(self, series: Series) -> None:
+        drift = self.totals.drift[: len(series)]
+        self.derivatives.mean[:] += drift[:1].sum(axis=0)
+        if self.moves.B and series.u is not None:
+            products = drift[1:, :, None] * np.nan_to_num(series.u[1:, None])
+            np.add.at(self.derivatives.B, self.smoother.gains.step[1:], products)
+        drift[:] = 0.0
+
+    def __call__(self, values: Array, moving: Any = None) -> tuple[float, Array | float]:
+        """Return the log-likelihood, and if they are given, its derivatives in the `moving` entries of the tables."""
+        self._values[:], self._derivatives[:], loglik = values, 0.0, 0.0
+        if moving is not None and moving is not self._moving:
+            self._want(moving)
+        table, by, one, start = self.values, self.derivatives, self.tables.one, self.start
+        if start and not pack_start.call(start.address, self.engine.start, table.mean, table.cov, table.F[one], table.Q[one]):
+            return -math.inf, 0.0
+        for k, series in enumerate(self.data):
+            if k != self._loaded:
+                self._load(k)
+            if "X" in series.rows:
+                np.copyto(self.engine.channel.values.H, table.H, where=~self.tables.from_X)
+            if (loglik := loglik + self._forward(k)) == -math.inf:
+                return loglik, 0.0
+            if moving is not None:
+                # Where the data leave some δ open, the likelihood has a further factor that depends on F and H.
+                if not self._backward() or ((self.moves.F or self.moves.H) and not self.smoother.gains.is_regular):
+                    raise Inexact
+                if self.moves.B or self.moves.mean:
+                    self._add_drifts(series)
+        if start and start.k and moving is not None:
+            pass_on.call(start.address, table.F[one], by.cov, by.F[one], by.Q[one])
+        return loglik, self._derivatives

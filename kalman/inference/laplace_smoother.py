@@ -65,7 +65,12 @@ class LaplaceSmoother:
         sensors.sites, sensors.gate, self.runaway = self.sites, None, np.zeros(self.sites.count)
         if sensors.linearisation:
             sensors.linearisation.iterates = False
-        engine.check(take_series.call(engine.scratch.address, engine.rows))
+        self.take_series()
+
+    def take_series(self) -> None:
+        """Give the sites their observations, and the sizes and shapes that the sensors have now."""
+        self.runaway[:] = 0.0
+        self.engine.check(take_series.call(self.engine.scratch.address, self.rows))
 
     @property
     def held_back(self) -> bool:

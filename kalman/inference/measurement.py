@@ -31,7 +31,7 @@ def takes_context(observation: Observation, given: bool) -> bool:
     return given and most > 1
 
 
-def _by_element(value: Any, m: int, name: str, rows: int | None = None) -> Array:
+def by_element(value: Any, m: int, name: str, rows: int | None = None) -> Array:
     """Shape a parameter as (rows, m). A keyword's first axis is always time; a model's is so unless it fits m."""
     if type(value) is float:
         return np.full((1, m), value)
@@ -43,7 +43,7 @@ def _by_element(value: Any, m: int, name: str, rows: int | None = None) -> Array
     return np.array(np.broadcast_to(table, (len(table) if table.ndim else 1, m)), order="C")
 
 
-def _design(H: Array, n: int, per_row: bool) -> Array:
+def design_table(H: Array, n: int, per_row: bool) -> Array:
     """Shape H as (rows, m, n)."""
     if per_row:
         table = H.reshape(-1, 1, 1) if H.ndim < 2 else H[:, None] if H.ndim == 2 else H
@@ -181,7 +181,7 @@ class Measurement:
 
     def _own_design(self, sensor: Observation, rows: Any) -> Array:
         if sensor.H is not None:
-            return _design(floats(sensor.H, "H"), self.structure.n, False)
+            return design_table(floats(sensor.H, "H"), self.structure.n, False)
         X, k = rows.get("X"), self.structure.regressors
         if X is not None:
             X = X.reshape(-1, 1) if X.ndim < 2 else X
@@ -195,7 +195,7 @@ class Measurement:
     def design(self, rows: Any) -> Array:
         """Return H, with zeros for the sensors that have a function."""
         if "H" in rows:
-            H = _design(rows["H"], self.structure.n, True)
+            H = design_table(rows["H"], self.structure.n, True)
             if self.m and H.shape[1] != self.m:
                 raise ValueError(f"H must have a row for each of {self.m} observed elements, but has {H.shape[1]}")
             return np.ascontiguousarray(H)
@@ -212,13 +212,13 @@ class Measurement:
     def offset(self, rows: Any) -> Array:
         """Return the offsets."""
         if "offset" in rows:
-            return _by_element(rows["offset"], self.m, "offset", 0)
+            return by_element(rows["offset"], self.m, "offset", 0)
         if "offset" not in self._own:
             self._own["offset"] = self._joined([(s.offset, "offset") for s in self.sensors])
         return self._own["offset"]
 
     def _joined(self, values: list[tuple[Any, str]]) -> Array:
-        blocks = [_by_element(v, s.stop - s.start, name) for (v, name), s in zip(values, self.spans, strict=True)]
+        blocks = [by_element(v, s.stop - s.start, name) for (v, name), s in zip(values, self.spans, strict=True)]
         return side_by_side(blocks, 1, "the sensors' parameters")
 
     def size(self, rows: Any) -> Array:
@@ -229,7 +229,7 @@ class Measurement:
             values = []
             for sensor, family, span in zip(self.sensors, self.families, self.spans, strict=True):
                 name = family.size or ""
-                given = _by_element(rows[name], self.m, name, 0)[:, span] if name in rows else None
+                given = by_element(rows[name], self.m, name, 0)[:, span] if name in rows else None
                 values.append((getattr(sensor, name, 1.0) if given is None else given, name))
             if "exposure" in rows or "trials" in rows:
                 return self._joined(values)
@@ -243,7 +243,7 @@ class Measurement:
             R = rows["R"]
             if R.ndim == 3 and R.shape[1:] != (m, m):
                 raise ValueError(f"R must be a {m} x {m} matrix in each row, but has shape {R.shape[1:]}")
-            return R if R.ndim == 3 else _by_element(R, m, "R", 0)
+            return R if R.ndim == 3 else by_element(R, m, "R", 0)
         if "R" not in self._own:
             own: list[Any] = [s.R if f.is_gaussian else 0.0 for s, f in zip(self.sensors, self.families, strict=True)]
             sizes = [span.stop - span.start for span in self.spans]

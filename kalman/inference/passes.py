@@ -63,7 +63,7 @@ def filter_series(engine: Engine, outputs: dict[str, Output]) -> None:
         engine.forward(engine.rows)
 
 
-def _approximate(job: Job, engine: Engine, known: Any) -> Any:
+def approximate(job: Job, engine: Engine, known: Any) -> Any:
     """Have the engine work on the Gaussian model that best stands for a non-Gaussian one, and return that."""
     from .laplace_smoother import LaplaceSmoother
 
@@ -108,7 +108,7 @@ def run(job: Job, wanted: tuple[str, ...], full: bool = True, approximation: Any
             outputs[name], moments[name] = new_output(engine, name, rows, full or name in STATES)
     if gate is not None:
         gate.rejected, gate.jumps = np.zeros(job.series.y.shape, np.int64), np.zeros((rows, engine.system.n))
-    approximation = _approximate(job, engine, approximation) if is_joint else None
+    approximation = approximate(job, engine, approximation) if is_joint else None
     if job.smooth and outputs:
         smoother, state, signal = Smoother(engine), outputs.pop("state", None), outputs.pop("signal", None)
         for name, output in outputs.items():
@@ -133,7 +133,7 @@ def draw(job: Job, count: int, rng: Any, approximation: Any = None) -> Array:
     job = job._replace(smooth=True)
     engine = job.engine(smooths=True)
     if _is_joint(job):
-        _approximate(job, engine, approximation)
+        approximate(job, engine, approximation)
     smoother = Smoother(engine)
     smoother.forward()
     if engine.layout.diffuse and engine.rows:

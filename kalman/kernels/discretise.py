@@ -10,7 +10,7 @@ import math
 from .._compiled.jit import kernel, quick_entry
 from .._compiled.lanes import LANES, NARROW, load, store
 from .._compiled.structs import Struct
-from .._compiled.views import Matrix, Stack
+from .._compiled.views import Matrix, Stack, Vector
 from .algebra import UNDERFLOW, add, fill, multiply, padded, scale
 
 SHORT_STEP, TERMS = 0.5, 23
@@ -148,6 +148,13 @@ def discretise(series: PowerSeries, dt: float, matrices: Matrix, work: Stack) ->
             store(matrices[i], c, row)
     for _ in range(doublings):
         _double(matrices, work, n, series.controls)
+
+
+@quick_entry
+def discretise_each(series: PowerSeries, steps: Vector, count: int, matrices: Stack, work: Stack) -> None:
+    """Do that for each of some steps."""
+    for k in range(count):
+        discretise(series, steps[k], matrices[k], work)
 
 
 @quick_entry

@@ -13,7 +13,7 @@ import math
 from .._compiled.jit import entry, inline, kernel, quick_entry
 from .._compiled.views import Vector, given
 from . import families, status
-from .algebra import dot, scale
+from .algebra import dot
 from .belief import Belief, assign, variance_given_start, variance_of
 from .diffuse import update_diffuse
 from .families import ABSENT, is_log_concave, is_site
@@ -41,12 +41,8 @@ def _take_row(sites: Sites, sensors: Sensors, t: int, at: int) -> int:
     """Copy the present row's observations into the sites from `at` on. Return how many count, or -1 if one is bad."""
     count = 0
     for i in range(sensors.m):
-        family, y, size, shape = (
-            sensors.family[i],
-            sensors.y[t, i],
-            sensors.values.size[t, i],
-            sensors.values.shape[t, i],
-        )
+        family, y = sensors.family[i], sensors.y[t, i]
+        size, shape = sensors.values.size[t, i], sensors.values.shape[t, i]
         sites.family[at + i] = ABSENT
         if is_site(family) and not families.is_possible(family, y, size):
             return -1
@@ -81,57 +77,36 @@ def _outliers_weight(scratch: Scratch, belief: Belief, h: Vector, k: int) -> flo
     return max(sites.curvature[k], min(0.0, 1.0 / ceiling - 1.0 / variance)) if variance < math.inf else sites.weight[k]
 
 
-@kernel
-def _update_diffuse_by_site(scratch: Scratch, belief: Belief, i: int, k: int, weight: float, gap: float) -> float:
-    """Update by a site as a Gaussian observation, and return the logarithm of its integral."""
-    sensors, t = scratch.sensors, scratch.t
-    h, gain, slope = sensors.H[i], sensors.gain[t, i], sensors.sites.slope[k]
-    least = max(abs(slope) / (FARTHEST * sensors.sites.unit[k]), LEAST_WEIGHT)
-    weight = weight if abs(weight) > least else least
-    if weight < 0.0:
-        variance = variance_given_start(belief, h)
-        downdate_root(belief, h, weight, variance, gain)
-        scale(gain, weight, gain, belief.width)
-        total = variance + 1.0 / weight
-    else:
-        total = update_root(belief, h, 1.0 / weight, gain)
-    update_mean(belief, gain, slope / weight - gap)
-    nis = update_diffuse(belief, h, gain, slope / weight - gap, 1.0 / total, sensors.trace[t, i])
-    return 0.5 * (slope * slope / weight - nis - math.log(weight * total))
+@inline
+def _update_by_site(scratch: Scratch, belief: Belief, i: int, k: int, scoring: bool) -> None:
+    """Update by element i as a Gaussian observation. With `scoring`, add the logarithm of site k's integral."""
+    sensors, sites, t = scratch.sensors, scratch.sensors.sites, scratch.t
+    h, gain, slope, weight = sensors.H[i], sensors.gain[t, i], sites.slope[k], sites.weight[k]
+    gap = dot(h, belief.mean, sensors.n) + sensors.offset[i] - sites.point[k]
+    if scoring and sites.curvature[k] < 0.0:
+        weight = _outliers_weight(scratch, belief, h, k)
+    least = max(abs(slope) / (FARTHEST * sites.unit[k]), LEAST_WEIGHT) if belief.d else LEAST_WEIGHT
+    sites.applied[k] = weight = weight if abs(weight) > least else least
+    variance = variance_given_start(belief, h) if scoring else 0.0
+    total = downdate_root(belief, h, weight, variance, gain) if weight < 0.0 else update_root(belief, h, 1.0 / weight, gain)
+    sensors.innovation[t, i], sensors.precision[t, i] = innovation, precision = slope / weight - gap, 1.0 / total
+    update_mean(belief, gain, innovation)
+    if belief.d:
+        nis = update_diffuse(belief, h, gain, innovation, precision, sensors.trace[t, i])
+        belief.loglik += 0.5 * (slope * slope / weight - nis - math.log(weight * total))
+    elif scoring:  # The same, in a form that holds as the weight vanishes.
+        square = (slope * (slope * variance + 2.0 * gap) - weight * gap * gap) / (1.0 + weight * variance)
+        belief.loglik += 0.5 * (square - math.log1p(weight * variance))
+    if scoring:
+        belief.loglik += sites.value[k] + families.constant(sites.family[k], sites.y[k], sites.size[k], sites.shape[k])
 
 
 @inline
 def _update_by_sites(scratch: Scratch, belief: Belief, at: int, scoring: bool) -> None:
     """Update a belief by the present row's sites, which start at `at`."""
-    sensors = scratch.sensors
-    sites = sensors.sites
-    for i in range(sensors.m):
-        k = at + i
-        if sites.family[k] == ABSENT:
-            continue
-        h, gain, slope, weight = sensors.H[i], sensors.gain[scratch.t, i], sites.slope[k], sites.weight[k]
-        gap = dot(h, belief.mean, sensors.n) + sensors.offset[i] - sites.point[k]
-        if scoring and sites.curvature[k] < 0.0:
-            weight = _outliers_weight(scratch, belief, h, k)
-        if scoring:
-            belief.loglik += sites.value[k] + families.constant(
-                sites.family[k], sites.y[k], sites.size[k], sites.shape[k]
-            )
-        if belief.d:
-            belief.loglik += _update_diffuse_by_site(scratch, belief, i, k, weight, gap)
-            continue
-        variance = variance_given_start(belief, h) if scoring else 0.0
-        if weight <= 0.0:
-            downdate_root(belief, h, weight, variance, gain)
-            update_mean(belief, gain, slope - weight * gap)
-        else:
-            update_root(belief, h, 1.0 / weight, gain)
-            update_mean(belief, gain, slope / weight - gap)
-        if (
-            scoring
-        ):  # The logarithm of the site's integral against the prior, in a form that holds as the weight vanishes.
-            square = (slope * (slope * variance + 2.0 * gap) - weight * gap * gap) / (1.0 + weight * variance)
-            belief.loglik += 0.5 * (square - math.log1p(weight * variance))
+    for i in range(scratch.sensors.m):
+        if scratch.sensors.sites.family[at + i] != ABSENT:
+            _update_by_site(scratch, belief, i, at + i, scoring)
 
 
 @quick_entry

@@ -43,5 +43,5 @@ def predict(scratch: Scratch, mean_only: bool) -> None:
     if given(scratch.dynamics):
         append(belief, scratch.dynamics.error_root, scratch.dynamics.error_rank)
     compress(belief)
-    if belief.d:
+    if belief.d and not scratch.keeps_start:
         renew(belief, transposed_F, noise_root(transition), transition.ranks[transition.slot], scratch.diffuse_work)

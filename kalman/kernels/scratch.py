@@ -37,6 +37,8 @@ class Scratch(Struct):
 
     solution: LeastSquares
     diffuse_work: DiffuseWork
+    keeps_start: bool
+    """Whether each δ is to stand for the same part of the first state throughout, and never be renewed."""
     alike_from: int
     """From this row on, none tells vastly more of some state than the rows before it did."""
 

@@ -52,6 +52,8 @@ class Sites(Struct):
     weight: Vector
     curvature: Vector
     """The weight before it was raised to a floor. It is negative for an outlier under heavy tails."""
+    applied: Vector
+    """The weight that the last update took, which is the curvature as far as the covariance could bear it."""
     unit: Vector
     """The scale on which the signal matters."""
     target: Vector

@@ -77,8 +77,8 @@ def update_mean(belief: Belief, gain: Vector, innovation: float) -> None:
 
 
 @kernel
-def downdate_root(belief: Belief, h: Vector, weight: float, variance: float, gain: Vector) -> None:
-    """Add a negative precision to h · x, which has that variance. Set `gain` to the new P hᵀ."""
+def downdate_root(belief: Belief, h: Vector, weight: float, variance: float, gain: Vector) -> float:
+    """Do as `update_root` does for a noise of negative precision, where h · x has that variance."""
     n, width, f, share = belief.n, belief.width, belief.column, 1.0 / (1.0 + weight * variance)
     fill(gain, h, 0, width)
     for j in range(n):
@@ -86,3 +86,5 @@ def downdate_root(belief: Belief, h: Vector, weight: float, variance: float, gai
         add(gain, share * f[j], belief.root[j], width)
     for j in range(n):
         add(belief.root[j], -f[j] * weight / (1.0 + math.sqrt(share)), gain, width)
+    scale(gain, weight, gain, width)
+    return variance + 1.0 / weight

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._compiled.lanes import LANES, aligned
 from ..arrays import Array, block_diagonal, floats, square
-from ..kernels.discretise import PowerSeries, discretise, expand, plan, sum_long_run
+from ..kernels.discretise import PowerSeries, discretise_each, expand, plan, sum_long_run
 
 WHOLE_STEP = 1e-9
 """A step within this share of a whole number is one, but for the rounding of the times."""
@@ -101,7 +101,7 @@ def _derive(part: Dynamics, dt: float) -> Any:
     if not 0 <= dt < math.inf:
         raise ValueError(f"dt must be finite and not negative, but is {dt}")
     if (rates := part.continuous_form()) is not None:
-        return discretised(power_series(*rates), dt)
+        return tuple(each[0].copy() for each in discretised(power_series(*rates), np.array([dt], float)))
     matrices = part.discrete_form()
     if matrices is None or dt == 1:
         return matrices
@@ -186,12 +186,12 @@ def power_series(A: Any, Qc: Any, B: Any) -> PowerSeries:
     return series
 
 
-def discretised(series: PowerSeries, dt: float) -> tuple[Array, Array, Array]:
-    """Return F, Q and B over a step."""
+def discretised(series: PowerSeries, steps: Array) -> tuple[Array, Array, Array]:
+    """Return F, Q and B over each of some steps."""
     n, k = series.n, series.controls
-    matrices = aligned(5, n, max(n, k))
-    discretise.call(series.address, float(dt), matrices[:3].reshape(3 * n, -1), matrices[3:])
-    return matrices[0, :, :n].copy(), matrices[1, :, :n].copy(), matrices[2, :, :k].copy()
+    matrices = aligned(len(steps) + 2, 3 * n, max(n, k))
+    discretise_each.call(series.address, steps, len(steps), matrices, matrices[-2:])
+    return matrices[:-2, :n, :n], matrices[:-2, n : 2 * n, :n], matrices[:-2, 2 * n :, :k]
 
 
 def long_run(F: Array, Q: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import MOST_STATES, Array, block_diagonal, check_covariance, floats, whole
-from .dynamics import Dynamics, checked_transition, distinct, long_run
+from .dynamics import Dynamics, checked_transition, discretised, distinct, long_run, power_series
 from .gaussian import Gaussian, SquareRoot
 
 
@@ -39,6 +39,34 @@ class Part(NamedTuple):
     @property
     def name(self) -> str:
         return type(self.dynamics).__name__
+
+    def shaped_control(self, value: Any) -> Array:
+        """Return its B as a matrix, or a stack of them."""
+        B = floats(value, f"{self.name}'s B")
+        B = B.reshape(-1, 1) if B.ndim < 2 else B
+        if B.ndim > 3 or B.shape[-2] != self.n:
+            raise ValueError(f"{self.name}'s B must have a row for each of {self.n} states, but has shape {B.shape}")
+        return B
+
+    def transitions(self, steps: Array, with_control: bool) -> tuple[Any, Any, Any]:
+        """Return its F, Q and B (or None) over each of some steps. For one step, they may have no axis for that."""
+        if rates := _rates(self.dynamics):
+            F, Q, B = discretised(power_series(*rates), steps)
+            return F, Q, B if B.size else None
+        each = []
+        for dt in steps.tolist():
+            control = self.dynamics.control(dt) if with_control else None
+            each.append((*checked_transition(self.dynamics, dt), control if control is None else self.shaped_control(control)))
+        Fs, Qs, Bs = zip(*each, strict=True)
+        return each[0] if len(each) == 1 else (Fs, Qs, None if Bs[0] is None else Bs)
+
+    def signal(self, X: Array | None = None) -> Array:
+        """Return its natural signal, shape (1, m, n), or (T, m, n) if it varies. X overrides its own regressors."""
+        own = _declared(self.dynamics, "signal") if X is None else self.dynamics.signal_for(X)
+        block = np.eye(self.n) if own is None else floats(own, f"{self.name}'s signal")
+        if block.ndim > 3 or np.atleast_1d(block).shape[-1] != self.n:
+            raise ValueError(f"{self.name}'s signal must have {self.n} columns, but has shape {block.shape}")
+        return block.reshape((1,) * (3 - block.ndim) + block.shape)
 
 
 def _declared(part: Dynamics, attribute: str) -> Any:
@@ -123,7 +151,7 @@ class Structure:
             self.rates = block_diagonal(A), block_diagonal(Qc), self._stack_controls(B)
 
     def _admit(self, part: Part, F: Array, Q: Array, B: Any) -> None:
-        B = None if B is None else self._control(part, B)
+        B = None if B is None else part.shaped_control(B)
         for matrices in (F, Q, B):
             if matrices is not None and matrices.ndim == 3:
                 if self.rows not in (None, len(matrices)):
@@ -138,16 +166,8 @@ class Structure:
             functions = filter(None, (part.dynamics.function, part.dynamics.noise_function))
             self.needs_control |= any(arguments(f)[0] > 2 for f in functions) and bool(part.dynamics.needs_control)
 
-    @staticmethod
-    def _control(part: Part, value: Any) -> Array:
-        B = floats(value, f"{part.name}'s B")
-        B = B.reshape(-1, 1) if B.ndim < 2 else B
-        if B.ndim > 3 or B.shape[-2] != part.n:
-            raise ValueError(f"{part.name}'s B must have a row for each of {part.n} states, but has shape {B.shape}")
-        return B
-
     def _stack_controls(self, each: list[Any]) -> Array:
-        given = [(part, self._control(part, B)) for part, B in zip(self.parts, each, strict=True) if B is not None]
+        given = [(part, part.shaped_control(B)) for part, B in zip(self.parts, each, strict=True) if B is not None]
         stacked = np.zeros((*max((B.shape[:-2] for _, B in given), default=()), self.n, self.controls))
         for part, B in given:
             stacked[..., part.span, :] = B
@@ -186,12 +206,8 @@ class Structure:
         blocks, used = [], 0
         for part in self.parts:
             k = part.dynamics.regressors
-            own = part.dynamics.signal_for(X[:, used : used + k]) if k and X is not None else None
-            own, used = _declared(part.dynamics, "signal") if own is None else own, used + k
-            block = np.eye(part.n) if own is None else floats(own, f"{part.name}'s signal")
-            if block.ndim > 3 or np.atleast_1d(block).shape[-1] != part.n:
-                raise ValueError(f"{part.name}'s signal must have {part.n} columns, but has shape {block.shape}")
-            blocks.append(block.reshape((1,) * (3 - block.ndim) + block.shape))
+            blocks.append(part.signal(X[:, used : used + k] if k and X is not None else None))
+            used += k
         if len({block.shape[1] for block in blocks}) > 1:
             sizes = ", ".join(f"{p.name} has {block.shape[1]}" for p, block in zip(self.parts, blocks, strict=True))
             raise ValueError(f"cannot add signals of different sizes ({sizes}). Give the observation an H")
@@ -226,7 +242,7 @@ class Structure:
         for part in self.parts:
             F, Q = checked_transition(part.dynamics, dt)
             B = part.dynamics.control(dt)
-            for name, matrix in (("F", F), ("B", np.zeros(1) if B is None else self._control(part, B))):
+            for name, matrix in (("F", F), ("B", np.zeros(1) if B is None else part.shaped_control(B))):
                 if not np.isfinite(matrix[row] if matrix.ndim == 3 else matrix).all():
                     raise ValueError(f"{part.name}'s {name} is not finite for dt={dt:g}")
             try:

@@ -4,15 +4,17 @@ import dataclasses
 
 import numpy as np
 import pytest
+import scipy.linalg
 from numpy.testing import assert_allclose
 
 import kalman
 from kalman import Gaussian, Model, Unknown, models, observe
 from kalman.data import inputs
 from kalman.fitting.estimation import estimate
-from kalman.fitting.parameterised import from_model
-from kalman.fitting.score import Score, linear_basis
-from kalman.fitting.starts import typical
+from kalman.fitting.exact import ExactLikelihood
+from kalman.fitting.parameterised import from_function, from_model
+from kalman.fitting.space import Space
+from kalman.fitting.starts import largest_counts, typical
 
 FULL = Unknown(np.array([[2.0, 0.5, 0.1], [0.5, 1.0, 0.2], [0.1, 0.2, 3.0]]))
 X = np.random.default_rng(1).normal(size=(40, 2))
@@ -47,6 +49,26 @@ GRADIENTS = {
     "forgotten start": (Model(models.Linear(np.eye(2, k=1)), observe.Normal(H=[[1, 0]])), 1, None),
     "many sensors": (Model(models.Trend(), observe.Normal(H=X[:12])), 12, None),
 }
+U = Unknown
+COUPLED = U(np.array([[0.5, 0.2], [-0.3, 0.6]]))
+LOADINGS = U(np.array([[1.0, 0.2], [0.4, -0.7], [0.3, 0.9]]))
+GRADIENTS |= {
+    "ARMA": (Model(models.ARMA(U([0.5, -0.2]), U([0.3])), observe.Normal(0.0)), 1, None),
+    "ARMA and a trend": (Model(models.Trend() + models.ARMA(U([0.5]), U([0.3])), observe.Normal()), 1, None),
+    "ARMA with gaps in time": (Model(models.ARMA(U([0.5, -0.2]), U([0.3])), observe.Normal()), 1, STEPS.cumsum()),
+    "part of an AR": (Model(models.ARMA([U(0.5), 0.0, U(0.1)]), observe.Normal()), 1, None),
+    "cycle": (Model(models.Level() + models.Cycle(U(7.0), damping=U(0.8)), observe.Normal()), 1, None),
+    "diffuse cycle": (Model(models.Level() + models.Cycle(U(7.0)), observe.Normal()), 1, np.sqrt(STEPS).cumsum()),
+    "season's period": (Model(models.Level() + models.Seasonal(U(9.0), harmonics=2), observe.Normal()), 1, None),
+    "diffuse F": (Model(models.Linear(COUPLED), observe.Normal()), 2, None),
+    "F with a prior": (Model(models.Linear(COUPLED), observe.Normal(), Gaussian([1, -1], [2, 3])), 2, None),
+    "rates": (Model(models.Continuous(U([[-0.5, 0.2], [-0.3, -0.6]])), observe.Normal()), 2, np.sqrt(STEPS).cumsum()),
+    "diffuse H": (Model(models.Linear(np.eye(2), 1.0), observe.Normal(H=LOADINGS)), 3, None),
+    "H with correlated noise": (Model(models.Linear(COUPLED, 1.0), observe.Normal(FULL, H=LOADINGS)), 3, None),
+    "many loadings": (Model(models.Trend(), observe.Normal(H=U(X[:12]))), 12, None),
+    "offsets": (Model(models.ARMA([0.5]), observe.Normal(FULL, H=np.ones((3, 1)), offset=U([1.0, 2, 3]))), 3, None),
+    "accelerations": (Model(models.ConstantAcceleration(2, U([[1.0, 0.2], [0.2, 2]])), observe.Normal()), 2, None),
+}
 
 
 def noise(m, seed=2):
@@ -54,21 +76,24 @@ def noise(m, seed=2):
     return np.where(rng.random((40, m)) < 0.2, np.nan, rng.normal(size=(40, m)))
 
 
-def assert_exact(model, ys, times=None, u=None, **rows):
+def assert_exact(model, ys, times=None, u=None, start=None, **rows):
+    """Hold the gradient to Richardson's extrapolation of differences of the ordinary log-likelihood."""
     data = [inputs.read(y, times, u, rows).series for y in ys]
-    parameterised = from_model(inputs.checked_model(model, rows), data[0])
-    sizes = typical(parameterised, data)
-    numbers = sizes + 0.1 * sizes[sizes > 0].min()
-    score = Score(linear_basis(parameterised, parameterised.model(sizes), sizes, data), data)
-    score(3 * numbers, True)  # Nothing of an earlier call may remain.
-    value, gradient = score(numbers, True)
+    parameterised = from_function(model, start, {}) if start else from_model(inputs.checked_model(model, rows), data[0])
+    space = Space(parameterised, typical(parameterised, data), 1.0, largest_counts(parameterised, data))
+    z = space.starts[0] + 0.1 * np.cos(np.arange(space.size))
+    likelihood = ExactLikelihood(space, parameterised.model(space.numbers(space.starts[0])), data, None, None)
+    value, gradient = likelihood._exact_gradient(z)  # Nothing of the first call, at the start, may remain.
 
-    def loglik(numbers):
-        return sum(kalman.loglik(y, parameterised.model(numbers), times=times, u=u, **rows) for y in ys)
+    def loglik(z):
+        return sum(kalman.loglik(y, parameterised.model(space.numbers(z)), times=times, u=u, **rows) for y in ys)
 
-    slopes = [(loglik(numbers + step) - loglik(numbers - step)) / 2 / step.max() for step in np.diag(1e-4 * numbers)]
-    assert value == pytest.approx(loglik(numbers), rel=1e-11)
-    assert_allclose(gradient, slopes, rtol=1e-5)
+    def slope(step):
+        return (8 * (loglik(z + step) - loglik(z - step)) - loglik(z + 2 * step) + loglik(z - 2 * step)) / 12e-3
+
+    slopes = np.array([slope(step) for step in 1e-3 * np.eye(len(z))])
+    assert value == pytest.approx(loglik(z), rel=1e-9)
+    assert_allclose(gradient, slopes, rtol=1e-6, atol=1e-6 * np.abs(slopes).max())
 
 
 @pytest.mark.parametrize("gap", [0, 7])
@@ -106,3 +131,89 @@ def test_noise_that_enters_one_row_counts(how):
     found = estimate(from_model(Model(models.Level(0), observe.Normal()), series), [series])
     pooled = (25 * y[~LATE].var() + 15 * y[LATE].var()) / 38
     assert found.peak.converged and pytest.approx(pooled, rel=1e-5) == found.model.observation.R
+
+
+@pytest.mark.parametrize("name", ["ARMA", "cycle", "diffuse H", "H with correlated noise", "offsets", "diffuse season"])
+def test_the_gradient_through_the_steady_state(name):
+    model, m, _ = GRADIENTS[name]
+    y = np.random.default_rng(3).normal(size=(900, m))
+    y[[400, 402, 870], 0] = np.nan
+    assert_exact(model, [y])
+
+
+def test_the_gradient_in_a_control_matrix():
+    model = Model(models.Linear(COUPLED, B=U([[0.5], [1.0]])), observe.Normal())
+    assert_exact(model, [noise(2), noise(2, 5)], STEPS.cumsum(), u=X[:, :1])
+
+
+def test_the_gradient_in_H_beside_regressors_by_keyword():
+    sensors = [observe.Normal(), observe.Normal(H=[[U(1.0), 0, U(0.5)]])]
+    assert_exact(Model(models.Level() + models.Regression(2), sensors), [noise(2)], X=X)
+
+
+@dataclasses.dataclass
+class Spring(kalman.Dynamics):
+    stiffness: float
+    reach: float
+    stationary = True
+
+    @property
+    def signal(self):
+        return [[1.0, np.tanh(self.reach)]]
+
+    def transition(self, dt):
+        F = scipy.linalg.expm(dt * np.array([[0, 1], [-self.stiffness, -0.5]]))
+        P = np.diag([1 / self.stiffness, 1.0])
+        return F, P - F @ P @ F.T
+
+
+def test_the_gradient_in_the_parameters_of_a_users_own_dynamics():
+    model = Model(models.Level() + Spring(U(1.0, 0.1), U(0.3)), observe.Normal())
+    assert_exact(model, [noise(1)], STEPS.cumsum())
+
+
+def test_the_gradient_in_the_arguments_of_a_function():
+    def model(a, b, c):
+        noise = observe.Normal((np.exp(c) * (1 + X[:, 0] ** 2)).reshape(-1, 1, 1), offset=a * X[:, 1])
+        return Model(models.ARMA([np.tanh(a * b)], [b], np.exp(a)), noise, Gaussian([a, c], [1 + b * b, np.inf]))
+
+    assert_exact(model, [noise(1)], start={"a": 0.5, "b": 0.7, "c": 0.1})
+
+
+def gumbel(y, signal):
+    return signal - y - np.exp(signal - y)
+
+
+FAMILIES = {
+    "Poisson": lambda rng: (observe.Poisson(), rng.poisson(4, 40)),
+    "exposure": lambda rng: (observe.Poisson(1 + X[:, 0] ** 2), rng.poisson(4, 40)),
+    "negative binomial": lambda rng: (observe.NegativeBinomial(), rng.negative_binomial(3, 0.3, 40)),
+    "gamma": lambda rng: (observe.Gamma(), rng.gamma(3, 2, 40)),
+    "binomial": lambda rng: (observe.Binomial(12), rng.binomial(12, 0.4, 40)),
+    "Student": lambda rng: (observe.StudentT(U(4.0)), rng.standard_t(4, 40)),
+    "own": lambda rng: (observe.Custom(gumbel, hess=lambda y, s: -np.exp(s - y)), rng.gumbel(size=40)),
+    "mixed": lambda rng: (
+        [observe.Poisson(offset=U(0.5)), observe.Normal(FULL, H=np.ones((3, 1))), observe.Gamma(H=[[U(0.8)]])],
+        np.column_stack([rng.poisson(4, 40), rng.normal(size=(40, 3)), rng.gamma(3, 2, 40)]),
+    ),
+}
+DYNAMICS = {
+    "level": models.Level(),
+    "season": models.Level() + models.Seasonal(3),
+    "cycle": models.Level() + models.Cycle(U(7.0), damping=U(0.8)),
+    "ARMA": models.ARMA(U([0.5]), U([0.3])) + models.Regression(np.ones(40)),
+}
+
+
+@pytest.mark.parametrize("gap", [0, 3])
+@pytest.mark.parametrize(("family", "dynamics"), [(f, d) for f in FAMILIES for d in DYNAMICS if f != "mixed" or d == "level"])
+def test_the_gradient_of_the_laplace_evidence(family, dynamics, gap):
+    sensor, y = FAMILIES[family](np.random.default_rng(4))
+    y = np.where(np.isnan(noise(1 if y.ndim == 1 else y.shape[1])), np.nan, y.reshape(40, -1))
+    y[:gap] = np.nan
+    assert_exact(Model(DYNAMICS[dynamics], sensor), [y])
+
+
+def test_series_of_counts_add_their_gradients():
+    ys = [np.random.default_rng(length).poisson(5.0, (length, 1)) for length in (30, 9, 45)]
+    assert_exact(Model(DYNAMICS["cycle"], observe.NegativeBinomial()), ys)

@@ -1,0 +1,105 @@
+"""The same for the Laplace evidence of counts and heavy tails. `kernels/evidence.py` has the terms that it adds."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..inference import passes
+from ..inference.disturbances import DisturbanceSmoother
+from ..inference.job import Job
+from ..inference.laplace_smoother import LaplaceSmoother
+from ..inference.series import Series
+from ..kernels.disturbances import Derivatives
+from ..kernels.families import ABSENT
+from ..kernels.gains import Means, respond
+from ..model.model import Model
+from .kernels.evidence import add_site_derivatives, find_pulls
+from .score import Score
+from .tables import Inexact, Tables
+
+SETTLED, MOST_ROUNDS = 1e-9, 100
+"""Where a weight was floored, the shift of the mode is corrected until it changes by less than this many units."""
+
+
+class _Mode(LaplaceSmoother):
+    """Takes its Newton steps by the disturbance smoother, which needs no root of a smoothed covariance."""
+
+    def __init__(self, smoother: DisturbanceSmoother) -> None:
+        super().__init__(smoother.engine)
+        self.disturbances, self.signals = smoother, Derivatives(signal=self.sites.target.reshape(self.rows, self.m))
+
+    def _respond(self, variances: bool = False, state: Any = None) -> None:
+        self.sites.scoring = False
+        self.engine.check(self.disturbances.forward())
+        self.sites.scoring = True
+        if not self.disturbances.backward(self.signals, with_variances=False):
+            raise Inexact
+
+
+class LaplaceScore(Score):
+    """Each search for a series' mode starts from the one that has given it the highest evidence so far."""
+
+    def __init__(self, model: Model, tables: Tables, data: list[Series]) -> None:
+        super().__init__(model, tables, data)
+        self.best: list[tuple[float, Any]] = [(-math.inf, None)] * len(data)
+        if self.engine.channel.shape.is_gated or self.engine.channel.densities:  # There may be many modes.
+            modes = (passes.run(Job(model, series, True), ()).approximation for series in data)
+            self.best = [(-math.inf, mode and mode.sites[0]) for mode in modes]
+
+    def _load(self, k: int) -> None:
+        super()._load(k)
+        self.mode, shape = _Mode(self.smoother), self.data[k].y.shape
+        self.response = Means(max(shape[0], 1), shape[1], self.engine.system.n)
+        self.variance, self.shift, self.pulls = np.zeros((3, *shape))
+        self.shifts = Derivatives(signal=self.shift)
+
+    def _forward(self, k: int) -> float:
+        self.mode.take_series()
+        self.mode.climb(self.best[k][1])
+        if self.mode.held_back:
+            raise Inexact
+        evidence = super()._forward(k)
+        if evidence > self.best[k][0]:
+            self.best[k] = evidence, self.mode.sites.point.copy()
+        return evidence
+
+    def _respond_to_pulls(self) -> None:
+        """Find how the mode would shift. That takes the true curvatures, where the filter had to take others."""
+        sites, pulls, shift, smoother = self.mode.sites, self.pulls.ravel(), self.shift.ravel(), self.smoother
+        in_use = sites.family != ABSENT
+        weights = np.where(in_use, sites.applied, 1.0)
+        excess, shift[:] = np.where(in_use, sites.applied - sites.curvature, 0.0), 0.0
+        for _ in range(MOST_ROUNDS):
+            values, before = (pulls + excess * shift) / weights, shift.copy()
+            respond.call(smoother.gains.address, values.reshape(self.pulls.shape), self.response.address)
+            if not excess.any():
+                return
+            smoother.backward(self.shifts, self.response, with_variances=False)
+            if (np.abs(shift - before) <= SETTLED * sites.unit)[excess != 0].all():
+                return
+        raise Inexact
+
+    def _backward(self) -> bool:
+        """Add the Gaussian model's derivatives, and their first-order change under the pulls.
+
+        Each is a square of the first term r, so with the response s that makes (r + s)² - s².
+        """
+        smoother, totals, sites, response = self.smoother, self.totals, self.mode.sites, self.response
+        totals.signal, totals.signal_variance = self.shift, self.variance
+        is_exact = smoother.backward(totals, weight=0.0, sees_constants=False)
+        if not (is_exact and find_pulls.call(sites.address, self.variance.ravel(), self.pulls.ravel())):
+            return False
+        self._respond_to_pulls()
+        totals.signal_variance = None
+        smoother.backward(totals, response, -1.0, with_variances=False, sees_constants=False)
+        totals.signal, own, rows = None, smoother.gains.means, len(response.state)
+        response.innovation += own.innovation[:rows]
+        response.state += own.state[:rows]
+        response.delta += own.delta
+        smoother.backward(totals, response, with_variances=False)
+        by, moves = self.derivatives, self.moves
+        if moves.size or moves.shape:
+            by_size, by_shape = by.size if moves.size else None, by.shape if moves.shape else None
+            add_site_derivatives.call(sites.address, self.mode.m, self.variance.ravel(), self.shift.ravel(), by_size, by_shape)
+        return True
