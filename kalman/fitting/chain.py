@@ -31,8 +31,8 @@ class Chain:
     """The tables at any point of a space, and their derivatives there.
 
     Attributes:
-        slopes: A row for each number of an affine piece, with the derivatives in that number. For the other pieces,
-            whose rows are `curved`, they are in the coordinate, and are those of the last point.
+        slopes: A column for each number of an affine piece, with the derivatives in that number. For the other
+            pieces, whose columns are `curved`, they are in the coordinate, and are those of the last point.
         moving: Which entries of the tables have had a slope.
     """
 
@@ -46,7 +46,7 @@ class Chain:
         n = len(tables.stationary)
         if tables.size * space.size + max(map(len, data)) * n * 2 * (n + data[0].y.shape[1]) > MOST_NUMBERS:
             raise Inexact
-        self.constant, self.slopes = tables.first.copy(), np.zeros((space.size, tables.size))
+        self.constant, self.slopes = tables.first.copy(), np.zeros((tables.size, space.size))
         self.values, self._trial = np.empty((2, tables.size))
         self._views, self._trial_views = tables.split(self.values), tables.split(self._trial)
         self.curved, self._rebuilt = np.zeros(space.size, bool), {}
@@ -58,7 +58,7 @@ class Chain:
                 self._require_plain_regressors(pieces if place == WHOLE else [pieces[place]])
             if place == WHOLE or not self._find_slopes(place, free, own, is_known):
                 self.curved[own], self._rebuilt[place] = True, (own, is_known)
-        self.moving = self.slopes.any(axis=0)
+        self.moving, self._has_affine, self._identity = self.slopes.any(axis=1), not self.curved.all(), np.eye(space.size)
 
     def _span(self, place: int) -> slice:
         return self.tables.parts[place].span if place < len(self.tables.parts) else slice(0)
@@ -108,13 +108,13 @@ class Chain:
         slopes = (2 * np.eye(len(own)) - probes[own][:, own]) @ changes / sizes[own, None]
         if whole is not None and not _agree(sizes[own] @ slopes, whole, np.abs(zero) + np.abs(changes).sum(axis=0)):
             return False
-        self.constant, self.slopes[own] = zero, slopes
+        self.constant, self.slopes[:, own] = zero, slopes.T
         return True
 
     def move_to(self, z: Array) -> Array:
         """Return the tables at a point. They are overwritten by the next."""
         numbers = self.space.numbers(z)
-        np.add(self.constant, np.where(self.curved, 0.0, numbers) @ self.slopes, out=self.values)
+        np.add(self.constant, self.slopes @ np.where(self.curved, 0.0, numbers), out=self.values)
         for place in self._rebuilt:
             self._write(self._views, place, numbers, True)
         return self.values
@@ -127,19 +127,17 @@ class Chain:
                 step = np.zeros(len(z))
                 step[k] = STEP * max(widths[k], 0.1 * abs(z[k]))
                 self._write(self._trial_views, place, self.space.numbers(z + step), not is_known)
-                self.slopes[k] = self._trial
+                above = self._trial.copy()
                 self._write(self._trial_views, place, self.space.numbers(z - step), not is_known)
-                self.slopes[k] -= self._trial
-                self.slopes[k] /= 2 * step[k]
+                self.slopes[:, k] = (above - self._trial) / (2 * step[k])
         if self._rebuilt:
             self.slopes[np.isnan(self.slopes)] = 0.0  # A table may be NaN beside a missing observation.
-            if ((moving := self.slopes.any(axis=0)) > self.moving).any():
+            if ((moving := self.slopes.any(axis=1)) > self.moving).any():
                 self.moving = moving | self.moving
 
-    def gradient(self, z: Array, derivatives: Array) -> Array:
-        """Return the gradient in the coordinates, from the derivatives in the tables."""
-        by_row = self.slopes @ derivatives
-        return by_row if self.curved.all() else np.where(self.curved, by_row, by_row @ self.space.jacobian(z))
+    def jacobian(self, z: Array) -> Array:
+        """Return the matrix that takes the slopes' columns to derivatives in the coordinates."""
+        return np.where(self.curved, self._identity, self.space.jacobian(z)) if self._has_affine else self._identity
 
 
 def _agree(found: Array, wanted: Array, terms: Array) -> bool:

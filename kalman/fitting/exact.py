@@ -12,10 +12,10 @@ from ..inference.method import choose
 from ..inference.series import Series
 from ..inference.system import system_of
 from ..model.model import Model
-from .chain import Chain
+from .chain import MOST_NUMBERS, Chain
 from .criteria import is_too_sparse
 from .likelihood import IMPOSSIBLE, Likelihood, Mapper
-from .score import Score
+from .score import Score, Scored
 from .space import Space
 from .tables import Inexact
 
@@ -44,18 +44,21 @@ class ExactLikelihood(Likelihood):
             from .laplace_score import LaplaceScore as kind
         self.scores = [kind(model, self.chain.tables, share) for share in self.shares]
         self.rebuild = functools.partial(ExactLikelihood, space, model, data, method, None)
-        self._last = space.starts[0], self._exact_gradient(space.starts[0])
-        if self._last[1][0] == -math.inf:
+        self._last: tuple[bytes, Any] = b"", None
+        self.has_information = sum(series.y.size for series in data) * space.size < MOST_NUMBERS
+        if self.derivatives(space.starts[0], self.has_information).loglik == -math.inf:
             raise Inexact
 
-    def _score(self, values: Array, moving: Any) -> Any:
+    def _score(self, *arguments: Any) -> Scored:
         if len(self.scores) == 1:
-            return self.scores[0](values, moving)
-        return tuple(map(sum, zip(*self.map(operator.methodcaller("__call__", values, moving), self.scores), strict=True)))
+            return self.scores[0](*arguments)
+        return Scored(*map(sum, zip(*self.map(operator.methodcaller("__call__", *arguments), self.scores), strict=True)))
 
     def _value(self, z: Array) -> float:
         try:
-            return self._score(self.chain.move_to(z), None)[0] if self._keeps_roots(z) else -math.inf
+            if z.tobytes() == self._last[0]:
+                return self._last[1].loglik
+            return self._score(self.chain.move_to(z)).loglik if self._keeps_roots(z) else -math.inf
         except Inexact:
             return super()._value(z)
 
@@ -63,21 +66,30 @@ class ExactLikelihood(Likelihood):
         """Do so only for plain numbers. The other coordinates have no units, and a width of 1 suits any data."""
         self._calibrate(z, value, np.flatnonzero(self.space.is_unbounded))
 
-    def _exact_gradient(self, z: Array) -> tuple[float, Array]:
+    def _derivatives(self, z: Array, informs: bool) -> Scored:
         chain, values = self.chain, self.chain.move_to(z)
         chain.differentiate(z, self.widths)
-        value, derivatives = self._score(values, chain.moving) if self._keeps_roots(z) else (-math.inf, None)
-        gradient = chain.gradient(z, derivatives) if value > -math.inf else z
-        return (value, gradient) if math.isfinite(value + gradient.sum()) else (-math.inf, 0 * z)
+        found = self._score(values, chain.slopes, chain.moving, informs) if self._keeps_roots(z) else Scored(-math.inf)
+        if found.loglik == -math.inf or not math.isfinite(found.loglik + found.gradient.sum()):
+            return Scored(-math.inf, 0 * z)
+        jacobian = chain.jacobian(z)
+        if not informs:
+            return Scored(found.loglik, found.gradient @ jacobian, None)
+        information = jacobian.T @ found.information @ jacobian
+        return Scored(found.loglik, found.gradient @ jacobian, information, found.squares @ jacobian)
+
+    def derivatives(self, z: Array, informs: bool) -> Scored:
+        """Return the log-likelihood with its exact gradient, and if it `informs`, with the average information."""
+        if z.tobytes() != self._last[0] or (informs and self._last[1].information is None):
+            self._last = z.tobytes(), self._derivatives(z, informs)
+            self.tick(self._last[1].loglik)
+        return self._last[1]
 
     def gradient(self, z: Array) -> tuple[float, Array]:
-        if z.tobytes() != self._last[0].tobytes():
-            try:
-                self._last = z.copy(), self._exact_gradient(z)
-            except (Inexact, *IMPOSSIBLE):  # A point may be possible, though some beside it are not.
-                return super().gradient(z)
-            self.tick(self._last[1][0])
-        return self._last[1]
+        try:
+            return self.derivatives(z, False)[:2]
+        except (Inexact, *IMPOSSIBLE):  # A point may be possible, though some beside it are not.
+            return super().gradient(z)
 
     def curvature(self, z: Array, value: float, gradient: Array) -> Array:
         self.calibrate(z, value)

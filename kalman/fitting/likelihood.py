@@ -59,7 +59,7 @@ class Likelihood:
         rebuild: Returns the same likelihood with work arrays of its own, and no executor.
     """
 
-    precision, is_exact = 1e-11, False
+    precision, is_exact, has_information = 1e-11, False, False
 
     def __init__(self, space: Space, data: list[Series], method: Any, mapper: Mapper | None) -> None:
         self.space, self.method, self.widths = space, method, np.full(space.size, 0.3)

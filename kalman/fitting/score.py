@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,18 @@ from ..kernels.filter import conclude
 from ..kernels.sensors import SensorValues, Whitening
 from ..kernels.transition import TransitionValues
 from ..model.model import Model
+from .kernels.information import Working, filter_working_series
 from .kernels.start import Start, pack_start, pass_on
 from .tables import Inexact, Matrices, Tables
+
+
+class Scored(NamedTuple):
+    """A log-likelihood, with what was wanted of its derivatives. The last two are as in `kernels/information.py`."""
+
+    loglik: float
+    gradient: Any = 0.0
+    information: Any = 0.0
+    squares: Any = 0.0
 
 
 def _entries(moving: Any, is_symmetric: bool) -> tuple[Any, int]:
@@ -34,6 +44,8 @@ class Score:
         values, derivatives: Views of the tables, and of the derivatives in them.
         moves: For each table, whether a derivative in it is wanted.
     """
+
+    _slopes: Any = None
 
     def __init__(self, model: Model, tables: Tables, data: list[Series]) -> None:
         self.model, self.tables, self.data = model, tables, data
@@ -84,7 +96,8 @@ class Score:
         totals.H, totals.offset = by.H if moves.H else None, by.offset if moves.offset else None
         setattr(totals, "R" if by.R.ndim == 3 else "variance", by.R if moves.R else None)
         totals.start = by.cov if self.start else None
-        totals.drift = np.zeros((max(2, *map(len, self.data)), len(by.mean))) if moves.B or moves.mean else None
+        rows, m, n = self.smoother.gains.gain.shape
+        (totals.r, totals.x), totals.u = np.zeros((2, rows, n)), np.zeros((rows, m))
         if (moves.F or moves.H) and self.smoother.gains.cov is None:
             self.smoother.keep_beliefs()
         self.totals, self._moving = totals, moving
@@ -100,34 +113,54 @@ class Score:
         return self.smoother.backward(self.totals)
 
     def _add_drifts(self, series: Series) -> None:
-        drift = self.totals.drift[: len(series)]
+        drift = self.totals.r[: len(series)]
         self.derivatives.mean[:] += drift[:1].sum(axis=0)
         if self.moves.B and series.u is not None:
             products = drift[1:, :, None] * np.nan_to_num(series.u[1:, None])
             np.add.at(self.derivatives.B, self.smoother.gains.step[1:], products)
-        drift[:] = 0.0
 
-    def __call__(self, values: Array, moving: Any = None) -> tuple[float, Array | float]:
-        """Return the log-likelihood, and if they are given, its derivatives in the `moving` entries of the tables."""
-        self._values[:], self._derivatives[:], loglik = values, 0.0, 0.0
+    def _information(self, series: Series, slopes: Array) -> tuple[Array, Array]:
+        """Return the average information in the series that has just been smoothed, and its squares."""
+        gains, places = self.smoother.gains, self.tables.places
+        if slopes is not self._slopes:
+            self._working, self._slopes = Working(slopes.shape[1], *gains.gain.shape), slopes
+            self._working.gains = gains
+            for name in ("F", "Q", "H", "offset", "R"):
+                if rows := len(getattr(self.values, name)):
+                    setattr(self._working, name, slopes[getattr(places, name)].reshape(rows, -1, slopes.shape[1]))
+        working, count = self._working, slopes.shape[1]
+        working.smoothed = self.totals
+        filter_working_series.call(working.address)
+        innovations, explained = working.innovations[: series.y.size], working.explained[:, :count]
+        return innovations.T @ innovations - explained.T @ explained, working.squares[:count]
+
+    def __call__(self, values: Array, slopes: Any = None, moving: Any = None, informs: bool = False) -> Scored:
+        """Return the log-likelihood. Given the slopes of the tables and which entries have any, add the gradient."""
+        self._values[:], self._derivatives[:] = values, 0.0
+        loglik = information = squares = 0.0
         if moving is not None and moving is not self._moving:
             self._want(moving)
         table, by, one, start = self.values, self.derivatives, self.tables.one, self.start
         if start and not pack_start.call(start.address, self.engine.start, table.mean, table.cov, table.F[one], table.Q[one]):
-            return -math.inf, 0.0
+            return Scored(-math.inf)
         for k, series in enumerate(self.data):
             if k != self._loaded:
                 self._load(k)
             if "X" in series.rows:
                 np.copyto(self.engine.channel.values.H, table.H, where=~self.tables.from_X)
             if (loglik := loglik + self._forward(k)) == -math.inf:
-                return loglik, 0.0
+                return Scored(loglik)
             if moving is not None:
                 # Where the data leave some δ open, the likelihood has a further factor that depends on F and H.
                 if not self._backward() or ((self.moves.F or self.moves.H) and not self.smoother.gains.is_regular):
                     raise Inexact
                 if self.moves.B or self.moves.mean:
                     self._add_drifts(series)
-        if start and start.k and moving is not None:
+                if informs:
+                    more, more_squares = self._information(series, slopes)
+                    information, squares = information + more, squares + more_squares
+        if moving is None:
+            return Scored(loglik)
+        if start and start.k:
             pass_on.call(start.address, table.F[one], by.cov, by.F[one], by.Q[one])
-        return loglik, self._derivatives
+        return Scored(loglik, self._derivatives @ slopes, information, squares)

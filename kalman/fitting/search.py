@@ -12,6 +12,7 @@ import numpy as np
 
 from ..arrays import Array
 from .likelihood import Likelihood
+from .scoring import score
 
 TOLERANCE = 1e-6
 """A search has converged if it could gain no more log-likelihood than this."""
@@ -154,10 +155,10 @@ def _snap(likelihood: Likelihood, point: Point, curvature: Array, converged: boo
 
 
 def _first_guess(likelihood: Likelihood, z: Array) -> Point:
-    """Scale the noises to suit the data: all together, and then, if gradients are dear, each alone."""
+    """Scale the noises to suit the data: all together, and then each alone. That is for when gradients are dear."""
     noises = likelihood.space.noises
     point = Point(likelihood.value(z), z)
-    if noises.any() and not likelihood.is_exact:
+    if noises.any():
         for step in (noises * 1.0, *np.eye(len(z))[noises]):
             trial = scan(likelihood.value, point, step)
             point = trial if (trial.z[noises] >= np.minimum(1.0, z[noises])).all() else point
@@ -179,30 +180,46 @@ def restarts(likelihood: Likelihood, start: Array, peak: Peak) -> Iterator[Array
         yield z
 
 
+def _axes(likelihood: Likelihood, information: Any) -> Array:
+    """Return axes along each of which the log-likelihood curves by about 1, if the information says which they are."""
+    if information is None:
+        return np.diag(likelihood.widths)
+    curvatures, axes = principal_axes(likelihood, information)
+    return axes / np.sqrt(np.maximum(curvatures, 1.0))
+
+
+def _ascend(likelihood: Likelihood, z: Array, known: Peak | None = None) -> Point:
+    """Climb from a start, but give up as soon as that plainly leads to a known peak."""
+
+    def is_known(value: float, z: Array) -> bool:
+        return known is not None and _is_on(likelihood, known, Point(value, z))
+
+    def function(z: Array) -> tuple[float, Array]:
+        value, gradient = likelihood.gradient(z)
+        if is_known(value, z):
+            raise StopIteration
+        return value, gradient
+
+    value, z, information, is_near = (
+        score(likelihood, z, is_known) if likelihood.has_information else (likelihood.value(z), z, None, False)
+    )
+    if is_near or value == -math.inf:
+        return Point(value, z)
+    likelihood.calibrate(z, value)
+    try:
+        return climb(function, Point(value, z), _axes(likelihood, information), ROUGH_SLOPE)
+    except StopIteration:
+        return Point(value, z)
+
+
 def maximise(likelihood: Likelihood) -> Peak:
     """Return the highest peak that the starts lead to."""
     space = likelihood.space
-
-    def ascend(start: Point, known: Peak | None = None) -> Point:
-        """Climb from a start, but give up as soon as that plainly leads to a known peak."""
-
-        def function(z: Array) -> tuple[float, Array]:
-            value, gradient = likelihood.gradient(z)
-            if known is not None and _is_on(likelihood, known, Point(value, z)):
-                raise StopIteration
-            return value, gradient
-
-        likelihood.calibrate(start.z, start.value)
-        try:
-            return climb(function, start, np.diag(likelihood.widths), ROUGH_SLOPE)
-        except StopIteration:
-            return start
-
-    first = _first_guess(likelihood, space.starts[0])
-    peak = _finish(likelihood, ascend(first))
-    for z in list(restarts(likelihood, space.starts[-1] if likelihood.is_exact else first.z, peak)):
-        widths, point = likelihood.widths.copy(), Point(likelihood.value(z), z)
-        if point.value > -math.inf and (point := ascend(point, peak)).value > peak.value + 10 * TOLERANCE:
+    first = space.starts[0] if likelihood.is_exact else _first_guess(likelihood, space.starts[0]).z
+    peak = _finish(likelihood, _ascend(likelihood, first))
+    for z in list(restarts(likelihood, space.starts[-1] if likelihood.is_exact else first, peak)):
+        widths = likelihood.widths.copy()
+        if (point := _ascend(likelihood, z, peak)).value > peak.value + 10 * TOLERANCE:
             peak = _finish(likelihood, point)
         else:
             likelihood.widths = widths

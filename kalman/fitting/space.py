@@ -84,7 +84,8 @@ class Space:
             if isinstance(coordinates, Interval | Covariance) and (parameter.low == 0 or parameter.is_variance):
                 self.noises[span] = parameter.on_diagonal
             self.noises[span] |= parameter.kind in ("scale", "df", "dispersion")
-        self.is_unbounded = [isinstance(each, Line) for each, _ in self.maps for _ in range(each.size)]
+        self.is_unbounded = np.array([isinstance(each, Line) for each, _ in self.maps for _ in range(each.size)], bool)
+        self.variances = np.array([type(each) is Interval and each.allowed[1] == math.inf and p.is_variance for p, (each, _) in zip(bounded, self.maps) for _ in range(each.size)], bool)
         self.starts = [self.inside(self.locate(given))]
         if (given != typical).any():
             self.starts.append(self.inside(self.locate(typical)))

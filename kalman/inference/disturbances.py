@@ -83,9 +83,9 @@ def disturbances(job: Job, approximation: Any = None) -> Disturbances | None:
     smoother.gains.step, smoother.gains.F = np.arange(T), np.zeros((T, n, n))
     engine.scratch.may_be_steady = False  # Each row is to have its own variances.
     engine.check(smoother.forward())
-    totals = Derivatives(offset=np.zeros((T, m)), variance=np.zeros((T, m)), drift=np.zeros((T, n)))
+    totals = Derivatives(u=np.zeros((T, m)), variance=np.zeros((T, m)), r=np.zeros((T, n)))
     totals.Q, totals.Q_entries, totals.Q_count = np.zeros((T, n, n)), diagonal, n
     totals.start = totals.Q[0] if T else None
     if not smoother.backward(totals, weight=0.0):
         return None
-    return Disturbances(totals.offset, -2 * totals.variance, totals.drift, -2 * totals.Q.diagonal(0, 1, 2))
+    return Disturbances(totals.u, -2 * totals.variance, totals.r, -2 * totals.Q.diagonal(0, 1, 2))

@@ -47,17 +47,20 @@ class Derivatives(Struct):
     F_count: int
     Q_count: int
     """The row and the column of each entry that is wanted. Those of Q are in its lower triangle."""
-    drift: Matrix
-    """For each row. The first is in the mean of the start."""
     start: Matrix
     H: Stack
     offset: Matrix
     variance: Matrix
     R: Stack
 
-    # These are not sums, but the posterior of each site's signal.
+    # These are not sums, but what the first term is at each row.
+    r: Matrix
+    u: Matrix
+    x: Matrix
+    """Written only if a derivative in F or H needs it."""
     signal: Matrix
     signal_variance: Matrix
+    """The posterior of each site's signal."""
 
 
 class Terms(Struct):
@@ -164,6 +167,8 @@ def _smooth_state(terms: Terms, t: int) -> None:
         add(x[i], terms.means.state[t, i], terms.unit[0], count)
         for j in range(terms.depth):
             add(x[i], gains.diffuse[t, j, i], terms.columns[n + j], count)
+        if given(totals.x):
+            totals.x[t, i] = x[i, 0]
         if count > 1 and cov[i, i] * dot(terms.columns[i][1:], terms.columns[i][1:], count - 1) > MOST_CANCELLATION:
             terms.is_accurate = False
     for k in range(totals.F_count if t + 1 < gains.length else 0):
@@ -216,6 +221,8 @@ def _credit_element(terms: Terms, t: int, i: int, sees_constants: bool) -> None:
     """Add to the derivatives in one element's offset, noise and row of H."""
     totals, u, weighted, count = terms.totals, terms.u, terms.work[0], terms.count
     _weigh(terms, weighted, u[i])
+    if given(totals.u):
+        totals.u[t, i] = u[i, 0]
     if given(totals.offset) and sees_constants:
         totals.offset[t, i] += u[i, 0]
     if given(totals.variance):
@@ -262,13 +269,13 @@ def _undo_row(terms: Terms, t: int, with_variances: bool, sees_constants: bool) 
 
 
 @inline
-def _undo_prediction(terms: Terms, t: int, sees_constants: bool) -> None:
+def _undo_prediction(terms: Terms, t: int) -> None:
     """Add to the derivatives in what enters row t, and carry the terms back through F."""
     totals, columns, later, n, count = terms.totals, terms.columns, terms.later, terms.n, terms.count
     for i in range(n):
         _weigh(terms, later[i], columns[i])
-        if given(totals.drift) and sees_constants:
-            totals.drift[t, i] += columns[i, 0]
+        if given(totals.r):
+            totals.r[t, i] = columns[i, 0]
     if t == 0:
         for i in range(n if given(totals.start) else 0):
             for j in range(n):
@@ -309,8 +316,8 @@ def _repeat(terms: Terms, repeats: float) -> None:
 def smooth_disturbances(terms: Terms, weight: float, with_variances: bool, sees_constants: bool) -> bool:
     """Go back through a series, adding to the totals. Say whether they are accurate.
 
-    The first term's products count with that `weight`, and there are others only `with_variances`. What is linear in
-    the first term, the derivative in a drift or an offset, is added if it `sees_constants`.
+    The first term's products count with that `weight`, and there are others only `with_variances`. The derivative in
+    an offset is linear in that term, and is added if it `sees_constants`.
     """
     gains, n, skipped, full_count = terms.gains, terms.n, 0, 1
     for i in range(2 * n + gains.d):
@@ -325,7 +332,7 @@ def smooth_disturbances(terms: Terms, weight: float, with_variances: bool, sees_
         if terms.has_x or terms.totals.F_count:
             _smooth_state(terms, t)
         _undo_row(terms, t, with_variances != 0 and not skipped, sees_constants != 0)
-        _undo_prediction(terms, t, sees_constants != 0)
+        _undo_prediction(terms, t)
         # Once N is steady, one row stands for all the rest that share its gains, and they move the first term alone.
         if skipped:
             skipped -= 1

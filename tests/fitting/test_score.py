@@ -83,7 +83,7 @@ def assert_exact(model, ys, times=None, u=None, start=None, **rows):
     space = Space(parameterised, typical(parameterised, data), 1.0, largest_counts(parameterised, data))
     z = space.starts[0] + 0.1 * np.cos(np.arange(space.size))
     likelihood = ExactLikelihood(space, parameterised.model(space.numbers(space.starts[0])), data, None, None)
-    value, gradient = likelihood._exact_gradient(z)  # Nothing of the first call, at the start, may remain.
+    value, gradient = likelihood.derivatives(z, True)[:2]  # Nothing of the first call, at the start, may remain.
 
     def loglik(z):
         return sum(kalman.loglik(y, parameterised.model(space.numbers(z)), times=times, u=u, **rows) for y in ys)
