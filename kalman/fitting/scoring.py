@@ -1,6 +1,7 @@
 """The method of scoring: Newton's method, with the average information in place of minus the Hessian.
 
 It steps in the variances themselves, and not in their coordinates, so that one can rise or fall a hundredfold at once.
+Near the peak the information is corrected by how the gradient has changed over the last steps, as in BFGS.
 """
 
 import math
@@ -18,11 +19,10 @@ NEAR = 1e-5
 """With less than this to gain, the Hessian itself is to take the last steps."""
 FARTHEST_FALL, LONGEST_STEP = 0.01, 0.5
 """A step leaves at least the first share of a variance, and moves no other coordinate by more than the second."""
-HALVINGS = 3
-"""A step that must be halved more often shows that the information is no guide."""
-SLOW, MOST_SLOW = 0.5, 3
-"""So do this many steps near the peak, each of which leaves more than that share of what was to gain."""
-MOST_STEPS = 40
+HALVINGS, MOST_STEPS = 3, 40
+"""A step that must be halved more often, or a climb that takes more steps, shows that the information is no guide."""
+QUADRATIC, MEMORY = 2.0, 4
+"""The corrections come from steps that gained less than the first, and from so many of them at most."""
 RIDGE = 1e-9
 """Added to the information's correlations, for parameters that cannot be told apart."""
 
@@ -36,22 +36,27 @@ class Progress(NamedTuple):
     is_near: bool
 
 
-def _step(z: Array, here: Scored, variances: Any) -> tuple[Array, Array]:
-    """Return the step in the variances and the other coordinates, and the gradient in them."""
-    slopes = np.where(variances, np.sinh(2 * z), 1.0)
-    # The information is an average of the expected and the observed one. For a variance that is far out, the expected
-    # one is the better guide, and the two differ as the two halves of its derivative do.
+def _expected(here: Scored, variances: Any, rows: int) -> Array:
+    """Return the information, leaning to the expected one, which is the better guide for a variance that is far out.
+
+    The two differ as the two halves of its derivative do. The average information knows nothing of some parameters, such
+    as a family's shape, and each row is taken to tell about as much of those as it would of a log-variance.
+    """
     ratios = 1 - 2 * here.gradient / here.squares
-    sizes = np.sqrt(here.information.diagonal())
-    units = np.where(sizes > 0, sizes, 1.0)
-    scales = units * np.sqrt(np.where(variances & (ratios > 0) & (ratios < math.inf), ratios, 1.0)) / slopes
-    matrix, gradient = here.information / units / units[:, None], here.gradient / slopes
-    matrix.flat[:: len(z) + 1] = 1 + RIDGE
-    pull, floors = gradient / scales, np.where(variances, (FARTHEST_FALL - 1) * np.sinh(z) ** 2, -np.inf)
-    while ((step := np.linalg.solve(matrix, pull) / scales) < floors).any():
-        worst = np.argmax(np.where(step < floors, step / floors, 0.0))  # Hold it at its floor, and solve for the rest.
-        matrix[worst], pull[worst], floors[worst] = np.arange(len(z)) == worst, floors[worst] * scales[worst], -np.inf
-    return step, gradient
+    factors = np.sqrt(ratios, out=np.ones(len(ratios)), where=variances & (ratios > 0) & (ratios < math.inf))
+    matrix, diagonal = here.information * factors * factors[:, None], slice(None, None, len(ratios) + 1)
+    matrix.flat[diagonal] = np.where(matrix.flat[diagonal] > 0, matrix.flat[diagonal] * (1 + RIDGE), rows / 2)
+    return matrix
+
+
+def _solve(matrix: Array, gradient: Array, floors: Array) -> Array:
+    """Return Newton's step. Any element that would fall below its floor is held there, and the rest solved for."""
+    units = np.sqrt(matrix.diagonal())
+    matrix, pull, floors = matrix / units / units[:, None], gradient / units, floors * units
+    while (below := (step := np.linalg.solve(matrix, pull)) < floors).any():
+        worst = np.argmax(np.where(below, step / floors, 0.0))
+        matrix[worst], pull[worst], floors[worst] = np.arange(len(pull)) == worst, floors[worst], -np.inf
+    return step / units
 
 
 def _attempt(likelihood: Any, z: Array) -> Scored:
@@ -63,25 +68,33 @@ def _attempt(likelihood: Any, z: Array) -> Scored:
 
 def score(likelihood: Any, z: Array, should_stop: Callable[[float, Array], bool]) -> Progress:
     """Climb from a point for as long as that goes well."""
-    space, here, last_gain, slow = likelihood.space, _attempt(likelihood, z), math.inf, 0
+    space, here, rows = likelihood.space, _attempt(likelihood, z), sum(map(len, likelihood.data))
     if here.loglik == -math.inf:
         return Progress(likelihood.value(z), z, None, False)
+    if not here.information.diagonal()[space.is_unbounded].all():  # Nothing says what size its steps should be.
+        return Progress(here.loglik, z, None, False)
     variances, is_bounded = space.variances, ~(space.variances | space.is_unbounded)
-    for _ in range(MOST_STEPS if here.information.diagonal().all() else 0):
-        step, gradient = _step(z, here, variances)
-        gain = step @ gradient / 2
-        if gain < NEAR or should_stop(here.loglik, z):
-            return Progress(here.loglik, z, here.information, gain > -NEAR)
-        slow, last_gain = slow + (1 > gain > SLOW * last_gain), gain
-        if slow >= MOST_SLOW:
-            break
-        step /= max(1.0, np.abs(step[is_bounded]).max(initial=0.0) / LONGEST_STEP)
+    secants: list[tuple[Array, Array]] = []
+    before: Any = None
+    for _ in range(MOST_STEPS):
+        information = _expected(here, variances, rows)
+        sizes, slopes = np.sinh(z) ** 2, np.where(variances, np.sinh(2 * z), 1.0)
+        matrix, gradient = information / slopes / slopes[:, None], here.gradient / slopes
+        secants = [] if before is None else [*secants[1 - MEMORY :], (before[0], before[1] - gradient)]
+        for moved, change in secants:
+            if (curvature := moved @ change) > 0:
+                expected = matrix @ moved
+                matrix += change[:, None] * (change / curvature) - expected[:, None] * (expected / (moved @ expected))
+        step = _solve(matrix, gradient, np.where(variances, (FARTHEST_FALL - 1) * sizes, -np.inf))
+        if not (gain := step @ gradient / 2) > NEAR or should_stop(here.loglik, z):
+            return Progress(here.loglik, z, information, gain > -NEAR)
+        step /= max(1.0, np.abs(step * is_bounded).max() / LONGEST_STEP)
         for _ in range(1 + HALVINGS):
-            trial = np.where(variances, np.arcsinh(np.sqrt(np.sinh(z) ** 2 + step)), z + step)
+            trial = np.where(variances, np.arcsinh(np.sqrt(sizes + step)), z + step)
             if (there := _attempt(likelihood, trial)).loglik > here.loglik:
                 break
             step = step / 2
         else:
             break
-        z, here = trial, there
-    return Progress(here.loglik, z, here.information, False)
+        z, here, before = trial, there, (step, gradient) if there.loglik - here.loglik < QUADRATIC else None
+    return Progress(here.loglik, z, information, False)
