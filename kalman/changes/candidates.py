@@ -61,9 +61,10 @@ class Shortlist:
         allowed = np.full(length, -np.inf)
         allowed[inner] = graph.mass[1:-1]
         hypotheses = started(job, allowed, capacity)
+        bank = hypotheses.bank
         for j in range(1, nodes):
             hypotheses.advance(rows[j - 1], rows[j])
-            bank, slots = hypotheses.bank, hypotheses.slots
+            slots = bank.order[: bank.count]
             graph.origin[j, : len(slots)] = np.searchsorted(rows, bank.start[slots])
             graph.evidence[j, : len(slots)] = bank.loglik[slots]
         self._sum_paths()

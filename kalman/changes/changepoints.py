@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from .. import models
-from ..arrays import Array, fraction, whole
+from ..arrays import fraction, whole
 from ..data import inputs
 from ..data.dataset import Data, Dataset
 from ..inference.job import Job
 from ..inference.series import Series
 from ..many.parallel import map_series
 from ..model.model import Model
-from ..observe import Normal, family_of
+from ..observe import family_of
 from . import segments
 from .hypotheses import Posterior
 from .lines import fit_lines
 from .priors import with_prior
-from .search import search, steps
+from .search import search
 from .segmentation import Segmentation, Segmentations
 
 MOST_REFITS = 5
@@ -75,35 +74,16 @@ def _segment(data: Data, model: Model | None, unit: str | None, method: Any, set
     if np.isinf(data.series.y).any():
         row = np.isinf(data.series.y).any(axis=1).argmax()
         raise ValueError(f"in row {row}, y must be finite, or NaN where it is missing, but is {data.series.y[row]}")
+    if model is not None and unit and not model.unit:
+        model = dataclasses.replace(model, unit=unit)
     if model is None:
-        job, found = _straight(data.series, unit, **settings)
-        return Segmentation(job, data, found)
-    model = dataclasses.replace(model, unit=unit) if unit and not model.unit else model
-    if model.unknowns:
+        job, found = fit_lines(data.series, unit, **settings)
+    elif model.unknowns:
         job, found = _refitted(data, model, method, settings)
     else:
-        job = _with_prior(Job(model, data.series, True, method), (settings["count"] or 0) + 2)
+        job = with_prior(Job(model, data.series, True, method), (settings["count"] or 0) + 2)
         found = search(job, **settings)
     return Segmentation(job, data, found)
-
-
-def _with_prior(job: Job, pieces: int) -> Job:
-    return segments.with_own_rows(job._replace(model=with_prior(job, pieces)))
-
-
-def _straight(
-    series: Series, unit: str | None, count: int | None = None, hazard: Any = None, capacity: Any = None
-) -> tuple[Job, Posterior]:
-    """Use the default model. Its noise comes from all the changes that there seem to be, whatever `count` asks for."""
-    columns = series.y.shape[1]
-
-    def lines(noise: Array) -> Model:
-        if columns == 1:
-            return Model(models.Trend(0.0, 0.0), Normal(noise[0]), unit=unit)
-        return Model(models.ConstantVelocity(columns, 0.0), Normal(noise), unit=unit)
-
-    job, found = fit_lines(series, lines, hazard, capacity)
-    return job, found if count is None else search(job, count, None, capacity)
 
 
 def _refitted(data: Data, model: Model, method: Any, settings: dict[str, Any]) -> tuple[Job, Posterior]:
@@ -114,15 +94,15 @@ def _refitted(data: Data, model: Model, method: Any, settings: dict[str, Any]) -
     from ..fitting.fit import complete
 
     series, count = data.series, settings["count"]
-    job = _with_prior(Job(complete(model, Dataset([data]), method, None), series, True, method), 2)
+    job = with_prior(Job(complete(model, Dataset([data]), method, None), series, True, method), 2)
     is_gaussian = all(family_of(sensor).is_gaussian for sensor in model.sensors)
     free = model if is_gaussian else dataclasses.replace(model, prior=job.model.prior)
-    count = count if count is None or count <= np.count_nonzero(steps(series)) else None
-    changes = _straight(Series(series.y, series.dt), None, count)[1].changes
+    count = count if count is None or count <= np.count_nonzero(segments.steps(series)) else None
+    changes = fit_lines(Series(series.y, series.dt), None, count)[1].changes
     for _ in range(MOST_REFITS):
         parts = [Data(segments.alone(job, *span), data.flat) for span in segments.spans(changes, len(series))]
         fitted = complete(free, Dataset(parts, list(range(len(parts)))), method, None)
-        job = _with_prior(job._replace(model=dataclasses.replace(fitted, prior=model.prior)), len(changes) + 2)
+        job = with_prior(job._replace(model=dataclasses.replace(fitted, prior=model.prior)), len(changes) + 2)
         found = search(job, **settings)
         if np.array_equal(found.changes, changes):
             break

@@ -6,18 +6,20 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import MOST_SENSORS, Array, fraction, frozen, square, vector, whole, wrapped
+from ..arrays import MOST_SENSORS, Array, fraction, frozen, square, vector, whole
 from ..data.inputs import checked_model
 from ..inference.densities import FIRST_STEP
 from ..inference.engine import Engine
 from ..inference.errors import Failure
+from ..inference.mixtures import centred
 from ..inference.series import Series
 from ..inference.system import system_of
+from ..kernels.arguments import STEP
 from ..kernels.belief import Belief
 from ..kernels.families import ABSENT
 from ..model.gaussian import Gaussian
 from ..model.model import Model
-from ..online.arguments import keywords_of, step_length, step_matrices
+from ..online.arguments import keywords_of, step_length, take_matrices
 from .hypotheses import Hypotheses
 from .kernels.bank import advance
 from .memory import Memory
@@ -137,7 +139,7 @@ class ChangeDetector:
         """Show the filters a row, and return its width. The engine serves for as long as rows have the same sizes."""
         system, matrices = self._system, {}
         if rows:
-            matrices = step_matrices(rows, system.n)
+            matrices = take_matrices(system, STEP, rows, 0)
             rows = keywords_of(rows, self._model)
         if z is None:
             z = np.full(("H" not in rows and self._state.width) or system.measurement(rows, None).m, np.nan)
@@ -168,8 +170,6 @@ class ChangeDetector:
         measurement = system.measurement(series.rows, width)
         if measurement.m != width:
             raise ValueError(f"z must have {measurement.m} element(s), one for each in the signal, but has {width}")
-        if "F" in matrices and system.structure.nonlinear:
-            raise ValueError("F= cannot take the place of nonlinear dynamics")
         engine = Engine(system, measurement, series.rows, self._method)
         engine.load(series, future=True)
         transition = engine.scratch.transition
@@ -200,10 +200,7 @@ class ChangeDetector:
         # Until the first step, every slot holds the prior.
         shares, slots = (memory.shares, memory.slots) if memory.used else (np.ones(1), [0])
         beliefs = memory.means_and_roots(system.n)[slots]
-        likeliest = beliefs[shares.argmax(), 0]
-        gaps = wrapped(beliefs[:, 0] - likeliest, system.angles)
-        shift = shares @ gaps
-        mean, beliefs[:, 0] = wrapped(likeliest + shift, system.angles), gaps - shift
+        mean, beliefs[:, 0] = centred(beliefs[:, 0], shares, system.angles)
         return mean, shares, beliefs
 
     @property

@@ -66,11 +66,6 @@ class Hypotheses:
         for t in range(first, stop, stride):
             self.engine.check(advance.call(self.bank.address, t, min(t + stride, stop)))
 
-    @property
-    def slots(self) -> Any:
-        """The slots that are in use, oldest first."""
-        return self.bank.order[: self.bank.count]
-
 
 def started(job: Job, odds: Array, capacity: int) -> Hypotheses:
     """Return hypotheses that are about to see a job's series, with those log-odds of a change at each row."""

@@ -1,18 +1,20 @@
 """The default: straight segments, under a noise level that allows for drift and for correlated noise."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import models
 from ..arrays import Array
 from ..inference.job import Job
 from ..inference.series import Series
 from ..model.model import Model
+from ..observe import Normal
 from .hypotheses import Posterior
 from .priors import with_prior
-from .search import search, steps
+from .search import search
+from .segments import steps
 
 SPIKE = 4.0
 """One or two values that are this many standard deviations from those around them are left out."""
@@ -99,20 +101,26 @@ def _noise(column: Array, times: Array, changes: Any) -> float:
     return float(max((pieces if pieces.loglik - one_line.loglik > price else one_line).noise, least))
 
 
+def _lines(noise: Array, unit: str | None) -> Model:
+    """Return the model in which each column follows a straight line."""
+    if len(noise) == 1:
+        return Model(models.Trend(0.0, 0.0), Normal(noise[0]), unit=unit)
+    return Model(models.ConstantVelocity(len(noise), 0.0), Normal(noise), unit=unit)
+
+
 def fit_lines(
-    series: Series, model_for: Callable[[Array], Model], hazard: float | None, capacity: int | None
+    series: Series, unit: str | None, count: int | None, hazard: float | None = None, capacity: int | None = None
 ) -> tuple[Job, Posterior]:
     """Find changes and the noise of each column in turn, starting from little noise, until they agree.
 
     A noise level that was fitted as if there were no change would hide the changes, and the more so the more there are.
-    The job that is returned lacks the spikes.
+    So it comes from all the changes that there seem to be, whatever `count` asks for. The job lacks the spikes.
     """
     y = np.column_stack([_without_spikes(column) for column in series.y.T])
     series, times = Series(y, series.dt), np.cumsum(steps(series))
     noise, pieces = np.array([_noise(column, times, None) for column in y.T]), 2
     for attempt in range(12):
-        job = Job(model_for(noise), series, True)
-        job = job._replace(model=with_prior(job, pieces))
+        job = with_prior(Job(_lines(noise, unit), series, True), pieces)
         found = search(job, None, hazard, capacity)
         wanted = np.array([_noise(column, times, found.changes) for column in y.T])
         if attempt > 2:  # From here on it may only rise, so that it cannot go round in circles.
@@ -120,4 +128,4 @@ def fit_lines(
         if (wanted < 1.1 * noise).all() and (wanted > 0.7 * noise).all():
             break
         noise, pieces = wanted, len(found.changes) + 2
-    return job, found
+    return job, found if count is None else search(job, count, None, capacity)

@@ -8,8 +8,7 @@ from ..arrays import Array
 from ..inference.job import Job
 from ..inference.system import needs_prior
 from ..model.gaussian import Gaussian, SquareRoot
-from ..model.model import Model
-from .search import steps
+from .segments import steps, with_own_rows
 
 
 def _links(job: Job) -> Array:
@@ -45,8 +44,8 @@ def _responses(job: Job, H: Array, horizon: int) -> Array:
     return np.array([H @ np.linalg.matrix_power(F, lag) for lag in lags])
 
 
-def with_prior(job: Job, pieces: int) -> Model:
-    """Give the model a prior if it has none, for a series of about that many segments.
+def with_prior(job: Job, pieces: int) -> Job:
+    """Return the job, ready to be cut into about that many segments. Its model is given a prior if it has none.
 
     Stationary parts keep their own. The rest is centred where the signal stays at the data's mean, and each element is
     vague enough to move the signal by the data's whole spread within a segment.
@@ -54,7 +53,7 @@ def with_prior(job: Job, pieces: int) -> Model:
     model, rows = job.model, job.series.rows
     start = model.structure().start(model.prior)
     if model.prior is not None or not len(start.diffuse):
-        return model
+        return with_own_rows(job)
     sensors, free = job.measurement, start.diffuse.any(axis=0)
     if sensors.own:
         raise needs_prior("a Custom observation or your own", "it does not say what its signal is like")
@@ -63,14 +62,13 @@ def with_prior(job: Job, pieces: int) -> Model:
     responses = _responses(job, typical, len(signal) // pieces)
     design = responses[:, :, free].reshape(-1, free.sum())
     norms = np.where(design.any(axis=0), np.linalg.norm(design, axis=0), 1.0)
-    target = (_column_means(signal) - responses @ start.mean).reshape(-1)
-    mean = start.mean.copy()
     if len(H) == 1:
-        mean[free] = np.linalg.lstsq(design / norms, target, rcond=1e-10)[0] / norms
+        target = (_column_means(signal) - responses @ start.mean).reshape(-1)
     else:
         seen = ~np.isnan(signal)
-        design = H[seen][:, free] / norms
-        mean[free] = np.linalg.lstsq(design, (signal - H @ start.mean)[seen], rcond=1e-10)[0] / norms
+        design, target = H[seen][:, free], (signal - H @ start.mean)[seen]
+    mean = start.mean.copy()
+    mean[free] = np.linalg.lstsq(design / norms, target, rcond=1e-10)[0] / norms
     variance = _column_means((signal - H @ mean) ** 2)
     if len(H) > 1:  # Coefficients that nearly cancel can move far more than the residuals show.
         variance = np.maximum(variance, _column_means((signal - _column_means(signal)) ** 2))
@@ -79,4 +77,5 @@ def with_prior(job: Job, pieces: int) -> Model:
     precision = (np.mean(responses[:, :, free] ** 2, axis=0) / variance[:, None]).max(axis=0)
     root = start.factor.copy()
     root[free, free] = np.where(precision > 0, precision, 1.0) ** -0.5
-    return dataclasses.replace(model, prior=Gaussian.from_root(SquareRoot(mean, root, root[:0])))
+    prior = Gaussian.from_root(SquareRoot(mean, root, root[:0]))
+    return with_own_rows(job._replace(model=dataclasses.replace(model, prior=prior)))

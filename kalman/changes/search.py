@@ -6,7 +6,6 @@ import numpy as np
 
 from ..arrays import Array
 from ..inference.job import Job
-from ..inference.series import Series
 from . import segments
 from .candidates import Shortlist, divide
 from .hypotheses import Posterior, log_odds, scan
@@ -16,13 +15,6 @@ FILTER_STEPS = 400_000
 """A short series has as many hypotheses as this many steps pay for. Up to 632 rows, that is all of them."""
 FEWEST_CELLS, MOST_CELLS = 32, 1024
 MOST_LAYERED_NODES = 20_000_000
-
-
-def steps(series: Series) -> Array:
-    """Return the time that passes before each row, which is none for the first."""
-    dt = np.array(np.broadcast_to(series.dt[:, 0], len(series)))
-    dt[:1] = 0.0
-    return dt
 
 
 def _log_placements(weights: Array, count: int) -> float:
@@ -62,8 +54,11 @@ def _zoom(job: Job, odds: Array, rough: Posterior, count: int, cells: int) -> Sh
 
 
 def search(job: Job, count: int | None = None, hazard: float | None = None, capacity: int | None = None) -> Posterior:
-    """Find `count` changes, all placements in time being alike, or any number, with that hazard per unit of time."""
-    job, rows, dt = segments.with_own_rows(job), len(job.series), steps(job.series)
+    """Find `count` changes, all placements in time being alike, or any number, with that hazard per unit of time.
+
+    The job has been through `segments.with_own_rows`.
+    """
+    rows, dt = len(job.series), segments.steps(job.series)
     places = int(np.count_nonzero(dt))
     if count is not None and count > places:
         raise ValueError(f"count must be at most {places}, the number of steps between distinct times, but is {count}")

@@ -31,7 +31,6 @@ class Segmentation:
     def __init__(self, job: Job, data: Data, posterior: Posterior) -> None:
         self._job, self._data, self.model = job._replace(model=snapshot(job.model)), data, job.model
         self.index, self.probability, self.log_evidence = posterior
-        self._spans = segments.spans(self.index, len(job.series))
 
     def __repr__(self) -> str:
         rows = np.array2string(self.index, separator=", ", threshold=12)
@@ -78,7 +77,7 @@ class Segmentation:
     def segments(self) -> list[Estimate]:
         """The smoothed estimate of each segment. The last one can forecast."""
         data, times, estimates = self._data, self.times, []
-        for start, stop in self._spans:
+        for start, stop in segments.spans(self.index, len(times)):
             job = segments.cut(self._job, start, stop)
             own = {name: v[start:stop] for name in ("labels", "stamps") if (v := getattr(data, name)) is not None}
             estimates.append(

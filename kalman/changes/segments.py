@@ -2,14 +2,23 @@
 
 import dataclasses
 import functools
+import itertools
 import operator
 from typing import Any
 
 import numpy as np
 
+from ..arrays import Array
 from ..inference.infer import infer
 from ..inference.job import Job
 from ..inference.series import Series
+
+
+def steps(series: Series) -> Array:
+    """Return the time that passes before each row, which is none for the first."""
+    dt = np.array(np.broadcast_to(series.dt[:, 0], len(series)))
+    dt[:1] = 0.0
+    return dt
 
 
 def with_own_rows(job: Job) -> Job:
@@ -65,8 +74,8 @@ def alone(job: Job, start: int, stop: int) -> Series:
     y = np.full(job.series.y.shape, np.nan)
     y[start:stop] = job.series.y[start:stop]
     dt = np.zeros((len(y), 1))
-    dt[start + 1 : stop] = np.broadcast_to(job.series.dt.reshape(-1, 1), dt.shape)[start + 1 : stop]
-    return dataclasses.replace(job.series, y=y, dt=dt.reshape(-1, *job.series.dt.shape[1:]))
+    dt[start + 1 : stop, 0] = steps(job.series)[start + 1 : stop]
+    return dataclasses.replace(job.series, y=y, dt=dt)
 
 
 def evidence(job: Job, start: int, stop: int) -> float:
@@ -76,5 +85,4 @@ def evidence(job: Job, start: int, stop: int) -> float:
 
 def spans(changes: Any, rows: int) -> list[tuple[int, int]]:
     """Return the first row of each segment, and the row after its last."""
-    edges = [0, *map(int, changes), rows]
-    return list(zip(edges, edges[1:], strict=False))
+    return list(itertools.pairwise([0, *map(int, changes), rows]))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import MOST_SENSORS, MOST_STATES, Array, floats, whole
-from .shapes import matrix
+from .shapes import fading, matrix
 from .workspace import Workspace
 
 PREDICTED = ("x", "P", "x_prior", "P_prior")
@@ -85,7 +85,7 @@ class Attributes(_Storage):
         self.M: Any = np.zeros((n, m))
         self.inv: Any = np.linalg.inv
         self._alpha_sq, self._log_likelihood, self.z = 1.0, math.log(LEAST), np.full((m, 1), None)
-        self._work.step.memory[:, :n, :n] = np.eye(n)
+        self._work.states[:, :n, :n] = np.eye(n)
 
     @property
     def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
@@ -100,7 +100,7 @@ class Attributes(_Storage):
         self._held, self._controls = vars(_Storage)["__dict__"].__get__(self), None
         self._held.update(state)
         self._bare = sum(not hasattr(type(self), name) for name in SETTINGS)
-        self._work = Workspace(state["dim_x"], state["dim_z"])
+        self._work = Workspace((state["dim_x"], 1), state["dim_x"], state["dim_z"])
 
     def __repr__(self) -> str:
         names = ("dim_x", "dim_z", "dim_u", *PREDICTED, "x_post", "P_post", *"FQRHKyS", "SI", *"MBz", "alpha")
@@ -120,9 +120,7 @@ class Attributes(_Storage):
 
     @alpha.setter
     def alpha(self, value: Any) -> None:
-        if np.ndim(value) or not 1 <= floats(value, "alpha") < math.inf:
-            raise ValueError(f"alpha must be a number of at least 1, not {value!r}")
-        self._alpha_sq = float(value) ** 2
+        self._alpha_sq = fading(value)
 
     @property
     def log_likelihood(self) -> float:

@@ -8,23 +8,25 @@ from .._compiled.lanes import aligned
 from ..arrays import Array, at, finite
 from .kernels.series import BackwardPass, Epochs, run_backward, run_epochs
 from .shapes import stack
-from .workspace import Sensor, Workspace
+from .workspace import INV, Workspace
 
 Results = tuple[Array, Array, Array, Array]
 
 
-def filter_epochs(work: Workspace, sensor: Sensor, update_first: bool, **tables: Array) -> tuple[Results, bool]:
+def filter_epochs(work: Workspace, fading: float, update_first: bool, **tables: Array) -> tuple[Results, bool]:
     """Filter from the present state, and say whether any row was observed. A failure changes nothing."""
-    T, n = len(tables["z"]), work.n
+    T, n, step = len(tables["z"]), work.n, work.step_for(tables["H"][0])
     results = np.empty((T, n)), np.empty((T, n, n)), np.empty((T, n)), np.empty((T, n, n))
-    run = Epochs(step=sensor.step, stop=T, update_first=update_first, **tables)
+    run = Epochs(step=step, stop=T, fading=fading, update_first=update_first, **tables)
     run.means, run.covariances, run.predicted_means, run.predicted_covariances = results
-    before = work.step.memory.copy(), sensor.step.record.copy()
+    before = work.states.copy(), step.record.copy()
     if outcome := run_epochs.call(run.address):
         inputs = {"B u" if name == "drift" else name: at(table, run.t) for name, table in tables.items()}
         error = work.failure(outcome, inputs, f"in row {run.t}, ")
-        work.step.memory[...], sensor.step.record[...] = before
+        work.states[...], step.record[...] = before
         raise error
+    if run.updates and step is not work.step:
+        work.arrange(work.shape, step)
     shape = (T, *work.shape)
     return (results[0].reshape(shape), results[1], results[2].reshape(shape), results[3]), run.updates > 0
 
@@ -46,7 +48,7 @@ def smooth_epochs(Xs: Any, Ps: Any, Fs: Any, Qs: Any, defaults: tuple[Any, Any],
     predicted[:-1] = F @ gains[:-1] + Q
     run = BackwardPass(n=n, rows=T, gains=gains, means=x, covariances=P, predicted_covariances=predicted)
     run.predicted_means, run.work = (F @ x[:-1, :, None])[:, :, 0] + drift, aligned(2, n, n)
-    if inv is not np.linalg.inv:
+    if inv is not INV:
         run.inverted = True
         for t in range(T - 1):
             gains[t] = gains[t] @ inv(predicted[t].copy())

@@ -1,59 +1,63 @@
 """filterpy's procedural forms. Where x is a number, so are the results."""
 
-import threading
 from typing import Any
 
 import numpy as np
 
-from . import shapes
+from ..arrays import MOST_STATES, whole
+from . import shapes, steady
+from .attributes import log_density
 from .batch import Results, smooth_epochs
 from .linear import KalmanFilter
-
-_KEPT = threading.local()
-
-
-def _filter(x: Any, **attributes: Any) -> KalmanFilter:
-    """Return this thread's filter for such states. Making one takes far longer than a step."""
-    n, kept = np.size(x), vars(_KEPT)
-    if kept.get("n") != n:
-        kept["filter"], kept["n"] = KalmanFilter(n, 1), n
-    for name, value in (attributes | {"x": x}).items():
-        setattr(kept["filter"], name, value)
-    return kept["filter"]
+from .workspace import INV, Workspace
 
 
-def _like(x: Any, *results: Any) -> tuple[Any, ...]:
-    return results if np.ndim(x) else tuple(np.ravel(result)[0] for result in results)
+def _workspace(x: Any, P: Any, H: Any) -> Workspace:
+    """Return room that holds x and P, for one call."""
+    n = whole(np.size(x), "the length of x", 1, MOST_STATES)
+    work = Workspace(shapes.form(x), n, shapes.height(H, n) or 1)  # An H with no rows is refused by the update.
+    work.x[:], work.P[:] = shapes.elements(x, n, "x"), shapes.matrix(P, (n, n), "P")
+    return work
+
+
+def _results(work: Workspace, *others: Any) -> tuple[Any, ...]:
+    """Return x, P and any others, as numbers if x was one."""
+    results = work.x.reshape(work.shape).copy(), work.P.copy(), *others
+    return results if work.shape else tuple(np.ravel(result)[0] for result in results)
 
 
 def predict(x: Any, P: Any, F: Any = 1, Q: Any = 0, u: Any = 0, B: Any = 1, alpha: float = 1.0) -> tuple[Any, ...]:
     """Return x and P one step on."""
-    kf = _filter(x, P=P, F=F, Q=Q, B=B, alpha=alpha)
-    kf.predict(u)
-    return _like(x, kf.x, kf.P)
+    work = _workspace(x, P, 1)
+    work.predict(F, Q, shapes.drift(B, u, work.n), shapes.fading(alpha))
+    return _results(work)
 
 
 def update(x: Any, P: Any, z: Any, R: Any, H: Any = None, return_all: bool = False) -> tuple[Any, ...]:
     """Return x and P after a measurement, and with `return_all` also y, K, S and the log-likelihood."""
-    kf = _filter(x, P=P, R=R, H=1 if H is None else H)
-    kf.update(z)
-    if kf.z.dtype == object:
+    H = 1 if H is None else H
+    work = _workspace(x, P, H)
+    if z is None or not work.update(z, H, R):
         return (x, P, None, None, None, None) if return_all else (x, P)
-    return _like(x, kf.x, kf.P, kf.y, kf.K, kf.S, kf.log_likelihood) if return_all else _like(x, kf.x, kf.P)
+    if not return_all:
+        return _results(work)
+    y, K, S = (work.views[name].copy() for name in "yKS")
+    return _results(work, y, K, S, log_density(y, S))
 
 
 def predict_steadystate(x: Any, F: Any = 1, u: Any = 0, B: Any = 1) -> Any:
     """Return F x + B u."""
-    kf = _filter(x, F=F, B=B)
-    kf.predict_steadystate(u)
-    return _like(x, kf.x)[0]
+    return steady.predicted(x, F, shapes.drift(B, u, np.size(x)))[()]
 
 
 def update_steadystate(x: Any, z: Any, K: Any, H: Any = None) -> Any:
     """Return x + K (z - H x)."""
-    kf = _filter(x, K=K, H=1 if H is None else H)
-    kf.update_steadystate(z)
-    return _like(x, kf.x)[0]
+    if z is None:
+        return x
+    n, H = np.size(x), 1 if H is None else H
+    m = shapes.height(H, n)
+    y = shapes.elements(z, m, "z") - shapes.matrix(H, (m, n), "H") @ shapes.elements(x, n, "x")
+    return steady.updated(x, K, y)[()]
 
 
 def batch_filter(
@@ -79,4 +83,4 @@ def batch_filter(
 def rts_smoother(Xs: Any, Ps: Any, Fs: Any, Qs: Any, *, Bs: Any = None, us: Any = None) -> Results:
     """Smooth as `KalmanFilter.rts_smoother` does: entry t of `Fs` and `Qs` leads from row t - 1 to t."""
     drift = shapes.drifts(Bs, us, None, len(Xs), np.size(Xs[0]) if len(Xs) else 1)
-    return smooth_epochs(Xs, Ps, Fs, Qs, (None, None), drift, np.linalg.inv)
+    return smooth_epochs(Xs, Ps, Fs, Qs, (None, None), drift, INV)

@@ -8,13 +8,11 @@ import numpy as np
 
 from ..arrays import Array, finite, floats, whole
 from ..pickling import register_classes
-from . import shapes
+from . import shapes, steady
 from .attributes import LEAST, PREDICTED, SCORES, UPDATED, Attributes, log_density
 from .batch import Results, filter_epochs, smooth_epochs
-from .kernels import steps
 from .shapes import elements, matrix
-
-_INV = np.linalg.inv
+from .workspace import INV
 
 
 class KalmanFilter(Attributes):
@@ -41,19 +39,10 @@ class KalmanFilter(Attributes):
     def predict(self, u: Any = None, B: Any = None, F: Any = None, Q: Any = None) -> None:
         """Move the state one step on, under the control u. B, F and Q stand in for the attributes in this call."""
         work, held = self._work, self._held
-        step = work.step
         if len(held) > self._bare:
             work.load_state(held)
-        F, Q = self.F if F is None else F, self.Q if Q is None else Q
-        if F is not work.F.current:
-            work.F.load(F)
-        if Q is not work.Q.current:
-            work.Q.load(Q)
-        if u is not None or work.drifting:
-            step.drift[:], work.drifting = shapes.drift(self.B if B is None else B, u, work.n), u is not None
-        step.fading = self._alpha_sq
-        if outcome := steps.predict.call(work.address):
-            raise work.failure(outcome, {"F": step.F, "Q": step.Q, "B u": step.drift})
+        drift = None if u is None else shapes.drift(self.B if B is None else B, u, work.n)
+        work.predict(self.F if F is None else F, self.Q if Q is None else Q, drift, self._alpha_sq)
         if len(held) > self._bare:
             self._release(PREDICTED)
 
@@ -62,24 +51,9 @@ class KalmanFilter(Attributes):
         work, held = self._work, self._held
         if len(held) > self._bare:
             work.load_state(held)
-        if z is None:
-            return self._skip()
-        sensor, H, R = work.sensor, self.H if H is None else H, self.R if R is None else R
-        if H is not sensor.H.current:
-            if getattr(H, "shape", None) != sensor.shape:
-                sensor = work.sensor_for(H)
-            sensor.H.load(H)
-        if R is not sensor.R.current:
-            sensor.R.load(R)
-        sensor.load_z(z)
-        outcome = steps.update.call(sensor.address, True, True) if self.inv is _INV else sensor.update_with(self.inv)
-        if outcome == steps.SILENT:
-            return self._skip()
-        if outcome:
-            raise work.failure(outcome, {"z": sensor.z, "H": sensor.step.H, "R": sensor.step.R})
-        if sensor is not work.sensor:
-            work.arrange(work.shape, sensor)
-        if len(held) > self._bare:
+        if z is None or not work.update(z, self.H if H is None else H, self.R if R is None else R, self.inv):
+            self._skip()
+        elif len(held) > self._bare:
             self._release(UPDATED)
 
     def _skip(self) -> None:
@@ -93,12 +67,12 @@ class KalmanFilter(Attributes):
 
     def update_correlated(self, z: Any, R: Any = None, H: Any = None) -> None:
         """Update, where the measurement's noise has the covariance `M` with the process noise."""
-        sensor = self._work.sensor_for(self.H if H is None else H)
-        sensor.step.M = finite(matrix(self.M, sensor.shape[::-1], "M"), "M")
+        step = self._work.step_for(self.H if H is None else H)
+        step.M = finite(matrix(self.M, (step.n, step.m), "M"), "M")
         try:
             KalmanFilter.update(self, z, R, H)
         finally:
-            sensor.step.M = None
+            step.M = None
 
     def update_sequential(self, start: int, z_i: Any, R_i: Any = None, H_i: Any = None) -> None:
         """Update by the elements of a measurement from `start` on. Their parts of z, y and K are filled in."""
@@ -119,18 +93,16 @@ class KalmanFilter(Attributes):
 
     def predict_steadystate(self, u: Any = 0, B: Any = None) -> None:
         """Move x one step on, and leave P as it is."""
-        n = self._work.n
-        x = matrix(self.F, (n, n), "F") @ elements(self.x, n, "x") + shapes.drift(self.B if B is None else B, u, n)
-        self.x = finite(x, "F x + B u").reshape(np.shape(self.x)).copy()
+        drift = shapes.drift(self.B if B is None else B, u, self._work.n)
+        self.x = steady.predicted(self.x, self.F, drift)
         self.x_prior, self.P_prior = self.x.copy(), copy.copy(self.P)
 
     def update_steadystate(self, z: Any) -> None:
         """Update x with the gain `K` as it stands, and leave P as it is."""
         if z is None:
             return self._skip()
-        n, y = self._work.n, self.residual_of(z, self.x)
-        x = elements(self.x, n, "x") + matrix(self.K, (n, y.size), "K") @ np.where(np.isnan(y), 0.0, y).ravel()
-        self.x = finite(x, "x + K y").reshape(np.shape(self.x)).copy()
+        y = self.residual_of(z, self.x)
+        self.x = steady.updated(self.x, self.K, y)
         self.z, self.y = floats(z, "z").reshape(y.shape).copy(), y
         self.x_post, self.P_post = self.x.copy(), copy.copy(self.P)
         self._release(SCORES)
@@ -206,28 +178,21 @@ class KalmanFilter(Attributes):
         designs = designs[:1] if isinstance(designs, np.ndarray) and designs.ndim > 1 else designs
         sizes = {shapes.height(self.H if H is None else H, n) for H in designs}
         methods = (self.predict, KalmanFilter.predict), (self.update, KalmanFilter.update)
-        is_plain = self.inv is _INV and all(getattr(own, "__func__", None) is base for own, base in methods)
+        is_plain = self.inv is INV and all(getattr(own, "__func__", None) is base for own, base in methods)
         if T and saver is None and is_plain and len(sizes) == 1:
             (m,) = sizes
             H, R = shapes.stack(Hs, self.H, T, (m, n), "Hs"), shapes.stack(Rs, self.R, T, (m, m), "Rs")
-            results = self._all_at_once(
-                bool(update_first), z=shapes.measurements(zs, m), F=F, Q=Q, H=H, R=R, drift=drift
+            z = shapes.measurements(zs, m)
+            results, observed = filter_epochs(
+                work, self._alpha_sq, bool(update_first), z=z, F=F, Q=Q, H=H, R=R, drift=drift
             )
+            self._release((*PREDICTED, "x_post", "P_post", *(UPDATED if observed else ())))
+            if np.isnan(z[-1]).all():
+                self._record_gap()
         else:
             given = {"z": zs, "F": Fs, "Q": Qs, "H": Hs, "R": Rs, "B": Bs, "u": us}
             results = self._one_by_one(given, update_first, saver)
         self._controls = (results[0].copy(), np.roll(drift, bool(update_first), axis=0)) if drift.any() else None
-        return results
-
-    def _all_at_once(self, update_first: bool, **tables: Array) -> Results:
-        work = self._work
-        sensor, work.step.fading = work.sensor_for(tables["H"][0]), self._alpha_sq
-        results, observed = filter_epochs(work, sensor, update_first, **tables)
-        self._release((*PREDICTED, "x_post", "P_post", *(UPDATED if observed else ())))
-        if observed and sensor is not work.sensor:
-            work.arrange(work.shape, sensor)
-        if np.isnan(tables["z"][-1]).all():
-            self._record_gap()
         return results
 
     def _one_by_one(self, given: dict[str, Any], update_first: bool, saver: Any) -> Results:
@@ -253,7 +218,7 @@ class KalmanFilter(Attributes):
         return means[0], covariances[0], means[1], covariances[1]
 
     def rts_smoother(
-        self, Xs: Any, Ps: Any, Fs: Any = None, Qs: Any = None, inv: Any = _INV, *, Bs: Any = None, us: Any = None
+        self, Xs: Any, Ps: Any, Fs: Any = None, Qs: Any = None, inv: Any = INV, *, Bs: Any = None, us: Any = None
     ) -> Results:
         """Smooth a filter's means and covariances. Entry t of `Fs`, `Qs`, `Bs` and `us` leads from row t - 1 to t.
 

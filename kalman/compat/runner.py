@@ -95,7 +95,7 @@ class FilterpyRunner:
 
     def _choose(self, job: Job) -> None:
         method, structure = choose(job.method, True), self.structure
-        if job.method == "iterated" or job.method == "laplace" or method.moments:
+        if job.method in ("iterated", "laplace") or method.moments:
             raise ValueError(f"filterpy cannot do this job: it has no method like {job.method!r}")
         is_linear = not (structure.nonlinear or self.measurement.is_nonlinear)
         self.points: Unscented | None = None if is_linear and job.method is None else method.points

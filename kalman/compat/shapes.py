@@ -1,5 +1,6 @@
 """The forms in which filterpy's users give matrices, read without broadcasting."""
 
+import math
 import warnings
 from typing import Any
 
@@ -26,6 +27,19 @@ def elements(value: Any, size: int, name: str) -> Array:
     if array.size != size or array.ndim > 2 or (array.ndim == 2 and 1 not in array.shape):
         raise ValueError(f"{name} must have shape ({size},) or ({size}, 1), but has shape {array.shape}")
     return array.reshape(size)
+
+
+def form(x: Any) -> tuple[int, ...]:
+    """Return the shape that results take after such an x. A row counts as a column."""
+    shape = np.shape(x)
+    return (math.prod(shape), 1) if len(shape) == 2 else shape
+
+
+def fading(alpha: Any) -> float:
+    """Return the factor on F P Fᵀ."""
+    if np.ndim(alpha) or not 1 <= floats(alpha, "alpha") < math.inf:
+        raise ValueError(f"alpha must be a number of at least 1, not {alpha!r}")
+    return float(alpha) ** 2
 
 
 def height(H: Any, n: int) -> int:

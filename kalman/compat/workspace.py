@@ -1,142 +1,126 @@
-"""The memory that a `KalmanFilter` shares with the kernels."""
+"""The memory that a `KalmanFilter`, or one call of a function, shares with the kernels."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from .._compiled.structs import Struct
+from .._compiled.blueprints import Blueprint
 from ..arrays import Array
 from .kernels import steps
-from .shapes import elements, height, matrix
+from .shapes import elements, form, height, matrix
 
-_ARRAY, _NUMBERS = np.ndarray, (float, int)
-_NOTHING: Any = object()
-
-
-class Slot:
-    """One of a step's matrices.
-
-    A new value is copied into a buffer. An array of doubles that comes twice running is then read where it lies,
-    which costs nothing and follows every edit.
-
-    Attributes:
-        current: The object that needs no loading, because the kernel reads its memory or because it cannot change.
-    """
-
-    __slots__ = ("_buffer", "_last", "_name", "_step", "current")
-
-    def __init__(self, step: Struct, name: str) -> None:
-        self._step, self._name, self._buffer = step, name, getattr(step, name)
-        self.current = self._last = _NOTHING
-
-    def load(self, value: Any) -> None:
-        """Have the kernel use a value."""
-        buffer: Any = self._buffer
-        if not (type(value) is _ARRAY and value.shape == buffer.shape and value.dtype.kind in "fi"):
-            buffer[...] = matrix(value, buffer.shape, self._name)
-        elif value is self._last and value.dtype == buffer.dtype and value.flags.carray:
-            setattr(self._step, self._name, value)
-            self.current = value
-            return
-        else:
-            buffer[...] = value
-        if type(self.current) is _ARRAY:
-            setattr(self._step, self._name, buffer)
-        self.current, self._last = value if isinstance(value, _NUMBERS) else _NOTHING, value
+INV = np.linalg.inv
 
 
-class Sensor:
-    """Room for updates by m elements."""
-
-    def __init__(self, owner: steps.Propagation, m: int) -> None:
-        self.step = step = steps.Correction(owner, m)
-        self.m, self.shape, self.address, self.z = m, (m, owner.n), step.address, step.z
-        self.H, self.R = Slot(step, "H"), Slot(step, "R")
-        self.z_shapes = {(m,): step.z, (m, 1): step.z[:, None]}
-
-    def load_z(self, z: Any) -> None:
-        """Copy in a measurement."""
-        if type(z) is _ARRAY and z.dtype.kind in "fi" and (buffer := self.z_shapes.get(z.shape)) is not None:
-            buffer[...] = z
-        elif self.m == 1 and isinstance(z, _NUMBERS):
-            self.z[0] = z
-        else:
-            self.z[:] = elements(z, self.m, "z")
-
-    def update_with(self, inv: Any) -> int:
-        """Update, inverting S with a user's function."""
-        outcome = steps.update.call(self.address, True, False)
-        if outcome == steps.SILENT:
-            return outcome
-        m, n = self.shape
-        S, inverse = self.step.found[n : n + 2 * m, :m].reshape(2, m, m)
-        seen = np.ix_(*[~np.isnan(self.z)] * 2)
-        inverse[...] = 0.0
-        inverse[seen] = matrix(inv(S[seen]), S[seen].shape, "the result of inv")
-        return steps.update.call(self.address, False, True)
+@functools.lru_cache(maxsize=64)
+def _blueprint(n: int, m: int) -> Blueprint[steps.Step]:
+    return Blueprint(steps.Step(n, m))
 
 
 class Workspace:
-    """A state with its sensors.
+    """A state, with room for updates of each size that it has met.
 
     Attributes:
-        views: Where the value of each attribute that the kernels write is to be found, in filterpy's shape.
-        sensor: That of the last update.
+        shape: That of x, whose form the other vectors follow.
+        step: The room of the last update.
+        x, P: Views of the state, with x flat.
     """
 
-    def __init__(self, n: int, m: int) -> None:
-        self.step = step = steps.Propagation(n)
-        self.n, self.address, self.drifting = n, step.address, False
-        self.F, self.Q = Slot(step, "F"), Slot(step, "Q")
-        self.sensors = {m: Sensor(step, m)}
-        self.arrange((n, 1), self.sensors[m])
+    def __init__(self, shape: tuple[int, ...], n: int, m: int) -> None:
+        self.shape, self.n, self.step = shape, n, _blueprint(n, m).build()
+        self._steps, self.states = {m: self.step}, self.step.states
+        self.x, self.P = self.states[steps.PRESENT, n, :n], self.states[steps.PRESENT, :n, :n]
 
-    def arrange(self, shape: tuple[int, ...], sensor: Sensor) -> None:
-        """Give vectors the form of an x of that shape, and show the results of that sensor."""
-        n, m, step, record = self.n, sensor.m, self.step, sensor.step.record[:, : sensor.m]
-        self.shape, self.sensor = shape, sensor
-        self.views = views = {"K": record[:n], "S": record[n : n + m], "SI": record[n + m : -2]}
-        views["y"], views["z"] = (row[:, None] if len(shape) == 2 else row for row in record[-2:])
-        for suffix, state in (("", step.state), ("_prior", step.prior), ("_post", step.post)):
-            views["x" + suffix], views["P" + suffix] = state[n, :n].reshape(shape), state[:n, :n]
+    @functools.cached_property
+    def views(self) -> dict[str, Array]:
+        """Where the value of each attribute that the kernels write is to be found, in filterpy's shape."""
+        n, m, record = self.n, self.step.m, self.step.record[:, : self.step.m]
+        views = {"K": record[:n], "S": record[n : n + m], "SI": record[n + m : -2]}
+        views["y"], views["z"] = (row[:, None] if len(self.shape) == 2 else row for row in record[-2:])
+        for suffix, state in zip(("", "_prior", "_post"), self.states, strict=True):
+            views["x" + suffix], views["P" + suffix] = state[n, :n].reshape(self.shape), state[:n, :n]
+        return views
 
-    def sensor_for(self, H: Any) -> Sensor:
+    def arrange(self, shape: tuple[int, ...], step: steps.Step) -> None:
+        """Give vectors the form of an x of that shape, and show the results of that step."""
+        self.shape, self.step = shape, step
+        vars(self).pop("views", None)
+
+    def step_for(self, H: Any) -> steps.Step:
         """Return the room for an update through H."""
         m = height(H, self.n)
         if not m:
             raise ValueError(f"H must have at least one row, but has shape {np.shape(H)}")
-        if m not in self.sensors:
-            self.sensors[m] = Sensor(self.step, m)
-        return self.sensors[m]
+        if m not in self._steps:
+            self._steps[m] = _blueprint(self.n, m).build()
+            self._steps[m].states = self.states
+        return self._steps[m]
 
     def load_state(self, held: dict[str, Any]) -> None:
         """Copy in x and P, if the user has them."""
-        views = self.views
         if "x" in held:
             x = held["x"]
-            if type(x) is not _ARRAY or x.shape != self.shape or x.dtype.kind != "f":
+            if type(x) is not np.ndarray or x.shape != self.shape or x.dtype.kind != "f":
                 x = self._adopt(x, held)
             self.views["x"][...] = x
         if "P" in held:
-            views["P"][...] = matrix(held["P"], (self.n, self.n), "P")
+            self.P[...] = matrix(held["P"], (self.n, self.n), "P")
 
     def _adopt(self, x: Any, held: dict[str, Any]) -> Array:
         """Check an x, and take on its form. Earlier results keep theirs."""
-        shape = (self.n, 1) if np.ndim(x) == 2 else np.shape(x)
+        shape = form(x)
         x = elements(x, self.n, "x").reshape(shape)
         if shape != self.shape:
             for name in ("x_prior", "x_post", "y", "z"):
                 held.setdefault(name, self.views[name].copy())
-            self.arrange(shape, self.sensor)
+            self.arrange(shape, self.step)
         return x
 
-    def failure(self, outcome: int, inputs: dict[str, Array], where: str = "") -> ValueError:
+    def predict(self, F: Any, Q: Any, drift: Array | None, fading: float) -> None:
+        """Move the state one step on."""
+        step = self.step
+        outcome = steps.predict.call(step.address, F, Q, drift, fading)
+        if outcome == steps.UNREAD:
+            self.predict(matrix(F, (self.n, self.n), "F"), matrix(Q, (self.n, self.n), "Q"), drift, fading)
+        elif outcome:
+            raise self.failure(outcome, {"F": step.F, "Q": step.Q, "B u": 0.0 if drift is None else drift})
+
+    def update(self, z: Any, H: Any, R: Any, inv: Any = INV) -> bool:
+        """Take in z, and say whether any of it was present."""
+        step = self.step
+        outcome = steps.update.call(step.address, z, H, R, inv is INV)
+        if outcome == steps.UNREAD:
+            step = self.step_for(H)
+            H, R = matrix(H, (step.m, self.n), "H"), matrix(R, (step.m, step.m), "R")
+            outcome = steps.update.call(step.address, elements(z, step.m, "z"), H, R, inv is INV)
+        if outcome == steps.SILENT:
+            return False
+        if inv is not INV:
+            outcome = _finish_with(inv, step)
+        if outcome:
+            raise self.failure(outcome, {"z": step.z, "H": step.H, "R": step.R})
+        if step is not self.step:
+            self.arrange(self.shape, step)
+        return True
+
+    def failure(self, outcome: int, inputs: dict[str, Any], where: str = "") -> ValueError:
         """Return the error for a step that had those inputs."""
         if outcome == steps.SINGULAR:
             return np.linalg.LinAlgError(
                 f"{where}S = H P Hᵀ + R is singular. Make R positive, or set inv to numpy.linalg.pinv"
             )
-        for name, value in ({"x": self.views["x"], "P": self.views["P"]} | inputs).items():
+        for name, value in ({"x": self.views["x"], "P": self.P} | inputs).items():
             if (np.isinf(value) if name == "z" else ~np.isfinite(value)).any():
                 return ValueError(f"{where}{name} must be finite, but is {value.tolist()}")
         return ValueError(f"{where}the estimate overflowed")
+
+
+def _finish_with(inv: Any, step: steps.Step) -> int:
+    """Finish an update, inverting S with a user's function."""
+    n, m = step.n, step.m
+    S, inverse = step.found[n : n + 2 * m, :m].reshape(2, m, m)
+    seen = np.ix_(*[~np.isnan(step.z)] * 2)
+    inverse[...] = 0.0
+    inverse[seen] = matrix(inv(S[seen]), S[seen].shape, "the result of inv")
+    return steps.finish_update.call(step.address)

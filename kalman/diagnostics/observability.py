@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from scipy.linalg import null_space
 
 from ..arrays import Array
 
@@ -42,8 +43,7 @@ def _null_space(matrix: Array, tolerance: float) -> Array:
     for axis in (0, 1) * 4:
         size = np.abs(matrix).max(axis=axis, keepdims=True)
         matrix = matrix / np.where(size > 0, size, 1)
-    _, values, directions = np.linalg.svd(np.linalg.qr(matrix, mode="r"))
-    return directions[np.count_nonzero(values > tolerance * values[0]) :]
+    return null_space(np.linalg.qr(matrix, mode="r"), tolerance).T
 
 
 def problems(blocks: Iterable[Array], names: list[str], is_nonlinear: bool) -> list[str]:

@@ -288,3 +288,42 @@ def test_procedural_forms_equal_filterpy():
 @pytest.mark.parametrize("order_by_dim", [True, False])
 def test_process_noise_equals_filterpy(name, dim, order_by_dim):
     same(*(getattr(module, name)(dim, 0.7, 2.5, 3, order_by_dim) for module in (compat, filterpy.common)))
+
+
+FORMS = {
+    "integers": lambda a: a.astype(np.int64),
+    "short integers": lambda a: a.astype(np.int16),
+    "single precision": lambda a: a.astype(np.float32),
+    "big-endian": lambda a: a.astype(">f8"),
+    "columns first": np.asfortranarray,
+    "reversed integers": lambda a: np.flip(np.flip(a).astype(np.int64, order="C")),
+    "lists": lambda a: a.tolist(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+@pytest.mark.parametrize("n, m, column", [(1, 1, True), (3, 1, False), (3, 2, True), (2, 2, False), (2, 5, True)])
+def test_every_form_of_an_array_gives_filterpys_numbers(form, n, m, column):
+    rng = np.random.default_rng(n + m)
+    shapes = (n, n), (m, n), (n, 1) if column else n, (m, 1) if column else m
+    F, H, x, z = (rng.integers(-3, 4, shape).astype(float) for shape in shapes)
+    P, Q, R = np.eye(n) + 1, np.eye(n) + 2, np.eye(m) + 3
+    predicted = filterpy.kalman.predict(x, P, F, Q)
+    updated = filterpy.kalman.update(*predicted, z, R, H)
+    same(compat.predict(*map(form, (x, P, F, Q))), predicted)
+    same(compat.update(*predicted, *map(form, (z, R, H))), updated)
+    kf = compat.KalmanFilter(n, 1)
+    kf.x, kf.P, kf.F, kf.Q, kf.H, kf.R = map(form, (x, P, F, Q, H, R))
+    kf.predict()
+    kf.update(form(z))
+    same((kf.x, kf.P), updated)
+
+
+def test_a_function_may_be_called_while_another_reads_its_arguments():
+    class Noise:
+        def __array__(self, dtype=None, copy=None):
+            return compat.predict(np.zeros(2), 1, Q=1)[1]
+
+    x, P = compat.predict(np.array([1.0, 2.0]), 5, F=3, Q=Noise())
+    assert_allclose(x, [3, 6])
+    assert_allclose(P, 47 * np.eye(2))

@@ -7,10 +7,11 @@ lightest instead would lose small changes, whose evidence takes a long time to b
 
 import math
 
-from ..._compiled.jit import entry, inline, kernel
+from ..._compiled.jit import entry, kernel
 from ..._compiled.structs import Struct
 from ..._compiled.views import IntegerMatrix, Integers, Matrix, Vector, given
 from ...kernels import status
+from ...kernels.algebra import log_sum
 from ...kernels.filter import step
 from ...kernels.packing import LOGLIK, NIS, pack, unpack
 from ...kernels.scratch import Scratch
@@ -75,11 +76,6 @@ class Bank(Struct):
     """The log-probability of the best segmentation that ends in the slot, less the leader's."""
 
 
-@inline
-def _log_sum(a: float, b: float) -> float:
-    return a if b == -math.inf else max(a, b) + math.log1p(math.exp(-abs(a - b)))
-
-
 @kernel
 def _update_all(bank: Bank, t: int) -> int:
     """Start a hypothesis in the first free slot, and update it and all the others by row t."""
@@ -113,7 +109,7 @@ def _update_all(bank: Bank, t: int) -> int:
             if bank.outliers > 0.0:
                 as_inlier, as_outlier = math.log1p(-bank.outliers), math.log(bank.outliers) + density
         else:
-            density = _log_sum(as_inlier + density, as_outlier)
+            density = log_sum(as_inlier + density, as_outlier)
             bank.loglik[slot] += density
             bank.weight[slot] += density
             bank.score[slot] += density
@@ -162,7 +158,7 @@ def _merge(bank: Bank) -> tuple[int, int, float]:
     for i in range(at + 1, bank.count):
         order[i] = order[i + 1]
     order[bank.count] = lost
-    bank.weight[kept] = _log_sum(bank.weight[kept], bank.weight[lost])
+    bank.weight[kept] = log_sum(bank.weight[kept], bank.weight[lost])
     bank.share[kept] += bank.share[lost]
     portion = bank.share[lost] / bank.share[kept] if bank.share[kept] > 0.0 else 0.0
     bank.share[lost] = 0.0

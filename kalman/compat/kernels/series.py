@@ -2,10 +2,10 @@
 
 from ..._compiled.jit import entry, inline
 from ..._compiled.structs import Struct
-from ..._compiled.views import Matrix, Stack, Vector
+from ..._compiled.views import Matrix, Stack, Vector, nothing
 from ...kernels.algebra import add, copy, dot, fill
 from ...kernels.status import DONE
-from .steps import SILENT, Correction, Propagation, copy_rows, correct, invert, product, propagate
+from .steps import PRESENT, SILENT, Step, copy_rows, correct, invert, product, propagate
 
 EXHAUSTED = 1e-14
 """A predicted variance that the other elements explain to within this share is rounding error."""
@@ -17,7 +17,8 @@ class Epochs(Struct):
     t: int
     stop: int
     update_first: bool
-    step: Correction
+    fading: float
+    step: Step
     updates: int
     F: Stack
     Q: Stack
@@ -32,26 +33,25 @@ class Epochs(Struct):
 
 
 @inline
-def _write(mean: Vector, cov: Matrix, step: Propagation) -> None:
+def _write(mean: Vector, cov: Matrix, step: Step) -> None:
     for i in range(step.n):
-        copy(cov[i], step.state[i], step.n)
-    copy(mean, step.state[step.n], step.n)
+        copy(cov[i], step.states[PRESENT, i], step.n)
+    copy(mean, step.states[PRESENT, step.n], step.n)
 
 
 @entry
 def run_epochs(run: Epochs) -> int:
     """Predict and update for each row, in either order."""
-    owner = run.step.owner
     while run.t < run.stop:
         t = run.t
         for half in range(2):
             if half == run.update_first:
-                outcome = propagate(owner, run.F[t], run.Q[t], run.drift[t])
-                _write(run.predicted_means[t], run.predicted_covariances[t], owner)
+                outcome = propagate(run.step, run.F[t], run.Q[t], run.drift[t], run.fading)
+                _write(run.predicted_means[t], run.predicted_covariances[t], run.step)
             else:
                 outcome = correct(run.step, run.z[t], run.H[t], run.R[t])
                 run.updates += outcome == DONE
-                _write(run.means[t], run.covariances[t], owner)
+                _write(run.means[t], run.covariances[t], run.step)
             if outcome != DONE and outcome != SILENT:
                 return outcome
         run.t += 1
@@ -71,7 +71,6 @@ class BackwardPass(Struct):
     predicted_means: Matrix
     predicted_covariances: Stack
     work: Stack
-    unset: Vector
 
 
 @entry
@@ -81,7 +80,7 @@ def run_backward(run: BackwardPass) -> int:
     for t in range(run.rows - 2, -1, -1):
         gain, predicted = run.gains[t], run.predicted_covariances[t]
         if not run.inverted:
-            invert(change, predicted, n, run.unset, EXHAUSTED)
+            invert(change, predicted, n, nothing(gain[0]), EXHAUSTED)
             product(half, gain, change, n, n, n)
             for i in range(n):
                 copy(gain[i], half[i], n)
