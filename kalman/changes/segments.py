@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..diagnostics.parts import replaced
 from ..inference.infer import infer
 from ..inference.job import Job
 from ..inference.series import Series
@@ -52,7 +53,7 @@ def has_timed_dynamics(job: Job) -> bool:
 
 def _cut_part(part: Any, rows: int, span: slice) -> Any:
     stacks = _stacks(part, rows)
-    return dataclasses.replace(part, **{name: stack[span] for name, stack in stacks.items()}) if stacks else part
+    return replaced(part, {name: stack[span] for name, stack in stacks.items()}) if stacks else part
 
 
 def cut(job: Job, start: int, stop: int) -> Job:

@@ -1,7 +1,6 @@
 """Finding the faults in a model before it meets any data."""
 
 import contextlib
-import copy
 import dataclasses
 import functools
 import itertools
@@ -21,6 +20,7 @@ from ..model.structure import arguments
 from ..observe import Custom
 from . import observability
 from .derivatives import UserFunction, check_density
+from .parts import replaced
 
 POINTS = 5
 """Functions are tried at the prior's mean, and at draws from the prior: a wrong derivative can be right at one."""
@@ -85,12 +85,7 @@ def _with_starts(part: Any) -> Any:
             return value.start
         return [start(item) for item in value] if holds_unknown(value) else 1.0 if value is None else value
 
-    values = {name: start(getattr(part, name)) for name in unknown_fields(part)}
-    if values and dataclasses.is_dataclass(type(part)):
-        return dataclasses.replace(part, **values)
-    part = copy.copy(part)
-    vars(part).update(values)
-    return part
+    return replaced(part, {name: start(getattr(part, name)) for name in unknown_fields(part)})
 
 
 class _Inspection:

@@ -405,3 +405,14 @@ def test_an_unknown_transition_beside_a_matrix_for_each_row_is_fitted_within_the
     assert pytest.approx(1, abs=0.2) == timed.model.observation.R
     assert_allclose(timed.model.observation.R, constant.model.observation.R, rtol=1e-3)
     assert_allclose(timed.model.dynamics.F, constant.model.dynamics.F, rtol=1e-4)
+
+
+def test_matrices_for_each_row_are_cut_whatever_the_constructor():
+    class Still(models.Linear):
+        def __init__(self, rows):
+            super().__init__(np.ones((rows, 1, 1)), 0.0)
+
+    y = np.repeat([1.0, 9.0], 10)
+    found = changepoints(y, Model(Still(20), observe.Normal(1.0), Gaussian(0.0, 50.0)))
+    assert_array_equal(found.index, [10])
+    assert_allclose(found.mean[:, 0], y * 10 / (10 + 1 / 50))

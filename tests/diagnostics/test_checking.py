@@ -122,3 +122,11 @@ def test_a_controlled_function_is_given_the_control():
     model = pendulum(f=lambda x, dt, u: swing(x, dt) + u, jacobian=lambda x, dt, u: swing_jacobian(x, dt))
     assert "u=" in str(kalman.check(model))
     assert kalman.check(model, dt=0.1, u=[0, 1]).ok
+
+
+def test_a_built_in_part_may_be_given_another_constructor():
+    class Walk(models.Level):
+        def __init__(self):
+            super().__init__()
+
+    assert kalman.check(Model(Walk(), observe.Normal(1.0))).problems == []
