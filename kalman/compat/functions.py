@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import MOST_STATES, whole
+from ..arrays import MOST_STATES, Array, floats, whole
 from . import shapes, steady
 from .attributes import log_density
 from .batch import Results, smooth_epochs
@@ -12,11 +12,18 @@ from .linear import KalmanFilter
 from .workspace import INV, Workspace
 
 
+def _state(x: Any) -> tuple[Array, tuple[int, ...]]:
+    """Return x as a flat vector, and the shape that results take."""
+    x = floats(x, "x")
+    return shapes.elements(x, whole(x.size, "the length of x", 1, MOST_STATES), "x"), shapes.form(x)
+
+
 def _workspace(x: Any, P: Any, H: Any) -> Workspace:
     """Return room that holds x and P, for one call."""
-    n = whole(np.size(x), "the length of x", 1, MOST_STATES)
-    work = Workspace(shapes.form(x), n, shapes.height(H, n) or 1)  # An H with no rows is refused by the update.
-    work.x[:], work.P[:] = shapes.elements(x, n, "x"), shapes.matrix(P, (n, n), "P")
+    mean, shape = _state(x)
+    n = mean.size
+    work = Workspace(shape, n, shapes.height(H, n) or 1)  # An H with no rows is refused by the update.
+    work.x[:], work.P[:] = mean, shapes.matrix(P, (n, n), "P")
     return work
 
 
@@ -47,17 +54,16 @@ def update(x: Any, P: Any, z: Any, R: Any, H: Any = None, return_all: bool = Fal
 
 def predict_steadystate(x: Any, F: Any = 1, u: Any = 0, B: Any = 1) -> Any:
     """Return F x + B u."""
-    return steady.predicted(x, F, shapes.drift(B, u, np.size(x)))[()]
+    return steady.predicted(x, F, shapes.drift(B, u, _state(x)[0].size))[()]
 
 
 def update_steadystate(x: Any, z: Any, K: Any, H: Any = None) -> Any:
     """Return x + K (z - H x)."""
     if z is None:
         return x
-    n, H = np.size(x), 1 if H is None else H
-    m = shapes.height(H, n)
-    y = shapes.elements(z, m, "z") - shapes.matrix(H, (m, n), "H") @ shapes.elements(x, n, "x")
-    return steady.updated(x, K, y)[()]
+    mean, H = _state(x)[0], 1 if H is None else H
+    predicted = shapes.matrix(H, (shapes.height(H, mean.size), mean.size), "H") @ mean
+    return steady.updated(x, K, shapes.elements(z, len(predicted), "z") - predicted)[()]
 
 
 def batch_filter(

@@ -29,17 +29,17 @@ def elements(value: Any, size: int, name: str) -> Array:
     return array.reshape(size)
 
 
-def form(x: Any) -> tuple[int, ...]:
+def form(x: Array) -> tuple[int, ...]:
     """Return the shape that results take after such an x. A row counts as a column."""
-    shape = np.shape(x)
-    return (math.prod(shape), 1) if len(shape) == 2 else shape
+    return (x.size, 1) if x.ndim == 2 else x.shape
 
 
 def fading(alpha: Any) -> float:
     """Return the factor on F P Fᵀ."""
-    if np.ndim(alpha) or not 1 <= floats(alpha, "alpha") < math.inf:
+    value = floats(alpha, "alpha")
+    if value.ndim or not 1 <= value < math.inf:
         raise ValueError(f"alpha must be a number of at least 1, not {alpha!r}")
-    return float(alpha) ** 2
+    return float(value) ** 2
 
 
 def height(H: Any, n: int) -> int:
@@ -51,11 +51,11 @@ def height(H: Any, n: int) -> int:
 def drift(B: Any, u: Any, n: int) -> Array:
     """Return B u."""
     u = floats(0.0 if u is None else u, "u")
-    if B is None or not u.any():
-        if u.any():
-            warnings.warn("u has no effect, because B is None", stacklevel=3)
-        return np.zeros(n)
-    return matrix(B, (n, u.size), "B") @ elements(u, u.size, "u")
+    if np.count_nonzero(u):
+        if B is not None:
+            return matrix(B, (n, u.size), "B") @ elements(u, u.size, "u")
+        warnings.warn("u has no effect, because B is None", stacklevel=3)
+    return np.zeros(n)
 
 
 def per_epoch(values: Any, rows: int, name: str) -> Any:

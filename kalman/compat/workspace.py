@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._compiled.blueprints import Blueprint
-from ..arrays import Array
+from ..arrays import Array, floats
 from .kernels import steps
 from .shapes import elements, form, height, matrix
 
@@ -69,7 +69,7 @@ class Workspace:
 
     def _adopt(self, x: Any, held: dict[str, Any]) -> Array:
         """Check an x, and take on its form. Earlier results keep theirs."""
-        shape = form(x)
+        shape = form(floats(x, "x"))
         x = elements(x, self.n, "x").reshape(shape)
         if shape != self.shape:
             for name in ("x_prior", "x_post", "y", "z"):
