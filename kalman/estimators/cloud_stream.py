@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, square, vector, whole
+from ..arrays import Array, vector, whole
 from ..inference.job import Moments
 from ..inference.propagation import Propagator
 from ..kernels.arguments import PREDICT, STEP
@@ -15,8 +15,8 @@ from ..model.model import sensors_of
 from ..online.arguments import is_empty_scan, keywords_of, step_length, take_matrices
 from ..online.feeds import Feed
 from ..online.readings import Reading
-from ..online.snapshot import sized
-from ..online.stream import Stream, require_row
+from ..online.snapshot import sensors_at, sized
+from ..online.stream import Stream
 from .clouds import Cloud, Row
 from .particle_signals import Summary, responses
 from .sampling import Sampling
@@ -49,26 +49,28 @@ class CloudState(NamedTuple):
     last: Update | None = None
 
 
-class _CloudReading(Reading):
-    """The signal that a cloud gives an update's sensors, as a source of quantities."""
+class CloudReading(Reading):
+    """The signal that a cloud gives an update's sensors, as a source of quantities.
 
-    def __init__(self, feed: Feed, t: int, update: Update, signal: Moments, points: Array, weights: Array) -> None:
-        self._points, self._weights = points, weights
-        self._feed, self._t, self._rows, self.y = feed, t, update.keywords, update.z[None]
-        self._mean, self._cov, self._variance = signal.mean[None], signal.spread[None], np.diag(signal.spread)[None]
+    Attributes:
+        points, weights: Each state's signal, and its weight.
+    """
+
+    points: Array
+    weights: Array
 
     def _summarised(self, points: Array) -> Summary:
-        summary, angles = Summary.empty(1, points.shape[1]), self.readout.angles
-        summary.put(0, points, self._weights, angles)
+        summary = Summary.empty(1, points.shape[1])
+        summary.put(0, points, self.weights, self.readout.angles)
         return summary
 
     @cached_property
     def _signals(self) -> Summary:
-        return self._summarised(self._points)
+        return self._summarised(self.points)
 
     @cached_property
     def _responses(self) -> Summary:
-        return self._summarised(responses(self.readout, 0, self._points))
+        return self._summarised(responses(self.readout, 0, self.points))
 
 
 class CloudStream:
@@ -91,16 +93,11 @@ class CloudStream:
     def _connect(self, update: Update, t: int) -> tuple[Feed, Row]:
         """Give an update's sensors its values, for use in row t."""
         feed = self._stream.feed(update.sensors, update.keywords, len(update.z))
-        require_row(feed, t)
+        feed.require_row(t)
         channel, channel.y = feed.channel, update.z[None]
         if "context" in update.keywords:
             channel.set_context(update.keywords["context"])
         return feed, Row(self._model, channel, channel.measurement.values(update.keywords), t)
-
-    def _set_step(self, dt: float, matrices: dict[str, Array]) -> None:
-        engine = self._stream.engine
-        engine.dt = np.array([[dt]])
-        engine.F, engine.Q = (square(matrices[k], self.system.n, k)[None] if k in matrices else None for k in "FQ")
 
     def advance(self, action: int, z: Any, dt: Any, u: Any, observation: Any, rows: dict[str, Any]) -> None:
         """Predict, update, or both."""
@@ -108,15 +105,16 @@ class CloudStream:
         moves = action == PREDICT or (action == STEP and state.started)
         t = state.row + moves
         matrices = take_matrices(self.system, action, rows, t)
-        self._set_step(step_length(dt, state.timed, stream.model, moves), matrices)
+        stream.set_step(step_length(dt, state.timed, stream.model, moves), matrices)
         if moves or u is not None:
             stream.engine.set_control(None if u is None else vector(u, "u")[None].copy())
         cloud, predicted, last = copy.copy(state.cloud), state.predicted, state.last
         cloud.rng.bit_generator.state = state.draws
         if moves:
             self.sampler.predict(cloud, self._model, t)
-        is_empty = is_empty_scan(z, observation, rows, stream.model)
-        if action != PREDICT and not is_empty:
+        if action != PREDICT and is_empty_scan(z, observation, rows, stream.model):
+            predicted, last = cloud, last and last._replace(z=np.full_like(last.z, np.nan), row=t)
+        elif action != PREDICT:
             predicted, last = copy.copy(cloud), self._read(z, observation, rows, t)
             self.sampler.update(cloud, self._connect(last, t)[1])
             self.sampler.warn(np.array([cloud.ess]), t)
@@ -131,22 +129,24 @@ class CloudStream:
     def reading(self, predicted: bool) -> Reading:
         """Return the signal of the last update's sensors: as it was `predicted` then, or else as it is now."""
         state = self.state
-        if state.last is None:
+        if (last := state.last) is None:
             raise ValueError("the filter has had no update yet")
-        cloud, t = (state.predicted, state.last.row) if predicted else (state.cloud, state.row)
+        cloud, t = (state.predicted, last.row) if predicted else (state.cloud, state.row)
         with self._stream.lock:
-            feed, row = self._connect(state.last, t)
+            feed, row = self._connect(last, t)
             signal = row.signal(cloud.states)
-        moments = self.sampler.moments(signal, cloud, row.values.angles)
-        return _CloudReading(feed, t, state.last, moments, signal, cloud.weights)
+        mean, cov = self.sampler.moments(signal, cloud, row.values.angles)
+        found = CloudReading(self._stream.model, feed, t, last.keywords, last.z[None], Moments(mean[None], cov[None]))
+        found.points, found.weights = signal, cloud.weights
+        return found
 
     def capture(self) -> dict[str, Any]:
         """Return the state as it is pickled. Sensors are given by their place among the model's and then the others."""
         state, own = self.state, self.system.sensors
         live: dict[str, Any] = {"row": state.row, "started": state.started, "sensors": []}
         if (last := state.last) is not None:
-            first, live["sensors"] = (0, []) if last.sensors is own else (len(own), list(last.sensors))
-            live["last"] = last._asdict() | {"sensors": [first + place for place in range(len(last.sensors))]}
+            live["sensors"] = list(last.sensors)
+            live["last"] = last._asdict() | {"sensors": [len(own) + place for place in range(len(last.sensors))]}
         cloud = state.cloud.fork()
         cloud.rng.bit_generator.state = state.draws
         predicted = dataclasses.replace(state.predicted, rng=cloud.rng)
@@ -157,12 +157,10 @@ class CloudStream:
         for cloud in clouds:
             sized(cloud.states, (self.sampler.size, self.system.n), "the states")
             sized(cloud.log_weights, (self.sampler.size,), "the weights", finite=False)
-        t, update, own = whole(live["row"], "the row"), None, self.system.sensors
+        t, update = whole(live["row"], "the row"), None
         if (last := live.get("last")) is not None:
-            known, places = (*own, *live["sensors"]), list(last["sensors"])
-            sensors = tuple(known[whole(place, "a sensor's place", 0, len(known) - 1)] for place in places)
             update = Update(
-                own if places == list(range(len(own))) else sensors_of(sensors),
+                sensors_at((*self.system.sensors, *live["sensors"]), last["sensors"]),
                 last["keywords"],
                 sized(last["z"], (None,), "the last observation", finite=False),
                 whole(last["row"], "the row of the last update", 0, t),

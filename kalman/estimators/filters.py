@@ -51,6 +51,7 @@ class _Estimator:
     """What is fed as a `Filter` is. Its arrays are read-only, and a call that raises an error leaves it as it was."""
 
     _stream: ModeStream | CloudStream
+    cov: Any
 
     def copy(self) -> Self:
         """Return a filter that goes on from here independently, with the same random numbers if it draws any."""
@@ -67,10 +68,6 @@ class _Estimator:
     def update(self, z: Any, observation: Any = None, **rows: Any) -> None:
         """Take in z, from the model's own sensors or from another `observation`."""
         self._stream.advance(UPDATE, z, None, None, observation, rows)
-
-    @property
-    def cov(self) -> Array:
-        raise NotImplementedError
 
     @property
     def std(self) -> Array:

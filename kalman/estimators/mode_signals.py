@@ -35,11 +35,6 @@ def last_observed_variance(found: Found, counted: Any, before: Any) -> Array:
     return np.take_along_axis(table, np.maximum.accumulate(rows), axis=0)
 
 
-def is_wide(variances: Array) -> bool:
-    """Say whether some counted signal is too wide to be taken for Gaussian."""
-    return bool((variances > NARROW).any())
-
-
 def require_narrow(variances: Array) -> None:
     """Refuse to predict counts from signals that were so wide when they were last seen."""
     if (variances > WIDEST).any():

@@ -2,21 +2,23 @@
 
 import copy
 import statistics
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array, at
 from ..inference.mixtures import centred, moments_of
 from ..inference.predictive import Readout, normal_quantile
+from ..model.structure import arguments
+from ..observe import family_of, own_given
 from ..pickling import register_classes
 from ..results.quantities import Expected, Quantity
+from .bisection import least_reaching
 
 SCORES = np.linspace(-4.5, 4.5, 361)
 """The normal scores at which quantiles are kept. Each stands for at most 1% of the weight."""
 PROBABILITIES = np.array([statistics.NormalDist().cdf(score) for score in SCORES])
 WEIGHTS = np.diff(np.r_[0, (PROBABILITIES[1:] + PROBABILITIES[:-1]) / 2, 1])
-BISECTIONS = 45
 
 
 class Summary(NamedTuple):
@@ -29,7 +31,7 @@ class Summary(NamedTuple):
     @classmethod
     def empty(cls, rows: int, m: int) -> "Summary":
         """Return one for `put` to fill in."""
-        return cls(np.empty((rows, m)), np.empty((rows, m, m)), np.empty((rows, m, len(SCORES))))
+        return cls(*(np.full((rows, m, *rest), np.nan) for rest in [(), (m,), SCORES.shape]))
 
     def put(self, t: int, points: Array, weights: Array, angles: Array | None) -> None:
         """Summarise points (N, m) in row t. Angles are unwrapped about their mean."""
@@ -54,27 +56,29 @@ def responses(readout: Readout, t: int, signals: Array) -> Array:
     return row.response(signals)
 
 
+def _given(sensor: Any, signals: Array, size: Array) -> Any:
+    """Return the distribution of y at some signals. A user's own observation need not take a size."""
+    if family_of(sensor).is_own and arguments(own_given(sensor))[0] < 2:
+        return sensor.given(signals)
+    return sensor.given(signals, size)
+
+
 def quantile_of_y(readout: Readout, signal: Summary, probability: float) -> Array:
     """Return the least y with that probability at or below it, by bisection on the mixture over the signals."""
     tails = probability / 2, (1 + probability) / 2
-    ends, columns = np.stack([signal.quantile(tail) for tail in tails], axis=-1), []
-    each = zip(readout._each(signal.quantiles), readout.measurement.spans, strict=True)
-    for (sensor, signals, sizes), span in each:
-        discrete, size = readout.discrete[span], sizes[..., :1].clip(np.finfo(float).tiny)
-        with np.errstate(all="ignore"):
-            given, at_ends = sensor.given(signals, size), sensor.given(ends[:, span], size)
-            # scipy finds no quantile for counts above about 1e11, whose noise is far within a factor of two.
-            bounds = np.concatenate([at_ends.ppf(tail) for tail in tails], axis=-1)
-            bounds = np.where(np.isnan(bounds), np.tile(at_ends.mean(), 2) * [0.5, 0.5, 2, 2], bounds)
-            low, high = bounds.min(axis=-1) - discrete, bounds.max(axis=-1)
-            for _ in range(BISECTIONS):
-                if discrete.all() and not (high - low > 1).any():
-                    break
-                middle = np.where(discrete, np.ceil((low + high) / 2), (low + high) / 2)
-                enough = given.cdf(middle[..., None]) @ WEIGHTS >= probability
-                low, high = np.where(enough, low, middle), np.where(enough, middle, high)
-        columns.append(high + 0.0)  # Not -0.
-    return np.hstack(columns)
+    ends = np.stack([signal.quantile(tail) for tail in tails], axis=-1)
+
+    def of_sensor(sensor: Any, span: slice) -> Array:
+        size = readout.sizes[:, span, None].clip(np.finfo(float).tiny)
+        given, at_ends = _given(sensor, signal.quantiles[:, span], size), _given(sensor, ends[:, span], size)
+        # scipy finds no quantile for counts above about 1e11, whose noise is far within a factor of two.
+        bounds = np.concatenate([at_ends.ppf(tail) for tail in tails], axis=-1)
+        bounds = np.where(np.isnan(bounds), np.tile(at_ends.mean(), 2) * [0.5, 0.5, 2, 2], bounds)
+        low, high, discrete = bounds.min(axis=-1), bounds.max(axis=-1), readout.discrete[span]
+        return least_reaching(probability, lambda y: given.cdf(y[..., None]) @ WEIGHTS, low, high, discrete)
+
+    with np.errstate(all="ignore"):
+        return np.hstack(list(map(of_sensor, readout.measurement.sensors, readout.measurement.spans)))
 
 
 class ParticleSignal(Quantity):

@@ -1,7 +1,9 @@
 """What the multiple-model, particle and ensemble filters return for whole series."""
 
+import contextlib
 import copy
 import dataclasses
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,18 +15,20 @@ from ..data.dataset import Data
 from ..data.horizon import future
 from ..inference.infer import REPRODUCED
 from ..inference.job import Job, Moments, Outcome
+from ..inference.marginals import NARROW
 from ..inference.mixtures import Found, mixture
 from ..inference.predictive import Marginal, Readout
 from ..many import batch
 from ..many.estimates import Estimates
-from ..many.parallel import map_series, report
+from ..many.parallel import failures, map_series, report
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..pickling import register_classes
 from ..results.estimate import Estimate
 from ..results.quantities import Expected, Innovation, Quantity, tails
+from .bisection import least_reaching
 from .clouds import Row
-from .mode_signals import ModeSignal, is_wide, last_observed_variance, require_narrow, shaped_by
+from .mode_signals import ModeSignal, last_observed_variance, require_narrow, shaped_by
 from .particle_signals import ParticleExpected, ParticleSignal, Summary, quantile_of_y, responses
 
 
@@ -65,6 +69,15 @@ class _Replayed(Estimate):
         job = self._job._replace(series=data.series, start=self._outcome.last)
         return type(self)(self._recipe, job, data, self._found.end)
 
+    def _interval(self, level: float, quantile: Callable[[float], Array], models: Any) -> tuple[Array, Array]:
+        """Return the bounds on a new y, from the quantiles of a mixture of some models' predictions."""
+        sensors = [sensor for model in models for sensor in model.sensors]
+        if "R" not in self._job.series.rows and any(map(inputs.lacks_noise, sensors)):
+            which = "a model" if len(models) > 1 else "the model"
+            raise ValueError(f"{which} has no R of its own, so an interval for y needs one: forecast(steps, R=...)")
+        low, high = (self.shaped(quantile(probability)) for probability in tails(level))
+        return low, high
+
     def sample(self, n: int = 1, rng: Any = None) -> Array:
         """Refuse, because paths given all the data need a smoother."""
         raise TypeError("this estimator only filters, so it cannot draw paths given all the data. Use kalman.smooth")
@@ -82,23 +95,28 @@ class CloudEstimate(_Replayed):
 class ParticleEstimate(CloudEstimate):
     """An `Estimate` from a particle filter. The signal, the mean of y and their intervals are the particles' own."""
 
-    def _summarised(self, is_response: bool) -> Summary:
-        summary = Summary.empty(*self._job.series.y.shape)
-
-        def watch(row: Row, signals: Array, weights: Array) -> None:
-            points = responses(self.readout, row.t, signals) if is_response else signals
-            summary.put(row.t, points, weights, row.values.angles)
-
-        self._details = self._replay(watch)
-        return summary
-
     @cached_property
+    def _details(self) -> Found:
+        shape, is_skewed = self._job.series.y.shape, self.readout.is_skewed.any()
+        signals = Summary.empty(*shape)
+        means = Summary.empty(*shape) if is_skewed else signals
+
+        def watch(row: Row, points: Array, weights: Array) -> None:
+            signals.put(row.t, points, weights, row.values.angles)
+            if is_skewed:
+                with contextlib.suppress(TypeError):  # A user's own observation may not give the mean of y.
+                    means.put(row.t, responses(self.readout, row.t, points), weights, row.values.angles)
+
+        return self._replay(watch)._replace(extras={"signals": signals, "responses": means})
+
+    @property
     def _signals(self) -> Summary:
-        return self._summarised(is_response=False)
+        return self._details.extras["signals"]
 
     @cached_property
     def _responses(self) -> Summary:
-        return self._summarised(is_response=True) if self.readout.is_skewed.any() else self._signals
+        self.readout.response(self._signals.mean)  # If the mean of y is not known, this says why.
+        return self._details.extras["responses"]
 
     @cached_property
     def signal(self) -> Quantity:
@@ -112,10 +130,7 @@ class ParticleEstimate(CloudEstimate):
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper bounds on a new y at each row: quantiles of the mixture over the particles."""
-        if "R" not in self._job.series.rows and any(map(inputs.lacks_noise, self.model.sensors)):
-            raise ValueError("the model has no R of its own, so an interval for y needs one: forecast(steps, R=...)")
-        low, high = (self.shaped(quantile_of_y(self.readout, self._signals, tail)) for tail in tails(level))
-        return low, high
+        return self._interval(level, partial(quantile_of_y, self.readout, self._signals), [self.model])
 
 
 class _MixedExpected(Expected):
@@ -164,7 +179,7 @@ class ModesEstimate(_Replayed):
         """The run that y's distribution comes from, its `last_observed_variance`, and whether it matched moments."""
         counted, details, start = self.readout.is_skewed & ~np.isnan(self.y), self._details, self._start
         earlier, widths, is_matched = self._before._matched if self._before else (None, np.zeros(1), False)
-        is_matched = is_matched or is_wide(last_observed_variance(details, counted, widths[-1]))
+        is_matched = is_matched or bool((last_observed_variance(details, counted, widths[-1]) > NARROW).any())
         if is_matched:
             recipe = dataclasses.replace(self._recipe, method="moments")
             details = recipe.run(self._job._replace(method="moments"), earlier.end if earlier else start, True)
@@ -204,27 +219,18 @@ class ModesEstimate(_Replayed):
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper bounds on a new y at each row: quantiles of the mixture of the modes."""
-        sensors = [sensor for model in self._recipe.models for sensor in model.sensors]
-        if "R" not in self._job.series.rows and any(map(inputs.lacks_noise, sensors)):
-            raise ValueError("a model has no R of its own, so an interval for y needs one: forecast(steps, R=...)")
-        low, high = (self.shaped(self._quantile(probability)) for probability in tails(level))
-        return low, high
+        return self._interval(level, self._quantile, self._recipe.models)
 
     def _quantile(self, probability: float) -> Array:
         """Bisect between the least and the greatest of the modes' own quantiles."""
         (weights, modes), centre = self._modes("signal"), self._details.outputs["signal"].mean
         each = [(r, own._replace(mean=centre + wrapped(own.mean - centre, r.angles))) for r, own, _ in modes]
-        discrete = self.readout.discrete
-        ends = [readout.quantile(probability, own.mean, own.variance, own.skew) for readout, own in each]
-        low, high = np.min(ends, axis=0) - discrete, np.max(ends, axis=0)
-        for _ in range(50):
-            middle = np.where(discrete, np.ceil((low + high) / 2), (low + high) / 2)
-            below = sum(
-                w[:, None] * r.cdf(middle, own.mean, own.variance, own.skew)
-                for w, (r, own) in zip(weights.T, each, strict=True)
-            )
-            low, high = np.where(below < probability, middle, low), np.where(below < probability, high, middle)
-        return high
+        ends = [readout.quantile(probability, *own) for readout, own in each]
+
+        def cdf(y: Array) -> Any:
+            return sum(w[:, None] * readout.cdf(y, *own) for w, (readout, own) in zip(weights.T, each, strict=True))
+
+        return least_reaching(probability, cdf, np.min(ends, axis=0), np.max(ends, axis=0), self.readout.discrete)
 
 
 class _Many(Estimates):
@@ -243,10 +249,6 @@ class _Many(Estimates):
         return self._from_each(lambda estimate: estimate.ess)  # type: ignore[attr-defined]
 
 
-def _one(kind: type[_Replayed], recipes: list[Any], jobs: batch.Jobs, items: Any, position: int) -> Estimate:
-    return kind(recipes[position], jobs[position], items[position])
-
-
 def estimate(kind: type[_Replayed], recipe: Any, model: Model, y: Any, times: Any, u: Any, by: Any, rows: Any) -> Any:
     """Read one series or many, and filter each. A recipe that draws random numbers gets its own for each."""
     dataset = inputs.gather(y, model, times, u, by, rows, variants=getattr(recipe, "models", ()))
@@ -258,14 +260,9 @@ def estimate(kind: type[_Replayed], recipe: Any, model: Model, y: Any, times: An
     if issubclass(kind, CloudEstimate):
         seeds = np.random.SeedSequence(copy.deepcopy(recipe.rng).integers(2**63, size=2)).spawn(len(keys))
         recipes = [dataclasses.replace(recipe, rng=np.random.default_rng(seed)) for seed in seeds]
-    each = map_series(partial(_one, kind, recipes, jobs, dataset.items), range(len(keys)))
-    results = batch.Results(np.empty(len(keys)), {})
-    for position, one in enumerate(each):
-        results.put(position, getattr(one, "_outcome", one), jobs.bounds)
-    report({keys[position]: error for position, error in results.errors.items()}, len(keys))
-    many = _Many(dataset, jobs, results)
-    many._built = {position: one for position, one in enumerate(each) if position not in results.errors}
-    return many
+    each = map_series(lambda b: kind(recipes[b], jobs[b], dataset.items[b]), range(len(keys)))
+    report(failures(keys, each), len(keys))
+    return _Many.of_each(dataset, jobs, each)
 
 
 register_classes()

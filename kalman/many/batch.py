@@ -85,10 +85,9 @@ class Results:
         """Enter the result of one series."""
         if isinstance(outcome, Exception):
             self.loglik[position], self.errors[position] = np.nan, outcome
-            self.paste({}, position, position + 1, bounds)
         else:
             self.loglik[position], self.outcomes[position] = outcome.loglik, outcome._replace(outputs={})
-            self.paste(outcome.outputs, position, position + 1, bounds)
+        self.paste(getattr(outcome, "outputs", {}), position, position + 1, bounds)
 
     def paste(self, outputs: dict[str, Moments], first: int, last: int, bounds: Any) -> None:
         """Enter the outputs of a run of series. Those that are not given become NaN."""

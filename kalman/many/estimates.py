@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ..pickling import register_classes
 from ..results.collection import RowCollection
 from ..results.estimate import Estimate, as_html
 from . import batch
-from .parallel import map_series, report
+from .parallel import failures, map_series, report
 from .quantities import Quantities, Whole
 
 
@@ -42,6 +42,16 @@ class Estimates(RowCollection[Estimate]):
             jobs = replace(jobs, template=jobs.template._replace(model=snapshot(self._model)))
         self._jobs = jobs
         self._built: dict[int, Estimate] = {}
+
+    @classmethod
+    def of_each(cls, dataset: Dataset, jobs: batch.Jobs, each: list[Any]) -> Self:
+        """Collect an estimate, or an error, that has been made for each series."""
+        results = batch.Results(np.empty(len(each)), {})
+        for position, one in enumerate(each):
+            results.put(position, getattr(one, "_outcome", one), jobs.bounds)
+        many = cls(dataset, jobs, results)
+        many._built = {position: one for position, one in enumerate(each) if position not in results.errors}
+        return many
 
     def _result(self, position: int) -> Estimate:
         if position not in self._built:
@@ -200,18 +210,12 @@ class Estimates(RowCollection[Estimate]):
             return self._at(position).forecast(steps, **given | {name: own[name][position] for name in own})
 
         forecasts = map_series(ahead, range(len(self)))
-        errors = {self.keys[b]: forecast for b, forecast in enumerate(forecasts) if isinstance(forecast, Exception)}
-        report(errors, len(self))
+        report(failures(self.keys, forecasts), len(self))
         first = next(forecast for forecast in forecasts if isinstance(forecast, Estimate))
         blank = Series(np.full((len(self) * len(first), first.y.shape[1]), np.nan))
         packed = Packed(Data(blank, first._data.flat), np.arange(len(self) + 1) * len(first))
-        results = batch.Results(np.empty(len(self)), {})
-        for position, forecast in enumerate(forecasts):
-            results.put(position, getattr(forecast, "_outcome", forecast), packed.bounds)
         jobs = batch.Jobs(first._job, packed.bounds, models=self._jobs.models)
-        result = Estimates(Dataset(packed, self.keys, by=self._by), jobs, results)
-        result._built = {b: forecast for b, forecast in enumerate(forecasts) if b not in results.errors}
-        return result
+        return Estimates.of_each(Dataset(packed, self.keys, by=self._by), jobs, forecasts)
 
     def to_frame(self) -> Any:
         """Return a DataFrame of the states and their standard deviations.

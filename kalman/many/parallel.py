@@ -113,6 +113,11 @@ def caller_level() -> int:
     return level
 
 
+def failures(keys: list[Any], results: list[Any]) -> dict[Any, Exception]:
+    """Return the errors among some results, by key."""
+    return {key: result for key, result in zip(keys, results, strict=True) if isinstance(result, Exception)}
+
+
 def report(errors: dict[Any, Exception], count: int) -> None:
     """Warn of the series that failed, by key. If they all did, raise the first one's error."""
     if not errors:

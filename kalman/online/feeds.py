@@ -1,5 +1,6 @@
 """The sensors that a stream has been fed through, each with its scratch and the memory of its last reading."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -51,20 +52,18 @@ class Feed:
             np.zeros(brought.memory_size(shape.m, self.n, shape.correlated, counters)) if memory is None else memory
         )
         if channel is engine.channel:
-            self._scratch, self._sensors = engine.scratch, None
+            self._scratch = engine.scratch
             self.address = connect.call(engine.scratch.address, channel.values.address, self.memory)
             return
-        self._sensors = sensors = sensors_blueprint(engine.layout, shape).build()
+        self.sensors = sensors = sensors_blueprint(engine.layout, shape).build()
         sensors.stream.own, sensors.stream.memory, self.address = channel.values, self.memory, sensors.address
         if channel.measurement.is_nonlinear or channel.measurement.own:
             channel.add_users_code(sensors, rows)
 
-    @property
+    @cached_property
     def sensors(self) -> Any:
         """Its scratch."""
-        if self._sensors is None:
-            self._sensors = self._scratch.sensors
-        return self._sensors
+        return self._scratch.sensors
 
     def reads_the_same(self, channel: Channel) -> bool:
         """Say whether another channel's sensors differ from these in their noise and offset at most."""
@@ -77,15 +76,30 @@ class Feed:
             return False
         return all(a.H is b.H or np.array_equal(a.H, b.H) for a, b in zip(mine.sensors, theirs.sensors, strict=True))
 
+    def has_row(self, t: int) -> bool:
+        """Say whether the sensors' own tables reach row t."""
+        return not 0 < self.channel.values.rows <= t
+
+    def require_row(self, t: int) -> None:
+        """Refuse a row beyond the end of those tables."""
+        if not self.has_row(t):
+            values = self.channel.values
+            raise ValueError(
+                f"the model has {values.what_varies} for {values.rows} rows only, and this is row {t}. "
+                "Pass later ones by keyword"
+            )
+
     def vector(self, which: int, memory: Array | None = None) -> Array:
         """Return a view of one of the remembered vectors."""
         start = brought.VECTORS + which * self.channel.m
         return (self.memory if memory is None else memory)[start : start + self.channel.m]
 
     @property
-    def counters(self) -> Array:
-        """A view of what the gate remembers."""
-        return self.memory[brought.memory_size(self.channel.m, self.n, self.channel.shape.correlated, 0) :]
+    def counters(self) -> list[Array]:
+        """Views of what the gate remembers: each sensor's streak and probation, and each innovation and variance."""
+        k, m = len(self.channel.measurement.sensors), self.channel.m
+        counters = self.memory[brought.memory_size(m, self.n, self.channel.shape.correlated, 0) :]
+        return np.split(counters, [k, 2 * k, 2 * k + m])
 
     def values_brought(self, memory: Array | None = None) -> dict[str, Array]:
         """Return a copy of the values that came with the remembered reading, by the names that the kernel reads."""

@@ -21,6 +21,8 @@ from .readings import LinearInnovation, last_gain, last_reading, next_reading
 from .stream import Stream
 from .window import Window
 
+_SETTINGS = ("model", "method", "gate", "state")
+
 
 class Filter:
     """A filter that is fed one observation at a time. A call that raises an error leaves it as it was.
@@ -96,7 +98,7 @@ class Filter:
     def _expect(self, observation: Any, rows: dict[str, Any]) -> tuple[Array, Array, Any]:
         if rows.get("Q") is not None:
             raise TypeError("Q= goes with predict or step")
-        reading = next_reading(self._stream, None, observation, rows)
+        reading = next_reading(self._stream, observation, rows)
         if rows.get("R") is not None:
             check_covariance(noise_matrix(reading.readout.R, 0), "R")
         readout, signal = reading.readout, reading.output("signal", True)
@@ -213,7 +215,7 @@ class Filter:
     @property
     def signal(self) -> Quantity:
         """`H x + offset` for the sensors of the last update."""
-        return Quantity(last_reading(self._stream, predicted=False), "signal")
+        return Quantity(last_reading(self._stream, predicted=False, with_log=False), "signal")
 
     @property
     def expected(self) -> Expected:
@@ -229,13 +231,8 @@ class Filter:
         )
 
 
-_SETTINGS = ("model", "method", "gate", "state")
-
-
 def _checked(belief: Any, model: Model) -> Array:
     """Return a belief about a model's state, packed."""
-    if not isinstance(belief, Gaussian):
-        raise TypeError(f"belief must be a Gaussian(mean, cov), not {belief!r}")
     return system_of(model).structure.checked(belief, "the belief").packed
 
 

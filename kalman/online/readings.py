@@ -9,16 +9,19 @@ from ..arrays import Array, at
 from ..inference.errors import Failure
 from ..inference.job import Moments
 from ..inference.marginals import NARROW
+from ..inference.measurement import Measurement
 from ..inference.predictive import Marginal, Readout
 from ..inference.recent import Recent
+from ..inference.system import system_of
 from ..kernels import reading
 from ..kernels.arguments import REJECTED, Y
 from ..kernels.families import ABSENT, OWN
 from ..kernels.history import KIND, NEW_MOVE, SAME_MOVE
 from ..kernels.stream import LOGGED, UPDATE_ROW
+from ..model.model import Model
 from ..results.quantities import Innovation
 from .feeds import Feed
-from .stream import Stream, require_row
+from .stream import Stream
 
 MOST_COVARIED = 4096
 """The covariance of so many elements takes 130 MB, and must be copied in case it is asked for later."""
@@ -48,69 +51,89 @@ def _recent(stream: Stream, feed: Feed, predicted: bool) -> Recent | None:
 
 
 class Reading:
-    """A copy of the signal of one reading, as a source of quantities."""
+    """A copy of the signal of one reading, as a source of quantities.
 
-    _recent: Recent | None = None
-    """The steps that led to it, if its signal may be far from Gaussian."""
+    Attributes:
+        recent: The steps that led to it, if its signal may be far from Gaussian.
+    """
 
-    def __init__(self, stream: Stream, feed: Feed, memory: Array, predicted: bool) -> None:
-        """The signal is as it was `predicted` for the last update, or else as it is now."""
-        t, m = int(stream.state[UPDATE_ROW]) if predicted else stream.row, feed.channel.m
-        require_row(feed, t)
-        self._feed, self._t = feed, t
-        self._rows = feed.rows | {name: value[None] for name, value in feed.values_brought(memory).items()}
-        self.y, self._mean, self._variance = feed.vector(Y, memory)[None].copy(), *np.empty((2, 1, m))
-        self._cov = np.empty((1, m, m)) if m <= MOST_COVARIED else None
-        cov = None if self._cov is None else self._cov[0]
-        with stream.lock:
-            outcome = reading.read_signal.call(
-                stream.address, feed.address, memory, predicted, self._mean[0], cov, self._variance[0]
-            )
-            if outcome:
-                raise Failure(stream.engine, t, feed.channel).error(outcome)
-            is_wide = not feed.channel.shape.all_gaussian and (self._variance > NARROW).any()
-            self._recent, self._predicted = _recent(stream, feed, predicted) if is_wide else None, predicted
+    recent: Recent | None = None
+    is_predicted = False
+
+    def __init__(self, model: Model, feed: Feed, t: int, values: dict[str, Any], y: Array, signal: Moments) -> None:
+        """The `values` that came with the reading, y and the signal are tables of one row, which is row t."""
+        self._model, self._sensors, self._keywords = model, feed.channel.measurement.sensors, dict(feed.rows)
+        self._t, self._rows, self.y, self._signal = t, feed.rows | values, y, signal
+        self._measurement = feed.channel.measurement
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_measurement", "readout")}
+
+    @cached_property
+    def _measurement(self) -> Measurement:
+        return system_of(self._model).measurement(self._keywords, self.y.shape[1], self._sensors)
 
     @cached_property
     def readout(self) -> Readout:
-        return Readout(self._feed.channel.measurement, self._rows, slice(self._t, self._t + 1))
+        return Readout(self._measurement, self._rows, slice(self._t, self._t + 1))
 
     def output(self, name: str, full: bool) -> Moments:
-        if full and self._cov is None:
+        if full and self._signal.spread.ndim == 2:
             raise ValueError(f"a running filter gives covariances for at most {MOST_COVARIED} elements. Use .std")
-        return Moments(self._mean, self._cov if full and self._cov is not None else self._variance)
+        return self._signal if full else Moments(self._signal.mean, self._signal.variance)
 
     def output_mean(self, name: str) -> Array:
-        return self._mean
+        return self._signal.mean
 
     def marginal(self, name: str) -> Marginal:
-        measurement = self._feed.channel.measurement
-        if self._recent is None or measurement.is_nonlinear:
-            return Marginal(self._mean, self._variance)
+        measurement, signal = self._measurement, self.output(name, False)
+        if self.recent is None:
+            return Marginal(*signal)
         H, offset = at(measurement.design(self._rows), self._t), at(measurement.offset(self._rows), self._t)
         families = [family.code for family in measurement.families if family.link != "identity"]
-        return self._recent.marginal(self.output(name, False), H, offset, families, not self._predicted)
+        return self.recent.marginal(signal, H, offset, families, not self.is_predicted)
 
     def shaped(self, columns: Array) -> Array:
         return columns[0]
 
 
-def last_reading(stream: Stream, predicted: bool) -> Reading:
-    """Return the signal of the last update."""
-    return Reading(stream, stream.last, stream.last.memory, predicted)
+def _read(stream: Stream, feed: Feed, memory: Array, predicted: bool, with_log: bool) -> Reading:
+    """Return the signal of a remembered reading: as it was `predicted` for the last update, or else as it is now."""
+    t, m, channel = int(stream.state[UPDATE_ROW]) if predicted else stream.row, feed.channel.m, feed.channel
+    feed.require_row(t)
+    signal = Moments(np.empty((1, m)), np.empty((1, m, m) if m <= MOST_COVARIED else (1, m)))
+    cov, variance = (signal.spread[0], None) if m <= MOST_COVARIED else (None, signal.spread[0])
+    values = {name: value[None] for name, value in feed.values_brought(memory).items()}
+    found = Reading(stream.model, feed, t, values, feed.vector(Y, memory)[None].copy(), signal)
+    with stream.lock:
+        outcome = reading.read_signal.call(
+            stream.address, feed.address, memory, predicted, signal.mean[0], cov, variance
+        )
+        if outcome:
+            raise Failure(stream.engine, t, channel).error(outcome)
+        may_be_skewed = not (channel.shape.all_gaussian or channel.measurement.is_nonlinear)
+        if with_log and may_be_skewed and (signal.variance > NARROW).any():
+            found.recent, found.is_predicted = _recent(stream, feed, predicted), predicted
+    return found
 
 
-def next_reading(stream: Stream, width: int | None, observation: Any, rows: dict[str, Any]) -> Reading:
+def last_reading(stream: Stream, predicted: bool, with_log: bool = True) -> Reading:
+    """Return the signal of the last update. Only what is on the scale of y needs the log."""
+    feed = stream.last
+    return _read(stream, feed, feed.memory, predicted, with_log)
+
+
+def next_reading(stream: Stream, observation: Any, rows: dict[str, Any]) -> Reading:
     """Return the signal that an update would now expect."""
     with stream.lock:
-        feed, _, values, context = stream.convert(None if width is None else np.zeros(width), observation, rows)
-        require_row(feed, stream.row)
+        feed, _, values, context = stream.convert(None, observation, rows)
+        feed.require_row(stream.row)
         try:
             if context is not None:
                 feed.set_context(context)
             memory = np.zeros_like(feed.memory)
             reading.note_reading.call(stream.address, feed.address, memory, stream.row, None, values, {})
-            return Reading(stream, feed, memory, False)
+            return _read(stream, feed, memory, predicted=False, with_log=True)
         finally:
             feed.recall_context()
 

@@ -25,8 +25,9 @@ from ..kernels.reading import note_reading, read_width
 from ..kernels.records import locate, record_of
 from ..model.gaussian import SquareRoot
 from ..model.model import Model, sensors_of
+from ..observe import family_of
 from .feeds import MOST_FEEDS, Feed, values_of
-from .stream import Stream, require_row
+from .stream import Stream
 from .window import Window
 
 _FLAGS = {"started": header.STARTED, "timed": header.TIMED, "unlike": header.UNLIKE}
@@ -44,6 +45,11 @@ def sized(value: Any, shape: tuple[int | None, ...], name: str, finite: bool = T
     if finite and not np.isfinite(value).all():
         raise ValueError(f"{name} must be finite")
     return value
+
+
+def sensors_at(sensors: tuple[Any, ...], places: list[int]) -> tuple[Any, ...]:
+    """Return the sensors at some places in the list."""
+    return tuple(sensors[whole(place, "a sensor's place", 0, len(sensors) - 1)] for place in places)
 
 
 def _number(value: Any, name: str) -> float:
@@ -131,15 +137,21 @@ def _natural_signal(system: System) -> Array:
 def for_another_model(stream: Stream, model: Model) -> dict[str, Any]:
     """Return a snapshot from which a filter of another model goes on.
 
-    The old sensors join the other ones, unless they read a natural signal that the new model does not have. New sensors
-    that read the same as the old ones take over their gate.
+    The old sensors join the other ones, unless they read a natural signal or call a function that the new model does
+    not have. New sensors that read the same as the old ones take over their gate.
     """
     state, old, new = capture(stream), stream.system, system_of(model)
     sensors, shift = [*old.sensors, *state["sensors"]], len(new.sensors)
     same_signal = np.array_equal(_natural_signal(old), _natural_signal(new))
 
+    def is_gone(place: int) -> bool:
+        H = sensors[place].H
+        if callable(H) and place < len(old.sensors) and not family_of(sensors[place]).is_own:
+            return not any(H is sensor.H for sensor in new.sensors)
+        return H is None and not same_signal
+
     def moved(feed: dict[str, Any] | None) -> dict[str, Any] | None:
-        if feed is None or not (same_signal or all(sensors[place].H is not None for place in feed["sensors"])):
+        if feed is None or any(map(is_gone, feed["sensors"])):
             return None
         return feed | {"sensors": [place + shift for place in feed["sensors"]]}
 
@@ -171,21 +183,17 @@ def restore(
     for name, at in _FLAGS.items():
         numbers[at] = bool(state[name])
     sensors = system.sensors + (sensors_of(state["sensors"]) if state["sensors"] else ())
-
-    def look_up(places: list[int]) -> tuple[Any, ...]:
-        return tuple(sensors[whole(place, "a sensor's place", 0, len(sensors) - 1)] for place in places)
-
     if window is not None:
         _restore_window(stream, sizes, window["numbers"], int(belief[packing.WIDTH]))
     if state.get("log"):
-        _restore_log(stream, state["log"], list(look_up(state["densities"])), state.get("opening"))
+        _restore_log(stream, state["log"], list(sensors_at(sensors, state["densities"])), state.get("opening"))
     elif state.get("opening"):
         raise ValueError("an opening needs a log")
     whole(len(state["feeds"]), "the number of sets of sensors", 0, MOST_FEEDS)
     for feed in state["feeds"]:
-        _restore_feed(stream, feed, look_up)
+        _restore_feed(stream, feed, sensors)
     if last is not None and prior is not None:
-        feed = _restore_last(stream, _restore_feed(stream, last, look_up), last, prior)
+        feed = _restore_last(stream, _restore_feed(stream, last, sensors), last, prior)
         if (steady := state.get("steady")) is not None and feed.sensors.stream.may_be_steady:
             numbers[header.LAST_DT], numbers[header.LAST_CONSTANT] = (
                 _number(steady[k], f"the last {k}") for k in ("dt", "constant")
@@ -198,24 +206,20 @@ def _capture_feed(feed: Feed, refer: Any) -> dict[str, Any]:
     channel = feed.channel
     state = {"sensors": refer(channel.measurement.sensors), "keywords": dict(feed.rows), "width": channel.m}
     if channel.shape.is_gated:
-        state["gate"] = dict(zip(_GATE, map(np.array, _counters(feed)), strict=True))
+        state["gate"] = dict(zip(_GATE, map(np.array, feed.counters), strict=True))
     if channel.densities:
         state["step"] = channel.densities.call.step
     return state
 
 
-def _counters(feed: Feed) -> list[Array]:
-    k, m = len(feed.channel.measurement.sensors), feed.channel.m
-    return np.split(feed.counters, [k, 2 * k, 2 * k + m])
-
-
-def _restore_feed(stream: Stream, state: dict[str, Any], look_up: Any) -> Feed:
+def _restore_feed(stream: Stream, state: dict[str, Any], sensors: tuple[Any, ...]) -> Feed:
     rows = {name: row_value(name, value) for name, value in state["keywords"].items()}
     if any(value.shape[:1] != (1,) for value in rows.values()):
         raise ValueError("the keywords of an update must have one row each")
-    feed = stream.feed(sensors_of(look_up(state["sensors"])), rows, whole(state["width"], "the number of elements", 1))
+    width = whole(state["width"], "the number of elements", 1)
+    feed = stream.feed(sensors_of(sensors_at(sensors, state["sensors"])), rows, width)
     if feed.channel.shape.is_gated:
-        for name, counters in zip(_GATE, _counters(feed), strict=True):
+        for name, counters in zip(_GATE, feed.counters, strict=True):
             counters[:] = sized(state["gate"][name], counters.shape, f"the gate's {name}", finite=name != "innovation")
     if feed.channel.densities:
         feed.channel.densities.call.step = _number(state["step"], "the step")
@@ -224,7 +228,7 @@ def _restore_feed(stream: Stream, state: dict[str, Any], look_up: Any) -> Feed:
 
 def _restore_last(stream: Stream, feed: Feed, last: dict[str, Any], prior: Array) -> Feed:
     t, m = whole(last["row"], "the row of the last update", 0, stream.row), feed.channel.m
-    require_row(feed, t)
+    feed.require_row(t)
     if "context" in feed.rows:
         feed.set_context(feed.rows["context"])
     values = values_of(feed.channel, feed.rows) if last["values"] is None else last["values"]

@@ -177,13 +177,18 @@ class Stream:
         if moves or u is not None:
             u = self._set_control(u)
         dt = None if dt is None else length
-        if action == PREDICT or is_empty_scan(z, observation, rows, self.model):
+        is_empty = action == PREDICT or is_empty_scan(z, observation, rows, self.model)
+        if not is_empty:
+            feed, z, values, context = self.convert(z, observation, rows)
+        elif action != PREDICT and (feed := self._feed_at(self.engine.scratch.stream._updated)) and feed.has_row(t):
+            # An empty scan is a missing reading of the last sensors, so no earlier innovation passes for its own.
+            z, values, context = None, feed.values_brought(), feed.rows.get("context")
+        else:
             if moves:
                 self._take(None, PREDICT, None, dt, u, None, matrices)
             self.state[STARTED] = True
             return None
-        feed, z, values, context = self.convert(z, observation, rows)
-        require_row(feed, t)
+        feed.require_row(t)
         try:
             if context is not None:
                 feed.set_context(context)
@@ -192,7 +197,7 @@ class Stream:
                 feed.rows["context"] = context
         finally:
             feed.recall_context()
-        if self.opening or "X" in feed.rows or context is not None:
+        if is_empty or self.opening or "X" in feed.rows or context is not None:
             return
         if observation is None:
             self.sensors = feed.address
@@ -226,7 +231,7 @@ class Stream:
             if sensors:
                 sensors.context = context
         if not status.is_done(outcome):
-            raise self._error(outcome, feed, z, dt, u, values, matrices)
+            raise self._error(outcome, feed, z, dt, values, matrices)
         try:
             self._after(outcome, action)
         except BaseException:
@@ -234,14 +239,17 @@ class Stream:
                 self.state[:], feed.memory[:], self.opening = before
             raise
 
-    def _error(self, outcome: int, feed: Feed | None, z: Any, dt: Any, u: Any, values: Any, matrices: Any) -> Exception:
+    def set_step(self, dt: float, matrices: dict[str, Array]) -> None:
+        """Give the engine a step's length, F and Q as tables, for the code outside the kernels."""
+        engine = self.engine
+        engine.dt = np.array([[dt]])
+        engine.F, engine.Q = (square(matrices[name], self.n, name)[None] if name in matrices else None for name in "FQ")
+
+    def _error(self, outcome: int, feed: Feed | None, z: Any, dt: Any, values: Any, matrices: Any) -> Exception:
         if outcome == status.UNREADABLE:
             return ValueError("the call cannot be read")
         engine, t = self.engine, self.engine.scratch.t
-        engine.dt = np.full((1, 1), 1.0 if dt is None else dt)
-        engine.F, engine.Q = (
-            None if name not in matrices else square(matrices[name], self.n, name)[None] for name in "FQ"
-        )
+        self.set_step(1.0 if dt is None else dt, matrices)
         if feed is None:
             return Failure(engine, t).error(outcome)
         feed.channel.y = np.full((1, feed.channel.m), np.nan) if z is None else z[None]
@@ -283,12 +291,3 @@ class Stream:
         if self.log:
             self.log = Log(self.engine.scratch, self.n)
             self.state[LOGGED] = self.state[LAST_MOVE] = 0
-
-
-def require_row(feed: Feed, t: int) -> None:
-    """Refuse a row beyond the end of the sensors' own tables."""
-    if 0 < (values := feed.channel.values).rows <= t:
-        raise ValueError(
-            f"the model has {values.what_varies} for {values.rows} rows only, and this is row {t}. "
-            "Pass later ones by keyword"
-        )

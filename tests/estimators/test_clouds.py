@@ -12,6 +12,7 @@ from scipy import stats
 
 import kalman
 from kalman import EnsembleFilter, Gaussian, Model, ParticleFilter, models, observe
+from kalman.estimators.sampling import Sampling
 
 CAR = Model(models.ConstantVelocity(2, 0.5), observe.Normal([[4, 1], [1, 3]]), Gaussian([0, 1, 0, 1], 2.0))
 WALK = Model(models.Level(0.1), observe.Normal(1.0), Gaussian(0.5, 0.5))
@@ -231,3 +232,13 @@ def test_expected_counts_match_a_grid():
     below = stats.poisson(rate).cdf(np.arange(20)[:, None]) @ weights
     assert_array_equal(np.ravel(result.interval(0.95)), np.searchsorted(below, [0.025, 0.975]))
     assert_array_equal(pickle.loads(pickle.dumps(result)).expected.interval(), result.expected.interval())
+
+
+def test_all_that_a_particle_estimate_lacks_takes_one_more_pass(monkeypatch):
+    estimate = ParticleFilter(replace(WALK, observation=observe.Poisson()), 500, rng=0).filter([1, 0, 3, 2])
+    passes, run = [], Sampling.run
+    monkeypatch.setattr(Sampling, "run", lambda *arguments: passes.append(arguments) or run(*arguments))
+    for name in ("predicted", "innovation", "signal", "expected"):
+        assert np.isfinite(getattr(estimate, name).interval()).all()
+    assert np.isfinite(estimate.interval()).all()
+    assert len(passes) == 1

@@ -595,3 +595,50 @@ def test_an_empty_scan_is_a_row_with_nothing_in_it():
     assert_allclose(live.mean, [2, 2])
     with pytest.raises(ValueError, match="z must have 2"):
         live.step([], H=EYE)
+
+
+def ranges(x, beacons):
+    return x[0] - beacons
+
+
+@pytest.mark.parametrize("kind", ["plain", "gated", "particles", "modes"])
+@pytest.mark.parametrize("call", ["step", "update"])
+@pytest.mark.parametrize("keyword", ["H", "context"])
+def test_an_empty_scan_has_no_innovation(kind, call, keyword):
+    sensor = observe.Normal(1.0, H=ranges if keyword == "context" else None)
+    model = Model(models.Level(1.0), sensor, Gaussian(0.0, 1.0))
+    live = {
+        "plain": lambda: kalman.Filter(model),
+        "gated": lambda: kalman.Filter(model, gate=0.99),
+        "particles": lambda: kalman.ParticleFilter(model, 50_000, rng=0),
+        "modes": lambda: kalman.MultipleModels([model, model], 0.9),
+    }[kind]()
+    full, empty = (np.ones((2, 1)), np.zeros((0, 1))) if keyword == "H" else (np.zeros(2), np.zeros(0))
+    live.step([1.0, 2.0], **{keyword: full})
+    loglik = live.loglik
+    getattr(live, call)([], **{keyword: empty})
+    variance, tolerance = 1 / 3 + (call == "step"), 0.03 if kind == "particles" else 1e-7
+    for each in (live, live.copy()):
+        assert_allclose([each.mean[0], each.cov[0, 0], each.loglik], [1, variance, loglik], tolerance)
+        last = each.filters[1] if kind == "modes" else each
+        assert np.isnan(last.innovation.mean).all() and np.isnan(last.innovation.nis) and not last.rejected
+        assert_allclose(last.innovation.cov, variance + EYE, tolerance)
+
+
+@pytest.mark.parametrize("gate", [None, 0.99])
+def test_a_filter_can_be_saved_once_its_model_has_no_function(gate, tmp_path):
+    model = Model(models.Level(1.0), observe.Normal(1.0, H=lambda x: x), Gaussian(0.0, 1.0))
+    live = kalman.Filter(model, gate=gate)
+    live.step(1.0)
+    live.model = Model(models.Level(1.0), observe.Normal(1.5))
+    kalman.save(live, tmp_path / "live.json")
+    again = kalman.load(tmp_path / "live.json")
+    again.step(2.5)
+    assert_allclose([again.mean[0], again.cov[0, 0]], [1.5, 0.75])
+
+
+def test_the_signal_of_counts_needs_no_copy_of_the_log(monkeypatch):
+    live = kalman.Filter(Model(models.Level(1.0), observe.Poisson(), Gaussian(0.0, 4.0)))
+    live.step(0)
+    monkeypatch.setattr("kalman.online.readings._recent", None)
+    assert_allclose([live.signal.mean, live.signal.std], [live.mean, live.std])

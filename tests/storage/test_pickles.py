@@ -33,6 +33,19 @@ def running():
     return cases.feed(kalman.Filter(cases.CAR), cases.steps(cases.TRACK[:4]))
 
 
+def counting(kind, **settings):
+    model = kalman.Model(kalman.models.Level(0.5), kalman.observe.Poisson(), kalman.Gaussian(0.0, 1.0))
+    live = kind(model, **settings)
+    for count in (0, 1, 0, 0):
+        live.step(count, exposure=0.5)
+    return live
+
+
+def with_its_mean_read(quantity):
+    assert np.isfinite(quantity.mean).all()
+    return quantity
+
+
 STREAMS = {name: fed(*stream) for name, stream in (cases.STREAMS | cases.PICKLED_STREAMS).items()}
 THINGS = cases.THINGS | cases.PICKLED_THINGS
 # How each is made, and a figure to read from it.
@@ -40,6 +53,14 @@ OTHERS = {
     "signal": (lambda: smoothed().signal, lambda thing: thing.std),
     "innovation": (lambda: smoothed().innovation, lambda thing: thing.nis),
     "a filter's innovation": (lambda: running().innovation, lambda thing: thing.std),
+    "a filter's signal": (lambda: running().signal, lambda thing: thing.cov),
+    "a filter's expected value": (lambda: with_its_mean_read(running().expected), lambda thing: thing.cov),
+    "a filter's expected count": (lambda: counting(kalman.Filter).expected, lambda thing: thing.std),
+    "a count's innovation": (lambda: with_its_mean_read(counting(kalman.Filter).innovation), lambda thing: thing.nis),
+    "particles' expected count": (
+        lambda: counting(kalman.ParticleFilter, size=200, rng=0).expected,
+        lambda thing: thing.interval(),
+    ),
     "skewed": (with_its_counts_read, lambda thing: thing.expected.std),
     "components": (lambda: smoothed().components, lambda thing: thing["level"].mean),
     "diagnosis": (lambda: smoothed().diagnose(), repr),

@@ -221,10 +221,7 @@ def commit(bank: ModeBank) -> None:
 @quick_entry
 def read_mixture(bank: ModeBank, packed: Vector) -> None:
     """Write the moments of a stream to `state`, and if `packed` is given, the Gaussian that has them."""
-    mode = bank.first
-    while given(mode):
-        unpack(mode.earlier, mode.scratch.stream.state[BELIEF:])
-        mode = mode.next
+    load(bank)
     _combine(bank, 0)
     if given(packed):
         copy(bank.blend.mean, bank.state.mean[0], bank.blend.n)
