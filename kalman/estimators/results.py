@@ -67,7 +67,10 @@ class _Replayed(Estimate):
             raise ValueError("there is nothing to forecast from, because the series has no rows")
         data = future(self._data, whole(steps, "steps", 0, 1e9) if times is None else steps, times, dt, u, rows)
         job = self._job._replace(series=data.series, start=self._outcome.last)
-        return type(self)(self._recipe, job, data, self._found.end)
+        ahead = type(self)(self._recipe, job, data, self._found.end)
+        if self.readout.is_skewed.any():
+            ahead._origin = self
+        return ahead
 
     def _interval(self, level: float, quantile: Callable[[float], Array], models: Any) -> tuple[Array, Array]:
         """Return the bounds on a new y, from the quantiles of a mixture of some models' predictions."""
@@ -159,26 +162,18 @@ class _MixedInnovation(_MixedExpected, Innovation):  # type: ignore[misc]
 class ModesEstimate(_Replayed):
     """An `Estimate` from multiple models. Each quantity has the mean and covariance of the mixture of the modes."""
 
-    _before: "ModesEstimate | None" = None
-    """For a forecast of counts, the estimate that it goes on from."""
+    _origin: "ModesEstimate | None"
 
     @property
     def probabilities(self) -> Array:
         """The probability of each mode at each row, given the rows up to it, shape (T, modes)."""
         return self._found.extras["probabilities"]
 
-    def forecast(self, steps: int | None = None, **rest: Any) -> Estimate:  # type: ignore[override]
-        """Carry all the modes forward. The arguments are those of `Estimate.forecast`."""
-        result: Any = super().forecast(steps, **rest)
-        if self.readout.is_skewed.any():
-            result._before = self
-        return result
-
     @cached_property
     def _matched(self) -> tuple[Found, Array, bool]:
         """The run that y's distribution comes from, its `last_observed_variance`, and whether it matched moments."""
         counted, details, start = self.readout.is_skewed & ~np.isnan(self.y), self._details, self._start
-        earlier, widths, is_matched = self._before._matched if self._before else (None, np.zeros(1), False)
+        earlier, widths, is_matched = self._origin._matched if self._origin else (None, np.zeros(1), False)
         is_matched = is_matched or bool((last_observed_variance(details, counted, widths[-1]) > NARROW).any())
         if is_matched:
             recipe = dataclasses.replace(self._recipe, method="moments")

@@ -1,5 +1,6 @@
 """The sensors that a stream has been fed through, each with its scratch and the memory of its last reading."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -141,6 +142,6 @@ def values_of(channel: Channel, rows: dict[str, Any]) -> dict[str, Array]:
     return values
 
 
-def identity(sensors: tuple[Observation, ...]) -> tuple[int, ...]:
+def identity(sensors: Sequence[Observation]) -> tuple[int, ...]:
     """Return a key for some sensors, which holds for as long as they are kept alive."""
     return tuple(map(id, sensors))

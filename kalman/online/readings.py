@@ -20,7 +20,7 @@ from ..kernels.history import KIND, NEW_MOVE, SAME_MOVE
 from ..kernels.stream import LOGGED, UPDATE_ROW
 from ..model.model import Model
 from ..results.quantities import Innovation
-from .feeds import Feed
+from .feeds import Feed, identity
 from .stream import Stream
 
 MOST_COVARIED = 4096
@@ -43,7 +43,7 @@ def _recent(stream: Stream, feed: Feed, predicted: bool) -> Recent | None:
     own: list[Any] = []
     if (rows[:, KIND] == OWN).any():
         # After the opening, the log does not tell one set of a user's observations from another.
-        sets = {tuple(map(id, each)): each for kept in stream.feeds.values() if (each := kept.channel.measurement.own)}
+        sets = {identity(each): each for kept in stream.feeds.values() if (each := kept.channel.measurement.own)}
         if len(sets) != 1:
             return None
         own = stream.densities or sets.popitem()[1]

@@ -74,9 +74,12 @@ class Stream:
     @property
     def last(self) -> Feed:
         """The feed of the last update."""
-        if (feed := self._feed_at(self.engine.scratch.stream._updated)) is None:
+        if (feed := self._last_if_any()) is None:
             raise ValueError("the filter has had no update yet")
         return feed
+
+    def _last_if_any(self) -> Feed | None:
+        return self._feed_at(self.engine.scratch.stream._updated)
 
     def _feed_at(self, address: int) -> Feed | None:
         return next((feed for feed in self.feeds.values() if feed.address == address), None)
@@ -180,7 +183,7 @@ class Stream:
         is_empty = action == PREDICT or is_empty_scan(z, observation, rows, self.model)
         if not is_empty:
             feed, z, values, context = self.convert(z, observation, rows)
-        elif action != PREDICT and (feed := self._feed_at(self.engine.scratch.stream._updated)) and feed.has_row(t):
+        elif action != PREDICT and (feed := self._last_if_any()) and feed.has_row(t):
             # An empty scan is a missing reading of the last sensors, so no earlier innovation passes for its own.
             z, values, context = None, feed.values_brought(), feed.rows.get("context")
         else:
@@ -219,7 +222,7 @@ class Stream:
     def _take(self, feed: Feed | None, action: int, z: Any, dt: Any, u: Any, values: Any, matrices: Any) -> None:
         """Make a call that has been converted."""
         sensors = feed.sensors.stream if feed else None
-        context = sensors.context if sensors else 0
+        context, last = sensors.context if sensors else 0, self.opening and self._last_if_any()
         while True:
             before = (self.state.copy(), feed.memory.copy(), copy.copy(self.opening)) if self.opening and feed else None
             outcome = self.advance(
@@ -237,6 +240,7 @@ class Stream:
         except BaseException:
             if before and feed:
                 self.state[:], feed.memory[:], self.opening = before
+                self.engine.scratch.stream.updated = last and last.sensors
             raise
 
     def set_step(self, dt: float, matrices: dict[str, Array]) -> None:

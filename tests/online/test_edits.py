@@ -642,3 +642,15 @@ def test_the_signal_of_counts_needs_no_copy_of_the_log(monkeypatch):
     live.step(0)
     monkeypatch.setattr("kalman.online.readings._recent", None)
     assert_allclose([live.signal.mean, live.signal.std], [live.mean, live.std])
+
+
+def test_an_interrupted_opening_keeps_the_last_update(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    live = kalman.Filter(Model(models.Trend(0.1, 0.1), observe.Poisson()))
+    live.step(3)
+    monkeypatch.setattr("kalman.inference.opening.Opening.follow", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        live.step(5, exposure=2.0, H=[2.0, 0.0])
+    assert_allclose(live.signal.mean, [np.log(3)])
