@@ -95,8 +95,7 @@ class CloudStream:
         feed = self._stream.feed(update.sensors, update.keywords, len(update.z))
         feed.require_row(t)
         channel, channel.y = feed.channel, update.z[None]
-        if "context" in update.keywords:
-            channel.set_context(update.keywords["context"])
+        feed.set_context(update.keywords.get("context"))
         return feed, Row(self._model, channel, channel.measurement.values(update.keywords), t)
 
     def advance(self, action: int, z: Any, dt: Any, u: Any, observation: Any, rows: dict[str, Any]) -> None:

@@ -117,9 +117,10 @@ class Feed:
         return {name: value.copy() for name, (bit, value) in places.items() if has & bit}
 
     def set_context(self, context: Any) -> None:
-        """Pass the context of the call in hand on to the sensors' functions."""
-        self.channel.set_context(context)
-        self.sensors.stream.context = brought.HAS_CONTEXT
+        """Pass the context of the call in hand, if it has one, on to the sensors' functions."""
+        if context is not None:
+            self.channel.set_context(context)
+            self.sensors.stream.context = brought.HAS_CONTEXT
 
     def recall_context(self) -> None:
         """Go back to the context of the last update."""

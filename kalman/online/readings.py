@@ -129,8 +129,7 @@ def next_reading(stream: Stream, observation: Any, rows: dict[str, Any]) -> Read
         feed, _, values, context = stream.convert(None, observation, rows)
         feed.require_row(stream.row)
         try:
-            if context is not None:
-                feed.set_context(context)
+            feed.set_context(context)
             memory = np.zeros_like(feed.memory)
             reading.note_reading.call(stream.address, feed.address, memory, stream.row, None, values, {})
             return _read(stream, feed, memory, predicted=False, with_log=True)

@@ -229,8 +229,7 @@ def _restore_feed(stream: Stream, state: dict[str, Any], sensors: tuple[Any, ...
 def _restore_last(stream: Stream, feed: Feed, last: dict[str, Any], prior: Array) -> Feed:
     t, m = whole(last["row"], "the row of the last update", 0, stream.row), feed.channel.m
     feed.require_row(t)
-    if "context" in feed.rows:
-        feed.set_context(feed.rows["context"])
+    feed.set_context(feed.rows.get("context"))
     values = values_of(feed.channel, feed.rows) if last["values"] is None else last["values"]
     z, values = sized(last["z"], (m,), "the last observation", False), {sys.intern(k): v for k, v in values.items()}
     if not note_reading.call(stream.address, feed.address, feed.memory, t, z, values, {}):

@@ -34,7 +34,7 @@ def _size(belief: Any) -> int:
 def _blueprint(n: int, m: int, controls: int) -> Any:
     """Return the plan of the scratch for one step. With m = 0 there are no sensors."""
     layout = Layout(n, controls, False, controls > 0, (0,) * n, False, False, True)
-    measurement = system_of(Model(Linear(np.eye(n), 0.0), Normal(1.0, H=np.eye(max(m, 1), n)))).measurement({}, None)
+    measurement = system_of(Model(_unchanging(n), Normal(1.0, H=np.eye(max(m, 1), n)))).measurement({}, None)
     scratch = new_scratch(
         layout, measurement.layout(measurement.values({}), False, False, None, True) if m else None, 2
     )

@@ -193,8 +193,7 @@ class Stream:
             return None
         feed.require_row(t)
         try:
-            if context is not None:
-                feed.set_context(context)
+            feed.set_context(context)
             self._take(feed, action, z, dt, u, values, matrices)
             if context is not None:
                 feed.rows["context"] = context
