@@ -3,14 +3,17 @@
 Only shapes are checked. The result goes through `online.snapshot.restore`, as any other state does.
 """
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, root, whole
+from ..arrays import Array, root, whole, wrapped
+from ..inference.predictive import Readout
 from ..kernels import history
 from ..kernels.families import GAUSSIAN
 from ..kernels.records import record_of
+from ..model.gaussian import Gaussian
 from ..model.model import Model, sensors_of
 from ..observe import OWN, family_of
 from ..online.snapshot import sized
@@ -42,6 +45,30 @@ def filter_state(old: dict[str, Any], timed: bool, model: Model) -> dict[str, An
         state |= _opening(old["opening"], model.sensors + (sensors_of(old["sensors"]) if old["sensors"] else ()))
     is_unlike = bool(timed or old["sensors"] or (last and last["keywords"]))
     return state | {"timed": timed, "unlike": is_unlike}
+
+
+def last_update(kind: str, old: Any) -> Gaussian:
+    """Return a filter's "Quantity" (the signal), "Expected" or "Innovation", from the signal that it kept."""
+    mean, cov = old._mean, old._cov
+    if kind != "Quantity":
+        readout, is_innovation = _readout(old.readout), kind == "Innovation"
+        expected = readout.moments(mean[None], np.diag(cov)[None])[0]
+        cov = readout.covariance(mean[None], cov[None], with_noise=is_innovation)[0]
+        mean = (wrapped(old.y - expected, readout.angles) if is_innovation else expected)[0]
+    # A Gaussian's mean can be NaN, as that of a missing element's innovation is, only where nothing is known.
+    return Gaussian(mean, np.where(np.diag(np.isnan(mean)), np.inf, cov))
+
+
+def _readout(old: Any) -> Readout:
+    """Return today's readout, through a stand-in for the measurement that gives the tables which the old one kept."""
+    families = [family_of(sensor) for sensor in old.tables.sensors]
+    gaussian = old.tables.family[0] == GAUSSIAN
+    measurement: Any = SimpleNamespace(
+        **vars(old.tables), families=families, gaussian=gaussian, is_gaussian=gaussian.all()
+    )
+    measurement.noise, measurement.size = lambda rows: old.R, lambda rows: old.sizes
+    measurement.design, measurement.angles = lambda rows: None, lambda H: old.angles
+    return Readout(measurement, {})
 
 
 def _feed(rig: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Opening the pickles of 0.1.0, which refer to classes by the files that held them then, and hold their old insides."""
 
+import copy
 import os
 import pickle
 from collections.abc import Callable
@@ -20,13 +21,29 @@ from . import migration
 def load_pickle(path: str | os.PathLike[str]) -> Any:
     """Read a pickle that this or an earlier release wrote. A pickle can run any code, so open only what you trust.
 
-    An estimate from 0.1.0 is worked out again, from the data and the model that it holds.
+    An estimate from 0.1.0 is worked out again, from the data and the model that it holds. A running filter's
+    `signal`, `expected` or `innovation` from 0.1.0 opens as a `Gaussian`.
     """
     with open(os.fspath(path), "rb") as file:
-        return _Unpickler(file).load()
+        unpickler = _Unpickler(file)
+        thing = unpickler.load()
+    # An object is made before its state shows what it must become, so a copy puts the Gaussians in their places.
+    return copy.deepcopy(thing, unpickler.gaussians) if unpickler.gaussians else thing
 
 
 class _Unpickler(pickle.Unpickler):
+    """Finds today's classes for old names. `gaussians` has what replaces each quantity of a filter, by its id."""
+
+    def __init__(self, file: Any) -> None:
+        super().__init__(file)
+        self.gaussians: dict[int, Any] = {}
+
+    def _quantity(self, quantity: Any, old: dict[str, Any]) -> None:
+        if isinstance(old["_source"], _Attributes):
+            self.gaussians[id(quantity)] = migration.last_update(type(quantity).__name__, old["_source"])
+        else:
+            quantity.__init__(old["_source"], old["_track"])
+
     def find_class(self, module: str, name: str) -> Any:
         if not module.startswith("kalman.") or module == "kalman.observe":
             return super().find_class(module, name)
@@ -34,7 +51,12 @@ class _Unpickler(pickle.Unpickler):
             return moved
         if name not in HOMES:
             return super().find_class(module, name)
-        return _upgrading(class_named(name), _UPGRADES[name]) if name in _UPGRADES else class_named(name)
+        upgrade = self._quantity if name in _QUANTITIES else _UPGRADES.get(name)
+        return _upgrading(class_named(name), upgrade) if upgrade else class_named(name)
+
+
+class _Attributes:
+    """Stands in for an old class of which only the attributes are wanted."""
 
 
 def _converting(convert: Callable[..., Any]) -> type:
@@ -82,10 +104,6 @@ def _replayed_estimate(estimate: Any, old: dict[str, Any]) -> None:
     estimate.__init__(old["_recipe"], old["_job"], old["_data"], old["_start"])
 
 
-def _quantity(quantity: Any, old: dict[str, Any]) -> None:
-    quantity.__init__(old["_source"], old["_track"])
-
-
 def _dataset(old: dict[str, Any]) -> Dataset:
     return Dataset(old["_packed"], old["keys"], by=old["_by"])
 
@@ -107,6 +125,10 @@ def _estimates(many: Any, old: dict[str, Any]) -> None:
 _MOVED = {
     "kalman.dynamics.Dynamics": Dynamics,
     "kalman.dynamics.Sum": Sum,
+    "kalman.interface.streaming._LastUpdate": _Attributes,
+    "kalman.inference.tables.Tables": _Attributes,
+    "kalman.structure.Structure": _Attributes,
+    "kalman.structure.Part": _converting(lambda *fields: None),
     "kalman.kernels.belief.Root": SquareRoot,
     "kalman.inference.mode.Approximation": _converting(lambda *fields: None),
     "kalman.inference.modes.Standing": _converting(_standing),
@@ -115,6 +137,7 @@ _MOVED = {
 }
 """The old classes that are not found by their name alone, among `pickling.HOMES`."""
 
+_QUANTITIES = ("Quantity", "Expected", "Innovation", "_MixedExpected", "_MixedInnovation")
 _UPGRADES: dict[str, Callable[[Any, Any], None]] = {
     "Gaussian": _gaussian,
     "Fits": lambda fits, old: fits.__init__(old["_results"]),
@@ -122,7 +145,6 @@ _UPGRADES: dict[str, Callable[[Any, Any], None]] = {
     "Estimate": _estimate,
     **dict.fromkeys(["Filter", "FixedLagSmoother"], _filter),
     **dict.fromkeys(["CloudEstimate", "ModesEstimate"], _replayed_estimate),
-    **dict.fromkeys(["Quantity", "Expected", "Innovation", "_MixedExpected", "_MixedInnovation"], _quantity),
     **dict.fromkeys(["Estimates", "_Many"], _estimates),
 }
 """How to fill in an object whose attributes have changed."""

@@ -106,6 +106,20 @@ PICKLED_STREAMS = {
 }
 
 
+def last_updates():
+    """Return a filter's quantities, after updates of several kinds."""
+    mixed = Model(models.Level(0.1), [observe.Normal(1.0), observe.Binomial(9), observe.Poisson(exposure=3.0)])
+    filters = {
+        "car": feed(Filter(CAR), steps(TRACK[:4])),
+        "speed": feed(Filter(CAR), FUSED[:9]),
+        "rate": feed(Filter(RATE), steps([3, 4, 2], exposure=[1.0, 2.0, 2.5])),
+        "mixed": feed(Filter(mixed), steps([[0.3, 5, 4], [0.1, 6, 2]])),
+        "undetermined": feed(Filter(CAR), steps([[1.0, np.nan]])),
+    }
+    names = ("signal", "expected", "innovation")
+    return {f"{key} {name}": getattr(live, name) for key, live in filters.items() for name in names}
+
+
 def separate_fits():
     y = np.cumsum(NOISE[:90].reshape(3, 30, 1), axis=1) + NOISE[100:190].reshape(3, 30, 1)
     y[1] = np.nan
@@ -193,6 +207,10 @@ def read_thing(name, thing):
     return figures | {"rejected": thing.rejected, "ahead": thing.forecast(2).mean}
 
 
+def read_quantities(quantities):
+    return {f"{key} {name}": getattr(each, name) for key, each in quantities.items() for name in ("mean", "cov")}
+
+
 def main():
     folder, figures = Path(__file__).parent / kalman.__version__, {}
     folder.mkdir()
@@ -207,6 +225,8 @@ def main():
         store(name, live, name in STREAMS)
         figures[name] = read_stream(live)
         figures[f"{name}, resumed"] = read_stream(feed(live, calls[before:]))
+    store("last-updates", quantities := last_updates(), False)
+    figures["last-updates"] = read_quantities(quantities)
     for name, make in (THINGS | PICKLED_THINGS).items():
         store(name, thing := make(), name in THINGS)
         figures[name] = read_thing(name, thing)

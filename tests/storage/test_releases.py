@@ -81,6 +81,12 @@ def test_a_saved_thing_loads(name, suffix):
     assert_reads(cases.read_thing(name, opened(name, suffix)), name)
 
 
+def test_the_quantities_of_a_filter_open_as_gaussians():
+    quantities = opened("last-updates", "pickle")
+    assert {type(each) for each in quantities.values()} == {kalman.Gaussian}
+    assert_reads(cases.read_quantities(quantities), "last-updates")
+
+
 def last_rate(dynamics, mean, cov, counts, exposure):
     """The mean rate one step after some counts, by importance sampling. The belief is of the step before them."""
     (F, Q), n, rows = dynamics.transition(1.0), len(mean), len(counts) + 1
@@ -115,7 +121,7 @@ def test_a_resumed_count_stream_predicts_the_exact_mean(name):
 
 def test_every_file_is_tested():
     tested = files(cases.STREAMS | cases.THINGS, cases.PICKLED_STREAMS | cases.PICKLED_THINGS)
-    assert {path.name for path in FOLDER.iterdir()} == {"figures.json", *map(".".join, tested)}
+    assert {path.name for path in FOLDER.iterdir()} == {"figures.json", "last-updates.pickle", *map(".".join, tested)}
 
 
 @pytest.mark.parametrize("name", cases.STREAMS)
