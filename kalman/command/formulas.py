@@ -3,7 +3,6 @@
 import ast
 import dataclasses
 import functools
-import operator
 import os
 from argparse import Namespace
 from typing import Any
@@ -48,7 +47,7 @@ def _value(node: ast.expr) -> Any:
 def _term(node: ast.expr, known: dict[str, Any]) -> Any:
     """Build a name, a call or a sum of them. Case and underscores do not matter in names."""
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
-        return operator.add(_term(node.left, known), _term(node.right, known))
+        return _term(node.left, known) + _term(node.right, known)
     call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
     word = ast.unparse(call.func)
     for name, build in known.items():
@@ -114,13 +113,9 @@ def describe(model: Model) -> str:
     """Name a model's parts and their parameters."""
     parts = []
     for part in model.components.values():
-        fields = [
-            field for field in dataclasses.fields(part) if not field.kw_only and field.name not in ("A", "F", "X")
-        ]
-        values = {field.name: getattr(part, field.name) for field in fields}
-        shown = [
-            f"{name}={_short(value)}" for name, value in values.items() if value is not None and _short(value) != "[]"
-        ]
+        names = [field.name for field in dataclasses.fields(part) if not field.kw_only]
+        values = {name: _short(getattr(part, name)) for name in names if name not in ("A", "F", "X")}
+        shown = [f"{name}={value}" for name, value in values.items() if value not in ("None", "[]")]
         parts.append(f"{type(part).__name__}({', '.join(shown)})")
     count = len(model.dynamics.parts)
     unit = f", in steps of {model.unit}" if model.unit else ""

@@ -88,10 +88,10 @@ class _Filters:
         """Return for each row the time since the last row of its series."""
         dt = np.ones(len(keys))
         for rows in table.series() if table.times is not None else ():
-            key, own = keys[np.arange(len(keys))[rows][0]], table.times[rows]
+            key, own = keys[rows[0]], table.times[rows]
             times = self.last_times.get(key, own[:1]).append(own)
-            file_rows = table.values.index[rows]
-            check_order(times, file_rows := file_rows[:1].append(file_rows))
+            file_rows = table.values.index[np.append(rows[0], rows)]
+            check_order(times, file_rows)
             dt[rows] = self._in_units(times, file_rows) if table.has_timestamps else np.diff(times)
             if not self.times_have_repeated and not (times if key in self.last_times else own).is_unique:
                 self.times_have_repeated = True

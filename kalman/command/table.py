@@ -46,13 +46,12 @@ class Table(NamedTuple):
     def series(self) -> list[Any]:
         """Return the positions of the rows of each series."""
         if self.keys.empty:
-            return [slice(None)]
-        codes = pd.factorize(self.key_texts())[0]
-        return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+            return [np.arange(len(self.values))]
+        return list(self.keys.groupby(self.key_texts(), sort=False).indices.values())
 
     def rises(self) -> bool:
         """Say whether each time is later than the one before it in its series."""
-        return all(self.times[rows].is_monotonic_increasing and self.times[rows].is_unique for rows in self.series())
+        return all(times.is_monotonic_increasing and times.is_unique for times in map(self.times.take, self.series()))
 
 
 def oldest_first(table: Table, note: Note) -> Table:

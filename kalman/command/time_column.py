@@ -86,7 +86,7 @@ def is_axis(column: pd.Series, is_untitled: bool) -> bool:
 
 def _repeats(table: Table) -> tuple[np.ndarray, int]:
     """Return the pairs of rows that follow each other in a series and have one time, and the number of all steps."""
-    series = [np.arange(len(table.values))] if table.keys.empty else table.series()
+    series = table.series()
     earlier, later = np.concatenate([own[:-1] for own in series]), np.concatenate([own[1:] for own in series])
     rows, is_repeat = table.values.index.to_numpy(), table.times[earlier] == table.times[later]
     return np.column_stack([rows[earlier], rows[later]])[is_repeat], len(earlier)

@@ -54,7 +54,8 @@ class Analysis:
     def _states(self, names: list[str], estimate: Any) -> Columns:
         return output.states(names, estimate.names, estimate.mean, estimate.std) if self.options.states else []
 
-    def _estimates(self) -> Columns:
+    def _estimates(self, verb: Callable[..., Any]) -> Columns:
+        self._run(verb)
         columns = output.labels(self.table, self.layout.has_clock)
         for names, estimate in self.results:
             data = self.table.values[names].to_numpy()
@@ -65,31 +66,29 @@ class Analysis:
 
     def smooth(self) -> Columns:
         """Estimate each row from all the rows."""
-        self._run(verbs.smooth)
-        return self._estimates()
+        return self._estimates(verbs.smooth)
 
     def filter(self) -> Columns:
         """Estimate each row from the rows up to it."""
         if self.model is not None and not self.model.unknowns:
-            self._run(verbs.filter)
-        else:
-            self.note(
-                "the parameters are estimated from all the rows. To use no later row at all, give a saved --model"
-            )
-            self._run(lambda model, **rest: verbs.filter(model=verbs.smooth(model=model, **rest).model, **rest))
-        return self._estimates()
+            return self._estimates(verbs.filter)
+        self.note("the parameters are estimated from all the rows. To use no later row at all, give a saved --model")
+        return self._estimates(
+            lambda model, **rest: verbs.filter(model=verbs.smooth(model=model, **rest).model, **rest)
+        )
 
     def fit(self) -> Columns:
         """Estimate the parameters."""
         if self.model is not None and not self.model.unknowns:
             raise ValueError("the model has no unknown parameters. Leave out those to estimate, as in --model level")
         self._run(fit)
-        frames = {" ".join(names): result.to_frame() for names, result in self.results}
-        for name, (_, result) in zip(frames, self.results, strict=True):
+        frames = {}
+        for names, result in self.results:
+            name = " ".join(names)
             if not result.converged:
                 raise ValueError(f"column {name!r}: no maximum was found. The model may fit the data exactly")
             figures = pd.DataFrame({"estimate": [result.loglik, result.aic, result.bic]}, ["loglik", "aic", "bic"])
-            frames[name] = pd.concat([frames[name], figures])
+            frames[name] = pd.concat([result.to_frame(), figures])
         frame = pd.concat(frames, names=["column", "parameter"]).reset_index()
         return [(name, column.to_numpy()) for name, column in frame.items()]
 
@@ -111,7 +110,7 @@ class Analysis:
             times = (
                 pd.RangeIndex(1, len(ahead) + 1, name="step") if table.times is None else times.rename(table.times.name)
             )
-            future = table.take(rows).take(np.zeros(len(ahead), int))._replace(times=times)
+            future = table.take(rows[:1].repeat(len(ahead)))._replace(times=times)
             pieces.append(output.labels(future, self.layout.has_clock) + columns)
         return _stacked(pieces)
 

@@ -1,5 +1,6 @@
 """Turning a call's labelled inputs, and a model's own labelled tables, into arrays with a row for each row of y."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,14 +12,32 @@ from ..model.model import Model
 from ..models import Regression
 from .frames import numbers, row_values
 from .labels import BY_POSITION, Labels, column_positions, is_default
-from .regressors import regressor_names, regressor_positions
+from .regressors import labelled_table, regressor_names, regressor_positions
 
 PER_COLUMN = ("R", "offset", "exposure", "trials")
 """The row keywords that have a value for each column of y."""
 _SENSOR_DEFAULTS = {"offset": 0.0, "exposure": 1.0, "trials": 1.0}
 
 
-def aligned(value: Any, name: str, labels: Labels, model: Model | None) -> Any:
+def by_label(
+    u: Any, rows: dict[str, Any], labels: Labels, width: int, model: Model | None, variants: Sequence[Model] = ()
+) -> tuple[Any, dict[str, Any]]:
+    """Return `u` and the row keywords, with the model's labelled tables among them, in the order of `labels`.
+
+    The keywords serve the model's `variants` too, so those must agree with it on them.
+    """
+    own = _own_rows(model, labels, rows, width) if model else {}
+    for other in (_own_rows(variant, labels, rows, width) for variant in variants):
+        for name in own.keys() | other.keys():
+            if not (name in own and name in other and np.array_equal(own[name], other[name], equal_nan=True)):
+                raise ValueError(
+                    f"{name} differs from one model to the next, so it cannot be matched to y by label. Give it "
+                    f"exactly the index of a single series y, {BY_POSITION}"
+                )
+    return _aligned(u, "u", labels, model), {name: _aligned(v, name, labels, model) for name, v in rows.items()} | own
+
+
+def _aligned(value: Any, name: str, labels: Labels, model: Model | None) -> Any:
     """Return `u` or a row keyword as an array if it is a pandas object, and otherwise as it is."""
     if not isinstance(value, pd.Series | pd.DataFrame):
         return value
@@ -55,24 +74,11 @@ def _indexed_by_its_times(X: Any, labels: Labels, model: Model) -> Any:
     return X.set_index([key.name for key in (*labels.keys, labels.times) if key.name in X.columns])
 
 
-def own_rows(models: Sequence[Model], labels: Labels, given: dict[str, Any], width: int) -> dict[str, Array]:
+def _own_rows(model: Model, labels: Labels, given: dict[str, Any], width: int) -> dict[str, Array]:
     """Return, as row keywords, those of a model's labelled tables that are not already in the order of y.
 
-    `given` has the keywords of the call, which take their place. If the call is to run several models, the keywords
-    serve them all, so the models must agree on them.
+    `given` has the keywords of the call, which take their place.
     """
-    first, *others = (_own_rows(model, labels, given, width) for model in models)
-    for other in others:
-        for name in first.keys() | other.keys():
-            if not (name in first and name in other and np.array_equal(first[name], other[name], equal_nan=True)):
-                raise ValueError(
-                    f"{name} differs from one model to the next, so it cannot be matched to y by label. Give it "
-                    f"exactly the index of a single series y, {BY_POSITION}"
-                )
-    return first
-
-
-def _own_rows(model: Model, labels: Labels, given: dict[str, Any], width: int) -> dict[str, Array]:
     rows = {name: _sensor_table(model, name, labels, width) for name in _SENSOR_DEFAULTS if given.get(name) is None}
     if given.get("X") is None and given.get("H") is None and any(sensor.H is None for sensor in model.sensors):
         rows["X"] = _regressors(model, labels)
@@ -90,8 +96,7 @@ def _own_positions(table: Any, name: str, labels: Labels) -> Any:
 
 def _regressors(model: Model, labels: Labels) -> Array | None:
     parts = [part for part in model.dynamics.parts if part.regressors]
-    tables = [part.labels["X"] if isinstance(part, Regression) and part.labels else None for part in parts]
-    each = [_own_positions(table, "X", labels) for table in tables]
+    each = [_own_positions(labelled_table(part), "X", labels) for part in parts]
     if all(positions is None for positions in each):
         return None
     blocks = []
@@ -117,21 +122,20 @@ def _sensor_table(model: Model, name: str, labels: Labels, width: int) -> Array 
     tables = [(sensor.labels or {}).get(name) for sensor in model.sensors]
     if all(table is None for table in tables):
         return None
-    blocks, start, is_rearranged = [], 0, False
     widths = _sensor_widths(model, width)
-    for sensor, table, own_width in zip(model.sensors, tables, widths, strict=True):
-        columns = labels.columns and labels.columns[start : start + own_width]
-        block = None if table is None else _rearranged(table, name, labels, columns)
-        is_rearranged |= block is not None
-        blocks.append((sensor, block, own_width))
-        start += own_width
-    if not is_rearranged:
+    spans = itertools.pairwise(np.cumsum([0, *widths]))
+    columns = [labels.columns and labels.columns[start:stop] for start, stop in spans]
+    blocks = [_rearranged(table, name, labels, own) for table, own in zip(tables, columns, strict=True)]
+    if all(block is None for block in blocks):
         return None
-    return np.hstack([_spread(sensor, block, name, labels, own_width) for sensor, block, own_width in blocks])
+    each = zip(model.sensors, blocks, widths, strict=True)
+    return np.hstack([_spread(sensor, block, name, labels, own_width) for sensor, block, own_width in each])
 
 
 def _rearranged(table: Any, name: str, labels: Labels, columns: list[Any] | None) -> Array | None:
     """Return a sensor's table with y's rows and its own columns of y, or None if it can be used as it is."""
+    if table is None:
+        return None
     if (each := _for_each_column(table, name, columns)) is not None:
         return each[None]
     order = column_positions(table.columns, columns, f"the model's {name}") if table.ndim == 2 else None

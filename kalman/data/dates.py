@@ -10,10 +10,15 @@ _ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])($|-\d\d)")
 """How text must begin to be taken for a date unasked. pandas would also read a code such as "1234" as a year."""
 
 
+def are_timestamps(index: Any) -> bool:
+    """Say whether something is an index of dates, periods or durations."""
+    return isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex)
+
+
 def as_timestamps(values: Any, text: bool = False) -> Any:
     """Return an index of dates, periods or durations, or None if the values are not such. `text` admits ISO dates."""
     index = values if isinstance(values, pd.Index) else pd.Index(values, copy=True)
-    if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
+    if are_timestamps(index):
         return index
     if index.dtype.kind in "fiub" or isinstance(index, pd.MultiIndex):
         return None
@@ -36,9 +41,8 @@ def detect_timestamps(values: Any) -> Any:
     if values.dtype.kind in "fiub" or not len(values) or isinstance(values, pd.MultiIndex):
         return None
     first = values.array[0]
-    if not isinstance(first, str):
-        return as_timestamps(values)
-    return as_timestamps(values, text=True) if _ISO_DATE.match(first) else None
+    is_text = isinstance(first, str)
+    return None if is_text and not _ISO_DATE.match(first) else as_timestamps(values, is_text)
 
 
 def as_durations(dt: Any) -> Any:

@@ -53,6 +53,9 @@ class _Columns:
         self.names = list(y.columns) if y.ndim == 2 else []
 
     def named(self, label: Any, argument: str) -> Any:
+        """Return the column or the level of the index with that name, or a table of those in a list."""
+        if isinstance(label, list):
+            return pd.concat([self.named(each, argument) for each in label], axis=1)
         if label in self.names:
             if self.names.count(label) > 1:
                 raise ValueError(f"{argument}={label!r} must name one column, but y has several of that name")
@@ -69,16 +72,11 @@ class _Columns:
         is_text = isinstance(value, list) and bool(value) and all(isinstance(v, str) for v in value)
         return is_text and (argument not in ("times", "context") or value[0] in self.names)
 
-    def selected(self, names: str | list[str], argument: str) -> Any:
-        if isinstance(names, str):
-            return self.named(names, argument)
-        return pd.concat([self.named(label, argument) for label in names], axis=1)
-
     def row_keyword(self, value: Any, argument: str, model: Model | None) -> Any:
         """Return the columns that a keyword names, in the order given unless they are the regressors' own names."""
         if not self.names_columns(value, argument):
             return value
-        table = self.selected(value, argument)
+        table = self.named(value, argument)
         if argument == "X" and model is not None and table.ndim == 2:
             is_by_name = any(set(value) & set(names) for names in regressor_names(model))
             return table if is_by_name else numbers(table, argument)
@@ -127,7 +125,7 @@ def unpack(y: Any, times: Any, u: Any, by: Any, rows: dict[str, Any], model: Mod
     if times is None:
         times = table.timestamps(keys)
     elif table.names_columns(times, "times"):
-        times = table.selected(times, "times")
+        times = table.named(times, "times")
     if table.used:
         y = y.loc[:, [label not in table.used for label in table.names]]
         if not y.shape[1]:

@@ -1,5 +1,6 @@
 """The rows that follow a series."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,8 @@ def future(data: Data, steps: Any, times: Any, dt: Any, u: Any, rows: dict[str, 
         steps = len(times)
     elif dt is not None and np.shape(dt) not in ((), (steps,)):
         raise ValueError(f"dt must be a number, or one for each of the {steps} steps, but has shape {np.shape(dt)}")
-    ahead = inputs.read(np.full((steps, data.series.y.shape[1]), np.nan), None, None, {}, model=data.model)
-    ahead.flat, ahead.columns, ahead.unit = data.flat, data.columns, data.unit
-    ahead.time_name, ahead.key, ahead.has_row_ids = data.time_name, data.key, data.has_row_ids
+    unobserved = Series(np.full((steps, data.series.y.shape[1]), np.nan))
+    ahead = dataclasses.replace(data, series=unobserved, times=None, labels=None, stamps=None, period=None)
     last = len(data.series) - 1.0 if data.times is None else data.times[-1]
     if data.stamps is not None:
         dt, times = _continue_timestamps(data, ahead, times, dt), None
@@ -47,9 +47,10 @@ def future(data: Data, steps: Any, times: Any, dt: Any, u: Any, rows: dict[str, 
         ahead.series.dt = np.array(dt).reshape(-1, 1)
     if data.stamps is None and data.labels is not None:
         ahead.labels = _continue_numeric_index(data, ahead.times - last)
-    models = () if data.model is None else (data.model,)
-    if inputs.has_labels(u, rows, models):
-        u, rows = inputs.by_label(u, rows, _labels(ahead), models, ahead.series.y.shape[1])
+    if inputs.has_labels(u, rows, [data.model]):
+        from .alignment import by_label
+
+        u, rows = by_label(u, rows, _labels(ahead), ahead.series.y.shape[1], data.model)
     inputs.set_rows(ahead.series, u, rows)
     return ahead
 
@@ -90,16 +91,15 @@ def _continue_timestamps(data: Data, ahead: Data, times: Any, dt: Any) -> Array:
         stamps = future_dates.after_durations(past, np.cumsum(np.broadcast_to(durations, steps)))
     else:
         dt = np.broadcast_to(floats(dt, "dt"), steps)
-        if not (np.isfinite(dt) & (dt >= 0)).all():
-            raise ValueError(f"dt must be finite and not negative, but has {dt[~(np.isfinite(dt) & (dt >= 0))][0]}")
+        if not (is_valid := np.isfinite(dt) & (dt >= 0)).all():
+            raise ValueError(f"dt must be finite and not negative, but has {dt[~is_valid][0]}")
         ahead.stamps = ahead.labels = future_dates.after_units(past, data.unit, np.cumsum(dt))
         return dt
     inputs.check_stamps(stamps, steps)
     if steps and stamps[0] < past[-1]:
         raise ValueError(f"a forecast's times must follow the last row, {past[-1]}, but begin at {stamps[0]}")
-    joined = past[-1:].append(stamps)
     ahead.stamps = ahead.labels = stamps
-    return Timeline(joined).steps(data.unit)
+    return Timeline(past[-1:].append(stamps)).steps(data.unit)
 
 
 def _continue_numeric_index(data: Data, since: Array) -> Any:

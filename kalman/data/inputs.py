@@ -16,8 +16,6 @@ from ..models import Regression
 from ..observe import Normal
 from .dataset import Data, Dataset, elapsed
 
-__all__ = ["Data", "Dataset", "checked_model", "gather", "per_row", "read"]
-
 TIME_ROUNDING, STEP_ROUNDING = 1e-15, 1e-9
 """Times such as 0.1 * arange(T) are even but for their own rounding, and even steps are much faster. Steps count as
 even if they differ by no more than these shares of the largest time and of a step."""
@@ -52,10 +50,16 @@ def stamps_in(times: Any) -> Any:
     return as_timestamps(times, text=True)
 
 
+def check_length(times: Any, rows: int) -> None:
+    """Make sure that there is one time for each row."""
+    if times.shape != (rows,):
+        came = len(times) if times.ndim == 1 else f"shape {times.shape}"
+        raise ValueError(f"times must have one entry for each of the {rows} rows, but has {came}")
+
+
 def check_stamps(stamps: Any, rows: int) -> None:
     """Make sure that there is a timestamp for each row, and that they are in order."""
-    if len(stamps) != rows:
-        raise ValueError(f"times must have one entry for each of the {rows} rows, but has {len(stamps)}")
+    check_length(stamps, rows)
     if stamps.is_monotonic_increasing and not (rows and stamps[:1].hasnans):
         return
     if stamps.hasnans:
@@ -75,21 +79,9 @@ def step_table(steps: Array) -> Array:
     return np.full((1, 1), steps[0]) if is_even else np.append(0.0, steps)[:, None]
 
 
-def _set_timestamps(data: Data, stamps: Any) -> None:
-    """Give a series the times that some timestamps stand for."""
-    from .timestamps import Timeline, choose_unit
-
-    check_stamps(stamps, len(data.series))
-    timeline = Timeline(stamps)
-    data.stamps, data.labels, data.unit = stamps, stamps, choose_unit(timeline, data.model)
-    data.series.dt = step_table(timeline.steps(data.unit or "s"))
-    data.times = elapsed(data.series)
-
-
 def numeric_steps(times: Array, rows: int) -> Array:
     """Return the step into each row, shape (T, 1), or (1, 1) if they are all alike."""
-    if times.shape != (rows,):
-        raise ValueError(f"times must have one entry for each of the {rows} rows, but has shape {times.shape}")
+    check_length(times, rows)
     dt = np.zeros((rows, 1))
     with np.errstate(invalid="ignore"):
         np.subtract(times[1:], times[:-1], out=dt[1:, 0])
@@ -104,36 +96,28 @@ def numeric_steps(times: Array, rows: int) -> Array:
     return dt if rows > 1 else UNIT_STEP
 
 
-def per_row(name: str, value: Any, rows: int) -> Any:
-    """Return a copy of the value of a row keyword, which must be a scalar or have an entry for each row."""
-    table = row_value(name, value)
-    if table.ndim and len(table) != rows:
-        raise ValueError(f"{name} must have an entry for each of the {rows} rows, but has shape {table.shape}")
-    return table
-
-
-def read(y: Any, times: Any, u: Any, rows: dict[str, Any], keep: bool = True, model: Model | None = None) -> Data:
-    """Check one series. With `keep` it is copied, so that results can be worked out later whatever becomes of y."""
-    return _read_one(y, times, u, rows, keep, () if model is None else (model,))
-
-
-def _read_one(
+def read(
     y: Any,
     times: Any,
     u: Any,
     rows: dict[str, Any],
-    keep: bool,
-    models: Sequence[Model],
+    keep: bool = True,
+    model: Model | None = None,
+    variants: Sequence[Model] = (),
     index: Any = None,
     columns: list[Any] | None = None,
 ) -> Data:
+    """Check one series. With `keep` it is copied, so that results can be worked out later whatever becomes of y.
+
+    `variants` are as for `gather`. `index` and `columns` are those of the table that y came from.
+    """
     y = floats(y, "y")
     if not 1 <= y.ndim <= 2:
         raise ValueError(f"y must have shape (T,), (T, m) or for many series (B, T, m), but has shape {y.shape}")
     flat = y.ndim == 1
     y = y[:, None] if flat else y
     series = Series(y.copy() if keep or (y.strides[1] != 8 and y.shape[1] > 1) else y, UNIT_STEP, None, {})
-    data = Data(series, flat, model=models[0] if models else None)
+    data = Data(series, flat, model=model)
     if times is not None:
         set_times(data, times)
     if index is not None:
@@ -143,11 +127,12 @@ def _read_one(
     y_has_labels = index is not None or data.stamps is not None or data.time_name is not None
     if not (u is not None or rows or y_has_labels):
         return data
-    if has_labels(u, rows, models if y_has_labels else ()):
+    if has_labels(u, rows, [model, *variants] if y_has_labels else ()):
+        from .alignment import by_label
         from .labels import Labels
 
         labels = Labels(len(y), index, times_index(data.stamps, data.times, data.time_name), columns=columns)
-        u, rows = by_label(u, rows, labels, models, y.shape[1])
+        u, rows = by_label(u, rows, labels, y.shape[1], model, variants)
     set_rows(series, u, rows)
     return data
 
@@ -158,7 +143,13 @@ def set_times(data: Data, times: Any) -> None:
         raise TypeError(f"times={times!r} names a column, so y must be a pandas DataFrame")
     data.time_name = getattr(times, "name", None)
     if (stamps := stamps_in(times)) is not None:
-        _set_timestamps(data, stamps)
+        from .timestamps import Timeline, choose_unit
+
+        check_stamps(stamps, len(data.series))
+        timeline = Timeline(stamps)
+        data.stamps, data.labels, data.unit = stamps, stamps, choose_unit(timeline, data.model)
+        data.series.dt = step_table(timeline.steps(data.unit or "s"))
+        data.times = elapsed(data.series)
     else:
         data.times = np.array(floats(times, "times"))
         data.series.dt = numeric_steps(data.times, len(data.series))
@@ -172,16 +163,19 @@ def set_rows(series: Series, u: Any, rows: dict[str, Any]) -> None:
         if u.ndim not in (1, 2) or len(u) != T:
             raise ValueError(f"u must have shape ({T},) or ({T}, k), a row for each row of y, but has shape {u.shape}")
         series.u = u[:, None] if u.ndim == 1 else u
-    series.rows = {name: per_row(name, value, T) for name, value in rows.items() if value is not None}
+    series.rows = {name: row_value(name, value) for name, value in rows.items() if value is not None}
+    for name, table in series.rows.items():
+        if table.ndim and len(table) != T:
+            raise ValueError(f"{name} must have an entry for each of the {T} rows, but has shape {table.shape}")
 
 
-def has_labels(u: Any, rows: dict[str, Any], models: Sequence[Model]) -> bool:
+def has_labels(u: Any, rows: dict[str, Any], models: Sequence[Model | None]) -> bool:
     """Say whether the arguments of a call, or its models, hold a pandas object."""
     if "pandas" not in sys.modules:
         return False
     if is_pandas(u) or any(map(is_pandas, rows.values())):
         return True
-    for model in models:
+    for model in filter(None, models):
         regressions = [part for part in model.dynamics.parts if isinstance(part, Regression)]
         if any(getattr(part, "labels", None) for part in (*regressions, *model.sensors)):
             return True
@@ -193,17 +187,6 @@ def times_index(stamps: Any, times: Array | None, name: Any) -> Any:
     import pandas as pd
 
     return stamps if stamps is not None or times is None else pd.Index(times, name=name)
-
-
-def by_label(
-    u: Any, rows: dict[str, Any], labels: Any, models: Sequence[Model], width: int
-) -> tuple[Any, dict[str, Any]]:
-    """Return `u` and the row keywords, with the models' labelled tables among them, in the order of `labels`."""
-    from .alignment import aligned, own_rows
-
-    model = models[0] if models else None
-    own = own_rows(models, labels, rows, width) if models else {}
-    return aligned(u, "u", labels, model), {name: aligned(v, name, labels, model) for name, v in rows.items()} | own
 
 
 def gather(
@@ -221,23 +204,22 @@ def gather(
     A model's labelled tables may become row keywords, which override any model's own. So `variants` must have the other
     models that are to run on the data, if their tables could differ.
     """
-    models = () if model is None else (model, *variants)
+    index = columns = None
     if type(y) is not np.ndarray and is_pandas(y):
         from . import frames, packing
 
-        table = frames.unpack(y, times, u, by, rows, model)
+        table, index = frames.unpack(y, times, u, by, rows, model), y.index
         if table.by:
-            return packing.from_table(table, y.index, models)
-        data = _read_one(table.y, table.times, table.u, table.rows, keep, models, y.index, table.columns)
-        return Dataset([data], None, data.unit)
-    if by is not None:
+            return packing.from_table(table, index, model, variants)
+        y, columns, times, u, rows, _ = table
+    elif by is not None:
         raise TypeError(f"by= is for a long table, so y must be a pandas DataFrame or Series, not {type(y).__name__}")
     y = floats(y, "y")
     if y.ndim == 3:
         from . import packing
 
-        return packing.from_array(y, models, times, u, rows, keep)
-    data = _read_one(y, times, u, rows, keep, models)
+        return packing.from_array(y, times, u, rows, keep, model, variants)
+    data = read(y, times, u, rows, keep, model, variants, index, columns)
     return Dataset([data], None, data.unit)
 
 

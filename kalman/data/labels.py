@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .dates import detect_timestamps
+from .dates import are_timestamps, detect_timestamps
 
 BY_POSITION = "or pass its .to_numpy() to match by position"
 
@@ -27,10 +27,6 @@ def _parsed(index: Any) -> Any:
         return pd.MultiIndex.from_arrays([_parsed(index.get_level_values(i)) for i in range(index.nlevels)])
     stamps = detect_timestamps(index)
     return index if stamps is None else stamps
-
-
-def _are_timestamps(index: Any) -> bool:
-    return isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex)
 
 
 @dataclass
@@ -85,28 +81,23 @@ class Labels:
     def _owner(self) -> str:
         return "the forecast" if self.of_forecast else "y"
 
-    @property
-    def named(self) -> dict[Any, Any]:
-        """The keys, the times and the levels of the index, by name."""
-        levels = [] if self.index is None else [self.index.get_level_values(i) for i in range(self.index.nlevels)]
-        return {one.name: one for one in (*levels, *self.keys, self.times) if one is not None and one.name is not None}
-
     def _counterpart(self, theirs: Any, name: str) -> Any:
         """Return the labels here that an index speaks of, or None if there is nothing to compare."""
-        named = self.named
+        own = [] if self.index is None else [self.index.get_level_values(i) for i in range(self.index.nlevels)]
+        named = {one.name: one for one in (*own, *self.keys, self.times) if one is not None and one.name is not None}
         ours: Any = None if self.index is None else _parsed(self.index)
         if all(level in named for level in theirs.names):
             levels = [_parsed(named[level]) for level in theirs.names]
             return pd.MultiIndex.from_arrays(levels) if theirs.nlevels > 1 else levels[0]
-        if _are_timestamps(theirs) and _are_timestamps(self.times) and not _are_timestamps(ours):
+        if are_timestamps(theirs) and are_timestamps(self.times) and not are_timestamps(ours):
             return self.times
         has_index = ours is not None and not self._has_no_labels(ours, theirs)
-        is_by_key_and_date = theirs.nlevels == len(self.keys) + 1 > 1 and _are_timestamps(self.times)
+        is_by_key_and_date = theirs.nlevels == len(self.keys) + 1 > 1 and are_timestamps(self.times)
         if is_by_key_and_date and not (has_index and ours.nlevels > 1):
             return pd.MultiIndex.from_arrays([*map(_parsed, self.keys), self.times])
         if not has_index:
             # Dates beside other labels may well be in another order, so only plain row numbers go by position.
-            return self.times if _are_timestamps(self.times) and not self._has_no_labels(theirs, self.times) else None
+            return self.times if are_timestamps(self.times) and not self._has_no_labels(theirs, self.times) else None
         if self._has_no_labels(theirs, ours):
             return None
         if ours.nlevels != theirs.nlevels:

@@ -12,12 +12,13 @@ from . import inputs
 from .dataset import Data, Dataset, Packed
 
 
-def from_array(y: Array, models: Sequence[Model], times: Any, u: Any, rows: dict[str, Any], keep: bool) -> Dataset:
+def from_array(
+    y: Array, times: Any, u: Any, rows: dict[str, Any], keep: bool, model: Model | None, variants: Sequence[Model]
+) -> Dataset:
     """Check an array of shape (B, T, m). Times may be shared, and everything else has y's leading axes."""
     B, T, m = y.shape
     if not B:
         raise ValueError(f"y must hold at least one series, but has shape {y.shape}")
-    model = models[0] if models else None
     packed = Packed(inputs.read(y.reshape(B * T, m), None, None, {}, keep, model), np.arange(B + 1) * T)
     whole = packed.whole
     if times is not None and np.ndim(times) < 2:
@@ -36,11 +37,12 @@ def from_array(y: Array, models: Sequence[Model], times: Any, u: Any, rows: dict
     given = {name: value for name, value in {"u": u, **rows}.items() if value is not None}
     labelled = {name: value for name, value in given.items() if inputs.has_row_for_each_time(value, B, T)}
     given = {name: _end_to_end(name, value, B, T) for name, value in given.items() if name not in labelled}
-    if inputs.has_labels(None, labelled, models):
+    if inputs.has_labels(None, labelled, [model, *variants]):
+        from .alignment import by_label
         from .labels import Labels
 
         labels = Labels(B * T, times=whole.stamps, of_many=True)
-        given = inputs.by_label(None, given | labelled, labels, models, m)[1]
+        given = by_label(None, given | labelled, labels, m, model, variants)[1]
         for name in labelled:
             if len(given[name]) == T:  # It went by position, and serves all the series.
                 given[name] = np.concatenate([given[name]] * B)
@@ -63,32 +65,30 @@ def _end_to_end(name: str, value: Any, B: int, T: int) -> Any:
     return table
 
 
-def from_table(table: Any, index: Any, models: Sequence[Model]) -> Dataset:
+def from_table(table: Any, index: Any, model: Model | None, variants: Sequence[Model]) -> Dataset:
     """Check a long table. Its rows may come in any order if they have times."""
     import pandas as pd
 
+    from .alignment import by_label
     from .frames import group
     from .labels import Labels
 
     codes, keys = group(table.by)
     if not keys:
         raise ValueError("y must hold at least one series, but has no rows")
-    model, by = models[0] if models else None, [key.name for key in table.by]
+    by = [key.name for key in table.by]
     whole = inputs.read(table.y, None, None, {}, False, model)
     whole.time_name = getattr(table.times, "name", None)
     times = stamps = table.times if table.times is None else inputs.stamps_in(table.times)
     if table.times is not None:
         times = floats(table.times, "times") if stamps is None else stamps
-        if times.shape != codes.shape:
-            raise ValueError(
-                f"times must have one entry for each of the {len(codes)} rows, but has shape {times.shape}"
-            )
+        inputs.check_length(times, len(codes))
     u, rows = table.u, table.rows
-    if inputs.has_labels(u, rows, models):
+    if inputs.has_labels(u, rows, [model, *variants]):
         whole.has_row_ids = index.is_unique
         named_times = inputs.times_index(stamps, times, whole.time_name)
         labels = Labels(len(codes), index, named_times, list(map(pd.Index, table.by)), table.columns, of_many=True)
-        u, rows = inputs.by_label(u, rows, labels, models, whole.series.y.shape[1])
+        u, rows = by_label(u, rows, labels, whole.series.y.shape[1], model, variants)
     inputs.set_rows(whole.series, u, rows)
     order: Any = np.argsort(codes, kind="stable")
     if times is not None:

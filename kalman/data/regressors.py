@@ -13,16 +13,19 @@ _UNNAMED = re.compile(r"(beta)?\d{1,3}(_\d+)?")
 """What a regressor is called if it came as an array, or as a table with no names for its columns."""
 
 
+def labelled_table(part: Any) -> Any:
+    """Return the pandas object that a part's regressors came as, or None."""
+    return part.labels["X"] if isinstance(part, Regression) and part.labels else None
+
+
 def regressor_names(model: Model) -> tuple[list[str], list[str]]:
     """Return the two ways to name the regressors: as the model does, and as the tables that they came from did."""
     names: list[str] = []
     sources: list[str] = []
     for part in model.dynamics.parts:
-        is_named = isinstance(part, Regression)
-        own = part.names if is_named else [f"beta{i}" for i in range(part.regressors)]
-        table = part.labels["X"] if isinstance(part, Regression) and part.labels else None
+        own = part.names if isinstance(part, Regression) else [f"beta{i}" for i in range(part.regressors)]
         names += own
-        sources += map(str, getattr(table, "columns", own))
+        sources += map(str, getattr(labelled_table(part), "columns", own))
     return names, sources
 
 
