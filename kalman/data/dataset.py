@@ -76,8 +76,6 @@ class Packed(Sequence[Data]):
 
     def __getitem__(self, position: Any) -> Any:
         position = range(len(self))[position]
-        if isinstance(position, range):
-            return [self[each] for each in position]
         if position in self.faults:
             raise self.faults[position]
         whole, span = self.whole, self.span(position)

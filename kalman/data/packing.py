@@ -97,7 +97,7 @@ def from_table(table: Any, index: Any, model: Model | None, variants: Sequence[M
             order = np.lexsort((ticks, codes))
     whole.series, whole.labels, whole.columns = whole.series[order], index[order], table.columns
     whole.series.y = np.ascontiguousarray(whole.series.y)
-    packed = Packed(whole, np.append(0, np.cumsum(np.bincount(codes, minlength=len(keys)))), order, by=by, keys=keys)
+    packed = Packed(whole, np.append(0, np.cumsum(np.bincount(codes))), order, by=by, keys=keys)
     if times is not None:
         _set_all_times(packed, times[order], model)
     return Dataset(packed, keys, whole.unit, by)
