@@ -1,6 +1,7 @@
 """Columns of text as numbers and keys. A column is a Series of text, named, and indexed by the rows of its file."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, NoReturn
@@ -64,7 +65,9 @@ def numbers(column: pd.Series, mark: str) -> pd.Series:
 
 
 def keys(column: pd.Series) -> pd.Series:
-    """Read the keys of series, with 1.0 as 1."""
+    """Read the keys of series, with 1.0 as 1, and an accent that is stored apart from its letter joined to it."""
+    if apart := [key for key in column.unique() if not unicodedata.is_normalized("NFC", key)]:
+        column = column.replace({key: unicodedata.normalize("NFC", key) for key in apart})
     return column.str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)  # A third zero may be that of a thousand.
 
 

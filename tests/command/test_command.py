@@ -408,3 +408,15 @@ def test_help_has_examples(verb, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([*verb, "--help"])
     assert f"examples:\n  kalman {''.join(verb)}" in capsys.readouterr().out
+
+
+def test_a_key_is_one_series_however_its_accents_are_stored(tmp_path):
+    def smoothed(first_key):
+        keys = [first_key, "b", *["caf\u00e9", "b"] * 5]
+        rows = [f"{i // 2},{key},{i * i % 7}\n" for i, key in enumerate(keys)]
+        (tmp_path / "in.csv").write_text("t,shop,y\n" + "".join(rows), encoding="utf-8")
+        options = ["--by", "shop", "-m", "level(0.1)", "--observe", "normal(1)", "-o", str(tmp_path / "out.csv")]
+        assert main(["smooth", str(tmp_path / "in.csv"), *options]) == 0
+        return (tmp_path / "out.csv").read_bytes()
+
+    assert smoothed("cafe\u0301") == smoothed("caf\u00e9")
