@@ -1,5 +1,7 @@
 """The sensors that a stream has been fed through, each with its scratch and the memory of its last reading."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -51,20 +53,18 @@ class Feed:
             np.zeros(brought.memory_size(shape.m, self.n, shape.correlated, counters)) if memory is None else memory
         )
         if channel is engine.channel:
-            self._scratch, self._sensors = engine.scratch, None
+            self._scratch = engine.scratch
             self.address = connect.call(engine.scratch.address, channel.values.address, self.memory)
             return
-        self._sensors = sensors = sensors_blueprint(engine.layout, shape).build()
+        self.sensors = sensors = sensors_blueprint(engine.layout, shape).build()
         sensors.stream.own, sensors.stream.memory, self.address = channel.values, self.memory, sensors.address
         if channel.measurement.is_nonlinear or channel.measurement.own:
             channel.add_users_code(sensors, rows)
 
-    @property
+    @cached_property
     def sensors(self) -> Any:
         """Its scratch."""
-        if self._sensors is None:
-            self._sensors = self._scratch.sensors
-        return self._sensors
+        return self._scratch.sensors
 
     def reads_the_same(self, channel: Channel) -> bool:
         """Say whether another channel's sensors differ from these in their noise and offset at most."""
@@ -77,15 +77,30 @@ class Feed:
             return False
         return all(a.H is b.H or np.array_equal(a.H, b.H) for a, b in zip(mine.sensors, theirs.sensors, strict=True))
 
+    def has_row(self, t: int) -> bool:
+        """Say whether the sensors' own tables reach row t."""
+        return not 0 < self.channel.values.rows <= t
+
+    def require_row(self, t: int) -> None:
+        """Refuse a row beyond the end of those tables."""
+        if not self.has_row(t):
+            values = self.channel.values
+            raise ValueError(
+                f"the model has {values.what_varies} for {values.rows} rows only, and this is row {t}. "
+                "Pass later ones by keyword"
+            )
+
     def vector(self, which: int, memory: Array | None = None) -> Array:
         """Return a view of one of the remembered vectors."""
         start = brought.VECTORS + which * self.channel.m
         return (self.memory if memory is None else memory)[start : start + self.channel.m]
 
     @property
-    def counters(self) -> Array:
-        """A view of what the gate remembers."""
-        return self.memory[brought.memory_size(self.channel.m, self.n, self.channel.shape.correlated, 0) :]
+    def counters(self) -> list[Array]:
+        """Views of what the gate remembers: each sensor's streak and probation, and each innovation and variance."""
+        k, m = len(self.channel.measurement.sensors), self.channel.m
+        counters = self.memory[brought.memory_size(m, self.n, self.channel.shape.correlated, 0) :]
+        return np.split(counters, [k, 2 * k, 2 * k + m])
 
     def values_brought(self, memory: Array | None = None) -> dict[str, Array]:
         """Return a copy of the values that came with the remembered reading, by the names that the kernel reads."""
@@ -102,9 +117,10 @@ class Feed:
         return {name: value.copy() for name, (bit, value) in places.items() if has & bit}
 
     def set_context(self, context: Any) -> None:
-        """Pass the context of the call in hand on to the sensors' functions."""
-        self.channel.set_context(context)
-        self.sensors.stream.context = brought.HAS_CONTEXT
+        """Pass the context of the call in hand, if it has one, on to the sensors' functions."""
+        if context is not None:
+            self.channel.set_context(context)
+            self.sensors.stream.context = brought.HAS_CONTEXT
 
     def recall_context(self) -> None:
         """Go back to the context of the last update."""
@@ -127,6 +143,6 @@ def values_of(channel: Channel, rows: dict[str, Any]) -> dict[str, Array]:
     return values
 
 
-def identity(sensors: tuple[Observation, ...]) -> tuple[int, ...]:
+def identity(sensors: Sequence[Observation]) -> tuple[int, ...]:
     """Return a key for some sensors, which holds for as long as they are kept alive."""
     return tuple(map(id, sensors))
