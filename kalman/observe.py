@@ -11,7 +11,7 @@ import numpy as np
 from .arrays import Array, floats, frozen, kinds_in
 from .kernels import families
 from .kernels.numbers import INFINITE, NAN, NEGATIVE
-from .model.parameters import check_parameter, holds_unknown, noise
+from .model.parameters import check_parameter, holds_unknown, noise, parameter
 
 __all__ = ["Binomial", "Custom", "Gamma", "NegativeBinomial", "Normal", "Observation", "Poisson", "StudentT"]
 
@@ -236,7 +236,7 @@ class _LogLink(_BuiltIn):
 class Poisson(_LogLink):
     """Counts with mean `exposure * exp(signal)`."""
 
-    exposure: Any = 1.0
+    exposure: Any = parameter("positive", 1.0)
     _family = Family(families.POISSON, "log", "exposure", None, True, _COUNT)
 
     def given(self, signal: Array, size: Array) -> Any:
@@ -247,8 +247,8 @@ class Poisson(_LogLink):
 class NegativeBinomial(_LogLink):
     """Counts with mean `exposure * exp(signal)` and variance `mean + mean² / r`."""
 
-    r: Any = noise()
-    exposure: Any = 1.0
+    r: Any = noise("dispersion")
+    exposure: Any = parameter("positive", 1.0)
     _family = Family(families.NEGATIVE_BINOMIAL, "log", "exposure", "r", True, _COUNT)
 
     def given(self, signal: Array, size: Array) -> Any:
@@ -261,8 +261,8 @@ class NegativeBinomial(_LogLink):
 class Gamma(_LogLink):
     """Positive amounts with mean `exposure * exp(signal)` and variance `mean² / shape`."""
 
-    shape: Any = noise()
-    exposure: Any = 1.0
+    shape: Any = noise("positive")
+    exposure: Any = parameter("positive", 1.0)
     _family = Family(families.GAMMA, "log", "exposure", "shape", False, "positive, with a positive exposure")
 
     def given(self, signal: Array, size: Array) -> Any:
@@ -297,8 +297,8 @@ class Binomial(_BuiltIn):
 class StudentT(_BuiltIn):
     """Heavy-tailed noise: `scale` times Student's t with `df` degrees of freedom."""
 
-    df: Any = 4.0
-    scale: Any = noise()
+    df: Any = parameter("df", 4.0)
+    scale: Any = noise("scale")
     _family = Family(families.STUDENT, "identity", "scale", "df")
 
     def __post_init__(self) -> None:

@@ -1,16 +1,22 @@
 """Ready-made dynamics. They use nothing that your own subclass of `kalman.Dynamics` could not."""
 
+from .arima import ARIMA, ARMA
+from .each import Each
+from .factors import Factors
 from .general import Continuous, Linear, Nonlinear
 from .motion import ConstantAcceleration, ConstantVelocity, CoordinatedTurn
-from .structural import ARMA, Cycle, Level, Regression, Seasonal, Trend
+from .structural import Cycle, Level, Regression, Seasonal, Trend
 
 __all__ = [
+    "ARIMA",
     "ARMA",
     "ConstantAcceleration",
     "ConstantVelocity",
     "Continuous",
     "CoordinatedTurn",
     "Cycle",
+    "Each",
+    "Factors",
     "Level",
     "Linear",
     "Nonlinear",

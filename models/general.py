@@ -41,15 +41,29 @@ class Linear(Dynamics):
     """x[t] = F x[t-1] + B u[t] + noise with covariance Q. It moves in whole steps.
 
     Each matrix may have a leading axis of time, whose entry t carries the state from t - 1 to t.
+
+    Args:
+        stationary: True to start from the long-run distribution, about zero, when the model has no prior. Or one such
+            flag for each state.
     """
 
     F: Any
     Q: Any = noise()
     B: Any = None
     names: Any = field(default=None, kw_only=True, repr=False)
+    stationary: Any = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         _check_system(self, "F", "Q", 3)
+        if self.stationary is None:
+            vars(self).pop("stationary", None)  # A subclass may declare its own.
+            return
+        flags = np.asarray(self.stationary)
+        if flags.dtype != bool or flags.ndim > 1:
+            raise TypeError(
+                f"Linear's stationary must be True, False or a flag for each state, not {self.stationary!r}"
+            )
+        object.__setattr__(self, "stationary", tuple(flags.tolist()) if flags.ndim else bool(flags))
 
     def discrete_form(self) -> tuple[Array, Array, Array | None]:
         return self.F, square(np.asarray(self.Q), self.F.shape[-1], "Q"), self.B

@@ -8,9 +8,29 @@ import numpy as np
 
 from kalman.arrays import MOST_STATES, Array, block_diagonal, floats, frozen, square, whole
 from kalman.model.dynamics import Dynamics
-from kalman.model.parameters import check_parameter, holds_unknown, noise
+from kalman.model.parameters import check_parameter, holds_unknown, noise, parameter
 
 Rates = tuple[Array, Array, None]
+SLOW_DECAY = 0.1
+"""Below this rate, sinh x - x loses digits, and four terms of its series keep them all."""
+
+
+def _check_damping(part: Any) -> None:
+    check_parameter(part, "damping", "positive")
+    if not holds_unknown(part.damping) and part.damping > 1:
+        raise ValueError(f"{type(part).__name__}'s damping must be at most 1, but is {part.damping:g}")
+
+
+def _density(q: float, decay: float) -> float:
+    """Return the density of the noise that adds a variance of q, over a step of 1, to a state that decays."""
+    return q * 2 * decay / math.expm1(2 * decay) if decay else q
+
+
+def _sinh_remainder(x: float) -> float:
+    """Return (sinh x - x) / x³."""
+    if abs(x) < SLOW_DECAY:
+        return 1 / 6 + x**2 / 120 + x**4 / 5040 + x**6 / 362880
+    return (math.sinh(x) - x) / x**3
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,46 +49,57 @@ class Level(Dynamics):
 
 @dataclass(frozen=True, eq=False)
 class Trend(Dynamics):
-    """The local linear trend: each step adds the slope to the level, and independent noise to both."""
+    """The local linear trend: each step adds the slope to the level, and independent noise to both.
+
+    The slope is then multiplied by `damping`. If that is below 1, the slope is stationary.
+    """
 
     q_level: Any = noise()
     q_slope: Any = noise()
+    damping: Any = parameter("damping", 1.0)
     names, signal = ("level", "slope"), ((1.0, 0.0),)
     advice = (
-        "A Trend's step can be split only if q_level is at least q_slope / 12. Count time in a smaller unit, or use "
-        "ConstantVelocity(1, q) for a smooth trend at any times"
+        "A Trend's step can be split only if q_level is at least q_slope / 12, or more if it is damped. Count time in "
+        "a smaller unit, or use ConstantVelocity(1, q) for a smooth trend at any times"
     )
 
     def __post_init__(self) -> None:
         check_parameter(self, "q_level", "variance")
         check_parameter(self, "q_slope", "variance")
+        _check_damping(self)
+
+    @property
+    def stationary(self) -> tuple[bool, bool] | None:
+        return (False, True) if self.damping < 1 else None
 
     def continuous_form(self) -> Rates:
         # This density integrates to diag(q_level, q_slope) over a step of 1.
-        q = self.q_slope
-        return np.eye(2, k=1), np.array([[self.q_level + q / 6, -q / 2], [-q / 2, q]]), None
+        decay = math.log(self.damping)
+        q = _density(self.q_slope, decay)
+        gain, extra = 1.0, q / 6
+        if decay:
+            gain = decay / math.expm1(decay)
+            extra = q * _sinh_remainder(decay) * (decay / 2 / math.sinh(decay / 2)) ** 2
+        return np.array([[0.0, gain], [0.0, decay]]), np.array([[self.q_level + extra, -q / 2], [-q / 2, q]]), None
 
 
 @dataclass(frozen=True, eq=False)
 class Cycle(Dynamics):
     """An oscillation whose amplitude and phase drift. It shrinks by `damping` in each step, and if so is stationary."""
 
-    period: Any
+    period: Any = parameter("positive")
     q: Any = noise()
-    damping: Any = 1.0
+    damping: Any = parameter("damping", 1.0)
     names, signal = ("cycle", "cycle_aux"), ((1.0, 0.0),)
 
     def __post_init__(self) -> None:
         check_parameter(self, "period", "positive")
         check_parameter(self, "q", "variance")
-        check_parameter(self, "damping", "positive")
-        if not holds_unknown(self.damping) and self.damping > 1:
-            raise ValueError(f"Cycle's damping must be at most 1, but is {self.damping:g}")
+        _check_damping(self)
 
     def continuous_form(self) -> Rates:
         decay, turn = math.log(self.damping), 2 * math.pi / self.period
-        density = self.q * 2 * decay / math.expm1(2 * decay) if decay else self.q
-        return np.array([[decay, turn], [-turn, decay]]), density * np.eye(2), None
+        return np.array([[decay, turn], [-turn, decay]]), _density(self.q, decay) * np.eye(2), None
 
     @property
     def stationary(self) -> float | None:
@@ -84,7 +115,7 @@ class Seasonal(Dynamics):
     from step to step: it has one state, and needs whole steps.
     """
 
-    period: Any
+    period: Any = parameter("positive")
     q: Any = noise()
     harmonics: int | None = None
 
@@ -188,39 +219,3 @@ class Regression(Dynamics):
     def continuous_form(self) -> Rates:
         k = self.regressors
         return np.zeros((k, k)), square(np.asarray(self.q), k, "Regression's q"), None
-
-
-@dataclass(frozen=True, eq=False)
-class ARMA(Dynamics):
-    """x[t] = ar[0] x[t-1] + ... + e[t] + ma[0] e[t-1] + ..., where e has variance q. It moves in whole steps."""
-
-    ar: Any = ()
-    ma: Any = ()
-    q: Any = noise()
-
-    def __post_init__(self) -> None:
-        check_parameter(self, "ar", ndim=1)
-        check_parameter(self, "ma", ndim=1)
-        check_parameter(self, "q", "variance")
-        whole(self._n, "an ARMA's order", 1, MOST_STATES)
-
-    @property
-    def _n(self) -> int:
-        return max(np.size(self.ar), np.size(self.ma) + 1)
-
-    @property
-    def names(self) -> list[str]:
-        return ["arma", *(f"arma_aux{i}" for i in range(1, self._n))]
-
-    @property
-    def signal(self) -> Array:
-        return np.eye(1, self._n)
-
-    @property
-    def stationary(self) -> bool:
-        return bool(np.abs(np.linalg.eigvals(self.discrete_form()[0])).max() < 1 - 1e-10)
-
-    def discrete_form(self) -> tuple[Array, Array, None]:
-        F, shock = np.eye(self._n, k=1), np.eye(self._n)[0]
-        F[: np.size(self.ar), 0], shock[1 : 1 + np.size(self.ma)] = self.ar, self.ma
-        return F, self.q * np.outer(shock, shock), None

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ..arrays import Array, floats
 from ..model.model import Model
+from ..model.parameters import original
 from ..models import Regression
 from .frames import numbers, row_values
 from .labels import BY_POSITION, Labels, column_positions, is_default
@@ -89,7 +90,7 @@ def _own_positions(table: Any, name: str, labels: Labels) -> Any:
 
 
 def _regressors(model: Model, labels: Labels) -> Array | None:
-    parts = [part for part in model.dynamics.parts if part.regressors]
+    parts = [original(part) for part in model.dynamics.parts if part.regressors]
     tables = [part.labels["X"] if isinstance(part, Regression) and part.labels else None for part in parts]
     each = [_own_positions(table, "X", labels) for table in tables]
     if all(positions is None for positions in each):

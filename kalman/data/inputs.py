@@ -12,6 +12,7 @@ import numpy as np
 from ..arrays import Array, floats
 from ..inference.series import UNIT_STEP, Series, row_value
 from ..model.model import Model
+from ..model.parameters import original
 from ..models import Regression
 from ..observe import Normal
 from .dataset import Data, Dataset, elapsed
@@ -182,7 +183,7 @@ def has_labels(u: Any, rows: dict[str, Any], models: Sequence[Model]) -> bool:
     if is_pandas(u) or any(map(is_pandas, rows.values())):
         return True
     for model in models:
-        regressions = [part for part in model.dynamics.parts if isinstance(part, Regression)]
+        regressions = [part for part in map(original, model.dynamics.parts) if isinstance(part, Regression)]
         if any(getattr(part, "labels", None) for part in (*regressions, *model.sensors)):
             return True
     return False

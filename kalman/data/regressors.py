@@ -7,6 +7,7 @@ from typing import Any
 from ..arrays import Array, floats
 from ..model.dynamics import distinct
 from ..model.model import Model
+from ..model.parameters import original
 from ..models import Regression
 
 _UNNAMED = re.compile(r"(beta)?\d{1,3}(_\d+)?")
@@ -17,7 +18,7 @@ def regressor_names(model: Model) -> tuple[list[str], list[str]]:
     """Return the two ways to name the regressors: as the model does, and as the tables that they came from did."""
     names: list[str] = []
     sources: list[str] = []
-    for part in model.dynamics.parts:
+    for part in map(original, model.dynamics.parts):
         is_named = isinstance(part, Regression)
         own = part.names if is_named else [f"beta{i}" for i in range(part.regressors)]
         table = part.labels["X"] if isinstance(part, Regression) and part.labels else None

@@ -1,7 +1,6 @@
 """Finding the faults in a model before it meets any data."""
 
 import contextlib
-import copy
 import dataclasses
 import functools
 import itertools
@@ -16,7 +15,7 @@ from ..inference.measurement import Measurement, has_context, takes_context
 from ..inference.series import row_value
 from ..inference.system import needs_prior
 from ..model.model import Model
-from ..model.parameters import Unknown, holds_unknown, unknown_fields
+from ..model.parameters import Wrapper, with_starts
 from ..model.structure import arguments
 from ..observe import Custom
 from . import observability
@@ -64,9 +63,7 @@ def check(model: Model, *, dt: float = 1.0, u: Any = None, **rows: Any) -> Repor
     u = None if u is None else finite(u, "u")
     problems: list[str] = []
     with np.errstate(all="ignore"), _noting(problems):
-        dynamics = functools.reduce(operator.add, map(_with_starts, model.dynamics.parts))
-        complete = Model(dynamics, [_with_starts(sensor) for sensor in model.sensors], model.prior)
-        _Inspection(complete, float(dt), u, rows, problems).run()
+        _Inspection(_started(model), float(dt), u, rows, problems).run()
     return Report(list(dict.fromkeys(problems)))
 
 
@@ -79,18 +76,12 @@ def _noting(problems: list[str], where: str = "") -> Iterator[None]:
         problems.append(where + (str(error) if type(error) in (ValueError, TypeError) else repr(error)))
 
 
-def _with_starts(part: Any) -> Any:
-    def start(value: Any) -> Any:
-        if isinstance(value, Unknown):
-            return value.start
-        return [start(item) for item in value] if holds_unknown(value) else 1.0 if value is None else value
-
-    values = {name: start(getattr(part, name)) for name in unknown_fields(part)}
-    if values and dataclasses.is_dataclass(type(part)):
-        return dataclasses.replace(part, **values)
-    part = copy.copy(part)
-    vars(part).update(values)
-    return part
+def _started(model: Model) -> Model:
+    """Return a model with its unknowns at their starts. Loadings that were left out suit the rest of the model."""
+    widths = [getattr(part, "columns", 0) for part in model.dynamics.parts if isinstance(part, Wrapper)]
+    widths += [R.shape[-1] for s in model.sensors if isinstance(R := getattr(s, "R", 0), np.ndarray) and s.H is None]
+    parts = [with_starts(part, max(widths, default=0)) for part in model.dynamics.parts]
+    return Model(functools.reduce(operator.add, parts), [with_starts(sensor) for sensor in model.sensors], model.prior)
 
 
 class _Inspection:

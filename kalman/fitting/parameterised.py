@@ -1,10 +1,9 @@
 """A model as a function of its free parameters: which numbers are unknown, of what kind, and where they go."""
 
-import copy
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,21 +13,20 @@ from ..inference.series import Series
 from ..inference.system import system_of
 from ..model.dynamics import Sum
 from ..model.model import Model
-from ..model.parameters import Unknown, holds_unknown, is_built_in, unknown_fields
+from ..model.parameters import (
+    LeftOut,
+    Stacked,
+    Unknown,
+    declared,
+    holds_unknown,
+    is_built_in,
+    original,
+    unknown_fields,
+    with_values,
+)
 
-KINDS = {
-    ("ARMA", "ar"): "ar",
-    ("ARMA", "ma"): "ma",
-    ("Cycle", "damping"): "damping",
-    ("Cycle", "period"): "positive",
-    ("Seasonal", "period"): "positive",
-    ("Gamma", "shape"): "positive",
-    ("NegativeBinomial", "r"): "dispersion",
-    ("StudentT", "df"): "df",
-    ("StudentT", "scale"): "scale",
-    ("_LogLink", "exposure"): "positive",
-}
-"""By class and field. Any other noise parameter is a "variance", and anything else is "real"."""
+STABLE_KINDS = ("ar", "ma", "vector_ar")
+"""The coefficients that are searched together, within stationarity or invertibility, if all are unknown."""
 
 
 class FreeParameter(NamedTuple):
@@ -52,6 +50,11 @@ class FreeParameter(NamedTuple):
     span: slice = slice(0)
 
     @property
+    def label(self) -> str:
+        """That of the part or the sensor that it belongs to."""
+        return self.key.partition(".")[0]
+
+    @property
     def is_variance(self) -> bool:
         return self.kind in ("variance", "covariance")
 
@@ -61,55 +64,80 @@ class FreeParameter(NamedTuple):
         return self.indices == self.transposed
 
 
+class Guesses(NamedTuple):
+    """What the data suggest: numbers from which to search, best first, and by key the size of each row of loadings."""
+
+    starts: list[Array]
+    sizes: dict[str, Array]
+
+
 class ParameterisedModel:
     """Turns a vector of numbers, those of each free parameter in turn, into a model.
 
     Attributes:
+        template: The model with its unknowns, or None if models come from a user's function.
+        components: The template's, by label.
         free: The free parameters.
         fixed: The value of each key, with zeros in place of its unknown numbers.
         size: The length of the vector.
+        guesses: What `starts.typical` last found, for a `Space` to start from.
     """
 
-    def __init__(self, build: Callable[[dict[str, Any]], Model], given: dict[str, tuple[str, Any]]) -> None:
-        """`given` has the kind of each parameter, and its value: one with `Unknown` in it, or `LeftOut`."""
-        self.build, self.size = build, 0
+    def __init__(
+        self, build: Callable[[dict[str, Any]], Model], given: dict[str, tuple[str, Any]], template: Model | None = None
+    ) -> None:
+        """`given` has the kind of each parameter, and its value: one with `Unknown` in it, `LeftOut` or `Stacked`."""
+        self.build, self.size, self.guesses = build, 0, Guesses([], {})
+        self.template, self.components = template, template.components if template else {}
         self.fixed: dict[str, Array] = {}
         self.free: list[FreeParameter] = []
+        self._places: dict[str, tuple[Any, Any, slice]] = {}
+        self._fields: dict[str, dict[str, str]] = {label: {} for label in self.components}
         for key, (kind, value) in given.items():
-            self.fixed[key], free = _split(key, kind, value)
+            (self.fixed[key], free), first = _split(key, kind, value), self.size
             for parameter in free:
                 self.free.append(parameter._replace(span=slice(self.size, self.size + len(parameter.indices))))
                 self.size += len(parameter.indices)
+            indices, transposed = (np.concatenate([np.arange(0), *(p[k] for p in free)]) for k in (2, 3))
+            self._places[key] = indices, transposed, slice(first, self.size)
+            label, _, name = key.partition(".")
+            self._fields.setdefault(label, {})[name] = key
         self.kinds = {key: kind for key, (kind, _) in given.items()}
+
+    def _value(self, key: str, numbers: Array, fixed: bool = True) -> Any:
+        known, (indices, transposed, span) = self.fixed[key], self._places[key]
+        if not known.ndim:
+            return float(numbers[span.start])
+        value = known.flatten() if fixed else np.zeros(known.size)
+        value[indices] = value[transposed] = numbers[span]
+        return value.reshape(known.shape)
 
     def values(self, numbers: Array, fixed: bool = True) -> dict[str, Any]:
         """Return the parameters by name. Elements that were not unknown are zero unless `fixed`."""
-        values = {key: np.array(value if fixed else 0 * value, ndmin=1) for key, value in self.fixed.items()}
-        for parameter in self.free:
-            values[parameter.key].flat[parameter.indices] = values[parameter.key].flat[parameter.transposed] = numbers[
-                parameter.span
-            ]
-        return {key: value if self.fixed[key].ndim else float(value[0]) for key, value in values.items()}
+        return {key: self._value(key, numbers, fixed) for key in self.fixed}
+
+    def component(self, label: str, numbers: Array) -> Any:
+        """Return one part or sensor with those numbers in it, or None if models come from a user's function."""
+        if self.template is None:
+            return None
+        values = {name: self._value(key, numbers) for name, key in self._fields[label].items()}
+        return with_values(self.components[label], values) if values else self.components[label]
 
     def model(self, numbers: Array) -> Model:
         """Return the model with those numbers in it."""
         return self.build(self.values(numbers))
 
     def initial(self, variance: float) -> Array:
-        """Return the user's starts, with that value for every variance and 1 for whatever else has none."""
+        """Return the user's starts, with that value for every variance, no memory, and 1 for whatever else has none."""
         numbers = np.ones(self.size)
         for parameter in self.free:
             if parameter.is_variance:
                 numbers[parameter.span] = variance * parameter.on_diagonal
             elif parameter.start is not None:
                 numbers[parameter.span] = parameter.start
+            elif parameter.kind in STABLE_KINDS:
+                numbers[parameter.span] = 0.0
         return numbers
-
-
-class LeftOut(NamedTuple):
-    """A noise parameter that was not given."""
-
-    shape: tuple[int, ...]
 
 
 def _elementwise(value: Any) -> Any:
@@ -119,11 +147,36 @@ def _elementwise(value: Any) -> Any:
     return [_elementwise(item) for item in value] if holds_unknown(value) and not isinstance(value, Unknown) else value
 
 
+def _split_left_out(key: str, kind: str, shape: tuple[int, ...]) -> list[FreeParameter]:
+    every = np.arange(math.prod(shape))
+    if kind in STABLE_KINDS:
+        return [FreeParameter(key, kind, every, every, None)]
+    if kind == "covariance":
+        rows, columns = np.tril_indices(shape[0])
+        return [FreeParameter(key, kind, rows * shape[0] + columns, columns * shape[0] + rows, None)]
+    places = np.flatnonzero(np.tri(shape[0], shape[1])) if kind == "loadings" else every
+    return [FreeParameter(key, kind, place, place, None) for place in places[:, None]]
+
+
+def _split_stacked(key: str, kind: str, layers: list[Any]) -> tuple[Array, list[FreeParameter]]:
+    fixed, each = zip(*(_split(key, kind, layer) for layer in layers), strict=True)
+    offsets = fixed[0].size * np.arange(len(layers))
+    return np.array(fixed), [
+        parameter._replace(indices=parameter.indices + offset, transposed=parameter.transposed + offset)
+        for offset, free in zip(offsets, each, strict=True)
+        for parameter in free
+    ]
+
+
 def _split(key: str, kind: str, value: Any) -> tuple[Array, list[FreeParameter]]:
     """Split the value of a key into its fixed numbers and its free parameters."""
     if isinstance(value, LeftOut):
-        fixed = np.zeros(value.shape)
-        return fixed, [FreeParameter(key, kind, place, place, None) for place in np.arange(fixed.size)[:, None]]
+        return np.zeros(value.shape), _split_left_out(key, kind, value.shape)
+    if isinstance(value, Stacked):
+        return _split_stacked(key, kind, value.layers)
+    if kind == "covariance" and np.array(layers := _elementwise(value), object).ndim == 3:
+        return _split_stacked(key, kind, layers)
+    kind = "variance" if kind == "covariance" else kind
     cells = np.array(_elementwise(value), object)
     marks = {i: cell for i, cell in enumerate(cells.flat) if isinstance(cell, Unknown)}
     start = floats([marks[i].start if i in marks else cell for i, cell in enumerate(cells.flat)], key)
@@ -134,8 +187,12 @@ def _split(key: str, kind: str, value: Any) -> tuple[Array, list[FreeParameter]]
     if is_matrix and (cells.ndim > 2 or len(cells) != cells.shape[1]):
         raise ValueError(f"{key} must be one square matrix to be estimated, but has shape {cells.shape}")
     transposed = every.reshape(cells.shape).T.ravel() if is_matrix else every
-    if len(marks) == cells.size and all(mark.low is None and mark.high is None for mark in marks.values()):
-        if kind in ("ar", "ma"):
+    is_open = all(mark.low is None and mark.high is None for mark in marks.values())
+    if is_matrix and is_open and marks and list(marks) == every[every != transposed].tolist() and np.diag(fixed).all():
+        lower = every[every > transposed]
+        return fixed, [FreeParameter(key, "correlation", lower, transposed[lower], start[lower])]
+    if len(marks) == cells.size and is_open:
+        if kind in STABLE_KINDS:
             return fixed, [FreeParameter(key, kind, every, every, start)]
         if is_matrix and cells.size > 1:
             root(start.reshape(cells.shape), f"the start of {key}")
@@ -145,7 +202,7 @@ def _split(key: str, kind: str, value: Any) -> tuple[Array, list[FreeParameter]]
     for i, mark in marks.items():
         if transposed[i] in marks and transposed[i] > i:
             continue
-        own = "real" if kind in ("ar", "ma") or transposed[i] != i else kind
+        own = "real" if kind in (*STABLE_KINDS, "loadings") or transposed[i] != i else kind
         if own != "real" and (start[i] < 0 or (start[i] == 0 and own != "variance")):
             raise ValueError(f"{key} must start from a positive value, not {start[i]:g}")
         low, high = -math.inf if mark.low is None else mark.low, math.inf if mark.high is None else mark.high
@@ -153,39 +210,19 @@ def _split(key: str, kind: str, value: Any) -> tuple[Array, list[FreeParameter]]
     return fixed, free
 
 
-def is_kind_of(part: Any, name: str) -> bool:
-    """Say whether a part is an instance of the library's class of that name."""
-    return any(kind.__name__ == name and kind.__module__.startswith("kalman.") for kind in type(part).__mro__)
-
-
 def runs_user_code(model: Model) -> bool:
     """Say whether a model holds a user's class or function, whose results may change after a fit."""
-    return any(not is_built_in(part) or any(map(callable, vars(part).values())) for part in model.components.values())
-
-
-def _kind(part: Any, name: str) -> str:
-    for (owner, parameter), kind in KINDS.items():
-        if parameter == name and is_kind_of(part, owner):
-            return kind
-    field = getattr(part, "__dataclass_fields__", {}).get(name)
-    return "variance" if field and field.metadata.get("noise") else "real"
-
-
-def _replace(part: Any, changes: dict[str, Any]) -> Any:
-    if dataclasses.is_dataclass(part) and type(part).__dict__.get("__dataclass_fields__"):
-        return dataclasses.replace(part, **changes)  # type: ignore[type-var]
-    part = copy.copy(part)
-    vars(part).update(changes)
-    return part
+    parts = map(original, model.components.values())
+    return any(not is_built_in(part) or any(map(callable, vars(part).values())) for part in parts)
 
 
 def _with_values(model: Model, components: dict[str, Any], values: dict[str, Any]) -> Model:
     """Return a model with new values for some parameters, which are named as in `Model.unknowns`."""
     changes: dict[str, dict[str, Any]] = {}
     for key, value in values.items():
-        label, _, name = key.rpartition(".")
+        label, _, name = key.partition(".")
         changes.setdefault(label, {})[name] = value
-    pieces = [_replace(p, changes[label]) if label in changes else p for label, p in components.items()]
+    pieces = [with_values(p, changes[label]) if label in changes else p for label, p in components.items()]
     parts, sensors = pieces[: len(model.dynamics.parts)], pieces[len(model.dynamics.parts) :]
     return dataclasses.replace(
         model,
@@ -194,30 +231,39 @@ def _with_values(model: Model, components: dict[str, Any], values: dict[str, Any
     )
 
 
-def _widths(model: Model, series: Series) -> Iterator[tuple[str, int]]:
-    """Yield the noise parameters whose elements may each be in their own units, and how many elements they have."""
-    system = system_of(model)
-    spans = [part.span for part in system.structure.parts] + system.measurement(series.rows, series.y.shape[1]).spans
-    for label, span in zip(model.components, spans, strict=True):
-        names = ("q",) if getattr(model.components[label], "regressors", 0) else ("Q", "Qc", "R", "scale")
-        yield from ((f"{label}.{name}", span.stop - span.start) for name in names)
+def _signal_columns(model: Model, series: Series) -> int:
+    """Return how many columns of y each sensor that reads the natural signal has, or 0 if nothing says."""
+    own = [sensor.H for sensor in model.sensors if sensor.H is not None]
+    if "H" in series.rows or len(own) == len(model.sensors) or any(map(callable, own)):
+        return 0
+    taken = sum(np.atleast_2d(np.array(_elementwise(H), object)).shape[-2] for H in own)
+    return max(series.y.shape[1] - taken, 0) // (len(model.sensors) - len(own))
 
 
 def from_model(model: Model, series: Series) -> ParameterisedModel:
-    """Find a model's unknowns. A covariance that was left out is diagonal, and the series says how wide it is."""
-    given, components = {}, model.components
-    for label, part in components.items():
-        for name in unknown_fields(part):
-            value = getattr(part, name)
-            given[f"{label}.{name}"] = _kind(part, name), LeftOut(()) if value is None else value
-    parameterised = ParameterisedModel(lambda values: _with_values(model, components, values), given)
-    is_simple = series.y.shape[1] == 1 and not any(key.endswith((".Q", ".Qc")) for key in given)
+    """Find a model's unknowns. The series says how large those are that were left out; a covariance is diagonal."""
+    components, columns = model.components, _signal_columns(model, series)
+
+    def parameterised(widths: list[int]) -> ParameterisedModel:
+        given = {
+            f"{label}.{name}": declared(part, name, columns, width)
+            for (label, part), width in zip(components.items(), widths, strict=True)
+            for name in unknown_fields(part)
+        }
+        for key, (kind, value) in given.items():
+            if kind == "loadings" and isinstance(value, LeftOut) and not columns:
+                raise ValueError(
+                    f"{key} cannot be sized from y or estimated, because an H takes their place. Give them"
+                )
+        return ParameterisedModel(lambda values: _with_values(model, components, values), given, model)
+
+    narrow = parameterised([1] * len(components))
+    is_simple = series.y.shape[1] == 1 and not any(key.endswith((".Q", ".Qc")) for key in narrow.fixed)
     if is_simple and not any(part.regressors for part in model.dynamics.parts):
-        return parameterised
-    for key, width in _widths(parameterised.model(parameterised.initial(1.0)), series):
-        if key in given and isinstance(given[key][1], LeftOut) and width > 1:
-            given[key] = given[key][0], LeftOut((width,))
-    return ParameterisedModel(parameterised.build, given)
+        return narrow
+    system = system_of(narrow.model(narrow.initial(1.0)))
+    spans = [part.span for part in system.structure.parts] + system.measurement(series.rows, series.y.shape[1]).spans
+    return parameterised([span.stop - span.start for span in spans])
 
 
 def from_function(function: Callable[..., Model], start: dict[str, Any], bounds: dict[str, Any]) -> ParameterisedModel:

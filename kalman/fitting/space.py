@@ -6,8 +6,22 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from .coordinates import Coordinates, Covariance, Interval, Line, Logarithm, Polynomial, Reciprocal
-from .parameterised import FreeParameter, ParameterisedModel, is_kind_of
+from ..model.parameters import original
+from ..models import Factors, Trend
+from .coordinates import (
+    Coordinates,
+    Correlation,
+    Covariance,
+    Interval,
+    Line,
+    Logarithm,
+    Polynomial,
+    Reciprocal,
+    Single,
+    joined,
+)
+from .parameterised import STABLE_KINDS, FreeParameter, ParameterisedModel
+from .vector_ar import VectorAutoregression
 
 NEARLY_INFINITE = 1e6
 """Degrees of freedom that stand for infinity. The variance is then within two millionths of the Gaussian's."""
@@ -19,8 +33,20 @@ ON_BOUND, NUDGE = 1e-2, 0.1
 """A start this near a bound is moved this far, which gives it a slope and still leaves it negligible."""
 
 
-def _coordinates(parameter: FreeParameter, typical: Array, largest_count: float) -> Coordinates:
+def _coordinates(
+    parameterised: ParameterisedModel, parameter: FreeParameter, typical: Array, largest_count: float
+) -> Coordinates:
     kind, low, high, size = parameter.kind, parameter.low, parameter.high, float(typical[0])
+    fixed, first = parameterised.fixed[parameter.key], parameter.indices[0]
+    if kind == "vector_ar":
+        part = original(parameterised.components[parameter.label])
+        return VectorAutoregression(len(typical), part.count if isinstance(part, Factors) else fixed.shape[-1])
+    if kind == "loadings":
+        sizes = parameterised.guesses.sizes.get(parameter.key)
+        return Line(size if sizes is None else sizes[first // fixed.shape[-1]])
+    if kind == "correlation":
+        n = fixed.shape[-1]
+        return Correlation(np.diag(fixed.reshape(-1, n, n)[first // n**2]))
     if kind in ("ar", "ma"):
         return Polynomial(len(typical), kind == "ma")
     if kind == "covariance":
@@ -40,23 +66,60 @@ def _coordinates(parameter: FreeParameter, typical: Array, largest_count: float)
     return Interval(high, low, size) if high < math.inf else Line(size)
 
 
+def _least_share(damping: float, dt: float) -> float:
+    """Return the least q_level / q_slope at which a Trend's Q over a step dt < 1 is a covariance."""
+    if damping == 1:
+        return (1 - dt**2) / 12 * (1 + 1e-9)
+    Q = Trend(0.0, 1.0, damping).transition(dt)[1]
+    return (Q[0, 1] ** 2 / Q[1, 1] - Q[0, 0]) / dt * (1 + 1e-9)
+
+
 def _keep_trends_valid(
     parameterised: ParameterisedModel, typical: Array, dt: float
 ) -> tuple[list[FreeParameter], Array]:
     """Return bounds on the parameters, and a shear of their numbers, that keep a Trend's Q valid over a step dt < 1."""
-    free, shear, share = list(parameterised.free), np.eye(parameterised.size), (1 - dt**2) / 12 * (1 + 1e-9)
-    where = {parameter.key: k for k, parameter in enumerate(free)}
-    for label, part in parameterised.model(typical).components.items() if share > 0 else ():
-        if not is_kind_of(part, "Trend"):
-            continue
-        level, slope = where.get(f"{label}.q_level"), where.get(f"{label}.q_slope")
-        if level is not None and slope is None:
-            free[level] = free[level]._replace(low=max(free[level].low, share * part.q_slope))
-        elif level is None and slope is not None and part.q_level:
-            free[slope] = free[slope]._replace(high=min(free[slope].high, part.q_level / share))
-        elif level is not None and slope is not None and free[level].low <= 0 and free[level].high == math.inf:
-            shear[free[level].span, free[slope].span] = share
+    free, shear = list(parameterised.free), np.eye(parameterised.size)
+    where = {(parameter.key, parameter.indices[0]): k for k, parameter in enumerate(free)}
+    for label, whole in parameterised.model(typical).components.items() if dt < 1 else ():
+        for i, part in enumerate(getattr(whole, "copies", [whole]) if isinstance(original(whole), Trend) else ()):
+            if not isinstance(part, Trend):
+                continue
+            level, slope = where.get((f"{label}.q_level", i)), where.get((f"{label}.q_slope", i))
+            # An unknown damping may rise to 1, where the bound is weakest.
+            share = _least_share(1.0 if (f"{label}.damping", i) in where else part.damping, dt)
+            if getattr(whole, "correlated", False):
+                if level is not None and slope is not None and free[level].kind == free[slope].kind == "covariance":
+                    shear[free[level].span, free[slope].span] = share * np.eye(len(free[level].indices))
+            elif level is not None and slope is None:
+                free[level] = free[level]._replace(low=max(free[level].low, share * part.q_slope))
+            elif level is None and slope is not None and part.q_level:
+                free[slope] = free[slope]._replace(high=min(free[slope].high, part.q_level / share))
+            elif level is not None and slope is not None and free[level].low <= 0 and free[level].high == math.inf:
+                shear[free[level].span, free[slope].span] = share
     return free, shear
+
+
+def _reflections(parameterised: ParameterisedModel) -> list[tuple[int, Array]]:
+    """Return the first loading of each factor whose sign is open, and what a change of sign does to each number."""
+    reflections = []
+    for label, part in parameterised.components.items():
+        if not isinstance(part, Factors) or part.loadings is not None:
+            continue
+        own = [p for p in parameterised.free if p.label == label]
+        count, prior = part.count, parameterised.template and parameterised.template.prior
+        given = np.reshape(parameterised.fixed.get(f"{label}.ar", part.ar), (-1, count, count))
+        is_tied = count > 1 and ((given * (1 - np.eye(count))).any() or any(p.kind == "real" for p in own))
+        if is_tied or (prior and (np.any(prior.mean) or np.any(np.triu(np.atleast_2d(prior.cov), 1)))):
+            continue
+        for factor in range(count):
+            signs = np.ones(parameterised.size)
+            for p in own:
+                rows, columns = np.divmod(p.indices, count)
+                flips = (columns == factor) ^ ((rows % count == factor) & (p.kind != "loadings"))
+                signs[p.span] = np.where(flips, -1.0, 1.0)
+            first = next(p.span.start for p in own if p.kind == "loadings" and p.indices[0] == factor * (count + 1))
+            reflections.append((first, signs))
+    return reflections
 
 
 class Space:
@@ -64,7 +127,7 @@ class Space:
 
     Attributes:
         shear: The identity, except where one number's bound moves with another.
-        starts: The user's starting point and that from the data, or one if they are the same.
+        starts: The user's starting point, and then those from the data, best first.
         noises: Which coordinates set the size of some noise, about in proportion to its logarithm.
         is_unbounded: Which coordinates are plain numbers, whose scale is not known.
     """
@@ -74,40 +137,71 @@ class Space:
     ) -> None:
         self.parameterised, self.size = parameterised, parameterised.size
         bounded, self.shear = _keep_trends_valid(parameterised, typical, shortest_step)
-        self.maps = [(_coordinates(p, typical[p.span], largest_counts.get(p.key, 0.0)), p.span) for p in bounded]
-        # Usually every number is a plain variance, and one expression then maps them all.
-        units = [each.unit for each, _ in self.maps if type(each) is Interval and each.allowed == (0, math.inf)]
-        self._units = np.array(units) if len(units) == self.size else None
+        self._is_sheared, self._reflections = np.count_nonzero(self.shear) > self.size, _reflections(parameterised)
+        self.maps = [
+            (_coordinates(parameterised, p, typical[p.span], largest_counts.get(p.key, 0.0)), p.span) for p in bounded
+        ]
+        forms: dict[Any, list[int]] = {}
+        each = {span.start: coordinates for coordinates, span in self.maps if isinstance(coordinates, Single)}
+        for k, single in each.items():
+            forms.setdefault(single.form, []).append(k)
+        self._singles = [(joined([each[k] for k in places]), np.array(places)) for places in forms.values()]
+        self._blocks = [(coordinates, span) for coordinates, span in self.maps if span.start not in each]
+        self._all: list[tuple[Coordinates, Any]] = [*self._singles, *self._blocks]
         given, self.noises = typical.copy(), np.zeros(self.size, bool)
         for parameter, (coordinates, span) in zip(bounded, self.maps, strict=True):
-            given[span] = given[span] if parameter.start is None else parameter.start
+            # Coefficients that all start from zero say nothing of where the peak is.
+            if parameter.start is not None and (parameter.kind not in STABLE_KINDS or parameter.start.any()):
+                given[span] = parameter.start
             if isinstance(coordinates, Interval | Covariance) and (parameter.low == 0 or parameter.is_variance):
                 self.noises[span] = parameter.on_diagonal
             self.noises[span] |= parameter.kind in ("scale", "df", "dispersion")
         self.is_unbounded = [isinstance(each, Line) for each, _ in self.maps for _ in range(each.size)]
-        self.starts = [self.inside(self.locate(given))]
-        if (given != typical).any():
-            self.starts.append(self.inside(self.locate(typical)))
+        starts = [given] * bool((given != typical).any()) + [typical, *parameterised.guesses.starts[1:]]
+        self.starts = [self.inside(self.locate(numbers)) for numbers in starts]
+
+    def _signs(self, z: Array) -> Any:
+        """Return the signs that leave no factor's first loading negative. The likelihood is the same with them."""
+        return math.prod(signs for first, signs in self._reflections if z[first] < 0)
 
     def numbers(self, z: Array) -> Array:
         """Return the numbers at a point."""
-        if self._units is not None:
-            return self.shear @ (self._units * np.sinh(z) ** 2)
-        return self.shear @ np.concatenate([z[:0], *(coordinates.numbers(z[span]) for coordinates, span in self.maps)])
+        numbers = np.empty(self.size)
+        for coordinates, places in self._all:
+            numbers[places] = coordinates.numbers(z[places])
+        if self._reflections:
+            numbers *= self._signs(z)
+        return self.shear @ numbers if self._is_sheared else numbers
+
+    def jacobian(self, z: Array) -> Array:
+        """Return the derivative of each number (row) in each coordinate (column)."""
+        jacobian = np.zeros((self.size, self.size))
+        for single, places in self._singles:
+            jacobian[places, places] = single.slopes(z[places])
+        for block, span in self._blocks:
+            jacobian[span, span] = block.jacobian(z[span])
+        if self._reflections:
+            jacobian *= np.reshape(self._signs(z), (-1, 1))
+        return self.shear @ jacobian if self._is_sheared else jacobian
 
     def locate(self, numbers: Array) -> Array:
         """Return the point that has those numbers, or one near it."""
-        numbers = 2 * numbers - self.shear @ numbers
-        return np.concatenate([numbers[:0], *(coordinates.locate(numbers[span]) for coordinates, span in self.maps)])
+        numbers, z = 2 * numbers - self.shear @ numbers, np.empty(self.size)
+        for coordinates, places in self._all:
+            z[places] = coordinates.locate(numbers[places])
+        return z
 
     def edges(self, z: Array) -> Array:
         """Return for each coordinate the nearest place where it meets a bound, or NaN."""
-        return np.concatenate([z[:0], *(coordinates.edges(z[span]) for coordinates, span in self.maps)])
+        edges = np.empty(self.size)
+        for coordinates, places in self._all:
+            edges[places] = coordinates.edges(z[places])
+        return edges
 
     def own_coordinate(self, k: int) -> Coordinates | None:
-        """Return the map of number k, if that number depends on coordinate k alone."""
+        """Return the map of number k, if that number depends on coordinate k alone, but for a factor's sign."""
         found = next(coordinates for coordinates, span in self.maps if k < span.stop)
-        return None if isinstance(found, Covariance | Polynomial) or np.count_nonzero(self.shear[k]) > 1 else found
+        return found if isinstance(found, Single) and np.count_nonzero(self.shear[k]) == 1 else None
 
     def on_bounds(self, at_bound: Any) -> list[FreeParameter]:
         """Return the free parameters whose coordinates are marked as on a bound. A singular covariance is not one."""
@@ -116,13 +210,3 @@ class Space:
     def inside(self, z: Array) -> Array:
         """Move a point off any bound, where the slope is always zero."""
         return np.where(np.abs(z - self.edges(z)) < ON_BOUND, z + NUDGE, z)
-
-    def jacobian(self, z: Array) -> Array:
-        """Return the derivative of each number (row) in each coordinate (column)."""
-        if self._units is not None:
-            return self.shear * (self._units * np.sinh(2 * z))
-        jacobian, stepped = np.zeros((self.size, self.size)), z + 1e-30j * np.eye(self.size)
-        for coordinates, span in self.maps:
-            for k in range(span.start, span.stop):
-                jacobian[span, k] = 1e30 * coordinates.numbers(stepped[k, span]).imag
-        return self.shear @ jacobian

@@ -7,7 +7,8 @@ from ..inference.measurement import Measurement
 from ..inference.series import Series
 from ..inference.system import system_of
 from ..model.model import Model
-from .parameterised import ParameterisedModel
+from .guesses import guesses
+from .parameterised import STABLE_KINDS, ParameterisedModel
 
 SENSOR_SHARE = 0.25
 """Of the variance of y's changes. A sensor's noise counts twice in a change, so it starts by explaining half."""
@@ -81,10 +82,10 @@ def largest_counts(parameterised: ParameterisedModel, data: list[Series]) -> dic
     return largest
 
 
-def typical(parameterised: ParameterisedModel, data: list[Series]) -> Array:
-    """Return the numbers from which to search: the user's own, except that variances are matched to the data."""
+def _plain(parameterised: ParameterisedModel, data: list[Series]) -> Array:
+    """Return the user's starts, except that variances are matched to the data."""
     numbers = parameterised.initial(0.0)
-    wanted = [parameter for parameter in parameterised.free if parameter.is_variance or parameter.start is None]
+    wanted = [p for p in parameterised.free if p.is_variance or (p.start is None and p.kind not in STABLE_KINDS)]
     if not wanted:
         return numbers
     noiseless, dt, series = parameterised.model(numbers), middle_step(data), max(data, key=len)
@@ -93,18 +94,29 @@ def typical(parameterised: ParameterisedModel, data: list[Series]) -> Array:
     H = np.nan_to_num(measurement.design(series.rows))
     found = numbers.copy()
     for parameter in wanted:
-        label, _, name = parameter.key.rpartition(".")
+        label = parameter.label
         for k, index in enumerate(parameter.indices, parameter.span.start):
             if not parameter.on_diagonal[k - parameter.span.start]:
                 continue
-            if label in columns:
+            if parameter.kind == "loadings":
+                count = parameterised.fixed[parameter.key].shape[-1]
+                row, column = divmod(index, count)
+                found[k] = np.sqrt(SENSOR_SHARE * roughness[row % len(roughness)]) / (1 + (row != column))
+            elif label in columns:
                 own = roughness[columns[label]]
                 size = own[index % len(own)] if parameterised.fixed[parameter.key].ndim else own.mean()
-                sizes = {"r": TYPICAL_R, "shape": 2 / size, "scale": np.sqrt(SENSOR_SHARE * size)}
-                found[k] = sizes.get(name, SENSOR_SHARE * size)
+                sizes = {"dispersion": TYPICAL_R, "positive": 2 / size, "scale": np.sqrt(SENSOR_SHARE * size)}
+                found[k] = sizes.get(parameter.kind, SENSOR_SHARE * size)
             else:
                 probe = numbers.copy()
                 probe[k] = 1.0
                 change = motion_over(parameterised.model(probe), dt)[1] - Q
                 found[k] = PROCESS_SHARE * _matching_variance(F, change, H, roughness, prior)
     return found
+
+
+def typical(parameterised: ParameterisedModel, data: list[Series]) -> Array:
+    """Return the numbers that the data suggest a search should start from. Any others are left in `.guesses`."""
+    plain = _plain(parameterised, data)
+    parameterised.guesses = guesses(parameterised, plain, data)
+    return (parameterised.guesses.starts or [plain])[0]

@@ -15,7 +15,7 @@ from ..kernels.transition import TransitionValues
 from ..model.dynamics import Dynamics, power_series
 from ..model.gaussian import Gaussian
 from ..model.model import Model
-from ..model.parameters import is_built_in
+from ..model.parameters import is_built_in, original
 from ..model.structure import Structure
 from ..observe import Observation, family_of
 from .layout import Layout
@@ -23,7 +23,7 @@ from .measurement import Measurement
 
 
 def _is_frozen(part: Dynamics) -> bool:
-    return is_built_in(part) or getattr(vars(type(part)).get("__dataclass_params__"), "frozen", False)
+    return is_built_in(part) or getattr(vars(type(original(part))).get("__dataclass_params__"), "frozen", False)
 
 
 def transition_values(structure: Structure) -> TransitionValues:

@@ -41,7 +41,7 @@ class Part(NamedTuple):
         return type(self.dynamics).__name__
 
 
-def _declared(part: Dynamics, attribute: str) -> Any:
+def attribute_of(part: Dynamics, attribute: str) -> Any:
     """Read an optional attribute, which a subclass may also have written as a method."""
     value = getattr(part, attribute)
     return value() if callable(value) else value
@@ -55,7 +55,7 @@ def _rates(part: Dynamics) -> Any:
 
 def declared_start(part: Part) -> tuple[Any, Any]:
     """Return which of a part's states start from their long-run distribution, and any start that it spells out."""
-    declared = _declared(part.dynamics, "stationary")
+    declared = attribute_of(part.dynamics, "stationary")
     if declared is None or isinstance(declared, Gaussian) or np.asarray(declared).dtype != bool:
         return np.zeros(part.n, bool), declared
     if np.shape(declared) not in ((), (part.n,)):
@@ -173,7 +173,7 @@ class Structure:
         """A distinct name for each element of the state."""
         names: list[str] = []
         for part in self.parts:
-            own = _declared(part.dynamics, "names")
+            own = attribute_of(part.dynamics, "names")
             own = [f"x{i}" for i in range(part.span.start, part.span.stop)] if own is None else own
             own = [own] if isinstance(own, str) else own
             if len(own) != part.n:
@@ -187,7 +187,7 @@ class Structure:
         for part in self.parts:
             k = part.dynamics.regressors
             own = part.dynamics.signal_for(X[:, used : used + k]) if k and X is not None else None
-            own, used = _declared(part.dynamics, "signal") if own is None else own, used + k
+            own, used = attribute_of(part.dynamics, "signal") if own is None else own, used + k
             block = np.eye(part.n) if own is None else floats(own, f"{part.name}'s signal")
             if block.ndim > 3 or np.atleast_1d(block).shape[-1] != part.n:
                 raise ValueError(f"{part.name}'s signal must have {part.n} columns, but has shape {block.shape}")
