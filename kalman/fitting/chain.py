@@ -40,8 +40,8 @@ class Chain:
         self.space, self.labels = space, list(model.components)
         self.free: dict[int, list[FreeParameter]] = {}
         for parameter in space.parameterised.free:
-            label = parameter.key.partition(".")[0]
-            self.free.setdefault(self.labels.index(label) if "." in parameter.key else WHOLE, []).append(parameter)
+            place = WHOLE if space.parameterised.template is None else self.labels.index(parameter.label)
+            self.free.setdefault(place, []).append(parameter)
         self.tables = tables = Tables(model, data, list(range(len(self.labels)) if WHOLE in self.free else self.free))
         n = len(tables.stationary)
         if tables.size * space.size + max(map(len, data)) * n * 2 * (n + data[0].y.shape[1]) > MOST_NUMBERS:
@@ -58,7 +58,11 @@ class Chain:
                 self._require_plain_regressors(pieces if place == WHOLE else [pieces[place]])
             if place == WHOLE or not self._find_slopes(place, free, own, is_known):
                 self.curved[own], self._rebuilt[place] = True, (own, is_known)
-        self.moving, self._has_affine, self._identity = self.slopes.any(axis=1), not self.curved.all(), np.eye(space.size)
+        self.moving, self._has_affine, self._identity = (
+            self.slopes.any(axis=1),
+            not self.curved.all(),
+            np.eye(space.size),
+        )
 
     def _span(self, place: int) -> slice:
         return self.tables.parts[place].span if place < len(self.tables.parts) else slice(0)

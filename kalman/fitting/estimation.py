@@ -73,7 +73,9 @@ def _search_exactly(space: Space, model: Model, data: list[Series], method: Any,
 
 
 def _search(parameterised: ParameterisedModel, data: list[Series], method: Any, mapper: Mapper | None) -> Estimation:
-    sizes = typical(parameterised, [series if series.jumps is None else without_wild_changes(series) for series in data])
+    sizes = typical(
+        parameterised, [series if series.jumps is None else without_wild_changes(series) for series in data]
+    )
     shortest_step = min(series.dt[series.dt > 0].min(initial=1.0) for series in data)
     space = Space(parameterised, sizes, shortest_step, largest_counts(parameterised, data))
     model = parameterised.model(space.numbers(space.starts[0]))

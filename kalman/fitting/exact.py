@@ -52,7 +52,9 @@ class ExactLikelihood(Likelihood):
     def _score(self, *arguments: Any) -> Scored:
         if len(self.scores) == 1:
             return self.scores[0](*arguments)
-        return Scored(*map(sum, zip(*self.map(operator.methodcaller("__call__", *arguments), self.scores), strict=True)))
+        return Scored(
+            *map(sum, zip(*self.map(operator.methodcaller("__call__", *arguments), self.scores), strict=True))
+        )
 
     def _value(self, z: Array) -> float:
         try:

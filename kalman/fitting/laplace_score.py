@@ -101,5 +101,7 @@ class LaplaceScore(Score):
         by, moves = self.derivatives, self.moves
         if moves.size or moves.shape:
             by_size, by_shape = by.size if moves.size else None, by.shape if moves.shape else None
-            add_site_derivatives.call(sites.address, self.mode.m, self.variance.ravel(), self.shift.ravel(), by_size, by_shape)
+            add_site_derivatives.call(
+                sites.address, self.mode.m, self.variance.ravel(), self.shift.ravel(), by_size, by_shape
+            )
         return True

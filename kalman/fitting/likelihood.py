@@ -115,7 +115,9 @@ class Likelihood:
     def _value(self, z: Array) -> float:
         model = self.space.parameterised.model(self.space.numbers(z))
         may_change_start = model.prior is None and not self.space.noises.all()
-        if not self._keeps_roots(z) or (may_change_start and _diffuse_states(model) != _diffuse_states(self._first_model)):
+        if not self._keeps_roots(z) or (
+            may_change_start and _diffuse_states(model) != _diffuse_states(self._first_model)
+        ):
             return -math.inf
         return sum(self.map(functools.partial(self._objective, model, self.method), self.shares))
 

@@ -141,7 +141,9 @@ class Score:
         if moving is not None and moving is not self._moving:
             self._want(moving)
         table, by, one, start = self.values, self.derivatives, self.tables.one, self.start
-        if start and not pack_start.call(start.address, self.engine.start, table.mean, table.cov, table.F[one], table.Q[one]):
+        if start and not pack_start.call(
+            start.address, self.engine.start, table.mean, table.cov, table.F[one], table.Q[one]
+        ):
             return Scored(-math.inf)
         for k, series in enumerate(self.data):
             if k != self._loaded:

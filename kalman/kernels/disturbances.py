@@ -108,7 +108,9 @@ class Terms(Struct):
 @inline
 def _weigh(terms: Terms, target: Vector, source: Vector) -> None:
     for c in range(0, terms.count, LANES):
-        store_until(target, c, terms.count, load_until(source, c, terms.count) * load_until(terms.weights, c, terms.count))
+        store_until(
+            target, c, terms.count, load_until(source, c, terms.count) * load_until(terms.weights, c, terms.count)
+        )
 
 
 @inline
@@ -240,7 +242,12 @@ def _undo_whitening(terms: Terms, t: int, sees_constants: bool) -> None:
     for k in range(sensors.whitening.rank - 1, -1, -1):
         for i in range(sensors.m):
             if sensors.whitening.mixing[k, i] != 0.0:
-                add(terms.u[sensors.whitening.cholesky.order[k]], -sensors.whitening.mixing[k, i], terms.u[i], terms.count)
+                add(
+                    terms.u[sensors.whitening.cholesky.order[k]],
+                    -sensors.whitening.mixing[k, i],
+                    terms.u[i],
+                    terms.count,
+                )
     for i in range(sensors.m):
         if is_gaussian(gains, i) and sensors.family[i] == sensors.values.family[0, i]:
             _credit_element(terms, t, i, sees_constants)

@@ -88,7 +88,9 @@ def _update_by_site(scratch: Scratch, belief: Belief, i: int, k: int, scoring: b
     least = max(abs(slope) / (FARTHEST * sites.unit[k]), LEAST_WEIGHT) if belief.d else LEAST_WEIGHT
     sites.applied[k] = weight = weight if abs(weight) > least else least
     variance = variance_given_start(belief, h) if scoring else 0.0
-    total = downdate_root(belief, h, weight, variance, gain) if weight < 0.0 else update_root(belief, h, 1.0 / weight, gain)
+    total = (
+        downdate_root(belief, h, weight, variance, gain) if weight < 0.0 else update_root(belief, h, 1.0 / weight, gain)
+    )
     sensors.innovation[t, i], sensors.precision[t, i] = innovation, precision = slope / weight - gap, 1.0 / total
     update_mean(belief, gain, innovation)
     if belief.d:

@@ -56,20 +56,22 @@ class Part(NamedTuple):
         each = []
         for dt in steps.tolist():
             control = self.dynamics.control(dt) if with_control else None
-            each.append((*checked_transition(self.dynamics, dt), control if control is None else self.shaped_control(control)))
+            each.append(
+                (*checked_transition(self.dynamics, dt), control if control is None else self.shaped_control(control))
+            )
         Fs, Qs, Bs = zip(*each, strict=True)
         return each[0] if len(each) == 1 else (Fs, Qs, None if Bs[0] is None else Bs)
 
     def signal(self, X: Array | None = None) -> Array:
         """Return its natural signal, shape (1, m, n), or (T, m, n) if it varies. X overrides its own regressors."""
-        own = _declared(self.dynamics, "signal") if X is None else self.dynamics.signal_for(X)
+        own = attribute_of(self.dynamics, "signal") if X is None else self.dynamics.signal_for(X)
         block = np.eye(self.n) if own is None else floats(own, f"{self.name}'s signal")
         if block.ndim > 3 or np.atleast_1d(block).shape[-1] != self.n:
             raise ValueError(f"{self.name}'s signal must have {self.n} columns, but has shape {block.shape}")
         return block.reshape((1,) * (3 - block.ndim) + block.shape)
 
 
-def _declared(part: Dynamics, attribute: str) -> Any:
+def attribute_of(part: Dynamics, attribute: str) -> Any:
     """Read an optional attribute, which a subclass may also have written as a method."""
     value = getattr(part, attribute)
     return value() if callable(value) else value
@@ -83,7 +85,7 @@ def _rates(part: Dynamics) -> Any:
 
 def declared_start(part: Part) -> tuple[Any, Any]:
     """Return which of a part's states start from their long-run distribution, and any start that it spells out."""
-    declared = _declared(part.dynamics, "stationary")
+    declared = attribute_of(part.dynamics, "stationary")
     if declared is None or isinstance(declared, Gaussian) or np.asarray(declared).dtype != bool:
         return np.zeros(part.n, bool), declared
     if np.shape(declared) not in ((), (part.n,)):
@@ -193,7 +195,7 @@ class Structure:
         """A distinct name for each element of the state."""
         names: list[str] = []
         for part in self.parts:
-            own = _declared(part.dynamics, "names")
+            own = attribute_of(part.dynamics, "names")
             own = [f"x{i}" for i in range(part.span.start, part.span.stop)] if own is None else own
             own = [own] if isinstance(own, str) else own
             if len(own) != part.n:

@@ -206,7 +206,9 @@ DYNAMICS = {
 
 
 @pytest.mark.parametrize("gap", [0, 3])
-@pytest.mark.parametrize(("family", "dynamics"), [(f, d) for f in FAMILIES for d in DYNAMICS if f != "mixed" or d == "level"])
+@pytest.mark.parametrize(
+    ("family", "dynamics"), [(f, d) for f in FAMILIES for d in DYNAMICS if f != "mixed" or d == "level"]
+)
 def test_the_gradient_of_the_laplace_evidence(family, dynamics, gap):
     sensor, y = FAMILIES[family](np.random.default_rng(4))
     y = np.where(np.isnan(noise(1 if y.ndim == 1 else y.shape[1])), np.nan, y.reshape(40, -1))

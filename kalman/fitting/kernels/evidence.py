@@ -41,7 +41,9 @@ def _share(sites: Sites, k: int, size: float, shape: float, variance: float, shi
 
 
 @entry
-def add_site_derivatives(sites: Sites, m: int, variance: Vector, shift: Vector, by_size: Matrix, by_shape: Matrix) -> None:
+def add_site_derivatives(
+    sites: Sites, m: int, variance: Vector, shift: Vector, by_size: Matrix, by_shape: Matrix
+) -> None:
     """Add the derivatives in the built-in families' sizes and shapes, each if it is given."""
     up, down = 1.0 + STEP, 1.0 - STEP
     for k in range(sites.count):

@@ -89,7 +89,11 @@ def _drive_sensors(working: Working, t: int, m: int, n: int) -> None:
         for k in range(n if given(smoothed.H) else 0):
             add(values[i], smoothed.x[t, k], working.H[t, i * n + k], count)
         for k in range(m if given(smoothed.R) else given(smoothed.variance)):
-            slope, u = (working.R[t, i * m + k], smoothed.u[t, k]) if given(smoothed.R) else (working.R[t, i], smoothed.u[t, i])
+            slope, u = (
+                (working.R[t, i * m + k], smoothed.u[t, k])
+                if given(smoothed.R)
+                else (working.R[t, i], smoothed.u[t, i])
+            )
             add(values[i], HALF * u, slope, count)
             add(working.squares, u * smoothed.u[t, i], slope, count)
     for k in range(sensors.whitening.rank if given(sensors.values.R) else 0):
