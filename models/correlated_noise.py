@@ -54,7 +54,7 @@ def _density_for(A: Array, B: Array, Q: Array) -> Array:
     """Return the cross density that gives two copies, with rates A and B, the cross covariance Q over a step of 1."""
     identity = np.eye(len(A))
     rates = np.kron(A, identity) + np.kron(identity, B)
-    integral = discretised(power_series(rates, 0 * rates, np.eye(len(rates))), 1.0)[2]
+    integral = discretised(power_series(rates, 0 * rates, np.eye(len(rates))), np.ones(1))[2][0]
     return np.linalg.solve(integral, Q.ravel()).reshape(Q.shape)
 
 
@@ -64,7 +64,7 @@ def joint_density(cov: Array, forms: list[Any]) -> Array:
     if _is_shared(units) or all(np.allclose(Qc, (L := _factor(Qc)) @ L.T, rtol=1e-6, atol=0) for Qc in units):
         return joint_noise(cov, units)
     # A density such as a damped Trend's is no covariance, and only stands for the noise of a step of 1.
-    steps = [discretised(power_series(A, Qc, None), 1.0)[1] for A, Qc in zip(rates, units, strict=True)]
+    steps = [discretised(power_series(A, Qc, None), np.ones(1))[1][0] for A, Qc in zip(rates, units, strict=True)]
     factors = [_factor(Q * np.outer(*[np.diag(Q) > ROUNDING * Q.max()] * 2)) for Q in steps]
     pairs = list(zip(rates, factors, strict=True))
     density = np.block([[_density_for(A, B, left @ right.T) for B, right in pairs] for A, left in pairs])

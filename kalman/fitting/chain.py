@@ -86,7 +86,7 @@ class Chain:
         return self._trial.copy()
 
     def _find_slopes(self, place: int, free: list[FreeParameter], own: list[int], is_known: bool) -> bool:
-        """Turn each of a piece's numbers on alone, and say whether it is affine. A user's may be so only in its noise."""
+        """Turn each of a piece's numbers on alone, and say if it is affine. A user's may be so only in its noise."""
         is_noise = all(parameter.is_variance for parameter in free)
         if not (is_noise or is_known):
             return False

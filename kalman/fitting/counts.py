@@ -25,7 +25,7 @@ def _is_confirmed(found: Estimation, mapper: Mapper | None) -> bool:
     Over a long series small errors add up to a different height, without moving the peak by a standard error.
     """
     peak, closer = found.peak, Likelihood(found.likelihood.space, found.data, "moments", mapper)
-    height, steps = closer.value(peak.z), np.diag(found.likelihood.widths)
+    height, steps = closer.value(peak.z), np.diag(np.diag(peak.curvature).clip(1.0) ** -0.5)
     if abs(height - peak.value) < AGREEMENT:
         return True
     return peak.converged and all(closer.value(peak.z + step) < height for step in (*steps, *-steps))

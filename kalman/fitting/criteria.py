@@ -5,6 +5,7 @@ number of diffuse states. Maximising over those states, and counting them, ranks
 """
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -14,8 +15,11 @@ from ..arrays import Array
 from ..inference import passes
 from ..inference.job import Job
 from ..inference.series import Series
+from ..inference.system import system_of
 from ..model.gaussian import Gaussian
 from ..model.model import Model
+from ..model.parameters import original
+from ..models import Regression
 from ..observe import family_of
 from .starts import middle_step, motion_over
 
@@ -99,3 +103,47 @@ def evidence(model: Model, method: Any, series: Series) -> Evidence:
             Job(dataclasses.replace(model, prior=Gaussian.from_root(start)), series, True, method), ("state",)
         )
     return Evidence(loglik, outcome.loglik, 0)
+
+
+class Criteria:
+    """What a fit says of its model beyond the parameters, each worked out when it is first asked for."""
+
+    def __init__(self, model: Model, method: Any, data: list[Series], parameters: int) -> None:
+        self.model, self.method, self.data, self.parameters = model, method, data, parameters
+        self.observations = sum(int(np.isfinite(series.y).sum()) for series in data)
+
+    @functools.cached_property
+    @np.errstate(all="ignore")
+    def _total(self) -> Evidence:
+        return Evidence(*map(sum, zip(*(evidence(self.model, self.method, s) for s in self.data), strict=True)))
+
+    def diffuse(self) -> int:
+        """Return how many diffuse states the data determine."""
+        return self._total.diffuse
+
+    def aic(self) -> float:
+        """Return Akaike's criterion."""
+        return -2 * self._total.profile + 2 * (self.parameters + self.diffuse())
+
+    def bic(self) -> float:
+        """Return Schwarz's criterion."""
+        return -2 * self._total.profile + math.log(max(self.observations, 1)) * (self.parameters + self.diffuse())
+
+    def has_enough_data(self) -> bool:
+        """Say whether there is an observation for each parameter and each diffuse state."""
+        spare = self.observations - self.parameters
+        return spare >= len(self.data) * system_of(self.model).n or spare >= self.diffuse()
+
+    @np.errstate(all="ignore")
+    def coefficients(self) -> dict[str, tuple[float, float]]:
+        """Return the estimate and the standard error of each regression coefficient, if there is one series."""
+        structure = system_of(self.model).structure
+        parts = [part for part in structure.parts if isinstance(original(part.dynamics), Regression)]
+        if not parts or len(self.data) > 1:
+            return {}
+        (mean, cov), names = (
+            passes.run(Job(self.model, self.data[0], True, self.method), ("state",)).outputs["state"],
+            structure.names,
+        )
+        states = [i for part in parts for i in range(part.span.start, part.span.stop)]
+        return {names[i]: (float(mean[-1, i]), math.sqrt(cov[-1, i, i])) for i in states}

@@ -66,9 +66,12 @@ def _search_exactly(space: Space, model: Model, data: list[Series], method: Any,
     """Search by the exact gradient. Return None if it does not apply, or its peak is not the model's own."""
     try:
         likelihood = ExactLikelihood(space, model, data, method, mapper)
+        if likelihood.derivatives(space.starts[0], likelihood.has_information).loglik == -np.inf:
+            return None
     except (Inexact, ValueError):  # Trying each series alone will say if one is at fault.
         return None
     found = _climbed(likelihood)
+    likelihood.rebuild = functools.partial(ExactLikelihood, space, found.model, data, method, None)
     return found if abs(found.loglik - found.peak.value) < REPRODUCED * (1 + sum(map(len, data))) else None
 
 

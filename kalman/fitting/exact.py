@@ -1,6 +1,6 @@
 """The likelihood of a linear model, with its exact gradient."""
 
-import functools
+import contextlib
 import math
 import operator
 from typing import Any
@@ -29,7 +29,7 @@ class ExactLikelihood(Likelihood):
     """At any point where the exact gradient does not hold, it falls back on differences.
 
     Raises:
-        Inexact: If it does not hold for `model`, which is the one at the start.
+        Inexact: If it cannot hold for models like `model`.
     """
 
     precision, is_exact = 1e-14, True
@@ -43,11 +43,8 @@ class ExactLikelihood(Likelihood):
         if not is_gaussian:
             from .laplace_score import LaplaceScore as kind
         self.scores = [kind(model, self.chain.tables, share) for share in self.shares]
-        self.rebuild = functools.partial(ExactLikelihood, space, model, data, method, None)
         self._last: tuple[bytes, Any] = b"", None
         self.has_information = sum(series.y.size for series in data) * space.size < MOST_NUMBERS
-        if self.derivatives(space.starts[0], self.has_information).loglik == -math.inf:
-            raise Inexact
 
     def _score(self, *arguments: Any) -> Scored:
         if len(self.scores) == 1:
@@ -63,6 +60,10 @@ class ExactLikelihood(Likelihood):
             return self._score(self.chain.move_to(z)).loglik if self._keeps_roots(z) else -math.inf
         except Inexact:
             return super()._value(z)
+
+    def prepare(self, z: Array) -> None:
+        with contextlib.suppress(Inexact, *IMPOSSIBLE):
+            self.derivatives(z, self.has_information)
 
     def calibrate(self, z: Array, value: float) -> None:
         """Do so only for plain numbers. The other coordinates have no units, and a width of 1 suits any data."""

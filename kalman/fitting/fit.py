@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
-import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +14,7 @@ from ..inference.series import Series
 from ..many import parallel
 from ..model.model import Model
 from .counts import estimate_checked
-from .criteria import evidence
+from .criteria import Criteria
 from .default import default_model
 from .estimation import Estimation
 from .parameterised import FreeParameter, ParameterisedModel, from_function, from_model, runs_user_code
@@ -63,32 +61,32 @@ class _Request:
     def run_alone(self, data: Data) -> Fit:
         return self.run(Dataset([data]))
 
-    @np.errstate(all="ignore")
     def _describe(self, found: Estimation, failures: dict[Any, str]) -> Fit:
         space, peak, model = found.likelihood.space, found.peak, found.model
         parameterised = space.parameterised
-        each = found.likelihood.map(functools.partial(evidence, model, found.likelihood.method), found.data)
-        loglik, profile, diffuse = map(sum, zip(*each, strict=True))
-        count = sum(int(np.isfinite(series.y).sum()) for series in found.data)
-        uncertainty = Uncertainty(found.likelihood, peak)
-        # A user's code may read variables that change after the fit, so what depends on it cannot wait.
-        can_wait = isinstance(self.model, Model) and not runs_user_code(model)
-        stderr: Any = uncertainty.stderr if can_wait else uncertainty.stderr()
-        intervals: Any = uncertainty.intervals if can_wait else uncertainty.intervals()
-        return Fit(
+        parameterised.freeze()
+        may_change = not isinstance(self.model, Model) or runs_user_code(model)
+        uncertainty = Uncertainty(found.likelihood, peak, may_change)
+        criteria = Criteria(model, found.likelihood.method, found.data, space.size)
+        deferred: dict[str, Any] = {
+            **{name: getattr(uncertainty, name) for name in ("stderr", "intervals", "cov", "posterior")},
+            **{name: getattr(criteria, name) for name in ("aic", "bic", "diffuse", "coefficients")},
+        }
+        # A user's code may read what changes after the fit. Intervals cost too much not to wait, and check for that.
+        for name in ("stderr", "aic", "coefficients") if may_change else ():
+            deferred[name] = deferred[name]()
+        fit = Fit(
             model=dataclasses.replace(model, unit=self.unit) if self.unit and not model.unit else model,
             params=parameterised.values(space.numbers(peak.z)),
-            stderr=stderr,
-            intervals=intervals,
-            loglik=loglik,
-            aic=-2 * profile + 2 * (space.size + diffuse),
-            bic=-2 * profile + math.log(max(count, 1)) * (space.size + diffuse),
-            converged=peak.converged and count - diffuse >= space.size,
-            observations=count,
-            diffuse=diffuse,
+            loglik=found.loglik,
+            converged=peak.converged and criteria.has_enough_data(),
+            observations=criteria.observations,
             at_bound=tuple(_first_element(parameterised, p) for p in space.on_bounds(peak.at_bound)),
             failures=failures,
+            **deferred,
         )
+        vars(fit)["_space"] = space
+        return fit
 
 
 def _nearby_models(parameterised: ParameterisedModel) -> list[Model]:

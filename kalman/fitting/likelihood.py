@@ -45,7 +45,7 @@ def _radius(coefficients: Any) -> float:
     return float(np.abs(np.roots(np.append(1.0, coefficients))).max(initial=0.0))
 
 
-def _diffuse_states(model: Model) -> list[bool]:
+def _diffuse_states(model: Model) -> Any:
     return SquareRoot.unpacked(system_of(model).start).diffuse.any(axis=0).tolist()
 
 
@@ -129,6 +129,9 @@ class Likelihood:
             value = -math.inf
         self.tick(value)
         return value if math.isfinite(value) else -math.inf
+
+    def prepare(self, z: Array) -> None:
+        """Take note that a climb will probably start here, so that its value need not be worked out twice."""
 
     def calibrate(self, z: Array, value: float) -> None:
         """Set each width to about one standard error, as the curvature at a point suggests."""

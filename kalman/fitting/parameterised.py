@@ -1,8 +1,10 @@
 """A model as a function of its free parameters: which numbers are unknown, of what kind, and where they go."""
 
+import contextlib
 import dataclasses
 import inspect
 import math
+import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -81,7 +83,10 @@ class ParameterisedModel:
         fixed: The value of each key, with zeros in place of its unknown numbers.
         size: The length of the vector.
         guesses: What `starts.typical` last found, for a `Space` to start from.
+        shapes: The further arguments of `from_shapes`, if that made it.
     """
+
+    shapes: dict[str, Any] | None = None
 
     def __init__(
         self, build: Callable[[dict[str, Any]], Model], given: dict[str, tuple[str, Any]], template: Model | None = None
@@ -126,6 +131,18 @@ class ParameterisedModel:
     def model(self, numbers: Array) -> Model:
         """Return the model with those numbers in it."""
         return self.build(self.values(numbers))
+
+    def checked_model(self, numbers: Array) -> Model:
+        """Do the same, and refuse a model that could not start."""
+        model = self.model(numbers)
+        if isinstance(model, Model):
+            system_of(model).structure.check(1.0)
+        return model
+
+    def freeze(self) -> None:
+        """Keep what a user's function does now, for what is worked out later."""
+        if isinstance(self.build, _Builder):
+            self.build.freeze()
 
     def initial(self, variance: float) -> Array:
         """Return the user's starts, with that value for every variance, no memory, and 1 for whatever else has none."""
@@ -240,30 +257,57 @@ def _signal_columns(model: Model, series: Series) -> int:
     return max(series.y.shape[1] - taken, 0) // (len(model.sensors) - len(own))
 
 
+def from_shapes(model: Model, columns: int, widths: list[int]) -> ParameterisedModel:
+    """Find a model's unknowns, given the columns of its natural signal and the width of each part and sensor."""
+    components = model.components
+    given = {
+        f"{label}.{name}": declared(part, name, columns, width)
+        for (label, part), width in zip(components.items(), widths, strict=True)
+        for name in unknown_fields(part)
+    }
+    for key, (kind, value) in given.items():
+        if kind == "loadings" and isinstance(value, LeftOut) and not columns:
+            raise ValueError(f"{key} cannot be sized from y or estimated, because an H takes their place. Give them")
+    parameterised = ParameterisedModel(lambda values: _with_values(model, components, values), given, model)
+    parameterised.shapes = {"columns": columns, "widths": widths}
+    return parameterised
+
+
 def from_model(model: Model, series: Series) -> ParameterisedModel:
     """Find a model's unknowns. The series says how large those are that were left out; a covariance is diagonal."""
-    components, columns = model.components, _signal_columns(model, series)
-
-    def parameterised(widths: list[int]) -> ParameterisedModel:
-        given = {
-            f"{label}.{name}": declared(part, name, columns, width)
-            for (label, part), width in zip(components.items(), widths, strict=True)
-            for name in unknown_fields(part)
-        }
-        for key, (kind, value) in given.items():
-            if kind == "loadings" and isinstance(value, LeftOut) and not columns:
-                raise ValueError(
-                    f"{key} cannot be sized from y or estimated, because an H takes their place. Give them"
-                )
-        return ParameterisedModel(lambda values: _with_values(model, components, values), given, model)
-
-    narrow = parameterised([1] * len(components))
+    columns = _signal_columns(model, series)
+    narrow = from_shapes(model, columns, [1] * (len(model.dynamics.parts) + len(model.sensors)))
     is_simple = series.y.shape[1] == 1 and not any(key.endswith((".Q", ".Qc")) for key in narrow.fixed)
     if is_simple and not any(part.regressors for part in model.dynamics.parts):
         return narrow
     system = system_of(narrow.model(narrow.initial(1.0)))
     spans = [part.span for part in system.structure.parts] + system.measurement(series.rows, series.y.shape[1]).spans
-    return parameterised([span.stop - span.start for span in spans])
+    return from_shapes(model, columns, [span.stop - span.start for span in spans])
+
+
+class _Builder:
+    """Calls a user's function, and checks what it returns."""
+
+    def __init__(self, function: Callable[..., Model]) -> None:
+        self.function = function
+
+    def __call__(self, values: dict[str, Any]) -> Model:
+        model = self.function(**values)
+        if not isinstance(model, Model):
+            raise TypeError(f"the function must return a kalman.Model, but returned {model!r}")
+        if model.unknowns:
+            raise ValueError(f"the function must return a complete model, but left {', '.join(model.unknowns)} unknown")
+        return model
+
+    def freeze(self) -> None:
+        """From now on call a copy, which goes on seeing today's variables when a loop or a script rebinds them."""
+        if type(given := self.function) is types.FunctionType:
+            with contextlib.suppress(ValueError):  # One of them has no value yet.
+                cells = tuple(types.CellType(cell.cell_contents) for cell in given.__closure__ or ())
+                self.function = types.FunctionType(
+                    given.__code__, dict(given.__globals__), None, given.__defaults__, cells
+                )
+                self.function.__kwdefaults__ = given.__kwdefaults__
 
 
 def from_function(function: Callable[..., Model], start: dict[str, Any], bounds: dict[str, Any]) -> ParameterisedModel:
@@ -278,13 +322,4 @@ def from_function(function: Callable[..., Model], start: dict[str, Any], bounds:
         if name not in marks or holds_unknown(marks[name]) or np.shape(pair) != (2,):
             raise ValueError(f"bounds= must give (low, high) for plain numbers in start=, but has {name!r}: {pair!r}")
     marks = {k: v if holds_unknown(v) else Unknown(v, *bounds.get(k, ())) for k, v in marks.items()}
-
-    def build(values: dict[str, Any]) -> Model:
-        model = function(**values)
-        if not isinstance(model, Model):
-            raise TypeError(f"the function must return a kalman.Model, but returned {model!r}")
-        if model.unknowns:
-            raise ValueError(f"the function must return a complete model, but left {', '.join(model.unknowns)} unknown")
-        return model
-
-    return ParameterisedModel(build, {name: ("real", mark) for name, mark in marks.items()})
+    return ParameterisedModel(_Builder(function), {name: ("real", mark) for name, mark in marks.items()})

@@ -14,6 +14,7 @@ from ..arrays import Array
 from .coordinates import Line
 from .likelihood import Likelihood
 from .search import Peak, Point, climb, highest, principal_axes, restarts, scan
+from .scoring import score
 
 Z95 = 1.959963984540054
 """The 97.5% point of the normal distribution. An interval ends where the root of the deviance reaches it."""
@@ -29,6 +30,8 @@ LOG_RANGE = 16.0
 """On a logarithmic scale, an interval that is still open this far from the estimate (a factor of 1e7) has no end."""
 LINEAR_RANGE = 1e4
 """The same on a linear scale, in standard errors."""
+POOR_GUESS = 10.0
+"""A guess that is this far below the peak, five times as far as an interval's end, may be worse than none."""
 NEAR_BOUND = 2.0
 """Within this distance of a bound a coordinate is not yet logarithmic, and the likelihood may be all but level."""
 
@@ -60,8 +63,17 @@ class _Profile:
     def _penalty(self, target: float, z: Array) -> float:
         return STIFFNESS * (self._position(z) - target) ** 2 / 2
 
+    def _placed(self, target: float, z: Array) -> Array:
+        """Return a point with the number at its target, if it has a coordinate of its own."""
+        return np.where(np.arange(len(z)) == self.k, self.origin + target * self.unit, z) if self.coordinate else z
+
     def _climb(self, target: float, start: Array) -> Point:
         """Return the nearest maximum of the penalised likelihood, and its penalised value."""
+
+        if self.coordinate and self.likelihood.has_information:  # It can be held, so the penalty is zero.
+            found = score(self.likelihood, self._placed(target, start), SLOPE_TOLERANCE**2, held=self.k)
+            if found.is_near:
+                return Point(found.value, found.z)
 
         def penalised(z: Array) -> tuple[float, Array]:
             value, gradient = self.likelihood.gradient(z)
@@ -79,7 +91,11 @@ class _Profile:
 
     def _maximise(self, target: float, guesses: list[Array]) -> Point:
         """Return the point of the profile that the penalty draws to a target, and its log-likelihood."""
-        start = highest(*(self._point(target, self.space.inside(z)) for z in guesses))
+        guesses = [self._placed(target, self.space.inside(z)) for z in guesses]
+        self.likelihood.prepare(guesses[0])
+        start = self._point(target, guesses[0])
+        if start.value < self.peak.value - POOR_GUESS:
+            start = highest(start, *(self._point(target, z) for z in guesses[1:]))
         best = self._climb(target, start.z if start.value > -math.inf else self.peak.z)
         # Another number that lies by its bound may now do better far from it, with no slope to say so.
         for j in np.flatnonzero(np.abs(best.z - self.space.edges(best.z)) < NEAR_BOUND):
@@ -143,7 +159,9 @@ class _Profile:
             # A ridge from a lower peak may be the higher one out here. If so, follow that.
             distance, point = max(inside), inside[max(inside)]
             own = np.arange(self.space.size) == self.k
-            best = highest(point, *(self._maximise(sign * distance, [np.where(own, point.z, z)]) for z in starts))
+            best = highest(
+                point, *(self._maximise(sign * distance, [np.where(own, point.z, z)]) for z in self.peak.rivals)
+            )
             if self._excess(best) > self._excess(point) - TOLERANCE:
                 return float(self.space.numbers(point.z)[self.k])
             inside[distance] = best

@@ -3,16 +3,17 @@
 import functools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, whole
 from ..model.model import Model
 from ..pickling import register_classes
 from ..results.collection import Collection
 from ..results.text import Text
+from .profile import Z95
 
 
 def element_name(key: str, index: tuple[int, ...]) -> str:
@@ -37,22 +38,23 @@ class _Deferred:
     def __get__(self, instance: Any, owner: type) -> Any:
         if instance is None:
             return self
-        if callable(value := vars(instance)[self.name]):
+        if callable(value := vars(instance).get(self.name)):
             vars(instance)[self.name] = value = value()
         return value
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """Maximum-likelihood estimates of a model's unknowns.
+    """Maximum-likelihood estimates of a model's unknowns. What takes more work is done when it is first read.
 
     Attributes:
         model: The model, complete.
         params: Each estimate, a float or an array, under a name such as "level.q".
         stderr: Their standard errors. One is infinite if the data do not determine the parameter, and zero for an
             element that was given.
-        intervals: The lower and upper ends of their 95% profile-likelihood intervals. These and `stderr` are worked
-            out when they are first read.
+        intervals: The lower and upper ends of their 95% profile-likelihood intervals.
+        cov: The covariance of the estimates, with a row for each row of `to_frame()`.
+        coefficients: For one series, each regression coefficient's estimate and standard error at the last row.
         loglik: The log-likelihood, as `kalman.loglik` gives it for `model`. For sparse counts, where Laplace's
             approximation would mislead, it is that of `method="moments"`.
         aic, bic: Lower is better. They maximise over the diffuse states and count them, so units do not matter.
@@ -75,10 +77,27 @@ class Fit:
     diffuse: int
     at_bound: tuple[str, ...] = ()
     failures: dict[Any, str] = field(default_factory=dict)
+    cov: Any = None
+    coefficients: Any = None
+    posterior: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Return every field as plain values, so that what is pickled or saved needs no data."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def sample(self, n: int = 1, rng: Any = None) -> list[Any]:
+        """Draw n complete models from the Laplace posterior of the parameters, with a NumPy generator or a seed."""
+        from .posterior import draw_models, restored_space
+
+        if self.posterior is None:
+            cause = "was saved by kalman 0.1.0, which kept none" if self.converged else "found no maximum"
+            raise ValueError(f"there is no posterior to draw from, because this fit {cause}")
+        if "_space" not in vars(self) and self.posterior["space"] is None:
+            raise ValueError("this fit was saved or pickled without the code that makes its models. Draw them first")
+        space = vars(self).get("_space") or restored_space(**self.posterior["space"])
+        models = draw_models(self.posterior, space, whole(n, "n"), np.random.default_rng(rng))
+        unit = getattr(self.model, "unit", None)
+        return [replace(model, unit=unit) if isinstance(model, Model) else model for model in models]
 
     def _rows(self) -> dict[str, list[float]]:
         low, high = ({key: ends[side] for key, ends in self.intervals.items()} for side in (0, 1))
@@ -91,22 +110,36 @@ class Fit:
 
         return pd.DataFrame.from_dict(self._rows(), orient="index", columns=["estimate", "stderr", "low", "high"])
 
+    def _table(self, title: str, rows: dict[str, list[float]], width: int) -> Iterator[str]:
+        yield f"{title:{width}}  {'estimate':>12}  {'std. error':>10}  {'95% interval':>22}"
+        for name, (value, error, low, high) in rows.items():
+            note = "at its bound" if name in self.at_bound else "given" if error == 0 and title == "parameter" else ""
+            note = "not determined by the data" if math.isinf(error) else note
+            interval = f"{low:.4g} to {high:.4g}"
+            yield f"{name:{width}}  {value:12.6g}  {error:10.3g}  {interval:>22}  {note}".rstrip()
+
     def summary(self) -> str:
         """Return the estimates as a table, with whatever needs saying about them."""
         rows = self._rows()
-        width = max(map(len, ["parameter", *rows]))
+        coefficients = self.coefficients or {}
+        width = max(map(len, ["coefficient" if coefficients else "parameter", *rows, *coefficients]))
         lines = [
             f"{'Converged' if self.converged else 'NOT CONVERGED'}: {self.observations} observations, "
             f"{self.diffuse} diffuse state{'s' * (self.diffuse != 1)}",
             f"log-likelihood {self.loglik:.4f}   AIC {self.aic:.2f}   BIC {self.bic:.2f}",
             "",
-            f"{'parameter':{width}}  {'estimate':>12}  {'std. error':>10}  {'95% interval':>22}",
+            *self._table("parameter", rows, width),
         ]
-        for name, (value, error, low, high) in rows.items():
-            note = "at its bound" if name in self.at_bound else "given" if error == 0 else ""
-            note = "not determined by the data" if math.isinf(error) else note
-            interval = f"{low:.4g} to {high:.4g}"
-            lines.append(f"{name:{width}}  {value:12.6g}  {error:10.3g}  {interval:>22}  {note}".rstrip())
+        if coefficients:
+            rows = {name: [x, error, x - Z95 * error, x + Z95 * error] for name, (x, error) in coefficients.items()}
+            lines += ["", *self._table("coefficient", rows, width)]
+        if self.diffuse:
+            lines += [
+                "",
+                "AIC is not -2 loglik + 2k: the log-likelihood integrates over the diffuse states,",
+                "so it changes with their units. AIC and BIC take those states at their best values,",
+                "and count them as parameters.",
+            ]
         if not self.converged:
             lines += ["", "No maximum was found. The data may be too few or fit exactly, or other starts may help."]
         lines += [f"Series {key!r} was left out: {reason}" for key, reason in self.failures.items()]
@@ -116,7 +149,8 @@ class Fit:
         return str(self.summary())
 
 
-Fit.stderr, Fit.intervals = _Deferred("stderr"), _Deferred("intervals")  # type: ignore[assignment, misc]
+for _name in ("stderr", "intervals", "aic", "bic", "diffuse", "cov", "coefficients", "posterior"):
+    setattr(Fit, _name, _Deferred(_name))
 
 
 class Fits(Collection[Fit], Mapping[Any, Fit]):
@@ -132,7 +166,7 @@ class Fits(Collection[Fit], Mapping[Any, Fit]):
         self.failures = self.errors
         self.model = [fit and fit.model for fit in self._each]
         self.converged = np.array([fit is not None and fit.converged for fit in self._each])
-        self.loglik, self.aic, self.bic = (self._stack(name) for name in ("loglik", "aic", "bic"))
+        self.loglik = self._stack("loglik")
         self.params = {key: self._stack("params", key) for key in self._first.params}
 
     def _result(self, position: int) -> Fit:
@@ -142,6 +176,16 @@ class Fits(Collection[Fit], Mapping[Any, Fit]):
     def stderr(self) -> dict[str, Array]:
         """The standard errors, stacked."""
         return {key: self._stack("stderr", key) for key in self.params}
+
+    @functools.cached_property
+    def aic(self) -> Array:
+        """The AIC of each series."""
+        return self._stack("aic")
+
+    @functools.cached_property
+    def bic(self) -> Array:
+        """The BIC of each series."""
+        return self._stack("bic")
 
     def _stack(self, name: str, key: str | None = None) -> Array:
         values = [

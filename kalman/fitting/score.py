@@ -132,12 +132,12 @@ class Score:
         working.smoothed = self.totals
         filter_working_series.call(working.address)
         innovations, explained = working.innovations[: series.y.size], working.explained[:, :count]
-        return innovations.T @ innovations - explained.T @ explained, working.squares[:count]
+        return innovations.T @ innovations - explained.T @ explained, working.squares[:count].copy()
 
     def __call__(self, values: Array, slopes: Any = None, moving: Any = None, informs: bool = False) -> Scored:
         """Return the log-likelihood. Given the slopes of the tables and which entries have any, add the gradient."""
         self._values[:], self._derivatives[:] = values, 0.0
-        loglik = information = squares = 0.0
+        loglik, informed = 0.0, []
         if moving is not None and moving is not self._moving:
             self._want(moving)
         table, by, one, start = self.values, self.derivatives, self.tables.one, self.start
@@ -159,10 +159,9 @@ class Score:
                 if self.moves.B or self.moves.mean:
                     self._add_drifts(series)
                 if informs:
-                    more, more_squares = self._information(series, slopes)
-                    information, squares = information + more, squares + more_squares
+                    informed.append(self._information(series, slopes))
         if moving is None:
             return Scored(loglik)
         if start and start.k:
             pass_on.call(start.address, table.F[one], by.cov, by.F[one], by.Q[one])
-        return Scored(loglik, self._derivatives @ slopes, information, squares)
+        return Scored(loglik, self._derivatives @ slopes, *map(sum, zip(*informed, strict=True)))

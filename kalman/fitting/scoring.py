@@ -15,8 +15,6 @@ from .likelihood import IMPOSSIBLE
 from .score import Scored
 from .tables import Inexact
 
-NEAR = 1e-5
-"""With less than this to gain, the Hessian itself is to take the last steps."""
 FARTHEST_FALL, LONGEST_STEP = 0.01, 0.5
 """A step leaves at least the first share of a variance, and moves no other coordinate by more than the second."""
 HALVINGS, MOST_STEPS = 3, 40
@@ -39,8 +37,8 @@ class Progress(NamedTuple):
 def _expected(here: Scored, variances: Any, rows: int) -> Array:
     """Return the information, leaning to the expected one, which is the better guide for a variance that is far out.
 
-    The two differ as the two halves of its derivative do. The average information knows nothing of some parameters, such
-    as a family's shape, and each row is taken to tell about as much of those as it would of a log-variance.
+    The two differ as the two halves of its derivative do. The average information knows nothing of some parameters,
+    such as a family's shape, and each row is taken to tell about as much of those as it would of a log-variance.
     """
     ratios = 1 - 2 * here.gradient / here.squares
     factors = np.sqrt(ratios, out=np.ones(len(ratios)), where=variances & (ratios > 0) & (ratios < math.inf))
@@ -66,28 +64,33 @@ def _attempt(likelihood: Any, z: Array) -> Scored:
         return Scored(-math.inf)
 
 
-def score(likelihood: Any, z: Array, should_stop: Callable[[float, Array], bool]) -> Progress:
-    """Climb from a point for as long as that goes well."""
+def score(
+    likelihood: Any, z: Array, near: float, should_stop: Callable[[float, Array], bool] | None = None, held: int = -1
+) -> Progress:
+    """Climb from a point for as long as that goes well, until less than `near` is left. One coordinate may be held."""
     space, here, rows = likelihood.space, _attempt(likelihood, z), sum(map(len, likelihood.data))
     if here.loglik == -math.inf:
         return Progress(likelihood.value(z), z, None, False)
     if not here.information.diagonal()[space.is_unbounded].all():  # Nothing says what size its steps should be.
         return Progress(here.loglik, z, None, False)
-    variances, is_bounded = space.variances, ~(space.variances | space.is_unbounded)
+    moves = np.arange(len(z)) != held
+    variances, is_bounded = space.variances & moves, ~(space.variances | space.is_unbounded)
     secants: list[tuple[Array, Array]] = []
     before: Any = None
     for _ in range(MOST_STEPS):
         information = _expected(here, variances, rows)
         sizes, slopes = np.sinh(z) ** 2, np.where(variances, np.sinh(2 * z), 1.0)
         matrix, gradient = information / slopes / slopes[:, None], here.gradient / slopes
+        if held >= 0:
+            matrix[held], matrix[:, held], gradient[held] = ~moves, ~moves, 0.0
         secants = [] if before is None else [*secants[1 - MEMORY :], (before[0], before[1] - gradient)]
         for moved, change in secants:
             if (curvature := moved @ change) > 0:
                 expected = matrix @ moved
                 matrix += change[:, None] * (change / curvature) - expected[:, None] * (expected / (moved @ expected))
         step = _solve(matrix, gradient, np.where(variances, (FARTHEST_FALL - 1) * sizes, -np.inf))
-        if not (gain := step @ gradient / 2) > NEAR or should_stop(here.loglik, z):
-            return Progress(here.loglik, z, information, gain > -NEAR)
+        if not (gain := step @ gradient / 2) > near or (should_stop and should_stop(here.loglik, z)):
+            return Progress(here.loglik, z, information, gain > -near)
         step /= max(1.0, np.abs(step * is_bounded).max() / LONGEST_STEP)
         for _ in range(1 + HALVINGS):
             trial = np.where(variances, np.arcsinh(np.sqrt(sizes + step)), z + step)

@@ -20,6 +20,8 @@ FLAT = 1e-5
 """A curvature below this, with the coordinates in units of their widths, counts as none."""
 SADDLE = -0.01
 """A curvature below this is beyond the error of its differences, so the point is no maximum."""
+NEAR = 1e-5
+"""Where scoring stops: with less than this to gain, the Hessian itself is to take the last steps."""
 ROUGH_SLOPE, FINE_SLOPE = 3e-3, 1e-4
 """Where L-BFGS stops: near enough for Newton's method to finish; and, where that has failed, within `TOLERANCE`."""
 NEWTON_ROUNDS = 8
@@ -42,7 +44,12 @@ class Point(NamedTuple):
 
 
 class Peak(NamedTuple):
-    """Where a search ended. `curvature` is minus the Hessian, and `at_bound` marks the coordinates that are on one."""
+    """Where a search ended.
+
+    Attributes:
+        curvature: Minus the Hessian.
+        at_bound: Which coordinates are on one.
+    """
 
     value: float
     z: Array
@@ -201,7 +208,7 @@ def _ascend(likelihood: Likelihood, z: Array, known: Peak | None = None) -> Poin
         return value, gradient
 
     value, z, information, is_near = (
-        score(likelihood, z, is_known) if likelihood.has_information else (likelihood.value(z), z, None, False)
+        score(likelihood, z, NEAR, is_known) if likelihood.has_information else (likelihood.value(z), z, None, False)
     )
     if is_near or value == -math.inf:
         return Point(value, z)

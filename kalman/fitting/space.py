@@ -137,6 +137,7 @@ class Space:
         self, parameterised: ParameterisedModel, typical: Array, shortest_step: float, largest_counts: dict[str, float]
     ) -> None:
         self.parameterised, self.size = parameterised, parameterised.size
+        self.scales = {"typical": typical, "shortest_step": shortest_step, "largest_counts": largest_counts}
         bounded, self.shear = _keep_trends_valid(parameterised, typical, shortest_step)
         self._is_sheared, self._reflections = np.count_nonzero(self.shear) > self.size, _reflections(parameterised)
         self.maps = [
@@ -200,7 +201,7 @@ class Space:
             edges[places] = coordinates.edges(z[places])
         return edges
 
-    def own_coordinate(self, k: int) -> Coordinates | None:
+    def own_coordinate(self, k: int) -> Any:
         """Return the map of number k, if that number depends on coordinate k alone, but for a factor's sign."""
         found = next(coordinates for coordinates, span in self.maps if k < span.stop)
         return found if isinstance(found, Single) and np.count_nonzero(self.shear[k]) == 1 else None

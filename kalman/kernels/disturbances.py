@@ -15,7 +15,7 @@ So r and those columns are *terms*, side by side, and each derivative is one wei
 the first term sees the data. Each update adds one, h / √S, and a QR factorisation keeps their number down.
 
 In the diffuse phase the innovation is v - w · δ, and the derivatives are those for a known δ, averaged over its
-posterior. So each term has its own δ. That of the first is the posterior mean, and the posterior's root adds more terms.
+posterior. So each term has its own δ. That of the first is the posterior mean, and its root adds further terms.
 """
 
 import math

@@ -1,8 +1,8 @@
 """What the Laplace evidence adds to the gradient of the Gaussian model that stands for it.
 
-The evidence depends on each site's weight w, by -V / 2 with V the posterior variance of its signal. So it depends on the
-mode too, by the *pull* -V w' / 2. Under those pulls the signals would move by some Δ. A change in a likelihood's own
-parameter then counts through its value, through its weight, and by Δ through its slope.
+The evidence depends on each site's weight w, by -V / 2 with V the posterior variance of its signal. So it depends on
+the mode too, by the *pull* -V w' / 2. Under those pulls the signals would move by some Δ. A change in a likelihood's
+own parameter then counts through its value, through its weight, and by Δ through its slope.
 """
 
 from ..._compiled.jit import entry, kernel
