@@ -13,7 +13,17 @@ from .kernels import families
 from .kernels.numbers import INFINITE, NAN, NEGATIVE
 from .model.parameters import check_parameter, holds_unknown, noise
 
-__all__ = ["Binomial", "Custom", "Gamma", "NegativeBinomial", "Normal", "Observation", "Poisson", "StudentT"]
+__all__ = [
+    "Binomial",
+    "Custom",
+    "Gamma",
+    "LogNormal",
+    "NegativeBinomial",
+    "Normal",
+    "Observation",
+    "Poisson",
+    "StudentT",
+]
 
 
 class Family(NamedTuple):
@@ -25,6 +35,7 @@ class Family(NamedTuple):
         size: The parameter that may change from row to row, which the methods of an observation take as `size`.
         shape: Its other parameter.
         support: What y must be.
+        transform: The name of what is done to y first, if anything. The code and the link are then those of the result.
     """
 
     code: int
@@ -33,6 +44,7 @@ class Family(NamedTuple):
     shape: str | None = None
     discrete: bool = False
     support: str = "finite"
+    transform: str | None = None
 
     @property
     def is_gaussian(self) -> bool:
@@ -216,6 +228,60 @@ class Normal(_BuiltIn):
         return _stats().norm(signal, np.sqrt(size))
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class _Transformed(Normal):
+    """An observation that has Gaussian noise once y has been transformed. The signal and R are on that scale.
+
+    The three methods below take all the sensor's columns of some rows, shape (T, k, ...), and leave NaN as it is. A
+    subclass also gives `response`, `moments` and `given` on y's own scale.
+    """
+
+    angles: ClassVar[tuple[int, ...]] = ()  # type: ignore[misc]
+
+    def forward(self, y: Array) -> Array:
+        """Return the transformed y. An element that is impossible becomes infinite, which every filter refuses."""
+        raise NotImplementedError
+
+    def log_jacobian(self, y: Array) -> Array:
+        """Return the logarithm of the slope of `forward` in each element."""
+        raise NotImplementedError
+
+    def inverse(self, transformed: Array) -> Array:
+        """Return the y that `forward` takes to these values. It rises with each of them."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LogNormal(_Transformed):
+    """Positive amounts whose logarithm is the signal plus Gaussian noise. The likelihood is that of y itself.
+
+    Args:
+        R: The variance of the noise in log y, in any form that `Normal` takes.
+    """
+
+    _family = Family(families.GAUSSIAN, "identity", support="positive and finite", transform="log")
+
+    def forward(self, y: Array) -> Array:
+        return np.log(np.maximum(y, 0.0))
+
+    def log_jacobian(self, y: Array) -> Array:
+        return -np.log(y)
+
+    def inverse(self, transformed: Array) -> Array:
+        return np.exp(transformed)
+
+    def response(self, signal: Array, size: Array) -> Array:
+        return np.exp(signal + size / 2)
+
+    def moments(self, mean: Array, variance: Array, size: Array) -> tuple[Array, Array, Array]:
+        expected = self.response(mean + variance / 2, size)
+        spread = expected**2 * np.expm1(variance)
+        return expected, spread, (spread + expected**2) * np.expm1(size)
+
+    def given(self, signal: Array, size: Array) -> Any:
+        return _stats().lognorm(np.sqrt(size), scale=np.exp(signal))
+
+
 _COUNT = "a whole number, not negative, and zero if the exposure is"
 
 
@@ -334,5 +400,5 @@ class Custom(_BuiltIn):
 
 
 _FAMILIES: dict[type, Family] = {
-    kind: kind._family for kind in (Normal, Poisson, NegativeBinomial, Gamma, Binomial, StudentT, Custom)
+    kind: kind._family for kind in (Normal, LogNormal, Poisson, NegativeBinomial, Gamma, Binomial, StudentT, Custom)
 }

@@ -11,6 +11,7 @@ from .data.dataset import Data, Dataset
 from .inference.infer import infer
 from .inference.job import Job
 from .inference.system import has_unknowns, width_of
+from .inference.transforms import log_jacobian, transformed
 from .model.model import Model
 from .results.estimate import Estimate
 
@@ -99,7 +100,9 @@ def loglik(
     model = inputs.checked_model(model, rows)
     dataset = inputs.gather(y, model, times, u, by, rows, keep=False)
     if dataset.keys is None:
-        return infer(Job(model, dataset.only(executor).series, True, method, gate), ()).loglik
+        job = transformed(Job(model, dataset.only(executor).series, True, method, gate))
+        outcome = infer(job, ())
+        return outcome.loglik + log_jacobian(job, outcome.rejected)
     from .many import batch
 
     return batch.checked_run(dataset, batch.jobs_for(dataset, model, True, method, gate), (), executor).loglik
@@ -110,7 +113,7 @@ def _estimate(
 ) -> Any:
     if dataset.keys is None:
         data = dataset.only(executor)
-        return Estimate(Job(model, data.series, smooth, method, gate), data)
+        return Estimate(transformed(Job(model, data.series, smooth, method, gate)), data)
     from .many import batch
     from .many.estimates import Estimates
 

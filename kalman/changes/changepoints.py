@@ -11,6 +11,7 @@ from ..data import inputs
 from ..data.dataset import Data, Dataset
 from ..inference.job import Job
 from ..inference.series import Series
+from ..inference.transforms import transformed
 from ..many.parallel import map_series
 from ..model.model import Model
 from ..observe import family_of
@@ -81,7 +82,7 @@ def _segment(data: Data, model: Model | None, unit: str | None, method: Any, set
     elif model.unknowns:
         job, found = _refitted(data, model, method, settings)
     else:
-        job = with_prior(Job(model, data.series, True, method), (settings["count"] or 0) + 2)
+        job = with_prior(transformed(Job(model, data.series, True, method)), (settings["count"] or 0) + 2)
         found = search(job, **settings)
     return Segmentation(job, data, found)
 
@@ -93,8 +94,8 @@ def _refitted(data: Data, model: Model, method: Any, settings: dict[str, Any]) -
     """
     from ..fitting.fit import complete
 
-    series, count = data.series, settings["count"]
-    job = with_prior(Job(complete(model, Dataset([data]), method, None), series, True, method), 2)
+    job = with_prior(transformed(Job(complete(model, Dataset([data]), method, None), data.series, True, method)), 2)
+    series, count = job.series, settings["count"]
     is_gaussian = all(family_of(sensor).is_gaussian for sensor in model.sensors)
     free = model if is_gaussian else dataclasses.replace(model, prior=job.model.prior)
     count = count if count is None or count <= np.count_nonzero(segments.steps(series)) else None

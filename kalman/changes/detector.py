@@ -14,6 +14,7 @@ from ..inference.errors import Failure
 from ..inference.mixtures import centred
 from ..inference.series import Series
 from ..inference.system import system_of
+from ..inference.transforms import row_log_jacobians
 from ..kernels.arguments import STEP
 from ..kernels.belief import Belief
 from ..kernels.families import ABSENT
@@ -127,6 +128,10 @@ class ChangeDetector:
             bank.outliers = min(chance, MOST_OUTLIERS)
         if densities := filters.engine.channel.densities:  # Its step for derivatives is no part of the state.
             densities.call.step = FIRST_STEP
+        if (channel := filters.engine.channel).measurement.transforms:
+            channel.original = y = channel.y.copy()
+            channel.y[:] = channel.measurement.forward(y)
+            bank.evidence += float(row_log_jacobians(channel.measurement, y, ~np.isnan(y))[0])
         if outcome := advance.call(bank.address, 0, 1):
             failure = Failure(filters.engine, memory.rows)
             failure.name = "z"

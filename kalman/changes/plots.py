@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from ..observe import family_of
-from ..results.plots import MOST_PANELS, TEXT, band, column_name, legend, observed, panels, time_axis
+from ..results.plots import MOST_PANELS, TEXT, band, legend, observed, panels, time_axis
+from ..results.tables import column_name
 
 
 def _curves(result: Any, on_link_scale: bool, level: float) -> Any:

@@ -10,6 +10,7 @@ from ..arrays import Array
 from ..data.dataset import Data, Dataset
 from ..inference.job import Job
 from ..inference.system import snapshot
+from ..inference.transforms import log_jacobian
 from ..many.parallel import report
 from ..model.gaussian import Gaussian
 from ..results.collection import RowCollection
@@ -31,6 +32,7 @@ class Segmentation:
     def __init__(self, job: Job, data: Data, posterior: Posterior) -> None:
         self._job, self._data, self.model = job._replace(model=snapshot(job.model)), data, job.model
         self.index, self.probability, self.log_evidence = posterior
+        self.log_evidence += log_jacobian(job)
 
     def __repr__(self) -> str:
         rows = np.array2string(self.index, separator=", ", threshold=12)
@@ -39,7 +41,7 @@ class Segmentation:
     @cached_property
     def log_bayes_factor(self) -> float:
         """`log_evidence`, less the log-evidence for no change."""
-        return self.log_evidence - segments.evidence(self._job, 0, len(self.probability))
+        return self.log_evidence - log_jacobian(self._job) - segments.evidence(self._job, 0, len(self.probability))
 
     @property
     def bayes_factor(self) -> float:

@@ -92,6 +92,6 @@ def _check_first_control(update_first: bool, u: Any, B: Any) -> None:
 def require_normal(model: Model) -> None:
     """Refuse a model whose noise filterpy cannot describe."""
     for sensor in model.sensors:
-        if not family_of(sensor).is_gaussian:
+        if not (family := family_of(sensor)).is_gaussian or family.transform:
             name = type(sensor).__name__
             raise ValueError(f"filterpy cannot do this job: it takes Gaussian noise only, not a {name} observation")

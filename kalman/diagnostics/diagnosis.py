@@ -153,10 +153,11 @@ def _patterns(column: Array, correlation: Array, pairs: Array, alpha: float) -> 
 
 def _residuals(estimate: Any, job: Job) -> tuple[Array, Array]:
     """Return the one-step errors, each standardised alone, and their correlation matrix in each row."""
-    readout, y = estimate.readout, job.series.y
+    readout, y = estimate.readout.for_transformed_y(), job.series.y
     if readout.measurement.is_gaussian:
-        errors = np.where(np.isnan(y), np.nan, estimate.innovation.mean.reshape(y.shape))
-        return statistics.standardised(errors, estimate.innovation.cov)
+        predicted = estimate.output("predicted_signal", True)
+        errors = wrapped(y - predicted.mean, readout.angles)
+        return statistics.standardised(errors, readout.covariance(*predicted, True))
     # At low counts a mode lies above the mean, which would look like a bias in the model.
     job = job._replace(method=job.method or "moments")
     filtered = Estimate(job, estimate._data)

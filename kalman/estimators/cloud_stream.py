@@ -10,6 +10,7 @@ import numpy as np
 from ..arrays import Array, vector, whole
 from ..inference.job import Moments
 from ..inference.propagation import Propagator
+from ..inference.transforms import row_log_jacobians
 from ..kernels.arguments import PREDICT, STEP
 from ..model.model import sensors_of
 from ..online.arguments import is_empty_scan, keywords_of, step_length, take_matrices
@@ -94,7 +95,8 @@ class CloudStream:
         """Give an update's sensors its values, for use in row t."""
         feed = self._stream.feed(update.sensors, update.keywords, len(update.z))
         feed.require_row(t)
-        channel, channel.y = feed.channel, update.z[None]
+        channel, channel.original = feed.channel, update.z[None]
+        channel.y = channel.measurement.forward(channel.original)
         feed.set_context(update.keywords.get("context"))
         return feed, Row(self._model, channel, channel.measurement.values(update.keywords), t)
 
@@ -115,7 +117,10 @@ class CloudStream:
             predicted, last = cloud, last and last._replace(z=np.full_like(last.z, np.nan), row=t)
         elif action != PREDICT:
             predicted, last = copy.copy(cloud), self._read(z, observation, rows, t)
-            self.sampler.update(cloud, self._connect(last, t)[1])
+            feed, row = self._connect(last, t)
+            self.sampler.update(cloud, row)
+            if (measurement := feed.channel.measurement).transforms:
+                cloud.loglik += float(row_log_jacobians(measurement, last.z[None], ~np.isnan(last.z[None]))[0])
             self.sampler.warn(np.array([cloud.ess]), t)
         timed = state.timed or dt is not None
         self.state = CloudState(cloud, predicted, cloud.rng.bit_generator.state, t, True, timed, last)

@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import Array, finite, frozen, whole, wrapped
 from ..data.inputs import checked_model
 from ..inference.mixtures import centred
+from ..inference.transforms import require_same_transforms
 from ..kernels.arguments import PREDICT, STEP, UPDATE
 from ..kernels.packing import packed_size
 from ..model.gaussian import Gaussian
@@ -101,6 +102,7 @@ class MultipleModels(_Estimator):
         self.models, count = tuple(checked_model(model, {}) for model in models), len(models)
         if len(units := {model.unit for model in self.models}) > 1:
             raise ValueError(f"the models must count time in one unit, but have {units}")
+        require_same_transforms(self.models)
         if np.isscalar(transition):
             stay = _number(transition, "transition", 0, 1)
             transition = np.where(np.eye(count), stay, (1 - stay) / (count - 1))
@@ -187,7 +189,7 @@ class MultipleModels(_Estimator):
     @property
     def loglik(self) -> float:
         """The log-likelihood of all that has been observed."""
-        return self._bank.loglik
+        return self._bank.loglik + self.filters[0]._stream.log_jacobian
 
 
 class _CloudFilter(_Estimator):

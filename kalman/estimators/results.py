@@ -13,11 +13,13 @@ from ..arrays import Array, whole, wrapped
 from ..data import inputs
 from ..data.dataset import Data
 from ..data.horizon import future
+from ..inference import simulation
 from ..inference.infer import REPRODUCED
 from ..inference.job import Job, Moments, Outcome
 from ..inference.marginals import NARROW
 from ..inference.mixtures import Found, mixture
 from ..inference.predictive import Marginal, Readout
+from ..inference.transforms import transformed
 from ..many import batch
 from ..many.estimates import Estimates
 from ..many.parallel import failures, map_series, report
@@ -28,6 +30,7 @@ from ..results.estimate import Estimate
 from ..results.quantities import Expected, Innovation, Quantity, tails
 from .bisection import least_reaching
 from .clouds import Row
+from .mode_draws import draw_forecast
 from .mode_signals import ModeSignal, last_observed_variance, require_narrow, shaped_by
 from .particle_signals import ParticleExpected, ParticleSignal, Summary, quantile_of_y, responses
 
@@ -85,6 +88,9 @@ class _Replayed(Estimate):
         """Refuse, because paths given all the data need a smoother."""
         raise TypeError("this estimator only filters, so it cannot draw paths given all the data. Use kalman.smooth")
 
+    def _draw(self, n: int, rng: np.random.Generator) -> Array:
+        raise TypeError("this estimator can draw y only in a forecast, because it has no paths given all the data")
+
 
 class CloudEstimate(_Replayed):
     """An `Estimate` from a cloud of states. An ensemble's intervals take the signal to be Gaussian."""
@@ -94,13 +100,21 @@ class CloudEstimate(_Replayed):
         """The effective sample size after each row's update, shape (T,)."""
         return self._found.extras["ess"]
 
+    def _draw(self, n: int, rng: np.random.Generator) -> Array:
+        """In a forecast, carry forward states that are drawn from the last cloud."""
+        if self._start is None:
+            return super()._draw(n, rng)
+        paths = simulation.paths_from(self._job, rng.choice(self._start.states, n, p=self._start.weights), rng)
+        return self.readout.draw(simulation.signals(self._job, paths), rng)
+
 
 class ParticleEstimate(CloudEstimate):
     """An `Estimate` from a particle filter. The signal, the mean of y and their intervals are the particles' own."""
 
     @cached_property
     def _details(self) -> Found:
-        shape, is_skewed = self._job.series.y.shape, self.readout.is_skewed.any()
+        shape = self._job.series.y.shape
+        is_skewed = self.readout.is_skewed.any() or self.readout.measurement.transforms
         signals = Summary.empty(*shape)
         means = Summary.empty(*shape) if is_skewed else signals
 
@@ -216,6 +230,14 @@ class ModesEstimate(_Replayed):
         """Return the lower and upper bounds on a new y at each row: quantiles of the mixture of the modes."""
         return self._interval(level, self._quantile, self._recipe.models)
 
+    def _draw(self, n: int, rng: np.random.Generator) -> Array:
+        """In a forecast, go on from the run that y's distribution comes from."""
+        if self._start is None:
+            return super()._draw(n, rng)
+        self._modes("signal")  # It refuses counts that are too sparse.
+        start = self._origin._matched[0].end if self._origin else self._start
+        return draw_forecast(self._recipe, self._job, start, n, rng)
+
     def _quantile(self, probability: float) -> Array:
         """Bisect between the least and the greatest of the modes' own quantiles."""
         (weights, modes), centre = self._modes("signal"), self._details.outputs["signal"].mean
@@ -249,7 +271,7 @@ def estimate(kind: type[_Replayed], recipe: Any, model: Model, y: Any, times: An
     dataset = inputs.gather(y, model, times, u, by, rows, variants=getattr(recipe, "models", ()))
     method = getattr(recipe, "method", None)
     if dataset.keys is None:
-        return kind(recipe, Job(model, dataset.items[0].series, method=method), dataset.items[0])
+        return kind(recipe, transformed(Job(model, dataset.items[0].series, method=method)), dataset.items[0])
     keys, jobs = dataset.keys, batch.jobs_for(dataset, model, False, method, None)
     recipes = [recipe] * len(keys)
     if issubclass(kind, CloudEstimate):

@@ -12,7 +12,9 @@ import numpy as np
 
 from ..data import inputs
 from ..data.dataset import Data, Dataset
+from ..inference.job import Job
 from ..inference.series import Series
+from ..inference.transforms import log_jacobian, transformed, transforms_y
 from ..many import parallel
 from ..model.model import Model
 from .counts import estimate_checked
@@ -46,13 +48,21 @@ class _Request:
                 raise ValueError(f"{key} cannot be estimated, because {name}= overrides it")
         return from_model(model, series)
 
+    def search(self, data: list[Series], mapper: Any) -> Estimation:
+        """Find the parameters. If some sensors transform y, the search sees only the result."""
+        parameterised = self.parameterise(data[0])
+        if not isinstance(self.model, Model) or transforms_y(self.model):
+            model = parameterised.model(parameterised.initial(1.0))
+            data = [transformed(Job(model, series)).series for series in data]
+        return estimate_checked(parameterised, data, self.method, self.gate, mapper)
+
     def run(self, dataset: Dataset, executor: Any = None) -> Fit:
         """Fit one set of parameters to all the series."""
         usable, failures = _readable(dataset)
         data, mapper = list(usable.values()), executor and executor.map
         if not any(np.isfinite(series.y).any() for series in data):
             raise ValueError("y has no observations, so there is nothing to fit")
-        found = estimate_checked(self.parameterise(data[0]), data, self.method, self.gate, mapper)
+        found = self.search(data, mapper)
         failures |= {list(usable)[k]: str(error) for k, error in found.failures.items()}
         if failures:
             key = next(iter(failures))
@@ -69,6 +79,8 @@ class _Request:
         parameterised = space.parameterised
         each = found.likelihood.map(functools.partial(evidence, model, found.likelihood.method), found.data)
         loglik, profile, diffuse = map(sum, zip(*each, strict=True))
+        jacobian = sum(log_jacobian(Job(model, series)) for series in found.data)
+        loglik, profile = loglik + jacobian, profile + jacobian
         count = sum(int(np.isfinite(series.y).sum()) for series in found.data)
         uncertainty = Uncertainty(found.likelihood, peak)
         # A user's code may read variables that change after the fit, so what depends on it cannot wait.
@@ -177,7 +189,7 @@ def complete(model: Model | None, dataset: Dataset, method: Any, gate: Any, exec
         return model
     if not any(np.isfinite(series.y).any() for series in data):
         raise ValueError(f"y has no observations from which to estimate {', '.join(model.unknowns)}")
-    found = estimate_checked(_Request(model, {}, {}, method, gate).parameterise(data[0]), data, method, gate, mapper)
+    found = _Request(model, {}, {}, method, gate).search(data, mapper)
     if not found.peak.converged:
         message = f"no maximum was found for {', '.join(model.unknowns)}. See kalman.fit(y, model).summary()"
         warnings.warn(message, stacklevel=parallel.caller_level())

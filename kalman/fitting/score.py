@@ -21,7 +21,7 @@ from ..model.dynamics import discretised
 from ..model.gaussian import SquareRoot
 from ..model.model import Model
 from ..model.parameters import is_built_in
-from ..observe import Normal
+from ..observe import LogNormal, Normal
 from .kernels.score import ScorePass, backward, forward
 from .parameterised import ParameterisedModel
 
@@ -99,7 +99,7 @@ def linear_basis(parameterised: ParameterisedModel, model: Model, typical: Array
     structure = system.structure
     if structure.nonlinear or system.transition.volatile:
         return None
-    if any(type(s) is not Normal or callable(s.H) for s in model.sensors):
+    if any(type(s) not in (Normal, LogNormal) or callable(s.H) for s in model.sensors):
         return None
     steps = np.unique(np.concatenate([series.dt[int(len(series.dt) > 1) :, 0] for series in data]))
     if structure.rows and steps.tolist() != [1.0]:

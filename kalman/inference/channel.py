@@ -40,11 +40,13 @@ class Channel:
 
     Attributes:
         y: The observations in hand.
+        original: If some sensors have transformed them, what they were before.
         available: If there are contexts, zero in the rows that lack one.
         callbacks: All that may fail in a user's code.
     """
 
     y: Any = None
+    original: Any = None
     available: Any = None
     densities: Any = None
     functions: list[UserFunction] = []

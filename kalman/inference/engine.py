@@ -179,7 +179,7 @@ class Engine:
         """Check that a series fits the model, and point the kernels at it. The model has no tables for the future."""
         self._check_fits(series, future)
         system, scratch, channel = self.system, self.scratch, self.channel
-        self.rows, self.dt, channel.y = len(series.y), series.dt, series.y
+        self.rows, self.dt, channel.y, channel.original = len(series.y), series.dt, series.y, series.original
         if series.y.strides[1] != 8 and channel.m > 1:
             channel.y = np.ascontiguousarray(series.y)
         attach.call(scratch.address, system.transition.address, channel.values.address, channel.y, series.dt)

@@ -7,6 +7,7 @@ import numpy as np
 from ..arrays import at, check_covariance, row_error
 from ..kernels import status
 from ..kernels.families import GAUSSIAN, is_possible
+from ..observe import family_of
 from .measurement import noise_matrix
 
 
@@ -78,13 +79,22 @@ class Failure:
             return f"u must be finite, but is {at(u, t)}"
         if self.channel is not None:
             if np.isinf(self.y).any():
-                return f"{self.name} must be finite, or NaN where it is missing, but is {self.y}"
+                return self._infinite_observation()
             for name, table in (("H (or X)", self.values.H), ("offset", self.values.offset)):
                 if not np.isfinite(values := at(table, t)[~np.isnan(self.y)]).all():
                     return f"{name} must be finite beside an observation, but is {values}"
             if self.channel.available is not None and not at(self.channel.available, t):
                 return "context is missing beside an observation"
         return "the estimate overflowed. The dynamics may be explosive, or the data on too large a scale"
+
+    def _infinite_observation(self) -> str:
+        """A transform makes an impossible observation infinite."""
+        y = self.y if self.channel.original is None else at(self.channel.original, self.t)
+        for sensor, span in self.channel.measurement.transforms:
+            if len(impossible := y[span][np.isinf(self.y[span])]):
+                kind, support = type(sensor).__name__, family_of(sensor).support
+                return f"{self.name} is {impossible[0]:g}, but a {kind} observation must be {support}"
+        return f"{self.name} must be finite, or NaN where it is missing, but is {y}"
 
     def _bad_observation(self) -> str:
         measurement, sizes = self.channel.measurement, at(self.values.size, self.t)

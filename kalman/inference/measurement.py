@@ -64,6 +64,7 @@ class Measurement:
         m: How many columns there are in all.
         is_gaussian: Whether every sensor is.
         own: The sensors whose density is a user's.
+        transforms: The sensors that transform y, each with its columns.
     """
 
     def __init__(self, sensors: tuple[Observation, ...], structure: Structure, state: Array, rows: Any, m: Any) -> None:
@@ -84,6 +85,26 @@ class Measurement:
             self.spans.append(slice(self.m, self.m + size))
             self.m += size
         whole(self.m, "the number of observed elements", 1, MOST_SENSORS)
+        self.transforms = [
+            (self.sensors[i], self.spans[i]) for i, family in enumerate(self.families) if family.transform
+        ]
+
+    def forward(self, y: Array) -> Array:
+        """Return y, shape (T, m), on the scale that inference works on."""
+        return self._mapped("forward", y)
+
+    def inverse(self, transformed: Array) -> Array:
+        """Return such values, shape (T, m, ...), on y's own scale."""
+        return self._mapped("inverse", transformed)
+
+    def _mapped(self, method: str, values: Array) -> Array:
+        if not self.transforms:
+            return values
+        mapped = values.copy()
+        with np.errstate(all="ignore"):
+            for sensor, span in self.transforms:
+                mapped[:, span] = getattr(sensor, method)(values[:, span])
+        return mapped
 
     def each(self, values: list[Any]) -> Any:
         """Repeat a value for each sensor into one for each element."""

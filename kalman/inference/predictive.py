@@ -1,5 +1,6 @@
 """From a belief about the signal to the distribution of y itself."""
 
+import copy
 import statistics
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..model.structure import arguments
-from ..observe import Family, family_of, normal_grid, own_given
+from ..observe import Family, Normal, family_of, normal_grid, own_given
 from .measurement import Measurement
 from .skew import SCORES, WEIGHTS, Skew, at_scores, tilted
 
@@ -29,6 +30,14 @@ class Marginal(NamedTuple):
         """Return the quantile at a normal score."""
         standard = score if self.skew is None else at_scores(self.skew.quantiles, np.array(score))
         return self.mean + standard * np.sqrt(self.variance) if np.any(standard) else self.mean
+
+    def at_each(self, scores: Array) -> Array:
+        """Return each signal's quantiles at normal scores of its own, shape (T, m, k)."""
+        if self.skew is not None:
+            scores = scores.copy()
+            for t, i in np.argwhere(self.skew.is_skewed):
+                scores[t, i] = at_scores(self.skew.quantiles[t, i], scores[t, i])
+        return self.mean[..., None] + scores * np.sqrt(self.variance)[..., None]
 
 
 class _OwnDistribution:
@@ -73,11 +82,19 @@ class Readout:
         self.sizes = np.where(measurement.gaussian, R if R.ndim == 2 else np.diagonal(R, axis1=1, axis2=2), size)
         pairs = zip(measurement.sensors, measurement.families, strict=True)
         self._distributions = [_OwnDistribution(sensor) if family.is_own else sensor for sensor, family in pairs]
+        self._transforms = measurement.transforms
+
+    def for_transformed_y(self) -> "Readout":
+        """Return the readout of y as inference sees it, in which a sensor that transforms y is a plain `Normal`."""
+        plain, pairs = copy.copy(self), zip(self._distributions, self.measurement.families, strict=True)
+        plain._distributions = [Normal() if family.transform else own for own, family in pairs]
+        plain._transforms = []
+        return plain
 
     @property
     def _families(self) -> list[Family]:
         pairs = zip(self._distributions, self.measurement.families, strict=True)
-        return [family._replace(discrete=own.discrete) if family.is_own else family for own, family in pairs]
+        return [family._replace(discrete=own.discrete) if family.is_own else family_of(own) for own, family in pairs]
 
     @property
     def discrete(self) -> Any:
@@ -126,13 +143,28 @@ class Readout:
         """Return the covariance of the response, or `with_noise` that of y. A `marginal` overrides the moments."""
         variance, diagonal = np.diagonal(cov, axis1=1, axis2=2), np.arange(self.measurement.m)
         marginal = marginal or Marginal(mean, variance)
-        _, spread, noise = self.moments(*marginal)
-        cov = cov.copy() if self.measurement.is_gaussian or self.measurement.m == 1 else self._mehler(marginal, cov)
-        if with_noise and self.R.ndim == 3:
+        expected, spread, noise = self.moments(*marginal)
+        found = cov + self.R if with_noise and self.R.ndim == 3 else cov.copy()
+        if self._transforms:
+            found = self._transformed_back(found, expected)
+        if not (self.measurement.is_gaussian or self.measurement.m == 1):
             gaussian = self.measurement.gaussian
-            cov += np.where(gaussian & gaussian[:, None], self.R, 0.0)
-        cov[:, diagonal, diagonal] = spread + noise if with_noise else spread
-        return cov
+            found = np.where(gaussian & gaussian[:, None], found, self._mehler(marginal, cov))
+        found[:, diagonal, diagonal] = spread + noise if with_noise else spread
+        return found
+
+    def _transformed_back(self, cov: Array, expected: Array) -> Array:
+        """Take a covariance of Gaussian elements to y's scale, by the slope of the way back at the mean of y.
+
+        That is exact between a log-normal and a normal (Stein's lemma), and with `expm1` between two log-normals.
+        """
+        slopes = np.ones_like(expected)
+        is_log = self.measurement.each([family.transform == "log" for family in self.measurement.families])
+        with np.errstate(all="ignore"):
+            for sensor, span in self._transforms:
+                slopes[:, span] = np.exp(-sensor.log_jacobian(expected[:, span]))
+            scaled = np.where(is_log & is_log[:, None], np.expm1(cov), cov) * slopes[:, :, None] * slopes[:, None]
+        return np.where(cov == 0, 0.0, scaled)
 
     def _mehler(self, marginal: Marginal, cov: Array) -> Array:
         """Sum Mehler's series for the covariance of functions of correlated Gaussians."""
@@ -162,21 +194,28 @@ class Readout:
         return np.hstack([mixture.quantile(probability) for mixture, _ in self._mixtures(mean, variance, skew)])
 
     def draw(self, signal: Array, rng: np.random.Generator) -> Array:
-        """Draw y at given signals."""
+        """Draw y at given signals, shape (T, m, draws). It is NaN where the signal or the size is."""
         R = np.nan_to_num(self.R)
         noise = rng.standard_normal(signal.shape)
         if R.ndim == 3:
             std = np.sqrt(np.diagonal(R, axis1=1, axis2=2))
             units = np.where(std > 0, std, 1.0)
             values, vectors = np.linalg.eigh(R / units[:, :, None] / units[:, None])
-            noise = (vectors @ (np.sqrt(values.clip(0)) * noise)[:, :, None])[:, :, 0]
+            noise = vectors @ (np.sqrt(values.clip(0))[:, :, None] * noise)
         draws = [
-            centre + np.sqrt(size) * error if family.is_gaussian else s.given(centre, size).rvs(centre.shape, rng)
+            centre + np.sqrt(size) * error if family.is_gaussian else _drawn(s, centre, size, rng)
             for family, (s, centre, error, size) in zip(
                 self.measurement.families, self._each(signal, noise), strict=True
             )
         ]
-        return np.hstack(draws).astype(float)
+        return self.measurement.inverse(np.hstack(draws))
+
+
+def _drawn(sensor: Any, signal: Array, size: Array, rng: np.random.Generator) -> Array:
+    """Draw a non-Gaussian sensor's y. scipy refuses a NaN, so any other number stands in for one."""
+    is_known = ~np.isnan(signal + size)
+    given = sensor.given(np.where(is_known, signal, 0.0), np.where(is_known, size, 1.0))
+    return np.where(is_known, given.rvs(signal.shape, rng), np.nan)
 
 
 def log_likelihood(sensor: Any, y: Array, signals: Array, size: Array) -> Array:
@@ -231,7 +270,8 @@ class _Mixture:
     def quantile(self, probability: float) -> Array:
         with np.errstate(all="ignore"):
             if self.family.is_gaussian:
-                return self.mean + normal_quantile(probability) * np.sqrt(self.std**2 + self.size)
+                quantile = self.mean + normal_quantile(probability) * np.sqrt(self.std**2 + self.size)
+                return self.sensor.inverse(quantile) if self.family.transform else quantile
             low, high = self._bound(probability / 2) - self.family.discrete, self._bound((1 + probability) / 2)
             for _ in range(80 if self.family.discrete else 45):
                 if self.family.discrete and not (high - low > 1).any():

@@ -23,6 +23,7 @@ class Series:
         u: The control, shape (T, k), or None.
         rows: The values of the keywords in `ROW_KEYWORDS`, each a scalar or with a leading axis of T.
         jumps: The standard deviations of extra noise that enters each row, shape (T, n), or None.
+        original: If some sensors have transformed y, what it was before. Otherwise None.
     """
 
     y: Array
@@ -30,6 +31,7 @@ class Series:
     u: Array | None = None
     rows: dict[str, Any] = field(default_factory=dict)
     jumps: Array | None = None
+    original: Array | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -39,9 +41,8 @@ class Series:
             return table[span] if np.ndim(table) else table
 
         dt = self.dt if len(self.dt) == 1 else self.dt[span]
-        return Series(
-            self.y[span], dt, cut(self.u), {name: cut(table) for name, table in self.rows.items()}, cut(self.jumps)
-        )
+        rows = {name: cut(table) for name, table in self.rows.items()}
+        return Series(self.y[span], dt, cut(self.u), rows, cut(self.jumps), cut(self.original))
 
 
 def row_value(name: str, value: Any) -> Any:

@@ -12,6 +12,7 @@ from ..arrays import Array
 from ..data.dataset import Dataset
 from ..inference.infer import infer
 from ..inference.job import Job, Moments, Outcome
+from ..inference.transforms import log_jacobian, row_log_jacobians, transformed, transforms_y
 from . import groups
 from .parallel import cores, map_series, report
 
@@ -43,7 +44,8 @@ class Jobs(Sequence[Job]):
             raise self.faults[position]
         model = self.template.model if self.models is None else self.models[position]
         series = self.template.series[self.bounds[position] : self.bounds[position + 1]]
-        return self.template._replace(model=model, series=series)
+        job = self.template._replace(model=model, series=series)
+        return job if self.models is None else transformed(job)
 
     def part(self, first: int, last: int) -> "Jobs":
         """Return the jobs of a run of series."""
@@ -143,11 +145,25 @@ def jobs_for(dataset: Dataset, model: Any, smooth: bool, method: Any, gate: Any,
     """Return the jobs of a call for many series. `models` has a model, or an error, for each."""
     packed: Any = dataset.items
     faults = {position: error for position, error in enumerate(models or ()) if isinstance(error, Exception)}
-    return Jobs(Job(model, packed.whole.series, smooth, method, gate), packed.bounds, faults | packed.faults, models)
+    template = Job(model, packed.whole.series, smooth, method, gate)
+    return Jobs(transformed(template) if models is None else template, packed.bounds, faults | packed.faults, models)
+
+
+def _log_jacobians(jobs: Jobs, results: Results) -> Array:
+    """Return what the transforms of y add to the log-likelihood of each series that succeeded."""
+    found, series = np.zeros(len(jobs)), jobs.template.series
+    if series.original is not None and jobs.template.gate is None:
+        rows = row_log_jacobians(jobs.template.measurement, series.original, np.isfinite(series.y))
+        return np.bincount(np.repeat(np.arange(len(jobs)), np.diff(jobs.bounds)), rows, len(jobs))
+    for position, outcome in results.outcomes.items():
+        found[position] = log_jacobian(jobs[position], outcome.rejected)
+    return found
 
 
 def checked_run(dataset: Dataset, jobs: Jobs, wanted: tuple[str, ...], executor: Any) -> Results:
-    """Run the jobs of a call, and tell the user of those that failed."""
+    """Run the jobs of a call, and tell the user of those that failed. Its `loglik` is that of y as it was given."""
     results, keys = run(jobs, wanted, True, executor), dataset.keys or []
     report({keys[position]: results.errors[position] for position in sorted(results.errors)}, len(keys))
+    if jobs.template.model is not None and transforms_y(jobs.template.model):
+        results.loglik = results.loglik + _log_jacobians(jobs, results)
     return results

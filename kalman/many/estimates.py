@@ -16,6 +16,7 @@ from ..inference.series import Series
 from ..inference.system import snapshot
 from ..model.model import Model
 from ..pickling import register_classes
+from ..results import tables
 from ..results.collection import RowCollection
 from ..results.estimate import Estimate, as_html
 from . import batch
@@ -49,6 +50,7 @@ class Estimates(RowCollection[Estimate]):
         results = batch.Results(np.empty(len(each)), {})
         for position, one in enumerate(each):
             results.put(position, getattr(one, "_outcome", one), jobs.bounds)
+            results.loglik[position] = getattr(one, "loglik", np.nan)
         many = cls(dataset, jobs, results)
         many._built = {position: one for position, one in enumerate(each) if position not in results.errors}
         return many
@@ -177,9 +179,17 @@ class Estimates(RowCollection[Estimate]):
 
     def sample(self, n: int = 1, rng: Any = None) -> Array:
         """Draw n paths for each series: shape (B, n, T, states), or for a long table (n, rows, states)."""
+        return self._draws("sample", n, rng)
+
+    def simulate(self, n: int = 1, rng: Any = None) -> Array:
+        """Draw n new series of y for each: shape (B, n, T, m), or for a long table (n, rows) and y's columns."""
+        return self._draws("simulate", n, rng)
+
+    def _draws(self, method: str, n: int, rng: Any) -> Array:
         n, streams = whole(n, "n"), np.random.default_rng(rng).spawn(len(self))
-        paths = self._each(lambda position: self._at(position).sample(n, streams[position]).swapaxes(0, 1))
-        return self._laid_out(paths).swapaxes(-3, -2)
+        each = self._each(lambda position: getattr(self._at(position), method)(n, streams[position]).swapaxes(0, 1))
+        time_axis = int(self._packed.order is None)
+        return self._laid_out(each).swapaxes(time_axis, time_axis + 1)
 
     def diagnose(self, truth: Any = None) -> dict[Any, Any]:
         """Check the model on each series that succeeded, by key. `truth` is laid out as `mean` is."""
@@ -227,6 +237,16 @@ class Estimates(RowCollection[Estimate]):
         if self._first.kind == "forecast":
             return frames.stacked({key: estimate.to_frame() for key, estimate in self.items()}, self._by)
         return self._state_frame(self.mean, self.std, self.names)
+
+    def table(self, level: float = 0.95) -> Any:
+        """Return a DataFrame with the columns of `Estimate.table`, and the rows and the keys of `to_frame`."""
+        from ..data import frames
+
+        if self._first.kind == "forecast":
+            return frames.stacked({key: estimate.table(level) for key, estimate in self.items()}, self._by)
+        index, keys = frames.long_index(self._packed, self._keys, self._by)
+        names, is_gated = tables.column_names(self._packed.whole), self._jobs.template.gate is not None
+        return tables.as_frame([*keys.items(), *tables.estimate_columns(self, names, level, is_gated)], index)
 
     def plot(self, ax: Any = None, level: float = 0.95, kind: str | None = None) -> Any:
         """Draw the first few series, as tracks or with a panel for each. Return the matplotlib axes."""

@@ -193,15 +193,14 @@ class Filter:
     @property
     def loglik(self) -> float:
         """The log-likelihood of all that has been observed."""
-        return read_loglik.call(self._stream.address)
+        return read_loglik.call(self._stream.address) + self._stream.log_jacobian
 
     @property
     def innovation(self) -> Innovation:
         """The last observation less its prediction, with `.mean`, `.std`, `.cov` and `.nis`."""
         address = self._stream.address
-        if 0 < (m := read_width.call(address)) <= SMALL and read_innovation.call(
-            address, mean := np.empty(m), cov := np.empty((m, m)), m
-        ):
+        m = 0 if self._stream.transforms else read_width.call(address)
+        if 0 < m <= SMALL and read_innovation.call(address, mean := np.empty(m), cov := np.empty((m, m)), m):
             set_writable(mean, False)
             set_writable(cov, False)
             return LinearInnovation(mean, cov)

@@ -104,7 +104,8 @@ def _read(stream: Stream, feed: Feed, memory: Array, predicted: bool, with_log: 
     signal = Moments(np.empty((1, m)), np.empty((1, m, m) if m <= MOST_COVARIED else (1, m)))
     cov, variance = (signal.spread[0], None) if m <= MOST_COVARIED else (None, signal.spread[0])
     values = {name: value[None] for name, value in feed.values_brought(memory).items()}
-    found = Reading(stream.model, feed, t, values, feed.vector(Y, memory)[None].copy(), signal)
+    y = channel.measurement.inverse(feed.vector(Y, memory)[None].copy())
+    found = Reading(stream.model, feed, t, values, y, signal)
     with stream.lock:
         outcome = reading.read_signal.call(
             stream.address, feed.address, memory, predicted, signal.mean[0], cov, variance

@@ -100,6 +100,8 @@ def capture(stream: Stream) -> dict[str, Any]:
 
     state: dict[str, Any] = {"row": stream.row} | {name: bool(numbers[at]) for name, at in _FLAGS.items()}
     state["belief"] = capture_belief(stream.belief)
+    if stream.log_jacobian:
+        state["log_jacobian"] = stream.log_jacobian
     kept = [feed for feed in stream.feeds.values() if feed.channel.shape.is_gated or feed.channel.densities]
     state["feeds"] = [_capture_feed(feed, refer) for feed in kept]
     if read_width.call(stream.address):
@@ -180,6 +182,7 @@ def restore(
         raise ValueError("a fixed-lag smoother has a window, and no other filter does")
     numbers = stream.state
     stream.belief[: len(belief)], numbers[header.ROW] = belief, t
+    stream.log_jacobian = _number(state.get("log_jacobian", 0.0), "the log-Jacobian")
     for name, at in _FLAGS.items():
         numbers[at] = bool(state[name])
     sensors = system.sensors + (sensors_of(state["sensors"]) if state["sensors"] else ())

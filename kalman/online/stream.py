@@ -16,8 +16,9 @@ from ..inference.history import Log
 from ..inference.layout import belief_size, prior_at
 from ..inference.opening import Opening
 from ..inference.system import system_of
+from ..inference.transforms import row_log_jacobians
 from ..kernels import status, stream
-from ..kernels.arguments import PREDICT, STEP, Y
+from ..kernels.arguments import PREDICT, REJECTED, STEP, Y
 from ..kernels.packing import DIFFUSE
 from ..kernels.reading import read_loglik
 from ..kernels.stream import BELIEF, LAST_MOVE, LOGGED, ROW, STARTED, TIMED
@@ -36,12 +37,16 @@ class Stream:
         known: For the id of another observation, the address of its feed, its values or None, and itself.
         log: With non-Gaussian sensors, the recent steps.
         densities: The users' own observations that the log refers to.
+        transforms: Whether some feed transforms its readings. The kernel is never given those as they came.
+        log_jacobian: What that has added to the kernel's log-likelihood.
     """
 
     smooths = False
     log: Log | None = None
     opening: Opening | None = None
     densities: list[Any] = []
+    transforms = False
+    log_jacobian = 0.0
 
     def __init__(self, model: Model, method: Any, gate: float | None, start: Array | None = None) -> None:
         self.model, self.system = model, (system := system_of(model))
@@ -58,9 +63,8 @@ class Stream:
         self.known: dict[int, tuple[int, Any, Any]] = {}
         self.sensors = 0
         if measurement:
-            self.sensors = self._add(
-                (identity(system.sensors), measurement.m), Feed(engine, engine.channel, {})
-            ).address
+            feed = self._add((identity(system.sensors), measurement.m), Feed(engine, engine.channel, {}))
+            self.sensors = 0 if measurement.transforms else feed.address
 
     @property
     def row(self) -> int:
@@ -94,6 +98,7 @@ class Stream:
             del self.feeds[next(old for old, kept in self.feeds.items() if kept.address not in in_use)]
             self.known.clear()
         self.feeds[key] = feed
+        self.transforms = self.transforms or bool(feed.channel.measurement.transforms)
         if feed.channel.shape.is_gated or len(self.feeds) >= MOST_FEEDS:
             self._link_gates()
         return feed
@@ -194,12 +199,13 @@ class Stream:
         feed.require_row(t)
         try:
             feed.set_context(context)
-            self._take(feed, action, z, dt, u, values, matrices)
+            take = self._take_transformed if z is not None and feed.channel.measurement.transforms else self._take
+            take(feed, action, z, dt, u, values, matrices)
             if context is not None:
                 feed.rows["context"] = context
         finally:
             feed.recall_context()
-        if is_empty or self.opening or "X" in feed.rows or context is not None:
+        if is_empty or self.opening or "X" in feed.rows or context is not None or feed.channel.measurement.transforms:
             return
         if observation is None:
             self.sensors = feed.address
@@ -241,6 +247,13 @@ class Stream:
                 self.state[:], feed.memory[:], self.opening = before
                 self.engine.scratch.stream.updated = last and last.sensors
             raise
+
+    def _take_transformed(self, feed: Feed, action: int, z: Any, *rest: Any) -> None:
+        """Do as `_take` does, for sensors that transform their reading."""
+        measurement, feed.channel.original = feed.channel.measurement, z[None]
+        self._take(feed, action, measurement.forward(z[None])[0], *rest)
+        is_used = ~np.isnan(z) & (feed.vector(REJECTED) == 0)
+        self.log_jacobian += float(row_log_jacobians(measurement, z[None], is_used[None])[0])
 
     def set_step(self, dt: float, matrices: dict[str, Array]) -> None:
         """Give the engine a step's length, F and Q as tables, for the code outside the kernels."""

@@ -10,11 +10,14 @@ from ..arrays import Array, whole, wrapped
 from ..data.dataset import Data
 from ..data.horizon import future
 from ..data.inputs import lacks_noise
+from ..inference import simulation
 from ..inference.infer import infer, sample
 from ..inference.job import Job, Moments, Outcome
 from ..inference.predictive import Marginal, Readout
 from ..inference.system import snapshot
+from ..inference.transforms import log_jacobian, transforms_y
 from ..model.model import Model
+from . import tables
 from .quantities import Expected, Innovation, Quantity, Rows, tails
 
 FEW_SENSORS = 8
@@ -41,7 +44,8 @@ class Estimate(Rows):
     def __init__(self, job: Job, data: Data, outcome: Outcome | None = None) -> None:
         self._data, self._outcome, self.model = data, outcome or infer(job), job.model
         self._job = job if (model := snapshot(job.model)) is job.model else job._replace(model=model)
-        (self.mean, self.cov), self.loglik = self._outcome.outputs["state"], self._outcome.loglik
+        self.mean, self.cov = self._outcome.outputs["state"]
+        self.loglik = self._outcome.loglik + log_jacobian(job, self._outcome.rejected)
         self._outputs: dict[str, Moments] = {}
 
     model: Model
@@ -123,7 +127,8 @@ class Estimate(Rows):
     @property
     def y(self) -> Array:
         """A copy of the observations, shape (T, m)."""
-        return self._job.series.y.copy()
+        series = self._job.series
+        return (series.y if series.original is None else series.original).copy()
 
     @property
     def times(self) -> Array:
@@ -153,6 +158,8 @@ class Estimate(Rows):
     @cached_property
     def expected(self) -> Expected:
         """The mean of y, exposure or trials included."""
+        if transforms_y(self.model):
+            self._require_noise("the mean of y")
         return Expected(self, "signal")
 
     @cached_property
@@ -187,10 +194,28 @@ class Estimate(Rows):
         index = row_index(self._data.labels, self._data.times, len(self))
         return state_frame(self.mean, self.std, self.names, index, {})
 
+    def table(self, level: float = 0.95) -> Any:
+        """Return a DataFrame on y's index and scale, with the columns that the command writes.
+
+        Each column of y is followed by its `_mean`, `_std`, `_low` and `_high`. They describe `.expected`, the mean of
+        y. In a forecast they describe future y itself, noise included. Under a gate, the last column is `_rejected`.
+        """
+        from ..data.frames import row_index
+
+        names = tables.column_names(self._data)
+        if self.kind == "forecast":
+            columns = tables.forecast_columns(self, names, level)
+        else:
+            columns = tables.estimate_columns(self, names, level, self._job.gate is not None)
+        return tables.as_frame(columns, row_index(self._data.labels, self._data.times, len(self)))
+
+    def _require_noise(self, what: str) -> None:
+        if "R" not in self._job.series.rows and any(map(lacks_noise, self.model.sensors)):
+            raise ValueError(f"the model has no R of its own, so {what} needs one: forecast(steps, R=...)")
+
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper bounds on a new y at each row, noise included. For counts they are counts."""
-        if "R" not in self._job.series.rows and any(map(lacks_noise, self.model.sensors)):
-            raise ValueError("the model has no R of its own, so an interval for y needs one: forecast(steps, R=...)")
+        self._require_noise("an interval for y")
         signal = self.marginal("signal")
         low, high = (self.shaped(self.readout.quantile(probability, *signal)) for probability in tails(level))
         return low, high
@@ -217,6 +242,29 @@ class Estimate(Rows):
         """Draw n paths of the state given all the data, shape (n, T, states), with a NumPy generator or a seed."""
         known = self._outcome if self._job.smooth else None
         return sample(self._job, whole(n, "n"), np.random.default_rng(rng), known)
+
+    def simulate(self, n: int = 1, rng: Any = None) -> Array:
+        """Draw n new series of y given all the data, noise included, with a NumPy generator or a seed.
+
+        The result has a leading axis of n, and then y's own shape. Each draw is joint over the rows and the columns, so
+        those of a forecast give the distribution of a total or a maximum.
+        """
+        n, rng = whole(n, "n"), np.random.default_rng(rng)
+        self._require_noise("a draw of y")
+        draws = wrapped(np.moveaxis(self._draw(n, rng), -1, 0), self.readout.angles)
+        return np.ascontiguousarray(draws[:, :, 0] if self._data.flat else draws)
+
+    def _draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Draw y, shape (T, m, n)."""
+        job, is_skewed = self._job, self.readout.is_skewed.any()
+        if self.kind == "filtered" and is_skewed:
+            return Estimate(job._replace(smooth=True), self._data)._draw(n, rng)
+        if self.kind == "forecast" and job.measurement.structure.nonlinear:
+            return self.readout.draw(simulation.signals(job, simulation.paths_from_start(job, n, rng)), rng)
+        signals = simulation.signals(job, self.sample(n, rng))
+        if is_skewed:
+            signals = simulation.reshaped(signals, self.output("signal", False), self.marginal("signal"))
+        return self.readout.draw(signals, rng)
 
     def plot(self, ax: Any = None, level: float = 0.95, kind: str | None = None) -> Any:
         """Draw the data, the estimate and its band, and return the matplotlib axes.

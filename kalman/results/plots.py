@@ -10,6 +10,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from ..data.dataset import Data
 from ..data.inputs import lacks_noise
 from ..observe import Custom
+from .tables import column_name
 
 MOST_PANELS = 8
 LONG_GAP = 5.5
@@ -71,11 +72,6 @@ def time_axis(data: Data, ax: Any) -> Any:
 
 def _is_axis(labels: Any) -> bool:
     return labels.dtype.kind in "iuf" and labels.is_monotonic_increasing
-
-
-def column_name(data: Data, i: int) -> str:
-    """Return what to call a column of y."""
-    return str(data.columns[i]) if data.columns else "y" if data.series.y.shape[1] == 1 else f"y[{i}]"
 
 
 def _mark_gaps(ax: Any, x: Any, missing: Any) -> None:

@@ -119,7 +119,8 @@ class Expected(_OnScaleOfY):
         return self._source.readout.moments(*self._signal)[:2]
 
     def _means(self) -> Array:
-        return super()._means() if self._source.readout.measurement.is_gaussian else self._both[0]
+        measurement = self._source.readout.measurement
+        return super()._means() if measurement.is_gaussian and not measurement.transforms else self._both[0]
 
     def _covariance(self, moments: Moments) -> Array:
         return self._source.readout.covariance(*moments, with_noise=False, marginal=self._signal)

@@ -9,7 +9,8 @@ from matplotlib.patches import Ellipse
 
 from ..arrays import Array, fraction
 from ..observe import Custom
-from .plots import TEXT, column_name, legend, observed
+from .plots import TEXT, legend, observed
+from .tables import column_names
 
 ELLIPSES = 25
 """The most that one track gets."""
@@ -18,7 +19,7 @@ ELLIPSES = 25
 def _position(estimate: Any) -> tuple[Array, Array, Array | None, list[str]]:
     """Return the position's mean and covariance, the observations if they are of the position, and the axes' names."""
     y, names = estimate.y, estimate.names
-    columns = [column_name(estimate._data, i) for i in range(y.shape[1])]
+    columns = column_names(estimate._data)
     if not {"x", "y"} <= set(names):
         if y.shape[1] != 2 or any(isinstance(sensor, Custom) for sensor in estimate.model.sensors):
             raise ValueError(f"a track needs states named x and y, or two columns of y, but the states are {names}")
