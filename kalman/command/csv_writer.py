@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ..model.structure import distinct
-from .output import Columns
+from ..results.tables import Columns
 
 _FORMULA = r"^([=@\t\r]|[+-](?:\D|.*[^\d.]))"
 """What a spreadsheet would run. A plain signed number is not among it."""

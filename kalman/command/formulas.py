@@ -25,6 +25,7 @@ _PARTS = {
 }
 _OBSERVATIONS = {
     "normal": observe.Normal,
+    "log_normal": observe.LogNormal,
     "poisson": observe.Poisson,
     "negative_binomial": observe.NegativeBinomial,
     "binomial": observe.Binomial,
@@ -95,7 +96,7 @@ def _model(options: Namespace, columns: int) -> tuple[Model | None, bool]:
         if options.unit and not options.observe:
             raise ValueError("--unit cannot apply to the default model for change points. Give a --model")
         return (Model(models.Level(0.0), sensor, unit=options.unit) if options.observe else None), not options.observe
-    if not isinstance(sensor, observe.Normal):
+    if type(sensor) is not observe.Normal:
         return Model(models.Level(), sensor, unit=options.unit), False
     if options.observe or options.unit or options.verb == "fit":
         together = bool(options.save)

@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..arrays import Array
+from ..results.tables import Columns
 from .table import Table
-
-Columns = list[tuple[str, Any]]
 
 
 def located(error: Exception, names: list[str], row: int | None) -> ValueError:
@@ -30,11 +29,6 @@ def locating(names: list[str], rows: Any) -> Iterator[None]:
     except ValueError as error:
         position = getattr(error, "row", None)
         raise located(error, names, None if rows is None or position is None else rows[position]) from None
-
-
-def band(quantity: Any, level: float) -> tuple[Array, ...]:
-    """Return a quantity's mean, its standard deviation and the ends of its interval."""
-    return quantity.mean, quantity.std, *quantity.interval(level)
 
 
 def labels(table: Table, with_clock: bool) -> Columns:
@@ -59,17 +53,6 @@ def iso_times(times: Any, with_clock: bool) -> Any:
 def time_texts(times: Any, with_clock: bool) -> list[str]:
     """Return times as they are written."""
     return pa.array(iso_times(times, with_clock)).cast(pa.string()).to_pylist()
-
-
-def bands(names: list[str], data: Array | None, mean: Array, std: Array, low: Array, high: Array) -> Columns:
-    """Return each column of the data, followed by its estimate."""
-    parts = {"": data, "_mean": mean, "_std": std, "_low": low, "_high": high}
-    return [(name + end, part[:, i]) for i, name in enumerate(names) for end, part in parts.items() if part is not None]
-
-
-def rejections(names: list[str], rejected: Array) -> Columns:
-    """Return a column with 1 in each row where the gate left something out."""
-    return [(f"{'_'.join(names)}_rejected", rejected.reshape(len(rejected), -1).any(axis=1).astype(int))]
 
 
 def states(columns: list[str], names: list[str], mean: Array, std: Array) -> Columns:

@@ -10,10 +10,10 @@ import pandas as pd
 from ..data import timestamps
 from ..model.model import Model
 from ..online.filter import Filter
+from ..results.tables import Columns, band, bands, rejections
 from . import csv_reader, csv_writer, formulas, output, time_column
 from .header import Header, NoData, Note
 from .layout import Layout
-from .output import Columns
 from .table import Table, check_order
 
 
@@ -127,10 +127,10 @@ class _Filters:
                 except ValueError as error:
                     raise output.located(error, names, table.values.index[i]) from None
                 state = (live.mean, live.std) if options.states else ()
-                answers.append((live.rejected, *output.band(live.expected, options.level), *state))
+                answers.append((live.rejected, *band(live.expected, options.level), *state))
             rejected, mean, std, low, high, *states = map(np.array, zip(*answers, strict=True))
-            columns += output.bands(names, data, mean, std, low, high)
-            columns += output.rejections(names, rejected) if options.gate is not None else []
+            columns += bands(names, data, mean, std, low, high)
+            columns += rejections(names, rejected, len(data)) if options.gate is not None else []
             columns += output.states(names, self.model.names, *states) if options.states else []
         return columns
 

@@ -9,10 +9,10 @@ import pandas as pd
 
 from .. import verbs
 from ..fitting.fit import fit
+from ..results.tables import Columns, band, bands, estimate_columns, forecast_columns
 from . import formulas, output
 from .header import Note
 from .layout import Layout
-from .output import Columns
 from .table import Table
 
 
@@ -58,9 +58,7 @@ class Analysis:
         self._run(verb)
         columns = output.labels(self.table, self.layout.has_clock)
         for names, estimate in self.results:
-            data = self.table.values[names].to_numpy()
-            columns += output.bands(names, data, *output.band(estimate.expected, self.options.level))
-            columns += output.rejections(names, estimate.rejected) if self.options.gate is not None else []
+            columns += estimate_columns(estimate, names, self.options.level, self.options.gate is not None)
             columns += self._states(names, estimate)
         return columns
 
@@ -102,8 +100,7 @@ class Analysis:
                 past = result[result.keys[position]] if table.keys.shape[1] else result
                 with output.locating(names, None):
                     ahead = past.forecast(options.steps, dt=options.dt)
-                bounds = ahead.interval(options.level)
-                columns += output.bands(names, None, ahead.expected.mean, ahead.innovation.std, *bounds)
+                columns += forecast_columns(ahead, names, options.level)
                 columns += self._states(names, ahead)
                 self.forecasts += [ahead] if position == 0 else []
             times = ahead.to_frame().index if table.has_timestamps else pd.Index(ahead.times)
@@ -138,11 +135,11 @@ class Analysis:
         return _stacked(pieces)
 
     def _segments(self, names: list[str], table: Table, found: Any) -> Columns:
-        each = [output.band(segment.expected, self.options.level) for segment in found.segments]
+        each = [band(segment.expected, self.options.level) for segment in found.segments]
         estimates = (np.concatenate(parts) for parts in zip(*each, strict=True))
         prefix = f"{names[0]}_" if len(self.groups) > 1 else ""
         own = [(prefix + "segment", found.segment), (prefix + "probability", found.probability)]
-        return own + output.bands(names, table.values[names].to_numpy(), *estimates)
+        return own + bands(names, table.values[names].to_numpy(), *estimates)
 
 
 def _stacked(pieces: list[Columns]) -> Columns:

@@ -1,5 +1,7 @@
 """Drawing future observations from multiple models."""
 
+from typing import Any
+
 import numpy as np
 
 from ..arrays import Array, at
@@ -37,7 +39,7 @@ def draw_forecast(switching: Switching, job: Job, start: Standing, count: int, r
     return np.select([modes == index for index in range(len(jobs))], draws)
 
 
-def _taken_over(own: Array, states: list[Array], mode: Array, places: Array) -> Array:
+def _taken_over(own: Array, states: list[Array], mode: Any, places: Any) -> Array:
     """Return one mode's states, with the elements that each draw's present mode has in place of its own."""
     own = own.copy()
     for index, (theirs, where) in enumerate(zip(states, places, strict=True)):

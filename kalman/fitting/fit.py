@@ -80,7 +80,6 @@ class _Request:
         each = found.likelihood.map(functools.partial(evidence, model, found.likelihood.method), found.data)
         loglik, profile, diffuse = map(sum, zip(*each, strict=True))
         jacobian = sum(log_jacobian(Job(model, series)) for series in found.data)
-        loglik, profile = loglik + jacobian, profile + jacobian
         count = sum(int(np.isfinite(series.y).sum()) for series in found.data)
         uncertainty = Uncertainty(found.likelihood, peak)
         # A user's code may read variables that change after the fit, so what depends on it cannot wait.
@@ -92,9 +91,9 @@ class _Request:
             params=parameterised.values(space.numbers(peak.z)),
             stderr=stderr,
             intervals=intervals,
-            loglik=loglik,
-            aic=-2 * profile + 2 * (space.size + diffuse),
-            bic=-2 * profile + math.log(max(count, 1)) * (space.size + diffuse),
+            loglik=loglik + jacobian,
+            aic=-2 * (profile + jacobian) + 2 * (space.size + diffuse),
+            bic=-2 * (profile + jacobian) + math.log(max(count, 1)) * (space.size + diffuse),
             converged=peak.converged and count - diffuse >= space.size,
             observations=count,
             diffuse=diffuse,

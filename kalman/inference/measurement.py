@@ -85,7 +85,7 @@ class Measurement:
             self.spans.append(slice(self.m, self.m + size))
             self.m += size
         whole(self.m, "the number of observed elements", 1, MOST_SENSORS)
-        self.transforms = [
+        self.transforms: list[tuple[Any, slice]] = [
             (self.sensors[i], self.spans[i]) for i, family in enumerate(self.families) if family.transform
         ]
 

@@ -81,7 +81,9 @@ class Readout:
         self.measurement, self.R, self.angles = measurement, R, measurement.angles(measurement.design(rows))
         self.sizes = np.where(measurement.gaussian, R if R.ndim == 2 else np.diagonal(R, axis1=1, axis2=2), size)
         pairs = zip(measurement.sensors, measurement.families, strict=True)
-        self._distributions = [_OwnDistribution(sensor) if family.is_own else sensor for sensor, family in pairs]
+        self._distributions: list[Any] = [
+            _OwnDistribution(sensor) if family.is_own else sensor for sensor, family in pairs
+        ]
         self._transforms = measurement.transforms
 
     def for_transformed_y(self) -> "Readout":

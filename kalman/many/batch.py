@@ -154,7 +154,7 @@ def _log_jacobians(jobs: Jobs, results: Results) -> Array:
     found, series = np.zeros(len(jobs)), jobs.template.series
     if series.original is not None and jobs.template.gate is None:
         rows = row_log_jacobians(jobs.template.measurement, series.original, np.isfinite(series.y))
-        return np.bincount(np.repeat(np.arange(len(jobs)), np.diff(jobs.bounds)), rows, len(jobs))
+        return np.bincount(np.repeat(np.arange(len(jobs)), np.diff(jobs.bounds)), rows, len(jobs)).astype(float)
     for position, outcome in results.outcomes.items():
         found[position] = log_jacobian(jobs[position], outcome.rejected)
     return found

@@ -420,3 +420,14 @@ def test_a_key_is_one_series_however_its_accents_are_stored(tmp_path):
         return (tmp_path / "out.csv").read_bytes()
 
     assert smoothed("cafe\u0301") == smoothed("caf\u00e9")
+
+
+@pytest.mark.parametrize("words", [["--model", "level", "--observe", "lognormal"], ["--observe", "log_normal"]])
+def test_log_normal_amounts_get_the_librarys_tables(words, run, nile):
+    found = kalman.smooth(pd.Series(nile, name="flow"), Model(models.Level(), observe.LogNormal()), gate=0.99)
+    table, said = run("smooth", NILE, *words, "--gate", 0.99, "--level", 0.8)
+    assert "LogNormal" in said
+    pd.testing.assert_frame_equal(table.drop(columns="year"), found.table(0.8), check_dtype=False)
+    table, _ = run("forecast", NILE, *words, "--gate", 0.99, "--steps", 3)
+    np.testing.assert_allclose(table.drop(columns="year"), found.forecast(3).table())
+    assert "row 3, column 'y': y is 0, but a LogNormal" in run("smooth", *words, text="y\n1\n0\n2\n3\n", fails=True)
