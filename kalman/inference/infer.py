@@ -29,8 +29,8 @@ def infer(job: Job, wanted: tuple[str, ...] = ("state",), full: bool = True, kno
     return outcome
 
 
-def sample(job: Job, count: int, rng: Any, known: Outcome | None = None) -> Array:
-    """Draw paths of the state given all of a job's data. `known` is an earlier outcome of smoothing it."""
+def sample(job: Job, count: int, rng: Any, known: Outcome | None = None, pins: bool = False) -> Array:
+    """Draw paths of the state, as `passes.draw` does. `known` is an earlier outcome of smoothing the job."""
     if has_hindsight(job._replace(smooth=True)):
         job = screened(job, *_verdict(job, known))
-    return passes.draw(job, count, rng, known and known.approximation)
+    return passes.draw(job, count, rng, known and known.approximation, pins)

@@ -128,15 +128,18 @@ def run(job: Job, wanted: tuple[str, ...], full: bool = True, approximation: Any
     )
 
 
-def draw(job: Job, count: int, rng: Any, approximation: Any = None) -> Array:
-    """Draw paths of the state given all of a job's data, shape (count, T, n)."""
+def draw(job: Job, count: int, rng: Any, approximation: Any = None, pins: bool = False) -> Array:
+    """Draw paths of the state given all of a job's data, shape (count, T, n).
+
+    Directions that the data leave open are refused, or with `pins` held at some fixed value.
+    """
     job = job._replace(smooth=True)
     engine = job.engine(smooths=True)
     if _is_joint(job):
         _approximate(job, engine, approximation)
     smoother = Smoother(engine)
     smoother.forward()
-    if engine.layout.diffuse and engine.rows:
+    if engine.layout.diffuse and engine.rows and not pins:
         output, moments = new_output(engine, "state", engine.rows, False)
         smoother.backward(output)
         if np.isnan(moments.mean).any():

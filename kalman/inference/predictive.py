@@ -13,6 +13,10 @@ from ..observe import Family, Normal, family_of, normal_grid, own_given
 from .measurement import Measurement
 from .skew import SCORES, WEIGHTS, Skew, at_scores, tilted
 
+LARGEST_MEAN = 1e14
+"""NumPy draws only counts that fit an integer. One with a larger mean, from the tail of a long forecast, is drawn at this
+mean and scaled up, which errs by a ten-millionth."""
+
 
 def normal_quantile(probability: float) -> float:
     """Return the point that a standard normal falls below with that probability."""
@@ -37,7 +41,7 @@ class Marginal(NamedTuple):
             scores = scores.copy()
             for t, i in np.argwhere(self.skew.is_skewed):
                 scores[t, i] = at_scores(self.skew.quantiles[t, i], scores[t, i])
-        return self.mean[..., None] + scores * np.sqrt(self.variance)[..., None]
+        return self.mean[..., None] + scores * np.sqrt(np.where(np.isinf(self.variance), 0.0, self.variance))[..., None]
 
 
 class _OwnDistribution:
@@ -205,7 +209,7 @@ class Readout:
             values, vectors = np.linalg.eigh(R / units[:, :, None] / units[:, None])
             noise = vectors @ (np.sqrt(values.clip(0))[:, :, None] * noise)
         draws = [
-            centre + np.sqrt(size) * error if family.is_gaussian else _drawn(s, centre, size, rng)
+            centre + np.sqrt(size) * error if family.is_gaussian else _drawn(s, family, centre, size, rng)
             for family, (s, centre, error, size) in zip(
                 self.measurement.families, self._each(signal, noise), strict=True
             )
@@ -213,11 +217,14 @@ class Readout:
         return self.measurement.inverse(np.hstack(draws))
 
 
-def _drawn(sensor: Any, signal: Array, size: Array, rng: np.random.Generator) -> Array:
+def _drawn(sensor: Any, family: Family, signal: Array, size: Array, rng: np.random.Generator) -> Array:
     """Draw a non-Gaussian sensor's y. scipy refuses a NaN, so any other number stands in for one."""
     is_known = ~np.isnan(signal + size)
-    given = sensor.given(np.where(is_known, signal, 0.0), np.where(is_known, size, 1.0))
-    return np.where(is_known, given.rvs(signal.shape, rng), np.nan)
+    signal, size = np.where(is_known, signal, 0.0), np.where(is_known, size, 1.0)
+    with np.errstate(divide="ignore", over="ignore"):
+        drawable = np.minimum(signal, np.log(LARGEST_MEAN / size)) if family.discrete and family.link == "log" else signal
+        draws = sensor.given(drawable, size).rvs(signal.shape, rng) * np.exp(signal - drawable)
+    return np.where(is_known, np.round(draws) if family.discrete else draws, np.nan)
 
 
 def log_likelihood(sensor: Any, y: Array, signals: Array, size: Array) -> Array:

@@ -56,10 +56,11 @@ def reshaped(draws: Array, gaussian: Moments, marginal: Marginal) -> Array:
     """Give Gaussian draws of the signal (T, m, count) a better marginal distribution, and keep their ranks.
 
     At low counts Laplace's Gaussian overstates the upper tail of a rate by far. So it supplies only the dependence
-    between rows and columns (a Gaussian copula), and the draws agree with expected values and intervals.
+    between rows and columns (a Gaussian copula), and the draws agree with expected values and intervals. A signal
+    that is not determined becomes what the marginal says it is: NaN, or the end of its range.
     """
     std = np.sqrt(gaussian.variance)[:, :, None]
-    return marginal.at_each((draws - gaussian.mean[:, :, None]) / np.where(std > 0, std, 1.0))
+    return marginal.at_each(np.nan_to_num((draws - gaussian.mean[:, :, None]) / np.where(std > 0, std, 1.0)))
 
 
 def simulate(job: Job, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -247,7 +247,7 @@ class Estimate(Rows):
         """Draw n new series of y given all the data, noise included, with a NumPy generator or a seed.
 
         The result has a leading axis of n, and then y's own shape. Each draw is joint over the rows and the columns, so
-        those of a forecast give the distribution of a total or a maximum.
+        those of a forecast give the distribution of a total or a maximum. What the data do not determine is NaN.
         """
         n, rng = whole(n, "n"), np.random.default_rng(rng)
         self._require_noise("a draw of y")
@@ -256,13 +256,13 @@ class Estimate(Rows):
 
     def _draw(self, n: int, rng: np.random.Generator) -> Array:
         """Draw y, shape (T, m, n)."""
-        job, is_skewed = self._job, self.readout.is_skewed.any()
-        if self.kind == "filtered" and is_skewed:
+        job = self._job
+        if self.kind == "filtered":
             return Estimate(job._replace(smooth=True), self._data)._draw(n, rng)
         if self.kind == "forecast" and job.measurement.structure.nonlinear:
             return self.readout.draw(simulation.signals(job, simulation.paths_from_start(job, n, rng)), rng)
-        signals = simulation.signals(job, self.sample(n, rng))
-        if is_skewed:
+        signals = simulation.signals(job, sample(job, n, rng, self._outcome if job.smooth else None, pins=True))
+        if self.readout.is_skewed.any() or np.isnan(self.mean).any():
             signals = simulation.reshaped(signals, self.output("signal", False), self.marginal("signal"))
         return self.readout.draw(signals, rng)
 

@@ -48,8 +48,31 @@ def test_shapes_seeds_and_bad_input():
         found.simulate(-1)
     with pytest.raises(ValueError, match="a draw of y needs one"):
         kalman.smooth([1.0, 2.0], Model(models.Level(1.0), observe.Normal()), R=1.0).forecast(2).simulate()
-    with pytest.raises(ValueError, match="do not determine"):
-        kalman.smooth([1.0], Model(models.Trend(1.0, 1.0), observe.Normal(1.0))).forecast(2).simulate()
+
+
+def test_only_y_need_be_determined():
+    y, sensor = [0.5, 1.5, 1.0], observe.Normal(1.0)
+    found = kalman.filter(y, Model(models.Level(0.2) + models.Level(0.3), sensor))
+    exact = kalman.smooth(y, Model(models.Level(0.5), sensor))
+    assert_moments(found.simulate(4000, 0), exact.signal.mean, np.cov(exact.simulate(5 * N, 1).T))
+    cov = exact.cov[-1, 0, 0] + 0.5 * np.minimum.outer([1, 2], [1, 2]) + np.eye(2)
+    assert_moments(found.forecast(2).simulate(4000, 0), exact.mean[-1].repeat(2), cov)
+    assert np.isnan(kalman.smooth([1.0], Model(models.Trend(1.0, 1.0), sensor)).forecast(2).simulate(3)).all()
+
+
+def test_a_day_that_is_always_zero_stays_zero():
+    y = np.random.default_rng(0).poisson(np.tile([0, 20, 30], 8))
+    ahead = kalman.smooth(y, Model(models.Level(0.01) + models.Seasonal(3, 0.0), observe.Poisson())).forecast(3)
+    draws = ahead.simulate(4000, 0)
+    assert not draws[:, 0].any()
+    assert_allclose(draws.mean(axis=0), ahead.expected.mean, rtol=0.03, atol=1e-9)
+
+
+@pytest.mark.parametrize(("sensor", "spread"), [(observe.Poisson(), 0.0), (observe.NegativeBinomial(4.0), 0.5)])
+def test_counts_beyond_the_integers_are_drawn(sensor, spread):
+    found = kalman.filter([np.nan], Model(models.Level(0.0), sensor, Gaussian(60.0, 0.0)))
+    draws = found.forecast(1).simulate(4000, 0) / np.exp(60)
+    assert_allclose([draws.mean(), draws.std()], [1.0, spread], atol=0.03)
 
 
 def test_a_forecast_uses_its_own_rows():
