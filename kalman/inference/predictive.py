@@ -14,8 +14,8 @@ from .measurement import Measurement
 from .skew import SCORES, WEIGHTS, Skew, at_scores, tilted
 
 LARGEST_MEAN = 1e14
-"""NumPy draws only counts that fit an integer. One with a larger mean, from the tail of a long forecast, is drawn at this
-mean and scaled up, which errs by a ten-millionth."""
+"""NumPy draws only counts that fit an integer. One with a larger mean, from the tail of a long forecast, is drawn at
+this mean and scaled up, which errs by a ten-millionth."""
 
 
 def normal_quantile(probability: float) -> float:
@@ -222,7 +222,9 @@ def _drawn(sensor: Any, family: Family, signal: Array, size: Array, rng: np.rand
     is_known = ~np.isnan(signal + size)
     signal, size = np.where(is_known, signal, 0.0), np.where(is_known, size, 1.0)
     with np.errstate(divide="ignore", over="ignore"):
-        drawable = np.minimum(signal, np.log(LARGEST_MEAN / size)) if family.discrete and family.link == "log" else signal
+        drawable = (
+            np.minimum(signal, np.log(LARGEST_MEAN / size)) if family.discrete and family.link == "log" else signal
+        )
         draws = sensor.given(drawable, size).rvs(signal.shape, rng) * np.exp(signal - drawable)
     return np.where(is_known, np.round(draws) if family.discrete else draws, np.nan)
 
