@@ -16,6 +16,7 @@ from ..inference import passes
 from ..inference.job import Job
 from ..inference.series import Series
 from ..inference.system import system_of
+from ..inference.transforms import log_jacobian
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..model.parameters import original
@@ -111,11 +112,16 @@ class Criteria:
     def __init__(self, model: Model, method: Any, data: list[Series], parameters: int) -> None:
         self.model, self.method, self.data, self.parameters = model, method, data, parameters
         self.observations = sum(int(np.isfinite(series.y).sum()) for series in data)
+        self.log_jacobian = sum(log_jacobian(Job(model, series)) for series in data)
 
     @functools.cached_property
     @np.errstate(all="ignore")
     def _total(self) -> Evidence:
         return Evidence(*map(sum, zip(*(evidence(self.model, self.method, s) for s in self.data), strict=True)))
+
+    @property
+    def _deviance(self) -> float:
+        return -2 * (self._total.profile + self.log_jacobian)
 
     def diffuse(self) -> int:
         """Return how many diffuse states the data determine."""
@@ -123,11 +129,11 @@ class Criteria:
 
     def aic(self) -> float:
         """Return Akaike's criterion."""
-        return -2 * self._total.profile + 2 * (self.parameters + self.diffuse())
+        return self._deviance + 2 * (self.parameters + self.diffuse())
 
     def bic(self) -> float:
         """Return Schwarz's criterion."""
-        return -2 * self._total.profile + math.log(max(self.observations, 1)) * (self.parameters + self.diffuse())
+        return self._deviance + math.log(max(self.observations, 1)) * (self.parameters + self.diffuse())
 
     def has_enough_data(self) -> bool:
         """Say whether there is an observation for each parameter and each diffuse state."""

@@ -10,7 +10,9 @@ import numpy as np
 
 from ..data import inputs
 from ..data.dataset import Data, Dataset
+from ..inference.job import Job
 from ..inference.series import Series
+from ..inference.transforms import transformed, transforms_y
 from ..many import parallel
 from ..model.model import Model
 from .counts import estimate_checked
@@ -44,13 +46,21 @@ class _Request:
                 raise ValueError(f"{key} cannot be estimated, because {name}= overrides it")
         return from_model(model, series)
 
+    def search(self, data: list[Series], mapper: Any) -> Estimation:
+        """Find the parameters. If some sensors transform y, the search sees only the result."""
+        parameterised = self.parameterise(data[0])
+        if not isinstance(self.model, Model) or transforms_y(self.model):
+            model = parameterised.model(parameterised.initial(1.0))
+            data = [transformed(Job(model, series)).series for series in data]
+        return estimate_checked(parameterised, data, self.method, self.gate, mapper)
+
     def run(self, dataset: Dataset, executor: Any = None) -> Fit:
         """Fit one set of parameters to all the series."""
         usable, failures = _readable(dataset)
         data, mapper = list(usable.values()), executor and executor.map
         if not any(np.isfinite(series.y).any() for series in data):
             raise ValueError("y has no observations, so there is nothing to fit")
-        found = estimate_checked(self.parameterise(data[0]), data, self.method, self.gate, mapper)
+        found = self.search(data, mapper)
         failures |= {list(usable)[k]: str(error) for k, error in found.failures.items()}
         if failures:
             key = next(iter(failures))
@@ -78,7 +88,7 @@ class _Request:
         fit = Fit(
             model=dataclasses.replace(model, unit=self.unit) if self.unit and not model.unit else model,
             params=parameterised.values(space.numbers(peak.z)),
-            loglik=found.loglik,
+            loglik=found.loglik + criteria.log_jacobian,
             converged=peak.converged and criteria.has_enough_data(),
             observations=criteria.observations,
             at_bound=tuple(_first_element(parameterised, p) for p in space.on_bounds(peak.at_bound)),
@@ -175,7 +185,7 @@ def complete(model: Model | None, dataset: Dataset, method: Any, gate: Any, exec
         return model
     if not any(np.isfinite(series.y).any() for series in data):
         raise ValueError(f"y has no observations from which to estimate {', '.join(model.unknowns)}")
-    found = estimate_checked(_Request(model, {}, {}, method, gate).parameterise(data[0]), data, method, gate, mapper)
+    found = _Request(model, {}, {}, method, gate).search(data, mapper)
     if not found.peak.converged:
         message = f"no maximum was found for {', '.join(model.unknowns)}. See kalman.fit(y, model).summary()"
         warnings.warn(message, stacklevel=parallel.caller_level())
