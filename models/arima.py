@@ -99,8 +99,8 @@ def _orders(value: Any, name: str, letters: tuple[str, ...]) -> tuple[int, ...]:
 class ARIMA(Dynamics):
     """A series whose differences follow a seasonal ARMA. It moves in whole steps.
 
-    The first d + D period states are the present value and the forecasts that follow it, and start diffuse. The rest are
-    the forecasts of the differences from there on, and start stationary. With no differences the state is `ARMA`'s.
+    The first d + D period states are the present value and the forecasts that follow it, and start diffuse. The rest
+    are the forecasts of the differences from there on, and start stationary. With no differences the state is `ARMA`'s.
 
     Args:
         order: (p, d, q), the numbers of autoregressive coefficients, of differences and of moving-average coefficients.

@@ -50,7 +50,7 @@ def joint_noise(cov: Array, units: Any) -> Any:
     return np.kron(cov, np.ones_like(units[0])) * (factors @ factors.T)
 
 
-def _density_for(A: Array, B: Array, Q: Array) -> Array:
+def _density_for(A: Array, B: Array, Q: Array) -> Any:
     """Return the cross density that gives two copies, with rates A and B, the cross covariance Q over a step of 1."""
     identity = np.eye(len(A))
     rates = np.kron(A, identity) + np.kron(identity, B)

@@ -1,28 +1,36 @@
 """Starts for the coefficients of an ARMA or an ARIMA.
 
 The likelihood has a peak wherever a nearly cancelling pair of roots can explain a bump or a dip in the periodogram.
-Least squares is cheap enough to be tried from many such places.
+Without gaps or other noise it is cheap enough to be climbed from many such places.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
 from ..models import ARIMA, ARMA
 from .coordinates import Polynomial
-from .kernels.least_squares import descend
+from .kernels.arma import descend
 
 POLYNOMIALS = ("ar", "seasonal_ar", "ma", "seasonal_ma")
 FREQUENCIES = 12
 """At how many frequencies a pair of complex roots is tried."""
 SAME = 0.1
 """Minima whose partial correlations are all this close are one."""
-NEAR_CIRCLE = 0.98
-"""The partial correlation at which a moving average is tried on the unit circle, where least squares is misled."""
+NEAR_CIRCLE = 0.97
+"""The partial correlation from which a moving average is tried, because it often has a peak on the unit circle."""
 MOST_MINIMA = 6
-"""How many of the lowest minima go on to be compared by their likelihood."""
+"""How many of the lowest minima go on to be compared by the likelihood of the whole model."""
+SURVEYED = 1000
+"""So many values of a long series show where its peaks are."""
+
+
+class _Minimum(NamedTuple):
+    squares: float
+    variance: float
+    partials: Array
 
 
 def _origins(orders: list[int]) -> Array:
@@ -40,32 +48,24 @@ def _origins(orders: list[int]) -> Array:
             origins.append(np.zeros(sum(orders)))
             for k, partials in zip((ar, ma), pair, strict=True):
                 origins[-1][firsts[k] : firsts[k + 1]][: len(partials)] = partials[: orders[k]]
+        for k in range(firsts[ma], firsts[ma + 1])[:2]:
+            origins += [sign * NEAR_CIRCLE * np.eye(sum(orders))[k] for sign in ((1, -1) if k == firsts[ma] else (-1,))]
     return np.array(origins)
 
 
-def _minima(w: Array, orders: list[int], period: int) -> list[tuple[float, Array]]:
-    """Return the sum of squares and the partial correlations at each distinct minimum, the lowest first."""
-    size, points, shape = sum(orders), np.arctanh(_origins(orders)), np.array([*orders, period])
-    work, system = np.empty((size + 4, len(w))), np.empty((size, size + 1))
-    squares = [descend.call(w, len(w), shape, z, size, work, system) for z in points]
-    minima: list[tuple[float, Array]] = []
-    for k in np.argsort(squares):
-        partials = np.tanh(points[k])
-        if all(np.abs(partials - other).max() > SAME for _, other in minima):
-            minima.append((squares[k], partials))
+def _minima(w: Array, orders: list[int], period: int, origins: Any) -> list[_Minimum]:
+    """Return the distinct minima that those partial correlations lead to, the lowest first."""
+    size, shape, is_ar = sum(orders), np.array([*orders, period]), np.arange(sum(orders)) < orders[0] + orders[1]
+    work = np.empty((8, 2 * (size + (orders[1] + orders[3]) * period + 1)))
+    slopes, system, found = np.empty((size + 2, len(w))), np.empty((size, size + 1)), []
+    for z in np.where(is_ar, np.arctanh(origins), np.arcsin(origins)):
+        if (squares := descend.call(w, len(w), shape, z, work, slopes, system)) > 0:
+            found.append(_Minimum(squares, work[6, 0], np.where(is_ar, np.tanh(z), np.sin(z))))
+    minima: list[_Minimum] = []
+    for minimum in sorted(found, key=lambda minimum: minimum.squares):
+        if all(np.abs(minimum.partials - other.partials).max() > SAME for other in minima):
+            minima.append(minimum)
     return minima[:MOST_MINIMA]
-
-
-def _on_circle(partials: Array, orders: list[int]) -> list[Array]:
-    """Return a minimum with each moving average in turn moved out to the unit circle."""
-    moved, firsts = [], np.cumsum([0, *orders])
-    for k in (2, 3):
-        if orders[k]:
-            largest = firsts[k] + np.abs(partials[firsts[k] : firsts[k + 1]]).argmax()
-            if 0.5 < abs(partials[largest]) < NEAR_CIRCLE - SAME:
-                moved.append(partials.copy())
-                moved[-1][largest] = math.copysign(NEAR_CIRCLE, partials[largest])
-    return moved
 
 
 def arma_starts(part: ARMA | ARIMA, columns: list[Array]) -> list[dict[str, Any]]:
@@ -78,18 +78,18 @@ def arma_starts(part: ARMA | ARIMA, columns: list[Array]) -> list[dict[str, Any]
         sum(differences[lag] * y[lags[-1] - lag : len(y) - lag] for lag in lags) for y in columns if len(y) > lags[-1]
     ]
     w = np.concatenate([np.zeros(0), *each])
-    count = np.isfinite(w).sum() - orders[0] - orders[1] * period
-    w = np.where(np.isfinite(w), w, 0.0)
+    count, w = np.isfinite(w).sum(), np.where(np.isfinite(w), w, 0.0)
     if count <= sum(orders) or not w.any():
         return []
     if not sum(orders):
         return [{"q": w @ w / count}]
     unit = np.abs(w).max()
-    minima = _minima(w / unit, orders, period)
-    minima += [(minima[0][0], partials) for partials in _on_circle(minima[0][1], orders)]
-    starts: list[dict[str, Any]] = []
-    for squares, partials in minima:
+    minima = _minima(w[:SURVEYED] / unit, orders, period, _origins(orders))
+    if len(w) > SURVEYED:
+        minima = _minima(w / unit, orders, period, [np.zeros(sum(orders)), *(one.partials for one in minima)])
+    starts = []
+    for _, variance, partials in minima:
         pieces = zip(POLYNOMIALS, np.split(partials, np.cumsum(orders)[:-1]), strict=True)
         values = {name: Polynomial(len(own), name.endswith("ma")).from_partials(own.tolist()) for name, own in pieces}
-        starts.append(values | {"q": squares * unit**2 / count})
-    return [start for start in starts if start["q"] > 0]
+        starts.append(values | {"q": variance * unit**2 * len(w) / count})
+    return starts

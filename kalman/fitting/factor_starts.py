@@ -12,7 +12,7 @@ ROUNDS = 30
 LEAST_NOISE = 0.02
 """The share of each column's variance that is left to its noise, at the least."""
 SAME = 0.1
-"""Starts are one if the correlations that their factors explain are all this close."""
+"""Starts are one if the correlations that their factors explain are all this close, or the cosines between their spans."""
 LARGEST_ROOT = 0.98
 """An autoregression that least squares makes more persistent than this is shrunk to it."""
 
@@ -98,7 +98,9 @@ def factor_starts(part: Factors, y: Array) -> list[dict[str, Any]]:
         origins.append(np.delete(first, count - 1, axis=1))
     found = [_static_factors(correlations, loadings) for loadings in origins]
     if part.order and lagged.any():  # A weak factor may show only by its persistence.
-        found.append(_components(lagged @ lagged.T, count) / np.linalg.norm(lagged, 2) ** 0.5)
+        axes = np.linalg.svd(lagged + lagged.T, hermitian=True)[0][:, :count]
+        if np.linalg.svd(axes.T @ np.linalg.qr(found[0])[0], compute_uv=False).min() < 1 - SAME:
+            found.append(axes * np.sqrt(np.maximum(np.diag(axes.T @ correlations @ axes), SAME) / 2))
     starts = []
     explained: list[Array] = []
     for loadings in found:

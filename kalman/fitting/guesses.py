@@ -19,8 +19,8 @@ from .parameterised import Guesses, ParameterisedModel
 
 MOST_STARTS = 5
 """Each start costs about as much as the first search."""
-HOPELESS = 8.0
-"""A start of an ARMA that is this far below the best in log-likelihood does not climb past it."""
+HOPELESS, HOPELESS_FACTORS = 4.0, 40.0
+"""A start this far below the best in log-likelihood does not climb past it. Those of factors have further to climb."""
 ENOUGH_SERIES = 20
 """Of many series, the longest are enough to start from."""
 LONGEST_GAP = 20
@@ -114,7 +114,7 @@ def guesses(parameterised: ParameterisedModel, plain: Array, data: list[Series])
             sizes[f"{label}.loadings"] = np.ravel(found[0]["size"])
         if len(starts) > 1:
             heights = np.array([_loglik(parameterised, numbers, data) for numbers in starts])
-            lowest = heights.max() - (math.inf if "size" in found[0] else HOPELESS)
+            lowest = heights.max() - (HOPELESS_FACTORS if "size" in found[0] else HOPELESS)
             starts = [starts[k] for k in np.argsort(-heights, kind="stable") if heights[k] >= lowest]
         best, others = starts[0], others + starts[1:MOST_STARTS]
     starts = [best, *others]

@@ -76,17 +76,24 @@ def _least_share(damping: float, dt: float) -> float:
 
 def _keep_trends_valid(
     parameterised: ParameterisedModel, typical: Array, dt: float
-) -> tuple[list[FreeParameter], Array]:
-    """Return bounds on the parameters, and a shear of their numbers, that keep a Trend's Q valid over a step dt < 1."""
-    free, shear = list(parameterised.free), np.eye(parameterised.size)
+) -> tuple[list[FreeParameter], Array, Array]:
+    """Return bounds, a shear of the numbers, and a start, that keep a Trend's Q valid over a step dt < 1."""
+    free, shear, start = list(parameterised.free), np.eye(parameterised.size), typical.copy()
     where = {(parameter.key, parameter.indices[0]): k for k, parameter in enumerate(free)}
     for label, whole in parameterised.model(typical).components.items() if dt < 1 else ():
         for i, part in enumerate(getattr(whole, "copies", [whole]) if isinstance(original(whole), Trend) else ()):
             if not isinstance(part, Trend):
                 continue
             level, slope = where.get((f"{label}.q_level", i)), where.get((f"{label}.q_slope", i))
-            # An unknown damping may rise to 1, where the bound is weakest.
-            share = _least_share(1.0 if (f"{label}.damping", i) in where else part.damping, dt)
+            share = _least_share(part.damping, dt)
+            if (f"{label}.damping", i) in where:  # The start keeps well inside its own bound. The weakest is at 1.
+                if level is not None:
+                    start[free[level].span] += (
+                        2 * share * (part.q_slope if slope is None else typical[free[slope].span])
+                    )
+                elif slope is not None and part.q_level:
+                    start[free[slope].span] = np.minimum(typical[free[slope].span], part.q_level / share / 2)
+                share = _least_share(1.0, dt)
             if getattr(whole, "correlated", False):
                 if level is not None and slope is not None and free[level].kind == free[slope].kind == "covariance":
                     shear[free[level].span, free[slope].span] = share * np.eye(len(free[level].indices))
@@ -96,7 +103,7 @@ def _keep_trends_valid(
                 free[slope] = free[slope]._replace(high=min(free[slope].high, part.q_level / share))
             elif level is not None and slope is not None and free[level].low <= 0 and free[level].high == math.inf:
                 shear[free[level].span, free[slope].span] = share
-    return free, shear
+    return free, shear, start
 
 
 def _reflections(parameterised: ParameterisedModel) -> list[tuple[int, Array]]:
@@ -136,7 +143,7 @@ class Space:
         self, parameterised: ParameterisedModel, typical: Array, shortest_step: float, largest_counts: dict[str, float]
     ) -> None:
         self.parameterised, self.size = parameterised, parameterised.size
-        bounded, self.shear = _keep_trends_valid(parameterised, typical, shortest_step)
+        bounded, self.shear, typical = _keep_trends_valid(parameterised, typical, shortest_step)
         self._is_sheared, self._reflections = np.count_nonzero(self.shear) > self.size, _reflections(parameterised)
         self.maps = [
             (_coordinates(parameterised, p, typical[p.span], largest_counts.get(p.key, 0.0)), p.span) for p in bounded
@@ -156,7 +163,11 @@ class Space:
             if isinstance(coordinates, Interval | Covariance) and (parameter.low == 0 or parameter.is_variance):
                 self.noises[span] = parameter.on_diagonal
             self.noises[span] |= parameter.kind in ("scale", "df", "dispersion")
-        self.is_unbounded = [isinstance(each, Line) for each, _ in self.maps for _ in range(each.size)]
+        self.is_unbounded = [
+            isinstance(coordinates, Line) and parameter.kind != "loadings"
+            for parameter, (coordinates, _) in zip(bounded, self.maps, strict=True)
+            for _ in range(coordinates.size)
+        ]
         starts = [given] * bool((given != typical).any()) + [typical, *parameterised.guesses.starts[1:]]
         self.starts = [self.inside(self.locate(numbers)) for numbers in starts]
 

@@ -161,3 +161,20 @@ def test_a_users_field_declares_its_kind():
 
     y = 1.1 ** np.arange(30)
     assert 0.999 < kalman.fit(y, Model(Decay(Unknown(0.5)), observe.Normal(1.0))).params["decay.rate"] < 1
+
+
+@pytest.mark.parametrize("orders", [(2, 0, 0, 0), (0, 0, 2, 0), (3, 0, 1, 0), (1, 1, 2, 1), (0, 2, 0, 1)])
+def test_the_first_start_of_an_arima_is_all_but_its_peak(orders):
+    p, P, q, Q = orders
+    y = scipy.signal.lfilter([1, 0.4, 0, 0, -0.5], [1, -1.5, 0.5], np.random.default_rng(3).normal(size=90))
+    model = Model(models.ARIMA((p, 1, q), (P, 0, Q, 4)), EXACT)
+    space = space_of(model, y)
+    start = kalman.loglik(y, space.parameterised.model(space.numbers(space.starts[0])))
+    assert start == pytest.approx(kalman.fit(y, model).loglik, abs=0.1)
+
+
+@pytest.mark.parametrize("q_level", [None, 1.0])
+def test_an_unknown_damping_fits_over_steps_shorter_than_one(q_level):
+    y, times = levels(40)[:, 0], np.random.default_rng(0).uniform(0.2, 2, 40).cumsum()
+    fixed, free = (Model(models.Trend(q_level, damping=d), observe.Normal()) for d in (0.7, Unknown(0.7)))
+    assert kalman.fit(y, free, times=times).loglik > kalman.fit(y, fixed, times=times).loglik - 1e-6
