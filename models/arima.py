@@ -100,7 +100,7 @@ class ARIMA(Dynamics):
     """A series whose differences follow a seasonal ARMA. It moves in whole steps.
 
     The first d + D period states are the present value and the forecasts that follow it, and start diffuse. The rest
-    are the forecasts of the differences from there on, and start stationary. With no differences it is `ARMA`'s state.
+    are the forecasts of the differences from there on, and start stationary. With no differences the state is `ARMA`'s.
 
     Args:
         order: (p, d, q), the numbers of autoregressive coefficients, of differences and of moving-average coefficients.

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import differences
 from ..arrays import Array
 from ..inference.series import Series
 from ..model.model import Model
@@ -17,8 +18,8 @@ from .parameterised import FreeParameter
 from .space import Space
 from .tables import Inexact, Tables
 
-STEP = 1e-5
-"""For central differences of the tables, in a coordinate's width. Rounding and curvature then each cost 1e-10."""
+CENTRAL_STEP, FORWARD_STEP = 1e-5, 3e-8
+"""For differences of the tables. These balance rounding against curvature, at errors of about 1e-10 and 1e-8."""
 AFFINE = 1e-9
 """A piece is affine if that predicts its tables at another point to within this share of their terms."""
 MOST_NUMBERS = 60_000_000
@@ -73,12 +74,14 @@ class Chain:
         if any(getattr(piece, "regressors", 0) and not is_built_in(piece) for piece in pieces):
             raise Inexact
 
-    def _write(self, views: Any, place: int, numbers: Array, checks_start: bool) -> None:
+    def _write(self, views: Any, place: int, numbers: Array, checks_start: bool) -> Any:
+        """Write a piece that has those numbers, and return it."""
         parameterised = self.space.parameterised
         if place == WHOLE:
-            self.tables.write_model(views, parameterised.model(numbers))
+            self.tables.write_model(views, piece := parameterised.model(numbers))
         else:
-            self.tables.write(views, place, parameterised.component(self.labels[place], numbers), checks_start)
+            self.tables.write(views, place, piece := parameterised.component(self.labels[place], numbers), checks_start)
+        return piece
 
     def _probe(self, place: int, numbers: Array) -> Array:
         self._trial[:] = self.constant
@@ -119,21 +122,36 @@ class Chain:
         """Return the tables at a point. They are overwritten by the next."""
         numbers = self.space.numbers(z)
         np.add(self.constant, self.slopes @ np.where(self.curved, 0.0, numbers), out=self.values)
-        for place in self._rebuilt:
-            self._write(self._views, place, numbers, True)
+        self._pieces = {place: self._write(self._views, place, numbers, True) for place in self._rebuilt}
         return self.values
+
+    def _forward_slope(self, place: int, z: Array, k: int) -> Array:
+        """The library's own tables are smooth on the scale of the coordinates, so a forward difference is enough."""
+        moved = z.copy()
+        moved[k] += (step := FORWARD_STEP * max(1.0, abs(z[k])))
+        piece = self.space.parameterised.nudged(self.labels[place], self._pieces[place], self.space.numbers(moved))
+        self.tables.write(self._trial_views, place, piece, False)
+        return (self._trial - self.values) / step
+
+    def _central_slope(self, place: int, z: Array, k: int, width: float) -> Array:
+        step = np.zeros(len(z))
+        step[k] = CENTRAL_STEP * max(width, 0.1 * abs(z[k]))
+
+        def tables_at(z: Array) -> Array:
+            self._write(self._trial_views, place, self.space.numbers(z), True)
+            return self._trial.copy()
+
+        return differences.central(tables_at, z, step) / step[k]
 
     def differentiate(self, z: Array, widths: Array) -> None:
         """Bring the slopes up to date at the last point."""
         for place, (own, is_known) in self._rebuilt.items():
             self._trial[:] = self.values
             for k in own:
-                step = np.zeros(len(z))
-                step[k] = STEP * max(widths[k], 0.1 * abs(z[k]))
-                self._write(self._trial_views, place, self.space.numbers(z + step), not is_known)
-                above = self._trial.copy()
-                self._write(self._trial_views, place, self.space.numbers(z - step), not is_known)
-                self.slopes[:, k] = (above - self._trial) / (2 * step[k])
+                is_smooth = is_known and not self.space.is_unbounded[k]
+                self.slopes[:, k] = (
+                    self._forward_slope(place, z, k) if is_smooth else self._central_slope(place, z, k, widths[k])
+                )
         if self._rebuilt:
             self.slopes[np.isnan(self.slopes)] = 0.0  # A table may be NaN beside a missing observation.
             if ((moving := self.slopes.any(axis=1)) > self.moving).any():

@@ -19,7 +19,7 @@ from .score import Score, Scored
 from .space import Space
 from .tables import Inexact
 
-SCORE_STEPS = (1e-5, 1e-3, 3e-2)
+SCORE_STEPS = (1e-4, 2e-3, 3e-2)
 """For differences of the gradient, in widths. Each is tried if rounding has spoilt the one before."""
 ASYMMETRY = 3e-3
 """The share by which a Hessian may differ from its transpose before rounding is taken to have spoilt it."""

@@ -19,6 +19,7 @@ from ..model.parameters import (
     LeftOut,
     Stacked,
     Unknown,
+    Wrapper,
     declared,
     holds_unknown,
     is_built_in,
@@ -127,6 +128,18 @@ class ParameterisedModel:
             return None
         values = {name: self._value(key, numbers) for name, key in self._fields[label].items()}
         return with_values(self.components[label], values) if values else self.components[label]
+
+    def nudged(self, label: str, component: Any, numbers: Array) -> Any:
+        """Do the same for numbers that are all but those of a built-in component, without checking them again."""
+        if isinstance(component, Wrapper):
+            return self.component(label, numbers)
+        nudged = object.__new__(type(component))
+        fields = vars(nudged)
+        fields.update(vars(component))
+        for name, key in self._fields[label].items():
+            value = self._value(key, numbers)
+            fields[name] = value if type(fields[name]) is float else np.reshape(value, fields[name].shape)
+        return nudged
 
     def model(self, numbers: Array) -> Model:
         """Return the model with those numbers in it."""

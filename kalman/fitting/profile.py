@@ -13,8 +13,8 @@ import numpy as np
 from ..arrays import Array
 from .coordinates import Line
 from .likelihood import Likelihood
-from .search import Peak, Point, climb, highest, principal_axes, restarts, scan
 from .scoring import score
+from .search import Peak, Point, climb, highest, principal_axes, restarts, scan
 
 Z95 = 1.959963984540054
 """The 97.5% point of the normal distribution. An interval ends where the root of the deviance reaches it."""
@@ -159,9 +159,7 @@ class _Profile:
             # A ridge from a lower peak may be the higher one out here. If so, follow that.
             distance, point = max(inside), inside[max(inside)]
             own = np.arange(self.space.size) == self.k
-            best = highest(
-                point, *(self._maximise(sign * distance, [np.where(own, point.z, z)]) for z in self.peak.rivals)
-            )
+            best = highest(point, *(self._maximise(sign * distance, [np.where(own, point.z, z)]) for z in starts))
             if self._excess(best) > self._excess(point) - TOLERANCE:
                 return float(self.space.numbers(point.z)[self.k])
             inside[distance] = best

@@ -76,17 +76,24 @@ def _least_share(damping: float, dt: float) -> float:
 
 def _keep_trends_valid(
     parameterised: ParameterisedModel, typical: Array, dt: float
-) -> tuple[list[FreeParameter], Array]:
-    """Return bounds on the parameters, and a shear of their numbers, that keep a Trend's Q valid over a step dt < 1."""
-    free, shear = list(parameterised.free), np.eye(parameterised.size)
+) -> tuple[list[FreeParameter], Array, Array]:
+    """Return bounds, a shear of the numbers, and a start, that keep a Trend's Q valid over a step dt < 1."""
+    free, shear, start = list(parameterised.free), np.eye(parameterised.size), typical.copy()
     where = {(parameter.key, parameter.indices[0]): k for k, parameter in enumerate(free)}
     for label, whole in parameterised.model(typical).components.items() if dt < 1 else ():
         for i, part in enumerate(getattr(whole, "copies", [whole]) if isinstance(original(whole), Trend) else ()):
             if not isinstance(part, Trend):
                 continue
             level, slope = where.get((f"{label}.q_level", i)), where.get((f"{label}.q_slope", i))
-            # An unknown damping may rise to 1, where the bound is weakest.
-            share = _least_share(1.0 if (f"{label}.damping", i) in where else part.damping, dt)
+            share = _least_share(part.damping, dt)
+            if (f"{label}.damping", i) in where:  # The start keeps well inside its own bound. The weakest is at 1.
+                if level is not None:
+                    start[free[level].span] += (
+                        2 * share * (part.q_slope if slope is None else typical[free[slope].span])
+                    )
+                elif slope is not None and part.q_level:
+                    start[free[slope].span] = np.minimum(typical[free[slope].span], part.q_level / share / 2)
+                share = _least_share(1.0, dt)
             if getattr(whole, "correlated", False):
                 if level is not None and slope is not None and free[level].kind == free[slope].kind == "covariance":
                     shear[free[level].span, free[slope].span] = share * np.eye(len(free[level].indices))
@@ -96,7 +103,7 @@ def _keep_trends_valid(
                 free[slope] = free[slope]._replace(high=min(free[slope].high, part.q_level / share))
             elif level is not None and slope is not None and free[level].low <= 0 and free[level].high == math.inf:
                 shear[free[level].span, free[slope].span] = share
-    return free, shear
+    return free, shear, start
 
 
 def _reflections(parameterised: ParameterisedModel) -> list[tuple[int, Array]]:
@@ -138,7 +145,7 @@ class Space:
     ) -> None:
         self.parameterised, self.size = parameterised, parameterised.size
         self.scales = {"typical": typical, "shortest_step": shortest_step, "largest_counts": largest_counts}
-        bounded, self.shear = _keep_trends_valid(parameterised, typical, shortest_step)
+        bounded, self.shear, typical = _keep_trends_valid(parameterised, typical, shortest_step)
         self._is_sheared, self._reflections = np.count_nonzero(self.shear) > self.size, _reflections(parameterised)
         self.maps = [
             (_coordinates(parameterised, p, typical[p.span], largest_counts.get(p.key, 0.0)), p.span) for p in bounded
@@ -159,7 +166,7 @@ class Space:
                 self.noises[span] = parameter.on_diagonal
             self.noises[span] |= parameter.kind in ("scale", "df", "dispersion")
             self.variances[span] = parameter.kind == "variance" and parameter.high == math.inf
-            self.is_unbounded[span] = isinstance(coordinates, Line) and parameter.key not in parameterised.guesses.sizes
+            self.is_unbounded[span] = isinstance(coordinates, Line) and parameter.kind != "loadings"
         starts = [given] * bool((given != typical).any()) + [typical, *parameterised.guesses.starts[1:]]
         self.starts = [self.inside(self.locate(numbers)) for numbers in starts]
 
