@@ -281,7 +281,8 @@ class Each(Dynamics, Wrapper):
     @property
     def _n(self) -> int:
         """The number of states in one copy."""
-        return Structure(self.copies[0]).n
+        names = attribute_of(self.part, "names")
+        return len(names) if isinstance(names, list | tuple) else Structure(self.copies[0]).n
 
     @property
     def names(self) -> list[str] | None:

@@ -10,6 +10,7 @@ import numpy as np
 from ..inference.infer import infer
 from ..inference.job import Job
 from ..inference.series import Series
+from ..model.parameters import Wrapper, original
 
 
 def with_own_rows(job: Job) -> Job:
@@ -38,10 +39,12 @@ def _stacks(part: Any, rows: int) -> dict[str, Any]:
 
 def has_timed_dynamics(job: Job) -> bool:
     """Say whether the dynamics hold a matrix for each row."""
-    return any(_stacks(part, len(job.series)) for part in job.model.dynamics.parts)
+    return any(_stacks(original(part), len(job.series)) for part in job.model.dynamics.parts)
 
 
 def _cut_part(part: Any, rows: int, span: slice) -> Any:
+    if isinstance(part, Wrapper):
+        return dataclasses.replace(part, part=_cut_part(part.part, rows, span))  # type: ignore[type-var]
     stacks = _stacks(part, rows)
     return dataclasses.replace(part, **{name: stack[span] for name, stack in stacks.items()}) if stacks else part
 

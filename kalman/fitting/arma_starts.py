@@ -17,8 +17,8 @@ from .kernels.arma import descend
 POLYNOMIALS = ("ar", "seasonal_ar", "ma", "seasonal_ma")
 FREQUENCIES = 12
 """At how many frequencies a pair of complex roots is tried."""
-SAME = 0.1
-"""Minima whose partial correlations are all this close are one."""
+SAME = 0.2
+"""Minima whose coordinates are all this close are one."""
 NEAR_CIRCLE = 0.97
 """The partial correlation from which a moving average is tried, because it often has a peak on the unit circle."""
 MOST_MINIMA = 6
@@ -31,6 +31,7 @@ class _Minimum(NamedTuple):
     squares: float
     variance: float
     partials: Array
+    z: Array
 
 
 def _origins(orders: list[int]) -> Array:
@@ -58,12 +59,13 @@ def _minima(w: Array, orders: list[int], period: int, origins: Any) -> list[_Min
     size, shape, is_ar = sum(orders), np.array([*orders, period]), np.arange(sum(orders)) < orders[0] + orders[1]
     work = np.empty((8, 2 * (size + (orders[1] + orders[3]) * period + 1)))
     slopes, system, found = np.empty((size + 2, len(w))), np.empty((size, size + 1)), []
-    for z in np.where(is_ar, np.arctanh(origins), np.arcsin(origins)):
+    for z in np.where(is_ar, np.arctanh(np.where(is_ar, origins, 0.0)), np.arcsin(origins)):
         if (squares := descend.call(w, len(w), shape, z, work, slopes, system)) > 0:
-            found.append(_Minimum(squares, work[6, 0], np.where(is_ar, np.tanh(z), np.sin(z))))
+            partials = np.where(is_ar, np.tanh(z), np.sin(z))
+            found.append(_Minimum(squares, work[6, 0], partials, np.where(is_ar, z, np.arcsin(partials))))
     minima: list[_Minimum] = []
     for minimum in sorted(found, key=lambda minimum: minimum.squares):
-        if all(np.abs(minimum.partials - other.partials).max() > SAME for other in minima):
+        if all(np.abs(minimum.z - other.z).max() > SAME for other in minima):
             minima.append(minimum)
     return minima[:MOST_MINIMA]
 
@@ -88,7 +90,7 @@ def arma_starts(part: ARMA | ARIMA, columns: list[Array]) -> list[dict[str, Any]
     if len(w) > SURVEYED:
         minima = _minima(w / unit, orders, period, [np.zeros(sum(orders)), *(one.partials for one in minima)])
     starts = []
-    for _, variance, partials in minima:
+    for _, variance, partials, _ in minima:
         pieces = zip(POLYNOMIALS, np.split(partials, np.cumsum(orders)[:-1]), strict=True)
         values = {name: Polynomial(len(own), name.endswith("ma")).from_partials(own.tolist()) for name, own in pieces}
         starts.append(values | {"q": variance * unit**2 * len(w) / count})

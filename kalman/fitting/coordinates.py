@@ -14,6 +14,8 @@ from ..arrays import Array
 
 FLOOR = 1e-3
 """The share of its typical size below which a positive value stops being searched on a log scale."""
+FARTHEST_AR, FARTHEST_MA = 0.9995, 0.996
+"""The largest partial correlations from which to search. Any nearer to 1, there is little slope to follow."""
 COMPLEX_STEP = 1e-30
 """An imaginary step gives a derivative with no cancellation, so it may be far below the rounding error."""
 
@@ -221,10 +223,10 @@ class Polynomial(Coordinates):
     """The coefficients of a stationary autoregression, or an invertible moving average, from partial correlations."""
 
     LARGEST = 1 - 1e-8  # At 1 the stationary variance is infinite. Here it keeps half its digits.
-    FARTHEST_START = 0.996  # Any nearer to 1, a search has little slope to follow.
 
     def __init__(self, size: int, moving_average: bool) -> None:
         self.size, self.moving_average, self.sign = size, moving_average, -1 if moving_average else 1
+        self.farthest_start = FARTHEST_MA if moving_average else FARTHEST_AR
 
     def from_partials(self, partials: list[Any]) -> list[Any]:
         """Return the coefficients, by Durbin and Levinson's recursion. So few numbers are quickest in a list."""
@@ -242,6 +244,6 @@ class Polynomial(Coordinates):
     def locate(self, numbers: Array) -> Array:
         coefficients, partials = self.sign * numbers, np.empty(self.size)
         for k in reversed(range(self.size)):
-            partials[k] = partial = min(max(coefficients[k], -self.FARTHEST_START), self.FARTHEST_START)
+            partials[k] = partial = min(max(coefficients[k], -self.farthest_start), self.farthest_start)
             coefficients = (coefficients[:k] + partial * coefficients[:k][::-1]) / (1 - partial**2)
         return np.arcsin(partials) if self.moving_average else np.arctanh(partials)

@@ -12,7 +12,7 @@ ROUNDS = 30
 LEAST_NOISE = 0.02
 """The share of each column's variance that is left to its noise, at the least."""
 SAME = 0.1
-"""Starts are one if the correlations that their factors explain are all this close, or the cosines between their spans."""
+"""Starts are one if the correlations that they explain are all this close, or the cosines between their spans to 1."""
 LARGEST_ROOT = 0.98
 """An autoregression that least squares makes more persistent than this is shrunk to it."""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..model.dynamics import long_run
-from .coordinates import Coordinates, Polynomial
+from .coordinates import FARTHEST_AR, Coordinates
 
 
 def _t(matrices: Any) -> Any:
@@ -75,8 +75,8 @@ class VectorAutoregression(Coordinates):
         F, Q = np.eye(n, k=-count), np.diag(np.arange(n) < count).astype(float)
         F[:count] = np.hstack(list(numbers.reshape(-1, count, count)))
         radius = np.abs(np.linalg.eigvals(F)).max()
-        if radius > Polynomial.FARTHEST_START:
-            F[:count] *= (Polynomial.FARTHEST_START / radius) ** (1 + np.arange(n) // count)
+        if radius > FARTHEST_AR:
+            F[:count] *= (FARTHEST_AR / radius) ** (1 + np.arange(n) // count)
         cov = long_run(F, Q)
         inverse = np.linalg.inv(np.linalg.cholesky(cov[:count, :count]))
         lagged = [cov[:count, :count], *np.hsplit(F[:count] @ cov, self.order)]

@@ -13,8 +13,8 @@ ROUNDS, ENOUGH = 60, 0.002
 """A descent ends after this many steps, or at one that gains less log-likelihood than this."""
 STEP = 1e-6
 """For the differences that give the derivatives of the residuals."""
-FARTHEST = 3.1
-"""It keeps an autoregression's partial correlations within 0.996, where a later search still has a slope to follow."""
+FARTHEST = 4.1
+"""It keeps an autoregression's partial correlations within 0.9995, where a later search still has a slope to follow."""
 STEADY = 1e-16
 """The gain has stopped changing once the variance of an innovation can change by no more than this share."""
 
