@@ -12,7 +12,7 @@ from ..arrays import Array
 from ..inference.infer import infer
 from ..inference.job import Job
 from ..inference.series import Series
-from ..model.parameters import with_values
+from ..model.parameters import Wrapper, original, with_values
 
 
 def steps(series: Series) -> Array:
@@ -48,10 +48,12 @@ def _stacks(part: Any, rows: int) -> dict[str, Any]:
 
 def has_timed_dynamics(job: Job) -> bool:
     """Say whether the dynamics hold a matrix for each row."""
-    return any(_stacks(part, len(job.series)) for part in job.model.dynamics.parts)
+    return any(_stacks(original(part), len(job.series)) for part in job.model.dynamics.parts)
 
 
 def _cut_part(part: Any, rows: int, span: slice) -> Any:
+    if isinstance(part, Wrapper):
+        return dataclasses.replace(part, part=_cut_part(part.part, rows, span))  # type: ignore[type-var]
     stacks = _stacks(part, rows)
     return with_values(part, {name: stack[span] for name, stack in stacks.items()}) if stacks else part
 

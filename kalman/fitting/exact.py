@@ -19,8 +19,10 @@ from .score import Score, Scored
 from .space import Space
 from .tables import Inexact
 
-SCORE_STEPS = (1e-4, 2e-3, 3e-2)
+SCORE_STEPS = (1e-5, 1e-3, 3e-2)
 """For differences of the gradient, in widths. Each is tried if rounding has spoilt the one before."""
+ROUGHER_STEP = 1e-4
+"""The first of them, for a gradient that has differences or an iteration in it."""
 ASYMMETRY = 3e-3
 """The share by which a Hessian may differ from its transpose before rounding is taken to have spoilt it."""
 
@@ -97,7 +99,8 @@ class ExactLikelihood(Likelihood):
     def curvature(self, z: Array, value: float, gradient: Array) -> Array:
         self.calibrate(z, value)
         # Rounding error shows as asymmetry, and calls for a longer step.
-        for size in SCORE_STEPS:
+        is_rougher = self.chain.curved.any() or type(self.scores[0]) is not Score
+        for size in (ROUGHER_STEP, *SCORE_STEPS[1:]) if is_rougher else SCORE_STEPS:
             each = [self.gradient(z + step) for step in np.diag(size * self.widths)]
             changes = [(gradient - other) / (size if there > -math.inf else np.nan) for there, other in each]
             curvatures = np.array(changes) * self.widths

@@ -74,6 +74,7 @@ class _Profile:
             found = score(self.likelihood, self._placed(target, start), SLOPE_TOLERANCE**2, held=self.k)
             if found.is_near:
                 return Point(found.value, found.z)
+            start = found.z
 
         def penalised(z: Array) -> tuple[float, Array]:
             value, gradient = self.likelihood.gradient(z)

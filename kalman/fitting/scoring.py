@@ -88,9 +88,12 @@ def score(
             if (curvature := moved @ change) > 0:
                 expected = matrix @ moved
                 matrix += change[:, None] * (change / curvature) - expected[:, None] * (expected / (moved @ expected))
-        step = _solve(matrix, gradient, np.where(variances, (FARTHEST_FALL - 1) * sizes, -np.inf))
+        try:
+            step = _solve(matrix, gradient, np.where(variances, (FARTHEST_FALL - 1) * sizes, -np.inf))
+        except np.linalg.LinAlgError:
+            break
         if not (gain := step @ gradient / 2) > near or (should_stop and should_stop(here.loglik, z)):
-            return Progress(here.loglik, z, information, gain > -near)
+            return Progress(here.loglik, z, information, gain > -near and here.information.diagonal()[moves].all())
         step /= max(1.0, np.abs(step * is_bounded).max() / LONGEST_STEP)
         for _ in range(1 + HALVINGS):
             trial = np.where(variances, np.arcsinh(np.sqrt(sizes + step)), z + step)

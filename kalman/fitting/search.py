@@ -26,8 +26,8 @@ ROUGH_SLOPE, FINE_SLOPE = 3e-3, 1e-4
 """Where L-BFGS stops: near enough for Newton's method to finish; and, where that has failed, within `TOLERANCE`."""
 NEWTON_ROUNDS = 8
 """Each takes a new Hessian. A smooth peak needs one or two, and a ridge that never ends must be given up."""
-STALE_GAIN = 1e-4
-"""After Newton's steps have gained more than this, the Hessian is taken again, because it gives the standard errors."""
+STALE_GAIN, STALE_MOVE = 1e-4, 5e-3
+"""After Newton's steps have gained or moved more than this, the Hessian is taken again, since it gives the errors."""
 SCAN_STEPS = 40
 """A step multiplies a variance by about e², so these cross any level ground that doubles can resolve."""
 SNAP_DISTANCE, SNAP_GAIN = 0.02, 1e-3
@@ -112,6 +112,13 @@ def principal_axes(likelihood: Likelihood, curvature: Array) -> tuple[Array, Arr
     return curvatures, widths[:, None] * axes
 
 
+def _largest_move(likelihood: Likelihood, start: Array, end: Array) -> float:
+    """Return it in widths, or in distances from a bound, near which the curvature changes sooner, unless it is there."""
+    distances = np.abs(end - likelihood.space.edges(end))
+    scales = np.where(distances > SNAP_DISTANCE, np.minimum(distances, likelihood.widths), likelihood.widths)
+    return float(np.abs((end - start) / scales).max())
+
+
 def _finish(likelihood: Likelihood, point: Point) -> Peak:
     """Go from near a peak to its top."""
     z, converged = point.z, False
@@ -138,7 +145,7 @@ def _finish(likelihood: Likelihood, point: Point) -> Peak:
         converged = bool(
             remaining < TOLERANCE and point.z is z and curvatures[0] > SADDLE and np.isfinite(curvature).all()
         )
-        if converged and first < STALE_GAIN:
+        if converged and first < STALE_GAIN and _largest_move(likelihood, before.z, z) < STALE_MOVE:
             break
         if not converged:
             point = climb(likelihood.gradient, point, axes / np.sqrt(np.maximum(np.abs(curvatures), 0.1)), FINE_SLOPE)
@@ -210,7 +217,7 @@ def _ascend(likelihood: Likelihood, z: Array, known: Peak | None = None) -> Poin
     value, z, information, is_near = (
         score(likelihood, z, NEAR, is_known) if likelihood.has_information else (likelihood.value(z), z, None, False)
     )
-    if is_near or value == -math.inf:
+    if is_near or is_known(value, z) or value == -math.inf:
         return Point(value, z)
     likelihood.calibrate(z, value)
     try:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..differences import central
 from ..model.parameters import original
-from ..models import Factors, Trend
+from ..models import Factors
 from .coordinates import (
     Coordinates,
     Correlation,
@@ -21,6 +22,7 @@ from .coordinates import (
     joined,
 )
 from .parameterised import STABLE_KINDS, FreeParameter, ParameterisedModel
+from .trend_bounds import keep_trends_valid
 from .vector_ar import VectorAutoregression
 
 NEARLY_INFINITE = 1e6
@@ -29,6 +31,8 @@ R_PER_COUNT = 1e5
 """A negative binomial's variance is the Poisson's times 1 + mean / r, so its infinity must grow with the counts too."""
 DAMPING_MARGIN = 1e-6
 """How far a damping stays from 1, where the start would turn from stationary to diffuse, and from 0."""
+STEP = 1e-5
+"""For central differences of the numbers, where one's bound curves with another."""
 ON_BOUND, NUDGE = 1e-2, 0.1
 """A start this near a bound is moved this far, which gives it a slope and still leaves it negligible."""
 
@@ -64,46 +68,6 @@ def _coordinates(
     if low > -math.inf:
         return Interval(low, high, size if size > low else 2 * abs(low))
     return Interval(high, low, size) if high < math.inf else Line(size)
-
-
-def _least_share(damping: float, dt: float) -> float:
-    """Return the least q_level / q_slope at which a Trend's Q over a step dt < 1 is a covariance."""
-    if damping == 1:
-        return (1 - dt**2) / 12 * (1 + 1e-9)
-    Q = Trend(0.0, 1.0, damping).transition(dt)[1]
-    return (Q[0, 1] ** 2 / Q[1, 1] - Q[0, 0]) / dt * (1 + 1e-9)
-
-
-def _keep_trends_valid(
-    parameterised: ParameterisedModel, typical: Array, dt: float
-) -> tuple[list[FreeParameter], Array, Array]:
-    """Return bounds, a shear of the numbers, and a start, that keep a Trend's Q valid over a step dt < 1."""
-    free, shear, start = list(parameterised.free), np.eye(parameterised.size), typical.copy()
-    where = {(parameter.key, parameter.indices[0]): k for k, parameter in enumerate(free)}
-    for label, whole in parameterised.model(typical).components.items() if dt < 1 else ():
-        for i, part in enumerate(getattr(whole, "copies", [whole]) if isinstance(original(whole), Trend) else ()):
-            if not isinstance(part, Trend):
-                continue
-            level, slope = where.get((f"{label}.q_level", i)), where.get((f"{label}.q_slope", i))
-            share = _least_share(part.damping, dt)
-            if (f"{label}.damping", i) in where:  # The start keeps well inside its own bound. The weakest is at 1.
-                if level is not None:
-                    start[free[level].span] += (
-                        2 * share * (part.q_slope if slope is None else typical[free[slope].span])
-                    )
-                elif slope is not None and part.q_level:
-                    start[free[slope].span] = np.minimum(typical[free[slope].span], part.q_level / share / 2)
-                share = _least_share(1.0, dt)
-            if getattr(whole, "correlated", False):
-                if level is not None and slope is not None and free[level].kind == free[slope].kind == "covariance":
-                    shear[free[level].span, free[slope].span] = share * np.eye(len(free[level].indices))
-            elif level is not None and slope is None:
-                free[level] = free[level]._replace(low=max(free[level].low, share * part.q_slope))
-            elif level is None and slope is not None and part.q_level:
-                free[slope] = free[slope]._replace(high=min(free[slope].high, part.q_level / share))
-            elif level is not None and slope is not None and free[level].low <= 0 and free[level].high == math.inf:
-                shear[free[level].span, free[slope].span] = share
-    return free, shear, start
 
 
 def _reflections(parameterised: ParameterisedModel) -> list[tuple[int, Array]]:
@@ -145,7 +109,7 @@ class Space:
     ) -> None:
         self.parameterised, self.size = parameterised, parameterised.size
         self.scales = {"typical": typical, "shortest_step": shortest_step, "largest_counts": largest_counts}
-        bounded, self.shear, typical = _keep_trends_valid(parameterised, typical, shortest_step)
+        bounded, self.shear, self._damped = keep_trends_valid(parameterised, typical, shortest_step)
         self._is_sheared, self._reflections = np.count_nonzero(self.shear) > self.size, _reflections(parameterised)
         self.maps = [
             (_coordinates(parameterised, p, typical[p.span], largest_counts.get(p.key, 0.0)), p.span) for p in bounded
@@ -181,10 +145,15 @@ class Space:
             numbers[places] = coordinates.numbers(z[places])
         if self._reflections:
             numbers *= self._signs(z)
-        return self.shear @ numbers if self._is_sheared else numbers
+        numbers = self.shear @ numbers if self._is_sheared else numbers
+        for trend in self._damped:
+            trend.adjust(numbers)
+        return numbers
 
     def jacobian(self, z: Array) -> Array:
         """Return the derivative of each number (row) in each coordinate (column)."""
+        if self._damped:
+            return np.transpose([central(self.numbers, z, step) for step in STEP * np.eye(self.size)]) / STEP
         jacobian = np.zeros((self.size, self.size))
         for single, places in self._singles:
             jacobian[places, places] = single.slopes(z[places])
@@ -211,7 +180,10 @@ class Space:
     def own_coordinate(self, k: int) -> Any:
         """Return the map of number k, if that number depends on coordinate k alone, but for a factor's sign."""
         found = next(coordinates for coordinates, span in self.maps if k < span.stop)
-        return found if isinstance(found, Single) and np.count_nonzero(self.shear[k]) == 1 else None
+        is_tied = np.count_nonzero(self.shear[k]) > 1 or any(
+            trend.moved.start <= k < trend.moved.stop for trend in self._damped
+        )
+        return found if isinstance(found, Single) and not is_tied else None
 
     def on_bounds(self, at_bound: Any) -> list[FreeParameter]:
         """Return the free parameters whose coordinates are marked as on a bound. A singular covariance is not one."""

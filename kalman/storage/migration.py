@@ -64,7 +64,7 @@ def _readout(old: Any) -> Readout:
     families = [family_of(sensor) for sensor in old.tables.sensors]
     gaussian = old.tables.family[0] == GAUSSIAN
     measurement: Any = SimpleNamespace(
-        **vars(old.tables), families=families, gaussian=gaussian, is_gaussian=gaussian.all()
+        **vars(old.tables), families=families, gaussian=gaussian, is_gaussian=gaussian.all(), transforms=[]
     )
     measurement.noise, measurement.size = lambda rows: old.R, lambda rows: old.sizes
     measurement.design, measurement.angles = lambda rows: None, lambda H: old.angles
