@@ -113,7 +113,7 @@ def principal_axes(likelihood: Likelihood, curvature: Array) -> tuple[Array, Arr
 
 
 def _largest_move(likelihood: Likelihood, start: Array, end: Array) -> float:
-    """Return it in widths, or in distances from a bound, near which the curvature changes sooner, unless it is there."""
+    """Return it in widths. Near a bound the curvature changes sooner, so there it is in distances from that."""
     distances = np.abs(end - likelihood.space.edges(end))
     scales = np.where(distances > SNAP_DISTANCE, np.minimum(distances, likelihood.widths), likelihood.widths)
     return float(np.abs((end - start) / scales).max())

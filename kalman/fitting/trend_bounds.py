@@ -50,7 +50,7 @@ class DampedTrend(NamedTuple):
 def keep_trends_valid(
     parameterised: ParameterisedModel, typical: Array, dt: float
 ) -> tuple[list[FreeParameter], Array, list[DampedTrend]]:
-    """Return the parameters with bounds, a shear of their numbers, and the trends whose numbers must then be adjusted."""
+    """Return the parameters with bounds, a shear of their numbers, and the trends that must then be adjusted."""
     free, shear, damped = list(parameterised.free), np.eye(parameterised.size), []
     where = {(parameter.key, parameter.indices[0]): k for k, parameter in enumerate(free)}
     for label, whole in parameterised.model(typical).components.items() if dt < 1 else ():
