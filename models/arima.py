@@ -90,7 +90,8 @@ class ARMA(Dynamics):
 
 
 def _orders(value: Any, name: str, letters: tuple[str, ...]) -> tuple[int, ...]:
-    if not isinstance(value, list | tuple | np.ndarray) or np.shape(value) != (len(letters),):
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(value, list | tuple) or len(value) != len(letters):
         raise ValueError(f"ARIMA's {name} must be ({', '.join(letters)}), not {value!r}")
     return tuple(whole(x, f"ARIMA's {letter}", 0, MOST_STATES) for x, letter in zip(value, letters, strict=True))
 

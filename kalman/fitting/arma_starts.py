@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._compiled.lanes import LANES, aligned
 from ..arrays import Array
 from ..models import ARIMA, ARMA
 from .coordinates import Polynomial
@@ -17,8 +18,8 @@ from .kernels.arma import descend
 POLYNOMIALS = ("ar", "seasonal_ar", "ma", "seasonal_ma")
 FREQUENCIES = 12
 """At how many frequencies a pair of complex roots is tried."""
-SAME = 0.2
-"""Minima whose coordinates are all this close are one."""
+HOPELESS = 30.0
+"""Gaps or other noise will not lift a peak that is this far below the best in log-likelihood."""
 NEAR_CIRCLE = 0.97
 """The partial correlation from which a moving average is tried, because it often has a peak on the unit circle."""
 MOST_MINIMA = 6
@@ -31,7 +32,6 @@ class _Minimum(NamedTuple):
     squares: float
     variance: float
     partials: Array
-    z: Array
 
 
 def _origins(orders: list[int]) -> Array:
@@ -58,16 +58,15 @@ def _minima(w: Array, orders: list[int], period: int, origins: Any) -> list[_Min
     """Return the distinct minima that those partial correlations lead to, the lowest first."""
     size, shape, is_ar = sum(orders), np.array([*orders, period]), np.arange(sum(orders)) < orders[0] + orders[1]
     work = np.empty((8, 2 * (size + (orders[1] + orders[3]) * period + 1)))
-    slopes, system, found = np.empty((size + 2, len(w))), np.empty((size, size + 1)), []
+    slopes, system, known = aligned(size + 2, len(w) + LANES), aligned(size, size + 1), np.empty((len(origins), size))
+    found: list[_Minimum] = []
     for z in np.where(is_ar, np.arctanh(np.where(is_ar, origins, 0.0)), np.arcsin(origins)):
-        if (squares := descend.call(w, len(w), shape, z, work, slopes, system)) > 0:
+        if (squares := descend.call(w, len(w), shape, z, known, len(found), work, slopes, system)) > 0:
             partials = np.where(is_ar, np.tanh(z), np.sin(z))
-            found.append(_Minimum(squares, work[6, 0], partials, np.where(is_ar, z, np.arcsin(partials))))
-    minima: list[_Minimum] = []
-    for minimum in sorted(found, key=lambda minimum: minimum.squares):
-        if all(np.abs(minimum.z - other.z).max() > SAME for other in minima):
-            minima.append(minimum)
-    return minima[:MOST_MINIMA]
+            known[len(found)] = np.where(is_ar, z, np.arcsin(partials))
+            found.append(_Minimum(squares, work[6, 0], partials))
+    found.sort(key=lambda minimum: minimum.squares)
+    return [one for one in found if len(w) / 2 * math.log(one.squares / found[0].squares) < HOPELESS][:MOST_MINIMA]
 
 
 def arma_starts(part: ARMA | ARIMA, columns: list[Array]) -> list[dict[str, Any]]:
@@ -90,7 +89,7 @@ def arma_starts(part: ARMA | ARIMA, columns: list[Array]) -> list[dict[str, Any]
     if len(w) > SURVEYED:
         minima = _minima(w / unit, orders, period, [np.zeros(sum(orders)), *(one.partials for one in minima)])
     starts = []
-    for _, variance, partials, _ in minima:
+    for _, variance, partials in minima:
         pieces = zip(POLYNOMIALS, np.split(partials, np.cumsum(orders)[:-1]), strict=True)
         values = {name: Polynomial(len(own), name.endswith("ma")).from_partials(own.tolist()) for name, own in pieces}
         starts.append(values | {"q": variance * unit**2 * len(w) / count})

@@ -24,6 +24,8 @@ AFFINE = 1e-9
 """A piece is affine if that predicts its tables at another point to within this share of their terms."""
 MOST_NUMBERS = 60_000_000
 """In the slopes of the tables, and in the gains. Beyond this, differences of the log-likelihood take less memory."""
+CURVED_KINDS = ("ma", "damping", "positive")
+"""Parameters of these kinds are seldom affine, so they are not tried."""
 WHOLE = -1
 """The place of the only piece of a model that a user's function makes."""
 
@@ -52,6 +54,7 @@ class Chain:
         self._views, self._trial_views = tables.split(self.values), tables.split(self._trial)
         self.curved, self._rebuilt = np.zeros(space.size, bool), {}
         pieces = list(model.components.values())
+        self.is_built_in = WHOLE not in self.free and all(map(is_built_in, pieces))
         for place, free in self.free.items():
             own = [k for parameter in free for k in range(parameter.span.start, parameter.span.stop)]
             is_known = place != WHOLE and is_built_in(pieces[place])
@@ -59,6 +62,7 @@ class Chain:
                 self._require_plain_regressors(pieces if place == WHOLE else [pieces[place]])
             if place == WHOLE or not self._find_slopes(place, free, own, is_known):
                 self.curved[own], self._rebuilt[place] = True, (own, is_known)
+        self.moving: Any
         self.moving, self._has_affine, self._identity = (
             self.slopes.any(axis=1),
             not self.curved.all(),
@@ -91,7 +95,7 @@ class Chain:
     def _find_slopes(self, place: int, free: list[FreeParameter], own: list[int], is_known: bool) -> bool:
         """Turn each of a piece's numbers on alone, and say if it is affine. A user's may be so only in its noise."""
         is_noise = all(parameter.is_variance for parameter in free)
-        if not (is_noise or is_known):
+        if not (is_noise or is_known) or any(parameter.kind in CURVED_KINDS for parameter in free):
             return False
         # No two numbers at this point are alike, and none is special.
         sizes = self.space.numbers(self.space.starts[0] + 0.1 + 0.1 * np.sin(np.arange(self.space.size) ** 2))

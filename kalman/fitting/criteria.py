@@ -135,10 +135,10 @@ class Criteria:
         """Return Schwarz's criterion."""
         return self._deviance + math.log(max(self.observations, 1)) * (self.parameters + self.diffuse())
 
-    def has_enough_data(self) -> bool:
-        """Say whether there is an observation for each parameter and each diffuse state."""
+    def has_enough_data(self, states: int) -> bool:
+        """Say whether there is an observation for each parameter and each diffuse state, of at most so many."""
         spare = self.observations - self.parameters
-        return spare >= len(self.data) * system_of(self.model).n or spare >= self.diffuse()
+        return spare >= len(self.data) * states or spare >= self.diffuse()
 
     @np.errstate(all="ignore")
     def coefficients(self) -> dict[str, tuple[float, float]]:

@@ -58,7 +58,9 @@ def _climbed(likelihood: Likelihood) -> Estimation:
     with likelihood.progress("fitting"):
         peak = maximise(likelihood)
     model = likelihood.space.parameterised.model(likelihood.space.numbers(peak.z))
-    loglik = sum(likelihood.map(functools.partial(loglik_of, model, likelihood.method), likelihood.shares))
+    loglik = peak.value
+    if not likelihood.is_models_own():
+        loglik = sum(likelihood.map(functools.partial(loglik_of, model, likelihood.method), likelihood.shares))
     return Estimation(model, loglik, likelihood, peak, likelihood.data, {})
 
 
@@ -134,7 +136,8 @@ def estimate(
     repeated without what the last model rejects and with its jumps, until those stop changing.
     Heavy tails reject nothing, but they too have jumps.
     """
-    if not has_hindsight(Job(parameterised.model(parameterised.initial(1.0)), data[0], True, method, gate)):
+    model = parameterised.template or parameterised.model(parameterised.initial(1.0))
+    if not has_hindsight(Job(model, data[0], True, method, gate)):
         return _search(parameterised, data, method, mapper)
     found = _search(parameterised, _first_judged(parameterised, data, method, gate), method, mapper)
     usable, tried = [series for k, series in enumerate(data) if k not in found.failures], [_verdict(found.data)]

@@ -39,6 +39,7 @@ class ExactLikelihood(Likelihood):
     def __init__(self, space: Space, model: Model, data: list[Series], method: Any, mapper: Mapper | None) -> None:
         super().__init__(space, data, method, mapper)
         self.chain, self.widths[:], kind = Chain(space, model, data), 1.0, Score
+        self._first_model = model
         is_gaussian = system_of(model).is_gaussian
         if choose(method, is_gaussian).moments and not is_gaussian or is_too_sparse(model, method, data):
             raise Inexact
@@ -62,6 +63,14 @@ class ExactLikelihood(Likelihood):
             return self._score(self.chain.move_to(z)).loglik if self._keeps_roots(z) else -math.inf
         except Inexact:
             return super()._value(z)
+
+    def is_models_own(self) -> bool:
+        """It may not be for a user's code, where there are many modes, or if F or H can change what is diffuse."""
+        score, tables = self.scores[0], self.chain.tables
+        may_shift = len(tables.diffuse) > 0 and any(
+            self.chain.moving[place].any() for place in (tables.places.F, tables.places.H)
+        )
+        return type(score) is Score and self.chain.is_built_in and not (may_shift or tables.has_prior)
 
     def prepare(self, z: Array) -> None:
         with contextlib.suppress(Inexact, *IMPOSSIBLE):

@@ -89,7 +89,7 @@ class _Request:
             model=dataclasses.replace(model, unit=self.unit) if self.unit and not model.unit else model,
             params=parameterised.values(space.numbers(peak.z)),
             loglik=found.loglik + criteria.log_jacobian,
-            converged=peak.converged and criteria.has_enough_data(),
+            converged=peak.converged and criteria.has_enough_data(found.likelihood.states),
             observations=criteria.observations,
             at_bound=tuple(_first_element(parameterised, p) for p in space.on_bounds(peak.at_bound)),
             failures=failures,

@@ -43,6 +43,8 @@ def _share(model: Model, series: Series, position: int) -> Array:
         others[:, measurement.structure.parts[position].span] = 0.0
         y -= (measurement.design(series.rows) @ np.nan_to_num(others)[:, :, None])[:, :, 0]
     y[~np.isfinite(y)] = np.nan
+    if series.dt.tolist() == [[1.0]]:
+        return y
     steps = np.cumsum(np.broadcast_to(series.dt[:, 0], len(y))[1:]).round()
     if not len(steps) or steps[-1] > LONGEST_GAP * len(y):
         return y

@@ -29,10 +29,8 @@ class _Mode(LaplaceSmoother):
         super().__init__(smoother.engine)
         self.disturbances, self.signals = smoother, Derivatives(signal=self.sites.target.reshape(self.rows, self.m))
 
-    def _respond(self, variances: bool = False, state: Any = None) -> None:
-        self.sites.scoring = False
+    def _smooth_signals(self, variances: bool, state: Any) -> None:
         self.engine.check(self.disturbances.forward())
-        self.sites.scoring = True
         if not self.disturbances.backward(self.signals, with_variances=False):
             raise Inexact
 

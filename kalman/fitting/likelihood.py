@@ -97,6 +97,11 @@ class Likelihood:
     def _first_model(self) -> Model:
         return self.space.parameterised.model(self.space.numbers(self.space.starts[0]))
 
+    @property
+    def states(self) -> int:
+        """How many the models have."""
+        return system_of(self._first_model).n
+
     @functools.cached_property
     def _objective(self) -> Callable[[Model, Any, list[Series]], float]:
         """The diffuse likelihood, unless the data are too sparse for it."""
@@ -129,6 +134,10 @@ class Likelihood:
             value = -math.inf
         self.tick(value)
         return value if math.isfinite(value) else -math.inf
+
+    def is_models_own(self) -> bool:
+        """Say whether each value is sure to be what `kalman.loglik` gives for the model there."""
+        return self._objective is loglik_of
 
     def prepare(self, z: Array) -> None:
         """Take note that a climb will probably start here, so that its value need not be worked out twice."""

@@ -1,8 +1,4 @@
-"""The method of scoring: Newton's method, with the average information in place of minus the Hessian.
-
-It steps in the variances themselves, and not in their coordinates, so that one can rise or fall a hundredfold at once.
-Near the peak the information is corrected by how the gradient has changed over the last steps, as in BFGS.
-"""
+"""Climbing by the method of scoring, whose step is in `kernels/scoring.py`."""
 
 import math
 from collections.abc import Callable
@@ -11,18 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
+from .kernels.scoring import HELD, UNBOUNDED, VARIANCE, Scoring, propose, take
 from .likelihood import IMPOSSIBLE
 from .score import Scored
 from .tables import Inexact
 
-FARTHEST_FALL, LONGEST_STEP = 0.01, 0.5
-"""A step leaves at least the first share of a variance, and moves no other coordinate by more than the second."""
 HALVINGS, MOST_STEPS = 3, 40
 """A step that must be halved more often, or a climb that takes more steps, shows that the information is no guide."""
-QUADRATIC, MEMORY = 2.0, 4
-"""The corrections come from steps that gained less than the first, and from so many of them at most."""
-RIDGE = 1e-9
-"""Added to the information's correlations, for parameters that cannot be told apart."""
+QUADRATIC = 2.0
+"""A step that gains less than this is near enough to the peak to say what its curvature is."""
+LOST_IN_ROUNDING = 1e-5
+"""A step that promises less than this, and fails, has failed by the rounding of the log-likelihood."""
+BLIND = 0.5
+"""The information in a row about a parameter such as a family's shape is taken to be that about a log-variance."""
 
 
 class Progress(NamedTuple):
@@ -32,29 +29,6 @@ class Progress(NamedTuple):
     z: Array
     information: Any
     is_near: bool
-
-
-def _expected(here: Scored, variances: Any, rows: int) -> Array:
-    """Return the information, leaning to the expected one, which is the better guide for a variance that is far out.
-
-    The two differ as the two halves of its derivative do. The average information knows nothing of some parameters,
-    such as a family's shape, and each row is taken to tell about as much of those as it would of a log-variance.
-    """
-    ratios = 1 - 2 * here.gradient / here.squares
-    factors = np.sqrt(ratios, out=np.ones(len(ratios)), where=variances & (ratios > 0) & (ratios < math.inf))
-    matrix, diagonal = here.information * factors * factors[:, None], slice(None, None, len(ratios) + 1)
-    matrix.flat[diagonal] = np.where(matrix.flat[diagonal] > 0, matrix.flat[diagonal] * (1 + RIDGE), rows / 2)
-    return matrix
-
-
-def _solve(matrix: Array, gradient: Array, floors: Array) -> Array:
-    """Return Newton's step. Any element that would fall below its floor is held there, and the rest solved for."""
-    units = np.sqrt(matrix.diagonal())
-    matrix, pull, floors = matrix / units / units[:, None], gradient / units, floors * units
-    while (below := (step := np.linalg.solve(matrix, pull)) < floors).any():
-        worst = np.argmax(np.where(below, step / floors, 0.0))
-        matrix[worst], pull[worst], floors[worst] = np.arange(len(pull)) == worst, floors[worst], -np.inf
-    return step / units
 
 
 def _attempt(likelihood: Any, z: Array) -> Scored:
@@ -68,39 +42,28 @@ def score(
     likelihood: Any, z: Array, near: float, should_stop: Callable[[float, Array], bool] | None = None, held: int = -1
 ) -> Progress:
     """Climb from a point for as long as that goes well, until less than `near` is left. One coordinate may be held."""
-    space, here, rows = likelihood.space, _attempt(likelihood, z), sum(map(len, likelihood.data))
+    space, here, blind = likelihood.space, _attempt(likelihood, z), BLIND * sum(map(len, likelihood.data))
     if here.loglik == -math.inf:
         return Progress(likelihood.value(z), z, None, False)
-    if not here.information.diagonal()[space.is_unbounded].all():  # Nothing says what size its steps should be.
+    kinds = VARIANCE * space.variances + UNBOUNDED * space.is_unbounded
+    if held >= 0:
+        kinds[held] = HELD
+    is_blind = (here.information.diagonal() <= 0) & (kinds != HELD)
+    if (is_blind & space.is_unbounded).any():  # Nothing says what size its steps should be.
         return Progress(here.loglik, z, None, False)
-    moves = np.arange(len(z)) != held
-    variances, is_bounded = space.variances & moves, ~(space.variances | space.is_unbounded)
-    secants: list[tuple[Array, Array]] = []
-    before: Any = None
+    scoring, gain, gained = Scoring(kinds, blind), math.inf, math.inf
     for _ in range(MOST_STEPS):
-        information = _expected(here, variances, rows)
-        sizes, slopes = np.sinh(z) ** 2, np.where(variances, np.sinh(2 * z), 1.0)
-        matrix, gradient = information / slopes / slopes[:, None], here.gradient / slopes
-        if held >= 0:
-            matrix[held], matrix[:, held], gradient[held] = ~moves, ~moves, 0.0
-        secants = [] if before is None else [*secants[1 - MEMORY :], (before[0], before[1] - gradient)]
-        for moved, change in secants:
-            if (curvature := moved @ change) > 0:
-                expected = matrix @ moved
-                matrix += change[:, None] * (change / curvature) - expected[:, None] * (expected / (moved @ expected))
-        try:
-            step = _solve(matrix, gradient, np.where(variances, (FARTHEST_FALL - 1) * sizes, -np.inf))
-        except np.linalg.LinAlgError:
+        gain = propose.call(scoring.address, z, *here[1:], gained < QUADRATIC)
+        if not gain > near or (should_stop and should_stop(here.loglik, z)):
             break
-        if not (gain := step @ gradient / 2) > near or (should_stop and should_stop(here.loglik, z)):
-            return Progress(here.loglik, z, information, gain > -near and here.information.diagonal()[moves].all())
-        step /= max(1.0, np.abs(step * is_bounded).max() / LONGEST_STEP)
-        for _ in range(1 + HALVINGS):
-            trial = np.where(variances, np.arcsinh(np.sqrt(sizes + step)), z + step)
+        for halving in range(1 + HALVINGS * (gain > LOST_IN_ROUNDING)):
+            take.call(scoring.address, z, 0.5 if halving else 1.0, trial := np.empty(len(z)))
             if (there := _attempt(likelihood, trial)).loglik > here.loglik:
                 break
-            step = step / 2
         else:
             break
-        z, here, before = trial, there, (step, gradient) if there.loglik - here.loglik < QUADRATIC else None
-    return Progress(here.loglik, z, information, False)
+        z, here, gained = trial, there, there.loglik - here.loglik
+    is_near = abs(gain) < max(near, LOST_IN_ROUNDING)
+    if is_blind.any():  # Then the gain may be too low, which only the Hessian at a peak will show.
+        return Progress(here.loglik, z, here.information + np.diag(blind * is_blind), is_near and held < 0)
+    return Progress(here.loglik, z, here.information, is_near)

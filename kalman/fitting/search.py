@@ -20,8 +20,8 @@ FLAT = 1e-5
 """A curvature below this, with the coordinates in units of their widths, counts as none."""
 SADDLE = -0.01
 """A curvature below this is beyond the error of its differences, so the point is no maximum."""
-NEAR = 1e-5
-"""Where scoring stops: with less than this to gain, the Hessian itself is to take the last steps."""
+NEAR, SURE = 1e-5, 1e-7
+"""With less than the first to gain, the Hessian takes over from scoring. A step that gains the second needs no check."""
 ROUGH_SLOPE, FINE_SLOPE = 3e-3, 1e-4
 """Where L-BFGS stops: near enough for Newton's method to finish; and, where that has failed, within `TOLERANCE`."""
 NEWTON_ROUNDS = 8
@@ -130,6 +130,9 @@ def _finish(likelihood: Likelihood, point: Point) -> Peak:
         remaining = first = np.sum((gradient @ scaled) ** 2) / 2
         while remaining > likelihood.precision:
             trial = z + scaled @ (gradient @ scaled)
+            if likelihood.is_exact and remaining < SURE:
+                z, value, remaining = trial, value + float(remaining), 0 * remaining
+                break
             height, slope = likelihood.gradient(trial)
             left = np.sum((slope @ scaled) ** 2) / 2
             # So near the top, an exact gradient is a better guide than the value, whose rounding error is larger.

@@ -6,6 +6,8 @@ from ..arrays import Array
 from ..inference.measurement import Measurement
 from ..inference.series import Series
 from ..inference.system import system_of
+from ..model.dynamics import checked_transition
+from ..model.gaussian import SquareRoot
 from ..model.model import Model
 from .guesses import guesses
 from .parameterised import STABLE_KINDS, ParameterisedModel
@@ -58,10 +60,14 @@ def _matching_variance(F: Array, Q: Array, H: Array, roughness: Array, prior: Ar
     return float(fallback[fallback > 0].min()) if fallback.any() else 1.0
 
 
+def _last(matrices: Array) -> Array:
+    return matrices[-1] if matrices.ndim == 3 else matrices
+
+
 def motion_over(model: Model, dt: float) -> tuple[Array, Array]:
     """Return F and Q over a step, or those of the last row if they vary."""
-    F, Q, _ = model.structure().transition(dt)
-    return F[-1] if F.ndim == 3 else F, Q[-1] if Q.ndim == 3 else Q
+    F, Q, _ = system_of(model).structure.transition(dt)
+    return _last(F), _last(Q)
 
 
 def _layout(model: Model, series: Series) -> tuple[Measurement, dict[str, slice], Array]:
@@ -69,7 +75,7 @@ def _layout(model: Model, series: Series) -> tuple[Measurement, dict[str, slice]
     system = system_of(model)
     structure, measurement = system.structure, system.measurement(series.rows, series.y.shape[1])
     columns = dict(zip(list(model.components)[len(structure.parts) :], measurement.spans, strict=True))
-    return measurement, columns, (structure.start(model.prior).factor ** 2).sum(axis=0)
+    return measurement, columns, (SquareRoot.unpacked(system.start).factor ** 2).sum(axis=0)
 
 
 def largest_counts(parameterised: ParameterisedModel, data: list[Series]) -> dict[str, float]:
@@ -91,7 +97,7 @@ def _plain(parameterised: ParameterisedModel, data: list[Series]) -> Array:
     noiseless, dt, series = parameterised.model(numbers), middle_step(data), max(data, key=len)
     measurement, columns, prior = _layout(noiseless, series)
     roughness, (F, Q) = _signal_roughness(measurement, data), motion_over(noiseless, dt)
-    H = np.nan_to_num(measurement.design(series.rows))
+    H = np.where(np.isnan(H := measurement.design(series.rows)), 0.0, H)
     found = numbers.copy()
     for parameter in wanted:
         label = parameter.label
@@ -110,7 +116,9 @@ def _plain(parameterised: ParameterisedModel, data: list[Series]) -> Array:
             else:
                 probe = numbers.copy()
                 probe[k] = 1.0
-                change = motion_over(parameterised.model(probe), dt)[1] - Q
+                part, change = measurement.structure.parts[list(parameterised.components).index(label)], 0 * Q
+                probed = checked_transition(parameterised.component(label, probe).sized(part.n), dt)[1]
+                change[part.span, part.span] = _last(probed) - Q[part.span, part.span]
                 found[k] = PROCESS_SHARE * _matching_variance(F, change, H, roughness, prior)
     return found
 

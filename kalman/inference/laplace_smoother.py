@@ -77,15 +77,24 @@ class LaplaceSmoother:
         """Whether some observations have no mode."""
         return bool(self.runaway.any())
 
-    def _respond(self, variances: bool = False, state: Any = None) -> None:
-        """Find the posterior of each signal under the present sites."""
+    def _respond(self, variances: bool = False, state: Any = None, is_near: bool = False) -> None:
+        """Find the posterior of each signal under the present sites.
+
+        Near the mode outliers take their own negative weights, so that Newton's method converges quadratically.
+        """
+        sites = self.sites
+        sites.scoring = is_near and bool(sites.floored)
+        self._smooth_signals(variances, state)
+        if sites.scoring:
+            sites.weight[:] = sites.applied
+        sites.scoring = True
+
+    def _smooth_signals(self, variances: bool, state: Any) -> None:
         sites, shape = self.sites, (self.rows, self.m)
         signal = Output(mean=sites.target.reshape(shape), variance=sites.variance.reshape(shape) if variances else None)
-        sites.scoring = False
         self.engine.restart()
         self.smoother.forward()
         self.smoother.backward(state, signal, mean_only=not variances)
-        sites.scoring = True
 
     def _give_up(self, verdict: int, what: str) -> None:
         if verdict == FAILED and self.engine.channel.densities:
@@ -105,7 +114,7 @@ class LaplaceSmoother:
             if not np.isfinite(sites.value.sum() + sites.slope.sum()):
                 verdict = FAILED
                 break
-            self._respond()
+            self._respond(is_near=sites.change < newton.NEARER)
             verdict = newton.newton.call(sites.address)
             if verdict == NO_MODE:
                 was_in_use, verdict = sites.family != ABSENT, MOVING

@@ -96,10 +96,10 @@ def declared_start(part: Part) -> tuple[Any, Any]:
 def _long_run(part: Part, marked: Any) -> Array:
     """Return the long-run covariance of the marked states, with an infinite variance for each of the others."""
     F, Q = checked_transition(part.dynamics, 1.0)
-    if F.ndim > 2 or Q.ndim > 2 or F[marked][:, ~marked].any():
+    if F.ndim > 2 or Q.ndim > 2 or (F * (marked[:, None] > marked)).any():
         raise ValueError(f"{part.name}'s stationary states must have constant dynamics, and depend on no others")
-    cov, block = np.diag(np.where(marked, 0.0, np.inf)), np.ix_(marked, marked)
-    cov[block] = long_run(F[block], Q[block])
+    cov = long_run(F * marked[:, None], Q * (marked[:, None] & marked))
+    cov[~marked, ~marked] = np.inf
     if np.isnan(cov).any():
         raise ValueError(f"{part.name} is said to be stationary, but its state does not decay. Give the model a prior")
     return cov

@@ -8,6 +8,8 @@ import math
 
 from ..._compiled.jit import entry, kernel
 from ..._compiled.views import Integers, Matrix, Vector
+from ...kernels.algebra import add, copy, dot, scale
+from .scoring import eliminate
 
 ROUNDS, ENOUGH = 60, 0.002
 """A descent ends after this many steps, or at one that gains less log-likelihood than this."""
@@ -15,6 +17,8 @@ STEP = 1e-6
 """For the differences that give the derivatives of the residuals."""
 FARTHEST = 4.1
 """It keeps an autoregression's partial correlations within 0.9995, where a later search still has a slope to follow."""
+SAME = 0.2
+"""Minima whose coordinates are all this close are one."""
 STEADY = 1e-16
 """The gain has stopped changing once the variance of an innovation can change by no more than this share."""
 
@@ -80,6 +84,22 @@ def _advance(x: Vector, n: int, ar: Vector, p: int) -> None:
 
 
 @kernel
+def _go_on_steadily(
+    w: Vector, first: int, length: int, weight: float, ar: Vector, p: int, ma: Vector, q: int, e: Vector
+) -> None:
+    """Write the residuals from a row on. In the steady state the innovations are the shocks."""
+    scale(e[first:], weight, w[first:], length - first)
+    for j in range(1, p + 1):
+        add(e[first:], weight * ar[j], w[first - j :], length - first)
+    latest = e[first - 1]
+    for t in range(first, length if q else first):
+        residual = e[t]
+        for j in range(2, q + 1):
+            residual -= ma[j] * e[t - j]
+        e[t] = latest = residual - ma[1] * latest
+
+
+@kernel
 def _residuals(w: Vector, length: int, orders: Integers, z: Vector, work: Matrix, e: Vector) -> float:
     """Write residuals whose sum of squares is least at a peak, and return that sum. `orders` ends with the period.
 
@@ -99,14 +119,19 @@ def _residuals(w: Vector, length: int, orders: Integers, z: Vector, work: Matrix
                 for h in range(n):
                     gain[h] = change[h] = gain[h] + weight * g[abs(h + 1 + i - j)]
     # The variances only fall, so the mean of their logarithms is that of the last, plus that of their ratios to it.
-    is_steady, log_ratios, precision, scale = False, 0.0, 1 / variance, 1 / math.sqrt(variance)
+    steady_rows, log_ratios, precision, weight = 0, 0.0, 1 / variance, 1 / math.sqrt(variance)
     for t in range(length):
+        if steady_rows > n:
+            _go_on_steadily(w, t, length, weight, ar, p, ma, q, e)
+            break
         innovation = w[t] - mean[0]
-        e[t] = innovation * scale
+        e[t] = innovation * weight
         _advance(mean, n, ar, p)
         for i in range(n):
             mean[i] += gain[i] * (innovation * precision)
-        if not is_steady:
+        if steady_rows:
+            steady_rows += 1
+        else:
             share, left = change[0] * precision, 0.0
             _advance(change, n, ar, p)
             for i in range(n):
@@ -114,43 +139,50 @@ def _residuals(w: Vector, length: int, orders: Integers, z: Vector, work: Matrix
                 left += change[i] ** 2
             log_ratios -= (t + 1) * math.log(1 - share**2)
             precision /= 1 - share**2
-            is_steady, scale = left * precision**2 < STEADY, math.sqrt(precision)
-    work[6, 0] = math.exp(log_ratios / length / 2) / scale
-    for t in range(length):
-        e[t] *= work[6, 0]
-    return _dot(e, e, length)
-
-
-@kernel
-def _dot(a: Vector, b: Vector, length: int) -> float:
-    total = 0.0
-    for t in range(length):
-        total += a[t] * b[t]
-    return total
+            steady_rows, weight = int(left * precision**2 < STEADY), math.sqrt(precision)
+    work[6, 0] = math.exp(log_ratios / length / 2) / weight
+    scale(e, work[6, 0], e, length)
+    return dot(e, e, length)
 
 
 @kernel
 def _step(slopes: Matrix, e: Vector, length: int, size: int, ridge: float, system: Matrix) -> None:
-    """Solve for the step of Levenberg and Marquardt, by elimination. It is left in the system's last column."""
+    """Solve for the step of Levenberg and Marquardt. It is left in the system's last column."""
     for i in range(size):
         for j in range(i + 1):
-            system[i, j] = system[j, i] = _dot(slopes[i], slopes[j], length) + ridge * (i == j)
-        system[i, size] = -_dot(slopes[i], e, length)
-    for i in range(size):
-        for j in range(size, i - 1, -1):
-            system[i, j] /= system[i, i]
-        for row in range(size):
-            if row != i:
-                for j in range(size, i - 1, -1):
-                    system[row, j] -= system[row, i] * system[i, j]
+            system[i, j] = system[j, i] = dot(slopes[i], slopes[j], length) + ridge * (i == j)
+        system[i, size] = -dot(slopes[i], e, length)
+    eliminate(system, size)
+
+
+@kernel
+def _is_among(z: Vector, size: int, first_average: int, known: Matrix, count: int) -> bool:
+    for k in range(count):
+        distance = 0.0
+        for i in range(size):
+            distance = max(distance, abs((z[i] if i < first_average else math.asin(math.sin(z[i]))) - known[k, i]))
+        if distance < SAME:
+            return True
+    return False
 
 
 @entry
-def descend(w: Vector, length: int, orders: Integers, z: Vector, work: Matrix, slopes: Matrix, system: Matrix) -> float:
-    """Move z to a minimum and return the sum of squares there. The variance of the shocks is left in `work[6, 0]`.
+def descend(
+    w: Vector,
+    length: int,
+    orders: Integers,
+    z: Vector,
+    known: Matrix,
+    count: int,
+    work: Matrix,
+    slopes: Matrix,
+    system: Matrix,
+) -> float:
+    """Move z to a minimum and return the sum of squares there, or zero once it nears one of the `known` minima.
 
-    `work` has eight rows, twice as long as there are lags. `slopes` has a row as long as the series for each coordinate
-    and two more, and `system` has a row for each coordinate and one more column.
+    The variance of the shocks is left in `work[6, 0]`. `work` has eight rows, twice as long as there are lags. `slopes`
+    has a row as long as the series, and a lane more, for each coordinate and two more. `system` has a row for each
+    coordinate, and one more column.
     """
     size = orders[0] + orders[1] + orders[2] + orders[3]
     e, other, trial = slopes[size], slopes[size + 1], work[7]
@@ -160,8 +192,8 @@ def descend(w: Vector, length: int, orders: Integers, z: Vector, work: Matrix, s
             z[k] += STEP
             _residuals(w, length, orders, z, work, other)
             z[k] -= STEP
-            for t in range(length):
-                slopes[k, t] = (other[t] - e[t]) / STEP
+            scale(slopes[k], 1.0 / STEP, other, length)
+            add(slopes[k], -1.0 / STEP, e, length)
         _step(slopes, e, length, size, damping * least, system)
         for k in range(size):
             trial[k] = z[k] + system[k, size]
@@ -171,11 +203,11 @@ def descend(w: Vector, length: int, orders: Integers, z: Vector, work: Matrix, s
         has_moved = squares < least
         damping *= 0.2 if has_moved else 8.0
         if has_moved:
-            for k in range(size):
-                z[k] = trial[k]
-            for t in range(length):
-                e[t] = other[t]
+            copy(z, trial, size)
+            e, other = other, e
             gain, least = length / 2 * (1 - squares / least), squares
+            if _is_among(z, size, orders[0] + orders[1], known, count):
+                return 0.0
             if gain < ENOUGH:
                 break
     least = _residuals(w, length, orders, z, work, e)
