@@ -1,0 +1,1 @@
+"""Choosing a model for a series that came with none."""
