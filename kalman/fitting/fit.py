@@ -19,7 +19,7 @@ from .counts import estimate_checked
 from .criteria import evidence
 from .default import default_model
 from .estimation import Estimation
-from .parameterised import FreeParameter, ParameterisedModel, from_function, from_model, runs_user_code
+from .parameterised import Composite, FreeParameter, ParameterisedModel, from_function, from_model, runs_user_code
 from .results import Fit, Fits, element_name
 from .uncertainty import Uncertainty
 
@@ -46,13 +46,16 @@ class _Request:
                 raise ValueError(f"{key} cannot be estimated, because {name}= overrides it")
         return from_model(model, series)
 
+    def search(self, data: list[Series], mapper: Any) -> Estimation:
+        return estimate_checked(self.parameterise(data[0]), data, self.method, self.gate, mapper)
+
     def run(self, dataset: Dataset, executor: Any = None) -> Fit:
         """Fit one set of parameters to all the series."""
         usable, failures = _readable(dataset)
         data, mapper = list(usable.values()), executor and executor.map
         if not any(np.isfinite(series.y).any() for series in data):
             raise ValueError("y has no observations, so there is nothing to fit")
-        found = estimate_checked(self.parameterise(data[0]), data, self.method, self.gate, mapper)
+        found = self.search(data, mapper)
         failures |= {list(usable)[k]: str(error) for k, error in found.failures.items()}
         if failures:
             key = next(iter(failures))
@@ -125,7 +128,7 @@ def _readable(dataset: Dataset) -> tuple[dict[Any, Series], dict[Any, str]]:
 
 def fit(
     y: Any,
-    model: Model | Callable[..., Model],
+    model: Model | Composite | Callable[..., Any],
     *,
     times: Any = None,
     u: Any = None,
@@ -142,7 +145,7 @@ def fit(
 
     Args:
         model: A model whose noise parameters may be left out, and any other marked `Unknown`. Or a function that takes
-            parameters by name and returns a complete model.
+            parameters by name and returns a complete model. `MultipleModels` may take the place of either model.
         gate: What the fitted model's gate rejects is left out of the fit.
         shared: Whether many series share their parameters. If not, the result is `Fits`.
         executor: A `concurrent.futures` executor to share many series out to.
@@ -150,13 +153,16 @@ def fit(
         bounds: For a function, (low, high) for any of them. None leaves a side open.
     """
     request = _Request(model, start or {}, bounds or {}, method, gate)
-    variants = []
+    variants: list[Any] = []
     if not isinstance(model, Model) and callable(model):
         parameterised = from_function(model, request.start, request.bounds)
         model = parameterised.model(parameterised.initial(1.0))
-        variants = _nearby_models(parameterised) if inputs.has_labels(None, {}, [model]) else []
+        variants = _nearby_models(parameterised) if inputs.has_labels(None, {}, getattr(model, "models", [model])) else []
     elif start is not None or bounds is not None:
         raise TypeError("start= and bounds= go with a function. In a model, write Unknown(start, low, high) in place")
+    if isinstance(model, Composite):
+        request = model.fit_request(request)
+        model, *variants = (mode for each in (model, *variants) for mode in each.models)
     dataset = inputs.gather(y, inputs.checked_model(model, rows), times, u, by, rows, variants=variants)
     request.unit = dataset.unit
     if dataset.keys is None:

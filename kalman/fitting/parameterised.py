@@ -31,6 +31,16 @@ KINDS = {
 """By class and field. Any other noise parameter is a "variance", and anything else is "real"."""
 
 
+class Composite:
+    """What is made of several models, and says itself how it is to be fitted."""
+
+    models: tuple[Model, ...]
+
+    def fit_request(self, request: Any) -> Any:
+        """Return what is to run in place of the request that `fit` has made."""
+        raise NotImplementedError
+
+
 class FreeParameter(NamedTuple):
     """One unknown number, or several that are constrained together: a covariance, or a polynomial's coefficients.
 
@@ -235,8 +245,8 @@ def from_function(function: Callable[..., Model], start: dict[str, Any], bounds:
 
     def build(values: dict[str, Any]) -> Model:
         model = function(**values)
-        if not isinstance(model, Model):
-            raise TypeError(f"the function must return a kalman.Model, but returned {model!r}")
+        if not isinstance(model, Model | Composite):
+            raise TypeError(f"the function must return a kalman.Model or MultipleModels, but returned {model!r}")
         if model.unknowns:
             raise ValueError(f"the function must return a complete model, but left {', '.join(model.unknowns)} unknown")
         return model
