@@ -60,7 +60,7 @@ class Uncertainty:
     @np.errstate(all="ignore")
     def intervals(self) -> dict[str, tuple[Any, Any]]:
         """Return the ends of the 95% intervals by key."""
-        ends = self._intervals(range(self.space.size))
+        ends = self._intervals(range(len(self.space.numbers(self.peak.z))))
         if not self.peak.converged:  # Along a flat direction there is then no maximum to compare with.
             ends[:, np.isinf(self._errors_by_curvature())] = np.nan
         low, high = map(self.space.parameterised.values, ends)
