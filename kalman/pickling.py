@@ -48,6 +48,7 @@ _CLASSES = {
     "model.gaussian": ["Gaussian", "SquareRoot"],
     "model.model": ["Model"],
     "model.parameters": ["Unknown"],
+    "models.effects": ["Effects", "Intercept"],
     "models.general": ["Continuous", "Linear", "Nonlinear"],
     "models.motion": ["ConstantAcceleration", "ConstantVelocity", "CoordinatedTurn"],
     "models.structural": ["ARMA", "Cycle", "Level", "Regression", "Seasonal", "Trend"],

@@ -2,13 +2,18 @@
 
 import copy
 import math
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from ..arrays import Array, finite, frozen, whole, wrapped
-from ..data.inputs import checked_model
+from ..data.dataset import Dataset
+from ..data.inputs import checked_model, gather
+from ..fitting.parameterised import Composite
+from ..inference.method import choose
 from ..inference.mixtures import centred
+from ..inference.system import has_unknowns, needs_prior, system_of
 from ..kernels.arguments import PREDICT, STEP, UPDATE
 from ..kernels.packing import packed_size
 from ..model.gaussian import Gaussian
@@ -18,25 +23,14 @@ from ..online.snapshot import sized
 from ..results.quantities import Expected, Innovation, Quantity
 from .cloud_stream import CloudStream
 from .clouds import Ensemble, Particles, Sampler
-from .kernels.mixing import read_mixture
+from .kernels.mixing import ModeBank, read_mixture
 from .mode_stream import ModeStream
 from .particle_signals import ParticleExpected, ParticleSignal
 from .sampling import Sampling
-from .switching import Switching, in_model
+from .switching import Switching, in_model, matched
+from .transitions import checked_start, checked_transition, is_unknown
 
 MOST_MEMBERS = 100_000_000
-
-
-def _distributions(value: Any, shape: tuple[int, ...], name: str) -> Array:
-    """Return probabilities that must add up to 1 along their last axis."""
-    array = finite(value, name)
-    if array.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, for {shape[0]} models, but has shape {array.shape}")
-    sums = array.sum(axis=-1, keepdims=True)
-    if array.min() < 0 or np.abs(sums - 1).max() > 1e-6:
-        each = " in each row" * (array.ndim - 1)
-        raise ValueError(f"{name} must be probabilities that add up to 1{each}, but is {array.tolist()}")
-    return np.ascontiguousarray(array / sums)
 
 
 def _number(value: Any, name: str, low: float, high: float) -> float:
@@ -75,74 +69,108 @@ class _Estimator:
         return frozen(np.sqrt(np.diag(self.cov)))
 
 
-class MultipleModels(_Estimator):
+class MultipleModels(_Estimator, Composite):
     """The interacting multiple-model filter, for a system that switches between models.
 
-    Feed it as a `Filter`, or give `filter` a whole series. A call that raises an error leaves it as it was.
+    Feed it as a `Filter`, or give `filter` or `smooth` a whole series. A call that raises an error leaves it as it was.
+    `kalman.fit` estimates its unknowns.
 
     Args:
         models: A model for each mode, each with a prior. States of one size are matched by position, unless a name
             has different places in them. Otherwise they are matched by name, and the estimate is of the first smallest
             state, whose elements all must have.
         transition: `transition[i, j]` is the probability that mode i is followed by mode j in one step. A number is the
-            probability of staying, with the rest shared equally.
-        probabilities: That of each mode at the first row, before it is seen. By default they are equal.
+            probability of staying, with the rest shared equally. If it is left out, the whole matrix is unknown.
+        probabilities: That of each mode at the first row, before it is seen, or "stationary" for the chain's long-run
+            ones. By default they are equal, or stationary if the whole matrix is unknown.
         method: As for `kalman.filter`.
-
-    Attributes:
-        filters: Each mode's own `Filter`, to read from.
     """
 
-    _stream: ModeStream
-
-    def __init__(self, models: Any, transition: Any, probabilities: Any = None, *, method: Any = None) -> None:
+    def __init__(self, models: Any, transition: Any = None, probabilities: Any = None, *, method: Any = None) -> None:
         if not isinstance(models, list | tuple) or len(models) < 2:
             raise TypeError(f"models must be a list of at least two models, not {models!r}")
         self.models, count = tuple(checked_model(model, {}) for model in models), len(models)
         if len(units := {model.unit for model in self.models}) > 1:
             raise ValueError(f"the models must count time in one unit, but have {units}")
-        if np.isscalar(transition):
-            stay = _number(transition, "transition", 0, 1)
-            transition = np.where(np.eye(count), stay, (1 - stay) / (count - 1))
-        first = _distributions(
-            [1 / count] * count if probabilities is None else probabilities, (count,), "probabilities"
-        )
-        self._recipe = Switching(self.models, _distributions(transition, (count, count), "transition"), first, method)
-        self.filters: tuple[Filter, ...] = ()
+        transition = checked_transition(transition, count)
+        first = checked_start(probabilities, transition, count)
+        self._recipe = Switching(self.models, transition, first, method)
+        choose(method, True)
+        if not any(map(has_unknowns, self.models)):
+            systems = []
+            for index, model in enumerate(self.models):
+                with in_model(index):
+                    systems.append(system_of(model))
+                if systems[-1].is_diffuse:
+                    raise needs_prior(f"models[{index}]")
+            matched(systems)
+
+    @property
+    def transition(self) -> Any:
+        """The matrix of the probabilities of a switch, or what stands for it while it is unknown."""
+        transition = self._recipe.transition
+        return copy.deepcopy(transition) if is_unknown(transition) else frozen(transition)
+
+    @property
+    def unknowns(self) -> list[str]:
+        """The parameters that have no value yet, such as "models[0].level.q" and "transition"."""
+        return self._recipe.unknowns
+
+    @cached_property
+    def filters(self) -> tuple[Filter, ...]:
+        """Each mode's own `Filter`, to read from."""
+        self._recipe.require_complete()
+        filters = []
         for index, model in enumerate(self.models):
             with in_model(index):
-                self.filters += (Filter(model, method=method),)
-        self._connect()
+                filters.append(Filter(model, method=self._recipe.method))
+        return tuple(filters)
 
-    def _connect(self) -> None:
-        self._stream = ModeStream(self._recipe, [each._stream for each in self.filters])
-        self._bank = self._stream.bank
+    @cached_property
+    def _stream(self) -> ModeStream:  # type: ignore[override]
+        """It is made on first use, because a fit may ask a function for thousands of these and step none."""
+        return ModeStream(self._recipe, [each._stream for each in self.filters])
+
+    @property
+    def _bank(self) -> ModeBank:
+        return self._stream.bank
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "_stream"}
-        return state | {"_bank": (self._bank.log_probability.copy(), self._bank.loglik)}
+        if self.unknowns:
+            return state
+        return state | {"filters": self.filters, "_bank": (self._bank.log_probability.copy(), self._bank.loglik)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({name: value for name, value in state.items() if name != "_bank"})
+        if "_bank" not in state:
+            return
         (weights, loglik), count = state["_bank"], len(self.filters)
         sized(self._recipe.transition, (count, count), "transition")
-        self._connect()
         if not (sized(weights, self._bank.log_probability.shape, "the weights", finite=False) <= 0).all():
             raise ValueError("the weights must be a log-probability for each mode")
         self._bank.log_probability[:], self._bank.loglik = weights, loglik
 
     def members(self) -> dict[str, Any]:
         """Return what a saved file holds."""
-        recipe, (weights, loglik) = self._recipe, self.__getstate__()["_bank"]
+        recipe = self._recipe
         settings = {"transition": recipe.transition, "probabilities": recipe.probabilities, "method": recipe.method}
+        if self.unknowns:
+            return settings | {"models": self.models}
+        weights, loglik = self.__getstate__()["_bank"]
         return settings | {"filters": self.filters, "weights": weights, "loglik": loglik}
 
     @classmethod
-    def from_members(cls, filters: Any, weights: Any, loglik: float, **settings: Any) -> "MultipleModels":
+    def from_members(cls, **settings: Any) -> "MultipleModels":
         """Check what `members` gave, and resume from it."""
+        return cls(**settings) if "models" in settings else cls._resumed(**settings)
+
+    @classmethod
+    def _resumed(cls, filters: Any, weights: Any, loglik: float, **settings: Any) -> "MultipleModels":
         if any(type(each) is not Filter for each in filters):
             raise TypeError("the filters of multiple models must be Filters")
         self = cls([each.model for each in filters], **settings)
+        self._recipe.require_complete()
         for name in ("transition", "probabilities"):  # Dividing them by their sums again may have changed a digit.
             if np.shape(settings[name]) == (checked := getattr(self._recipe, name)).shape:
                 checked[:] = settings[name]
@@ -150,15 +178,31 @@ class MultipleModels(_Estimator):
         return self
 
     def __copy__(self) -> Self:
-        fork = object.__new__(type(self))
-        fork.__setstate__(self.__getstate__() | {"filters": tuple(each.copy() for each in self.filters)})
+        fork, state = object.__new__(type(self)), self.__getstate__()
+        fork.__setstate__(state if self.unknowns else state | {"filters": tuple(each.copy() for each in self.filters)})
         return fork
+
+    def fit_request(self, request: Any) -> Any:
+        """Return what does for multiple models what `request` would do for one. `kalman.fit` calls this."""
+        from .fitting.request import ModesRequest
+
+        return ModesRequest(**vars(request))
 
     def filter(self, y: Any, *, times: Any = None, u: Any = None, by: Any = None, **rows: Any) -> Any:
         """Filter a whole series from the priors, as `kalman.filter` does. The estimate also has `.probabilities`."""
-        from .results import ModesEstimate, estimate
+        recipe = self._recipe.for_rows(rows)
+        recipe.require_complete()
+        return _estimate(recipe, gather(y, recipe.models[0], times, u, by, rows, variants=recipe.models), False)
 
-        return estimate(ModesEstimate, self._recipe, self.models[self._bank.smallest.index], y, times, u, by, rows)
+    def smooth(self, y: Any, *, times: Any = None, u: Any = None, by: Any = None, **rows: Any) -> Any:
+        """Estimate the state and the mode at each row from all the rows. Unknown parameters are estimated first."""
+        recipe = self._recipe.for_rows(rows)
+        dataset = gather(y, recipe.models[0], times, u, by, rows, variants=recipe.models)
+        if recipe.unknowns:
+            from .fitting.request import complete
+
+            recipe = complete(self, dataset)._recipe
+        return _estimate(recipe, dataset, True)
 
     @property
     def probabilities(self) -> Array:
@@ -190,6 +234,13 @@ class MultipleModels(_Estimator):
         return self._bank.loglik
 
 
+def _estimate(recipe: Switching, dataset: Dataset, smooth: bool) -> Any:
+    from .results import ModesEstimate, estimate
+
+    smallest = min(recipe.models, key=lambda model: system_of(model).n)
+    return estimate(ModesEstimate, recipe, smallest, dataset, smooth)
+
+
 class _CloudFilter(_Estimator):
     """A filter whose belief is a cloud of states."""
 
@@ -215,7 +266,7 @@ class _CloudFilter(_Estimator):
         from .results import CloudEstimate, ParticleEstimate, estimate
 
         kind = ParticleEstimate if isinstance(self._recipe.sampler, Particles) else CloudEstimate
-        return estimate(kind, self._recipe, self.model, y, times, u, by, rows)
+        return estimate(kind, self._recipe, self.model, gather(y, self.model, times, u, by, rows))
 
     @property
     def model(self) -> Model:

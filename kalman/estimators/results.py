@@ -11,7 +11,7 @@ import numpy as np
 
 from ..arrays import Array, whole, wrapped
 from ..data import inputs
-from ..data.dataset import Data
+from ..data.dataset import Data, Dataset
 from ..data.horizon import future
 from ..inference.infer import REPRODUCED
 from ..inference.job import Job, Moments, Outcome
@@ -66,7 +66,7 @@ class _Replayed(Estimate):
         if not len(self):
             raise ValueError("there is nothing to forecast from, because the series has no rows")
         data = future(self._data, whole(steps, "steps", 0, 1e9) if times is None else steps, times, dt, u, rows)
-        job = self._job._replace(series=data.series, start=self._outcome.last)
+        job = self._job._replace(series=data.series, smooth=False, start=self._outcome.last)
         ahead = type(self)(self._recipe, job, data, self._found.end)
         if self.readout.is_skewed.any():
             ahead._origin = self
@@ -82,8 +82,8 @@ class _Replayed(Estimate):
         return low, high
 
     def sample(self, n: int = 1, rng: Any = None) -> Array:
-        """Refuse, because paths given all the data need a smoother."""
-        raise TypeError("this estimator only filters, so it cannot draw paths given all the data. Use kalman.smooth")
+        """Refuse, because paths given all the data need the smoother of one model."""
+        raise TypeError("this estimator cannot draw paths given all the data. Use kalman.smooth with one model")
 
 
 class CloudEstimate(_Replayed):
@@ -166,7 +166,7 @@ class ModesEstimate(_Replayed):
 
     @property
     def probabilities(self) -> Array:
-        """The probability of each mode at each row, given the rows up to it, shape (T, modes)."""
+        """The probability of each mode at each row, shape (T, modes). A smoother's is given all the rows."""
         return self._found.extras["probabilities"]
 
     @cached_property
@@ -229,7 +229,7 @@ class ModesEstimate(_Replayed):
 
 
 class _Many(Estimates):
-    """Many series, each of which an estimator has already filtered."""
+    """Many series, each of which an estimator has already run."""
 
     _whole = None  # Nothing may be worked out by the plain filter.
 
@@ -244,13 +244,12 @@ class _Many(Estimates):
         return self._from_each(lambda estimate: estimate.ess)  # type: ignore[attr-defined]
 
 
-def estimate(kind: type[_Replayed], recipe: Any, model: Model, y: Any, times: Any, u: Any, by: Any, rows: Any) -> Any:
-    """Read one series or many, and filter each. A recipe that draws random numbers gets its own for each."""
-    dataset = inputs.gather(y, model, times, u, by, rows, variants=getattr(recipe, "models", ()))
+def estimate(kind: type[_Replayed], recipe: Any, model: Model, dataset: Dataset, smooth: bool = False) -> Any:
+    """Filter or smooth one series, or each of many. A recipe that draws random numbers gets its own for each."""
     method = getattr(recipe, "method", None)
     if dataset.keys is None:
-        return kind(recipe, Job(model, dataset.items[0].series, method=method), dataset.items[0])
-    keys, jobs = dataset.keys, batch.jobs_for(dataset, model, False, method, None)
+        return kind(recipe, Job(model, dataset.items[0].series, smooth, method), dataset.items[0])
+    keys, jobs = dataset.keys, batch.jobs_for(dataset, model, smooth, method, None)
     recipes = [recipe] * len(keys)
     if issubclass(kind, CloudEstimate):
         seeds = np.random.SeedSequence(copy.deepcopy(recipe.rng).integers(2**63, size=2)).spawn(len(keys))

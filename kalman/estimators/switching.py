@@ -9,15 +9,21 @@ import numpy as np
 
 from .._compiled.lanes import aligned
 from ..arrays import Array
+from ..data.inputs import checked_model
 from ..inference.engine import PAUSE, Engine
 from ..inference.job import SIGNALS, Job, Moments
+from ..inference.layout import backward_blueprint
 from ..inference.mixtures import Found, mixture
 from ..inference.passes import new_output
-from ..inference.system import needs_prior, snapshot
+from ..inference.series import Series
+from ..inference.system import System, has_unknowns, needs_prior, snapshot
 from ..kernels.belief import Belief
 from ..kernels.outputs import Output
+from ..kernels.records import Records, record_size
 from ..model.model import Model
 from .kernels.mixing import Mode, ModeBank, run_modes
+from .kernels.unmixing import SmoothedMode, Unmixing, smooth_modes
+from .transitions import is_unknown
 
 
 class Standing(NamedTuple):
@@ -27,9 +33,17 @@ class Standing(NamedTuple):
     log_probability: Array
 
 
-def _places(engines: list[Engine]) -> list[Any]:
+class Weighed(NamedTuple):
+    """A log-likelihood, with each mode's log-density of each row and its filtered log-probability there."""
+
+    loglik: float
+    evidence: Array
+    log_probabilities: Array
+
+
+def matched(systems: list[System]) -> list[Any]:
     """Return `Mode.places` for each mode. States match by position, unless their sizes or their names say otherwise."""
-    structures = [engine.system.structure for engine in engines]
+    structures = [system.structure for system in systems]
     named = [each.names for each in structures if all(part.dynamics.names is not None for part in each.parts)]
     placed = {pair for own in named for pair in enumerate(own)}
     is_moved = len(placed) > len({name for _, name in placed})
@@ -47,6 +61,12 @@ def _places(engines: list[Engine]) -> list[Any]:
     ]
 
 
+def relabelled(key: str, labels: dict[str, str]) -> str:
+    """Return what one model's parameter, such as "level.q", is called among those of all the models."""
+    label, _, name = key.rpartition(".")
+    return f"{labels[label]}.{name}"
+
+
 @contextlib.contextmanager
 def in_model(index: int) -> Iterator[None]:
     """Have an error say which model it came from."""
@@ -59,12 +79,54 @@ def in_model(index: int) -> Iterator[None]:
 
 @dataclass(frozen=True, eq=False)
 class Switching:
-    """Some models, the probability of a switch from each to each in one step, and those of each at the first row."""
+    """Some models, the probability of a switch from each to each in one step, and those of each at the first row.
+
+    Until it is fitted, the transition may hold an `Unknown`, and the probabilities may then be "stationary".
+    """
 
     models: tuple[Model, ...]
-    transition: Array
-    probabilities: Array
+    transition: Any
+    probabilities: Any
     method: Any
+
+    def labels(self) -> list[dict[str, str]]:
+        """Return for each model what its parts are called among those of all, such as "models[0].level" for "level".
+
+        A part that is one object in several models has one name: "models[0, 2].level", or if all have it, "level".
+        """
+        places: dict[tuple[int, int], list[tuple[int, str]]] = {}
+        for index, model in enumerate(self.models):
+            seen: list[int] = []
+            for label, part in model.components.items():
+                places.setdefault((id(part), seen.count(id(part))), []).append((index, label))
+                seen.append(id(part))
+        labels: list[dict[str, str]] = [{} for _ in self.models]
+        for shared in places.values():
+            prefix = "" if len(shared) == len(self.models) else f"models{[index for index, _ in shared]}."
+            for index, label in shared:
+                labels[index][label] = prefix + shared[0][1]
+        return labels
+
+    @property
+    def unknowns(self) -> list[str]:
+        """The parameters that have no value yet."""
+        keys = []
+        if any(map(has_unknowns, self.models)):
+            for model, labels in zip(self.models, self.labels(), strict=True):
+                keys += [relabelled(key, labels) for key in model.unknowns]
+        return [*dict.fromkeys(keys), *["transition"] * is_unknown(self.transition)]
+
+    def require_complete(self) -> None:
+        """Refuse to go on with unknown parameters."""
+        if unknowns := self.unknowns:
+            raise ValueError(
+                f"the models have unknown parameters ({', '.join(unknowns)}). Give them values, or estimate them "
+                "first: kalman.fit(y, multiple_models).model"
+            )
+
+    def for_rows(self, rows: dict[str, Any]) -> "Switching":
+        """Return it for a call with those keywords, which may bring an R that was left out."""
+        return replace(self, models=tuple(checked_model(model, rows) for model in self.models))
 
     def snapshot(self) -> "Switching":
         """Return one that later edits to a user's own parts do not reach."""
@@ -72,7 +134,8 @@ class Switching:
 
     def bank(self, engines: list[Engine], rows: int = 1) -> ModeBank:
         """Join the models' engines, with room for the state at that many rows."""
-        count, sizes, places = len(engines), [engine.system.n for engine in engines], _places(engines)
+        count, sizes = len(engines), [engine.system.n for engine in engines]
+        places = matched([engine.system for engine in engines])
         least, most = min(sizes), max(sizes)
         bank = ModeBank(count=count, blend=Belief(most, most, spare=3 * most + 1))
         bank.log_probability, bank.log_predicted, bank.weights, bank.log_weights = aligned(4, count)
@@ -82,11 +145,10 @@ class Switching:
             if engine.layout.diffuse:
                 raise needs_prior(f"models[{index}]")
             # An element is an angle if any model says so.
-            marks = [
-                (other.system.structure.angles[at] == 1) & (at >= 0)
-                for other, at in zip(engines, places[index], strict=True)
-            ]
-            n, angles = sizes[index], np.any(marks, axis=0).astype(np.int64)
+            n, angles = sizes[index], np.zeros(sizes[index], np.int64)
+            for other, at in zip(engines, places[index], strict=True):
+                if other.system.angles is not None:
+                    angles |= other.system.angles[at] * (at >= 0)
             bank.first = Mode(next=bank.first, index=index, scratch=engine.scratch, angles=angles, places=places[index])
             bank.first.earlier = Belief(n, n)
             if n == least:
@@ -94,30 +156,75 @@ class Switching:
         bank.state.mean, bank.state.cov = np.empty((rows, least)), np.empty((rows, least, least))
         return bank
 
-    def run(self, job: Job, start: Standing | None, detailed: bool) -> Found:
-        """Filter a job's series, from the priors or from where another ended. With `detailed`, keep every output."""
-        T, count, engines = len(job.series), len(self.models), []
+    def _begin(self, job: Job, start: Standing | None, rows: int) -> tuple[list[Engine], ModeBank]:
+        engines = []
         for index, model in enumerate(self.models):
             with in_model(index):
-                engines.append(job._replace(model=model, start=start.beliefs[index] if start else None).engine())
-        bank = self.bank(engines, T)
-        bank.probabilities, bank.predicted_probabilities = np.empty((2, T, count))
+                own = job._replace(model=model, start=start.beliefs[index] if start else None)
+                engines.append(own.engine(smooths=job.smooth))
+        bank = self.bank(engines, rows)
         if start:
-            bank.log_probability[:count] = start.log_probability
+            bank.log_probability[: bank.count] = start.log_probability
+        return engines, bank
+
+    def weigh(self, series: Series, guide: Array | None = None) -> Weighed:
+        """Filter a series for its likelihood alone. `guide` has probabilities to use in place of the filtered ones."""
+        engines, bank = self._begin(Job(self.models[0], series, method=self.method), None, 0)
+        bank.evidence, bank.log_filtered = np.empty((2, len(series), bank.count))
+        if guide is not None:
+            bank.log_guide, bank.log_transition = np.log(guide), np.zeros_like(self.transition)
+        _forward(engines, bank)
+        return Weighed(bank.loglik, bank.evidence, bank.log_filtered)
+
+    def run(self, job: Job, start: Standing | None, detailed: bool) -> Found:
+        """Run a job from the priors, or from where another ended. With `detailed`, keep every output."""
+        T, count = len(job.series), len(self.models)
+        engines, bank = self._begin(job, start, T)
+        bank.probabilities, bank.predicted_probabilities = np.empty((2, T, count))
         each = {name: [_keep(engine, name) for engine in engines] for name in ("predicted", *SIGNALS) if detailed}
-        work = count * sum((engine.system.n + engine.channel.m + 4) ** 3 for engine in engines)
-        while bank.t < T:
-            if outcome := run_modes.call(bank.address, min(T, bank.t + 1 + PAUSE // work)):
-                with in_model(bank.failed):
-                    engines[bank.failed].check(outcome)
+        unmixing = _unmixing(engines, bank) if job.smooth else None
+        _forward(engines, bank)
         for engine in engines:
             engine.warn_of_stalls()
+        end = Standing([engine.conclude()[1] for engine in engines], bank.log_probability[:count].copy())
+        while unmixing and unmixing.t >= 0:
+            _check(engines, bank, smooth_modes.call(unmixing.address, max(0, unmixing.t - _rows_at_once(engines))))
         outputs = {"state": Moments(bank.state.mean, bank.state.cov)}
         extras = {"probabilities": bank.probabilities, "predicted_probabilities": bank.predicted_probabilities}
         if detailed:
             outputs |= _mixed(each, bank, engines[0].channel.values.angles)
-        end = Standing([engine.conclude()[1] for engine in engines], bank.log_probability[:count].copy())
         return Found(bank.loglik, outputs, extras | each, end)
+
+
+def _rows_at_once(engines: list[Engine]) -> int:
+    """Return how many rows a kernel may take before Python must look for Ctrl-C."""
+    return 1 + PAUSE // (len(engines) * sum((engine.system.n + engine.channel.m + 4) ** 3 for engine in engines))
+
+
+def _check(engines: list[Engine], bank: ModeBank, outcome: int) -> None:
+    if outcome:
+        with in_model(bank.failed):
+            engines[bank.failed].check(outcome)
+
+
+def _forward(engines: list[Engine], bank: ModeBank) -> None:
+    while bank.t < engines[0].rows:
+        _check(engines, bank, run_modes.call(bank.address, min(engines[0].rows, bank.t + _rows_at_once(engines))))
+
+
+def _unmixing(engines: list[Engine], bank: ModeBank) -> Unmixing:
+    """Have the filter keep what a backward pass needs, and return one that will write over its outputs."""
+    rows, most, mode = engines[0].rows, max(engine.system.n for engine in engines), bank.first
+    unmixing = Unmixing(most)
+    unmixing.bank, unmixing.t, bank.log_filtered = bank, rows - 1, np.empty((rows, bank.count))
+    for engine in engines:
+        n, scratch = engine.system.n, engine.scratch
+        data, each = np.empty(rows * record_size(n, 0) + record_size(n, n)), SmoothedMode(n, most)
+        each.records = scratch.records = Records(data=data, limit=len(data))
+        each.backward = backward_blueprint(n, False).build()
+        each.backward.signal = scratch.signal
+        each.mode, each.next, unmixing.first, mode = mode, unmixing.first, each, mode.next
+    return unmixing
 
 
 def _keep(engine: Engine, name: str) -> Moments:

@@ -11,6 +11,7 @@ import numpy as np
 from .. import models, observe
 from ..arrays import MOST_STATES, floats, whole
 from ..data.inputs import is_pandas, lacks_noise
+from ..fitting.parameterised import Composite
 from ..fitting.results import Fit, Fits
 from ..inference.method import Unscented
 from ..model.dynamics import Dynamics, Sum
@@ -159,8 +160,8 @@ def _fits(series: Any) -> Fits:
 
 
 def _fit(model: Any, intervals: Any, at_bound: Any, failures: Any, **members: Any) -> Fit:
-    if not isinstance(model, Model):
-        raise TypeError("a fit's model must be a Model")
+    if not isinstance(model, Model | Composite):
+        raise TypeError("a fit's model must be a Model or MultipleModels")
     intervals = {key: (low, high) for key, (low, high) in intervals.items()}
     fit = Fit(model=model, intervals=intervals, at_bound=tuple(at_bound), failures=_keyed(failures), **members)
     fit.summary()  # It reads every figure, so one that is missing or is not a number fails here.

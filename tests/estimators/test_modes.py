@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm, poisson
 
 import kalman
-from kalman import Gaussian, Model, MultipleModels, models, observe
+from kalman import Gaussian, Model, MultipleModels, Unknown, models, observe
 
 PRIOR = Gaussian([0, 1, 0, 1], 10.0)
 CARS = [
@@ -232,12 +232,24 @@ def test_units_tables_and_many_series():
         ((CARS, 0.9, [1, 1, -1]), "probabilities must be"),
         (([CARS[0], level(1.0)], 0.9), "matched by name"),
         (([level(1.0), level(1.0, variance=np.inf)], 0.9), r"models\[1\] needs a prior"),
-        (([level(1.0), level(None)], 0.9), "unknown parameters"),
+        ((CARS, 1.0, "stationary"), "no one stationary distribution"),
+        ((CARS, 0.9, "steady"), "numbers or 'stationary'"),
+        ((CARS, 0.9, Unknown([0.5, 0.3, 0.2])), "cannot be Unknown"),
+        ((CARS, Unknown(np.eye(2))), r"transition must have shape \(3, 3\)"),
+        ((CARS[:2], [[Unknown(0.9), 0.1], [0, 1]]), "no Unknown, or at least two"),
+        ((CARS, Unknown(SWITCH, 0, 0.95)), "no bounds"),
     ],
 )
 def test_bad_settings_are_refused(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         MultipleModels(*arguments)
+
+
+def test_unknown_parameters_are_refused_by_the_filter():
+    bank = MultipleModels([level(1.0), level(None)])
+    for call in (lambda: bank.filter([1.0]), lambda: bank.step(1.0), lambda: bank.mean):
+        with pytest.raises(ValueError, match=r"unknown parameters \(models\[1\].level.q, transition\)"):
+            call()
 
 
 def test_states_of_one_size_in_another_order_are_matched_by_name():

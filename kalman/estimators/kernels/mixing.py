@@ -13,7 +13,7 @@ from ..._compiled.views import IntegerMatrix, Integers, Matrix, Vector, given
 from ...kernels import status
 from ...kernels.algebra import copy, wrap
 from ...kernels.arguments import PREDICT
-from ...kernels.belief import Belief, assign, compress
+from ...kernels.belief import Belief, assign, assign_root, compress
 from ...kernels.filter import filter_rows, step_once
 from ...kernels.outputs import Output, write
 from ...kernels.packing import pack, unpack
@@ -60,10 +60,16 @@ class ModeBank(Struct):
     failed: int
     probabilities: Matrix
     predicted_probabilities: Matrix
+    # Each of these is used only if it is given.
+    log_filtered: Matrix
+    evidence: Matrix
+    """Each mode's log-density of each row."""
+    log_guide: Matrix
+    """Log-probabilities that take the place of the filtered ones."""
 
 
 @kernel
-def _normalise(bank: ModeBank, logs: Vector) -> float:
+def normalise(bank: ModeBank, logs: Vector) -> float:
     """Scale log-probabilities to add up to 1, and make them the weights. Return the logarithm of their old sum."""
     top, total = -math.inf, 0.0
     for i in range(bank.count):
@@ -82,7 +88,7 @@ def _normalise(bank: ModeBank, logs: Vector) -> float:
 
 
 @kernel
-def _element(mode: Mode, other: Mode, c: int) -> float:
+def element(mode: Mode, other: Mode, c: int) -> float:
     """Return another mode's mean of element c. If it has no such element, this mode's own stands in."""
     place = mode.places[other.index, c]
     return other.earlier.mean[place] if place >= 0 else mode.earlier.mean[c]
@@ -93,13 +99,13 @@ def _centre(bank: ModeBank, mode: Mode, c: int) -> float:
     """Return the weighted mean of element c. Angles are averaged about their mean direction."""
     reference, sine, cosine, shift, other = 0.0, 0.0, 0.0, 0.0, bank.first
     while given(other):
-        weight, value, other = bank.weights[other.index], _element(mode, other, c), other.next
+        weight, value, other = bank.weights[other.index], element(mode, other, c), other.next
         reference += weight * value
         if mode.angles[c]:
             sine, cosine = sine + weight * math.sin(value), cosine + weight * math.cos(value)
     reference, other = math.atan2(sine, cosine) if mode.angles[c] else reference, bank.first
     while given(other):
-        gap = _element(mode, other, c) - reference
+        gap = element(mode, other, c) - reference
         shift, other = shift + bank.weights[other.index] * (wrap(gap) if mode.angles[c] else gap), other.next
     return reference + shift
 
@@ -115,7 +121,7 @@ def _stack(target: Belief, source: Belief, places: Integers, theirs: Integers, p
 
 
 @quick_entry
-def _blend(bank: ModeBank, mode: Mode) -> None:
+def blend(bank: ModeBank, mode: Mode) -> None:
     """Make `blend` the Gaussian that has the moments of the earlier beliefs' mixture, in one mode's elements."""
     n, target, other = mode.earlier.n, bank.blend, bank.first
     target.n, target.width, target.count = n, n, 0
@@ -127,7 +133,7 @@ def _blend(bank: ModeBank, mode: Mode) -> None:
             if target.count > 2 * n:
                 compress(target)
             for c in range(n):
-                gap, lacks = _element(mode, other, c) - target.mean[c], lacks or places[c] < 0
+                gap, lacks = element(mode, other, c) - target.mean[c], lacks or places[c] < 0
                 target.root[target.count, c] = weight * (wrap(gap) if mode.angles[c] else gap)
             target.count += 1
             _stack(target, other.earlier, places, places, True, weight)
@@ -138,15 +144,21 @@ def _blend(bank: ModeBank, mode: Mode) -> None:
 
 
 @kernel
+def weigh_origins(bank: ModeBank, mode: Mode) -> float:
+    """Make the weights the probabilities that each mode led to this one. Return this one's log-probability."""
+    for i in range(bank.count):
+        bank.log_weights[i] = bank.log_probability[i] + bank.log_transition[i, mode.index]
+    return normalise(bank, bank.log_weights)
+
+
+@kernel
 def _mix(bank: ModeBank, mode: Mode, may_switch: bool) -> None:
     """Begin a mode's step. If there may be a switch in it, start from the mixture of the modes that could lead here."""
     scratch, log_predicted = mode.scratch, bank.log_probability[mode.index]
     if may_switch:
-        for i in range(bank.count):
-            bank.log_weights[i] = bank.log_probability[i] + bank.log_transition[i, mode.index]
-        log_predicted = _normalise(bank, bank.log_weights)
+        log_predicted = weigh_origins(bank, mode)
         if log_predicted > -math.inf:
-            _blend(bank, mode)
+            blend(bank, mode)
             assign(scratch.belief, bank.blend)
     bank.log_predicted[mode.index], scratch.belief.loglik = log_predicted, 0.0
     scratch.may_be_steady = scratch.steady = False  # Mixing makes the covariance depend on the data.
@@ -159,16 +171,16 @@ def _weigh(bank: ModeBank) -> None:
     while given(mode):
         bank.log_probability[mode.index] = bank.log_predicted[mode.index] + mode.scratch.belief.loglik
         observed, mode = observed or mode.scratch.belief.loglik != 0.0, mode.next
-    evidence = _normalise(bank, bank.log_probability)
+    evidence = normalise(bank, bank.log_probability)
     bank.loglik += evidence if observed else 0.0
 
 
 @kernel
-def _combine(bank: ModeBank, t: int) -> None:
+def combine(bank: ModeBank, t: int) -> None:
     """Write the mixture of all the earlier beliefs."""
     for i in range(bank.count):
         bank.weights[i] = math.exp(bank.log_probability[i])
-    _blend(bank, bank.smallest)
+    blend(bank, bank.smallest)
     write(bank.state, t, bank.blend, bank.blend.n, -1)
 
 
@@ -222,7 +234,7 @@ def commit(bank: ModeBank) -> None:
 def read_mixture(bank: ModeBank, packed: Vector) -> None:
     """Write the moments of a stream to `state`, and if `packed` is given, the Gaussian that has them."""
     load(bank)
-    _combine(bank, 0)
+    combine(bank, 0)
     if given(packed):
         copy(bank.blend.mean, bank.state.mean[0], bank.blend.n)
         pack(packed, bank.blend)
@@ -232,7 +244,7 @@ def read_mixture(bank: ModeBank, packed: Vector) -> None:
 def _remember(bank: ModeBank) -> None:
     mode = bank.first
     while given(mode):
-        assign(mode.earlier, mode.scratch.belief)
+        assign_root(mode.earlier, mode.scratch.belief, mode.earlier.n)
         mode = mode.next
 
 
@@ -249,12 +261,20 @@ def run_modes(bank: ModeBank, stop: int) -> int:
             if not status.is_done(outcome):
                 bank.failed = mode.index
                 return outcome
+            if given(bank.evidence):
+                bank.evidence[t, mode.index] = scratch.belief.loglik
             mode = mode.next
         _weigh(bank)
         _remember(bank)
-        _combine(bank, t)
         for i in range(bank.count):
-            bank.probabilities[t, i] = bank.weights[i]
-            bank.predicted_probabilities[t, i] = math.exp(bank.log_predicted[i])
+            if given(bank.log_filtered):
+                bank.log_filtered[t, i] = bank.log_probability[i]
+            if given(bank.log_guide):
+                bank.log_probability[i] = bank.log_guide[t, i]
+        if given(bank.probabilities):
+            combine(bank, t)
+            for i in range(bank.count):
+                bank.probabilities[t, i] = bank.weights[i]
+                bank.predicted_probabilities[t, i] = math.exp(bank.log_predicted[i])
         bank.t += 1
     return status.DONE

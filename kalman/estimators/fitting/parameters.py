@@ -1,0 +1,191 @@
+"""Multiple models as a function of their unknown numbers, and the space in which a search for those moves."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Array
+from ...fitting.coordinates import Coordinates
+from ...fitting.parameterised import FreeParameter, ParameterisedModel
+from ...fitting.space import Space
+from ...fitting.starts import largest_counts, typical
+from ...inference.series import Series
+from ...model.model import Model
+from ..switching import Switching, relabelled
+from ..transitions import as_matrix, is_stay, is_unknown, long_run, split
+
+TRANSITION = "transition"
+
+
+class ParameterisedModes(ParameterisedModel):
+    """The unknowns of all the modes, and then those of the transition.
+
+    In each row of a transition matrix, one unknown entry is the *remainder* that makes it add up to 1. The remainders
+    are not free, and follow the `size` numbers that are.
+
+    Attributes:
+        modes: Each mode's own parameterised model.
+        places: Where each mode's numbers lie among all.
+        rows: For each row of the matrix that has unknowns, where its free numbers lie and what its unknowns add up to.
+        remainders: Where those go in the matrix, flattened.
+    """
+
+    def __init__(self, recipe: Switching, modes: list[ParameterisedModel]) -> None:
+        super().__init__(self._build, {})
+        self.recipe, self.modes, self.labels = recipe, modes, recipe.labels()
+        self.places = [self._add_mode(mode, labels) for mode, labels in zip(modes, self.labels, strict=True)]
+        self.rows: list[tuple[slice, float]] = []
+        self.remainders: list[int] = []
+        self.first_of_transition, self._entries = self.size, []  # type: int, list[int]
+        if is_unknown(recipe.transition):
+            self._add_transition(recipe.transition)
+
+    def _add(self, parameter: FreeParameter) -> None:
+        self.free.append(parameter._replace(span=slice(self.size, self.size + len(parameter.indices))))
+        self.size += len(parameter.indices)
+
+    def _add_mode(self, mode: ParameterisedModel, labels: dict[str, str]) -> Any:
+        places: list[int] = []
+        for own, fixed in mode.fixed.items():
+            if (key := relabelled(own, labels)) not in self.fixed:
+                self.fixed[key], self.kinds[key] = fixed, mode.kinds[own]
+                for parameter in (parameter for parameter in mode.free if parameter.key == own):
+                    self._add(parameter._replace(key=key))
+            elif fixed.shape != self.fixed[key].shape:
+                raise ValueError(f"{key} is shared by models in which it has different shapes")
+            places += [k for p in self.free if p.key == key for k in range(p.span.start, p.span.stop)]
+        return np.array(places, int)
+
+    def _add_entry(self, index: int, start: float, low: float = 0.0, high: float = 1.0) -> None:
+        self._add(FreeParameter(TRANSITION, "real", np.array([index]), np.array([index]), np.array([start]), low, high))
+        self._entries.append(index)
+
+    def _add_transition(self, transition: Any) -> None:
+        self.kinds[TRANSITION], count = "real", len(self.modes)
+        if is_stay(transition):
+            self.fixed[TRANSITION], high = np.zeros(()), 1.0 if transition.high is None else min(transition.high, 1.0)
+            return self._add_entry(0, transition.start, max(transition.low or 0.0, 0.0), high)
+        start, marks = map(np.array, split(transition))
+        self.fixed[TRANSITION] = np.where(marks, 0.0, start)
+        for i in np.flatnonzero(marks.any(axis=1)):
+            remainder, first = i if marks[i, i] else marks[i].argmax(), self.size
+            for j in np.flatnonzero(marks[i] & (np.arange(count) != remainder)):
+                self._add_entry(i * count + j, start[i, j])
+            self.rows.append((slice(first, self.size), float(start[i] @ marks[i])))
+            self.remainders.append(i * count + remainder)
+
+    def extended(self, numbers: Array) -> Array:
+        """Return the free numbers, followed by the remainders."""
+        if len(numbers) > self.size:
+            return numbers
+        return np.concatenate([numbers, [max(total - sum(numbers[span].tolist()), 0.0) for span, total in self.rows]])
+
+    def values(self, numbers: Array, fixed: bool = True) -> dict[str, Any]:
+        values = super().values(numbers, fixed)
+        if self.rows:
+            values[TRANSITION].flat[self.remainders] = self.extended(numbers)[self.size :]
+        return values
+
+    def transition(self, numbers: Array) -> Array:
+        """Return the matrix that has those numbers, which include the remainders."""
+        if not self.rows:
+            return as_matrix(numbers[-1], len(self.modes)) if self._entries else self.recipe.transition
+        matrix = self.fixed[TRANSITION].copy()
+        matrix.put(self._entries + self.remainders, numbers[self.first_of_transition :])
+        return matrix
+
+    def transition_slopes(self, by_entry: Array) -> Array:
+        """Turn derivatives in the matrix into derivatives in its numbers."""
+        if self.rows or not self._entries:
+            return by_entry.take(self._entries + self.remainders)
+        return np.array([by_entry.trace() - (by_entry.sum() - by_entry.trace()) / (len(by_entry) - 1)])
+
+    def assemble(self, models: list[Model], transition: Array) -> Switching:
+        """Join complete models and a matrix."""
+        first = long_run(transition) if isinstance(self.recipe.probabilities, str) else self.recipe.probabilities
+        return dataclasses.replace(self.recipe, models=tuple(models), transition=transition, probabilities=first)
+
+    def _build(self, values: dict[str, Any]) -> Any:
+        models = [
+            mode.build({key: values[relabelled(key, labels)] for key in mode.fixed})
+            for mode, labels in zip(self.modes, self.labels, strict=True)
+        ]
+        return _Assembled(self, models, as_matrix(values.get(TRANSITION, self.recipe.transition), len(models)))
+
+    def sizes(self, data: list[Series]) -> tuple[Array, dict[str, float]]:
+        """Return the `typical` numbers and the `largest_counts`, as each mode alone would have them."""
+        numbers, counts = self.initial(1.0), {}
+        for mode, places, labels in zip(self.modes, self.places, self.labels, strict=True):
+            numbers[places] = typical(mode, data)
+            counts |= {relabelled(key, labels): count for key, count in largest_counts(mode, data).items()}
+        return numbers, counts
+
+
+class _Assembled:
+    """What `ParameterisedModes` builds. Like a `MultipleModels` from a user's function, it has a `_recipe`."""
+
+    def __init__(self, parameterised: ParameterisedModes, models: list[Model], transition: Array) -> None:
+        self._recipe = parameterised.assemble(models, transition)
+        pairs = zip(models, parameterised.labels, strict=True)
+        self.components = {labels[own]: part for model, labels in pairs for own, part in model.components.items()}
+
+
+class Shares(Coordinates):
+    """Probabilities that add up to no more than a total. Each takes the share sin² z of what those before it left.
+
+    Its information is the same at every z, and it folds back where a probability is zero.
+    """
+
+    def __init__(self, size: int, total: float) -> None:
+        self.size, self.total, self.allowed = size, total, (0.0, total)
+
+    def numbers(self, z: Any) -> Any:
+        shares = np.sin(z) ** 2
+        if self.size > 1:
+            shares[1:] *= np.cumprod(1 - shares[:-1])
+        return self.total * shares
+
+    def locate(self, numbers: Array) -> Array:
+        left = self.total - (np.cumsum(numbers) - numbers)
+        return np.arcsin(np.sqrt(np.divide(numbers, left, out=np.zeros(self.size), where=left > 0).clip(0, 1)))
+
+    def edges(self, z: Array) -> Array:
+        return math.pi / 2 * np.round(z / (math.pi / 2))
+
+    def limit(self, z: float, sign: int) -> tuple[float, float]:
+        fold = math.floor(z / (math.pi / 2)) + (sign > 0)
+        return fold * math.pi / 2, self.total * (fold % 2)
+
+
+class ModesSpace(Space):
+    """Coordinates for multiple models. Its numbers end with the remainders, so that those get errors and intervals."""
+
+    parameterised: ParameterisedModes
+
+    def __init__(self, parameterised: ParameterisedModes, data: list[Series]) -> None:
+        sizes, counts = parameterised.sizes(data)
+        shortest_step = min(series.dt[series.dt > 0].min(initial=1.0) for series in data)
+        self._sums = np.zeros((len(parameterised.rows), parameterised.size))
+        super().__init__(parameterised, sizes, shortest_step, counts)
+        self.sizes, self.noises[parameterised.first_of_transition :] = sizes, False
+        if parameterised.rows:
+            self.maps = [(each, span) for each, span in self.maps if span.start < parameterised.first_of_transition]
+        for row, (span, total) in zip(self._sums, parameterised.rows, strict=True):
+            self.maps.append((shares := Shares(span.stop - span.start, total), span))
+            row[span] = 1.0
+            for z in self.starts:
+                z[span] = shares.locate(sizes[span])
+        self.starts = [self.inside(z) for z in self.starts]
+
+    def numbers(self, z: Array) -> Array:
+        return self.parameterised.extended(super().numbers(z))
+
+    def jacobian(self, z: Array) -> Array:
+        jacobian = super().jacobian(z)
+        return np.concatenate([jacobian, -self._sums @ jacobian])
+
+    def own_coordinate(self, k: int) -> Coordinates | None:
+        found = super().own_coordinate(k) if k < self.size else None
+        return None if found is None or found.size > 1 else found

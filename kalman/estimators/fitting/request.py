@@ -1,0 +1,133 @@
+"""What `kalman.fit` does with multiple models."""
+
+import contextlib
+import dataclasses
+import math
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...data.dataset import Dataset
+from ...fitting.fit import _first_element, _Request
+from ...fitting.parameterised import from_function, runs_user_code
+from ...fitting.results import Fit
+from ...fitting.search import Peak
+from ...fitting.space import Space
+from ...fitting.uncertainty import Uncertainty
+from ...inference.series import Series
+from ...many.parallel import caller_level
+from ..filters import MultipleModels
+from ..switching import in_model
+from .likelihood import ModesLikelihood, loglik_of
+from .parameters import ModesSpace, ParameterisedModes
+from .regression import NotRegression, RegressionLikelihood
+from .search import highest_peak, is_spread
+
+LEAST_SHARE = 1e-2
+"""If every search collapses, each variance is kept above this share of its typical size (after Hathaway 1985)."""
+
+
+class _Estimation(NamedTuple):
+    likelihood: ModesLikelihood
+    peak: Peak
+    failures: dict[int, ValueError]
+
+
+class ModesRequest(_Request):
+    """A request whose model is a `MultipleModels`, or a function that returns one."""
+
+    def parameterise(self, series: Series) -> Any:
+        if not isinstance(self.model, MultipleModels):
+            return from_function(self.model, self.start, self.bounds)
+        recipe, modes = self.model._recipe, []
+        for index, model in enumerate(recipe.models):
+            with in_model(index):
+                modes.append(_Request(model, {}, {}, None, None).parameterise(series))
+        return ParameterisedModes(dataclasses.replace(recipe, method=self.method or recipe.method), modes)
+
+    def _likelihood(self, parameterised: Any, data: list[Series], mapper: Any) -> ModesLikelihood:
+        if not isinstance(parameterised, ParameterisedModes):
+            return ModesLikelihood(Space(parameterised, parameterised.initial(1.0), 1.0, {}), data, self.method, mapper)
+        space = ModesSpace(parameterised, data)
+        with contextlib.suppress(NotRegression):
+            return RegressionLikelihood(space, data, self.method, mapper)
+        return ModesLikelihood(space, data, self.method, mapper)
+
+    @np.errstate(all="ignore")
+    def search(self, data: list[Series], mapper: Any) -> Any:
+        if self.gate is not None:
+            raise TypeError("multiple models take no gate. Give outliers a mode of their own, or StudentT noise")
+        parameterised = self.parameterise(data[0])
+        likelihood, failures = self._likelihood(parameterised, data, mapper), {}
+        space = likelihood.space
+        # Bad input must show here, before the search starts to take errors for impossible parameters.
+        recipe = likelihood.recipe(space.starts[0])
+        for k, series in enumerate(data):
+            try:
+                recipe.weigh(series)
+            except ValueError as error:
+                failures[k] = error
+        if len(failures) == len(data):
+            raise failures[0]
+        if failures:
+            return self.search([s for k, s in enumerate(data) if k not in failures], mapper)._replace(failures=failures)
+        if not space.size:
+            z = space.starts[0]
+            return _Estimation(likelihood, Peak(likelihood.value(z), z, np.zeros((0, 0)), z > 0, True), {})
+        with likelihood.progress("fitting"):
+            peak, is_proper = highest_peak(likelihood)
+        if not is_proper and isinstance(space, ModesSpace):
+            _keep_from_zero(parameterised, space.sizes)
+            likelihood = self._likelihood(parameterised, data, mapper)
+            peak = highest_peak(likelihood)[0]
+        return _Estimation(likelihood, peak, {})
+
+    @np.errstate(all="ignore")
+    def _describe(self, found: Any, failures: dict[Any, str]) -> Fit:
+        likelihood, peak, space = found.likelihood, found.peak, found.likelihood.space
+        recipe, count = likelihood.recipe(peak.z), sum(int(np.isfinite(s.y).sum()) for s in likelihood.data)
+        models = [dataclasses.replace(m, unit=self.unit) if self.unit and not m.unit else m for m in recipe.models]
+        loglik, uncertainty = loglik_of(recipe, likelihood.data), Uncertainty(likelihood, peak)
+        # A user's code may read variables that change after the fit, so what depends on it cannot wait.
+        can_wait = isinstance(self.model, MultipleModels) and not any(map(runs_user_code, models))
+        stderr: Any = uncertainty.stderr if can_wait else uncertainty.stderr()
+        intervals: Any = uncertainty.intervals if can_wait else uncertainty.intervals()
+        model: Any = MultipleModels(models, recipe.transition, recipe.probabilities, method=recipe.method)
+        return Fit(
+            model=model,
+            params=space.parameterised.values(space.numbers(peak.z)),
+            stderr=stderr,
+            intervals=intervals,
+            loglik=loglik,
+            aic=-2 * loglik + 2 * space.size,
+            bic=-2 * loglik + math.log(count) * space.size,
+            converged=peak.converged and count >= space.size,
+            observations=count,
+            diffuse=0,
+            at_bound=tuple(_first_element(space.parameterised, p) for p in space.on_bounds(peak.at_bound)),
+            failures=failures,
+        )
+
+
+def _keep_from_zero(parameterised: ParameterisedModes, sizes: Any) -> None:
+    """Give a lower bound to each variance or scale that has none."""
+
+    def bounded(free: list[Any], sizes: Any) -> list[Any]:
+        return [
+            p._replace(low=LEAST_SHARE * min(sizes[p.span][0], p.high)) if is_spread(p) and p.kind != "covariance" else p
+            for p in free
+        ]
+
+    parameterised.free = bounded(parameterised.free, sizes)
+    for mode, places in zip(parameterised.modes, parameterised.places, strict=True):
+        mode.free = bounded(mode.free, sizes[places])
+
+
+def complete(models: MultipleModels, dataset: Dataset) -> Any:
+    """Return multiple models with their unknowns estimated from all the series."""
+    fit = ModesRequest(models, {}, {}, None, None, dataset.unit).run(dataset)
+    if not fit.converged:
+        message = f"no maximum was found for {', '.join(models.unknowns)}. See kalman.fit(y, models).summary()"
+        warnings.warn(message, stacklevel=caller_level())
+    return fit.model
