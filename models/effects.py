@@ -49,7 +49,7 @@ class Effects(Regression):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "names", ("effects",))
+        object.__setattr__(self, "names", ("effects",))  # That is the state's. The columns of X keep their own.
         if self.coefficients is None:
             object.__setattr__(self, "coefficients", Unknown(np.zeros(self.regressors)))
         check_parameter(self, "coefficients", ndim=1)

@@ -7,7 +7,7 @@ from typing import Any
 from ..arrays import Array, floats
 from ..model.dynamics import distinct
 from ..model.model import Model
-from ..models import Regression
+from ..models import Effects, Regression
 
 _UNNAMED = re.compile(r"(beta)?\d{1,3}(_\d+)?")
 """What a regressor is called if it came as an array, or as a table with no names for its columns."""
@@ -23,7 +23,8 @@ def regressor_names(model: Model) -> tuple[list[str], list[str]]:
     names: list[str] = []
     sources: list[str] = []
     for part in model.dynamics.parts:
-        own = part.names if isinstance(part, Regression) else [f"beta{i}" for i in range(part.regressors)]
+        has_names = isinstance(part, Regression) and not isinstance(part, Effects)
+        own = part.names if has_names else [f"beta{i}" for i in range(part.regressors)]
         names += own
         sources += map(str, getattr(labelled_table(part), "columns", own))
     return names, sources

@@ -27,7 +27,7 @@ from .kernels.mixing import ModeBank, read_mixture
 from .mode_stream import ModeStream
 from .particle_signals import ParticleExpected, ParticleSignal
 from .sampling import Sampling
-from .switching import Switching, in_model, matched
+from .switching import Switching, in_model, matched, sharing
 from .transitions import checked_start, checked_transition, is_unknown
 
 MOST_MEMBERS = 100_000_000
@@ -156,14 +156,16 @@ class MultipleModels(_Estimator, Composite):
         recipe = self._recipe
         settings = {"transition": recipe.transition, "probabilities": recipe.probabilities, "method": recipe.method}
         if self.unknowns:
-            return settings | {"models": self.models}
+            return settings | {"models": self.models, "labels": recipe.labels()}
         weights, loglik = self.__getstate__()["_bank"]
         return settings | {"filters": self.filters, "weights": weights, "loglik": loglik}
 
     @classmethod
     def from_members(cls, **settings: Any) -> "MultipleModels":
         """Check what `members` gave, and resume from it."""
-        return cls(**settings) if "models" in settings else cls._resumed(**settings)
+        if "models" not in settings:
+            return cls._resumed(**settings)
+        return cls(sharing(settings.pop("models"), settings.pop("labels")), **settings)
 
     @classmethod
     def _resumed(cls, filters: Any, weights: Any, loglik: float, **settings: Any) -> "MultipleModels":

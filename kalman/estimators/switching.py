@@ -12,11 +12,13 @@ from ..arrays import Array
 from ..data.inputs import checked_model
 from ..inference.engine import PAUSE, Engine
 from ..inference.job import SIGNALS, Job, Moments
+from ..inference.laplace_smoother import LaplaceSmoother
 from ..inference.layout import backward_blueprint
 from ..inference.mixtures import Found, mixture
 from ..inference.passes import new_output
 from ..inference.series import Series
 from ..inference.system import System, has_unknowns, needs_prior, snapshot
+from ..kernels import newton
 from ..kernels.belief import Belief
 from ..kernels.outputs import Output
 from ..kernels.records import Records, record_size
@@ -24,6 +26,9 @@ from ..model.model import Model
 from .kernels.mixing import Mode, ModeBank, run_modes
 from .kernels.unmixing import SmoothedMode, Unmixing, smooth_modes
 from .transitions import is_unknown
+
+MOST_REVISIONS, SETTLED = 100, 1e-8
+"""A smoother's sites are revised until no signal, which is a logarithm or a logit, moves by more than the second."""
 
 
 class Standing(NamedTuple):
@@ -65,6 +70,18 @@ def relabelled(key: str, labels: dict[str, str]) -> str:
     """Return what one model's parameter, such as "level.q", is called among those of all the models."""
     label, _, name = key.rpartition(".")
     return f"{labels[label]}.{name}"
+
+
+def sharing(models: list[Model], labels: list[dict[str, str]]) -> list[Model]:
+    """Return the models with one object again for the parts that `Switching.labels` gave one name."""
+    known: dict[str, Any] = {}
+    joined = []
+    for model, own in zip(models, labels, strict=True):
+        pieces = [known.setdefault(own[label], part) for label, part in checked_model(model, {}).components.items()]
+        parts, sensors = pieces[: len(model.dynamics.parts)], pieces[len(model.dynamics.parts) :]
+        observation = sensors if isinstance(model.observation, tuple) else sensors[0]
+        joined.append(replace(model, dynamics=sum(parts[1:], parts[0]), observation=observation))
+    return joined
 
 
 @contextlib.contextmanager
@@ -178,22 +195,61 @@ class Switching:
 
     def run(self, job: Job, start: Standing | None, detailed: bool) -> Found:
         """Run a job from the priors, or from where another ended. With `detailed`, keep every output."""
-        T, count = len(job.series), len(self.models)
-        engines, bank = self._begin(job, start, T)
-        bank.probabilities, bank.predicted_probabilities = np.empty((2, T, count))
-        each = {name: [_keep(engine, name) for engine in engines] for name in ("predicted", *SIGNALS) if detailed}
-        unmixing = _unmixing(engines, bank) if job.smooth else None
-        _forward(engines, bank)
-        for engine in engines:
-            engine.warn_of_stalls()
-        end = Standing([engine.conclude()[1] for engine in engines], bank.log_probability[:count].copy())
-        while unmixing and unmixing.t >= 0:
-            _check(engines, bank, smooth_modes.call(unmixing.address, max(0, unmixing.t - _rows_at_once(engines))))
-        outputs = {"state": Moments(bank.state.mean, bank.state.cov)}
-        extras = {"probabilities": bank.probabilities, "predicted_probabilities": bank.predicted_probabilities}
+        engines, bank = self._begin(job, start, len(job.series))
+        revises = job.smooth and len(job.series) > 0 and _has_sites_to_revise(engines)
+        found = _pass(engines, bank, job.smooth, ("predicted", *SIGNALS) if detailed or revises else ())
+        found = self._revised(job, found) if revises else found
         if detailed:
-            outputs |= _mixed(each, bank, engines[0].channel.values.angles)
-        return Found(bank.loglik, outputs, extras | each, end)
+            found.outputs.update(_mixed(found.extras, bank, engines[0].channel.values.angles))
+        return found
+
+    def _revised(self, job: Job, first: Found) -> Found:
+        """Smooth again and again, each time with each mode's sites at its smoothed signals: Newton's method.
+
+        Predictions stay those of the first pass, as does everything if the signals do not settle.
+        """
+        found, engines = first, self._begin(job, None, 0)[0]
+        sites = {j: LaplaceSmoother(e).sites for j, e in enumerate(engines) if not e.channel.measurement.is_gaussian}
+        for _ in range(MOST_REVISIONS):
+            before = found.extras["signal"]
+            for j, own in sites.items():
+                own.target[:] = before[j].mean.ravel()
+                newton.begin.call(own.address)
+            for engine in engines:
+                engine.restart()
+            try:
+                found = _pass(engines, self.bank(engines, len(job.series)), True, ("signal",))
+            except ValueError:  # A step has overflowed.
+                break
+            if all(np.abs(found.extras["signal"][j].mean - before[j].mean).max() < SETTLED for j in sites):
+                revised = {name: found.extras[name] for name in ("signal", "probabilities")}
+                return found._replace(extras=first.extras | revised)
+        return first
+
+
+def _has_sites_to_revise(engines: list[Engine]) -> bool:
+    """Say whether linear models take Laplace's method to log-concave likelihoods, whose posterior has one peak."""
+    families = [family for engine in engines for family in engine.channel.measurement.families]
+    return not (
+        all(family.is_gaussian for family in families)
+        or any(family.has_heavy_tails or family.is_own for family in families)
+        or any(engine.functions or engine.channel.functions or engine.channel.method.moments for engine in engines)
+    )
+
+
+def _pass(engines: list[Engine], bank: ModeBank, smooth: bool, wanted: tuple[str, ...]) -> Found:
+    """Filter or smooth once. The wanted outputs of each mode are among the extras."""
+    bank.probabilities, bank.predicted_probabilities = np.empty((2, engines[0].rows, bank.count))
+    each = {name: [_keep(engine, name) for engine in engines] for name in wanted}
+    unmixing = _unmixing(engines, bank) if smooth else None
+    _forward(engines, bank)
+    for engine in engines:
+        engine.warn_of_stalls()
+    end = Standing([engine.conclude()[1] for engine in engines], bank.log_probability[: bank.count].copy())
+    while unmixing and unmixing.t >= 0:
+        _check(engines, bank, smooth_modes.call(unmixing.address, max(0, unmixing.t - _rows_at_once(engines))))
+    extras = {"probabilities": bank.probabilities, "predicted_probabilities": bank.predicted_probabilities}
+    return Found(bank.loglik, {"state": Moments(bank.state.mean, bank.state.cov)}, extras | each, end)
 
 
 def _rows_at_once(engines: list[Engine]) -> int:
@@ -234,12 +290,12 @@ def _keep(engine: Engine, name: str) -> Moments:
     return moments
 
 
-def _mixed(each: dict[str, list[Moments]], bank: ModeBank, signal_angles: Any) -> dict[str, Moments]:
+def _mixed(each: dict[str, Any], bank: ModeBank, signal_angles: Any) -> dict[str, Moments]:
     """Return the mixture of each of the modes' outputs."""
     pairs = zip(each["predicted"], bank.smallest.places, strict=True)
     shared = [Moments(mean[:, at], cov[:, at][:, :, at]) for (mean, cov), at in pairs]
     return {
         "predicted": mixture(shared, bank.predicted_probabilities, bank.state.angles),
-        "signal": mixture(each["signal"], bank.probabilities, signal_angles),
+        "signal": mixture(each["signal"], each["probabilities"], signal_angles),
         "predicted_signal": mixture(each["predicted_signal"], bank.predicted_probabilities, signal_angles),
     }

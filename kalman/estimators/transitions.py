@@ -47,7 +47,8 @@ def split(value: Any) -> tuple[Any, Any]:
         return value.start, np.ones(np.shape(value.start), bool)
     if not holds_unknown(value):
         return value, np.zeros(np.shape(value), bool)
-    return tuple(map(list, zip(*map(split, value), strict=True)))
+    numbers, marks = zip(*map(split, value), strict=True)
+    return numbers, marks
 
 
 def is_stay(transition: Any) -> bool:
@@ -70,7 +71,8 @@ def checked_transition(transition: Any, count: int) -> Any:
         raise ValueError(
             "each row of transition adds up to 1, so it must have no Unknown, or at least two with something to share"
         )
-    cells = np.where(marks, np.frompyfunc(Unknown, 1, 1)(start), start)
+    cells = start.astype(object)
+    cells[marks] = [Unknown(number) for number in start[marks].tolist()]
     return Unknown(start) if marks.all() else cells.tolist()
 
 

@@ -157,7 +157,9 @@ def fit(
     if not isinstance(model, Model) and callable(model):
         parameterised = from_function(model, request.start, request.bounds)
         model = parameterised.model(parameterised.initial(1.0))
-        variants = _nearby_models(parameterised) if inputs.has_labels(None, {}, getattr(model, "models", [model])) else []
+        variants = (
+            _nearby_models(parameterised) if inputs.has_labels(None, {}, getattr(model, "models", [model])) else []
+        )
     elif start is not None or bounds is not None:
         raise TypeError("start= and bounds= go with a function. In a model, write Unknown(start, low, high) in place")
     if isinstance(model, Composite):

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..model.model import Model
 from ..pickling import register_classes
 from ..results.collection import Collection
 from ..results.text import Text
@@ -47,7 +46,7 @@ class Fit:
     """Maximum-likelihood estimates of a model's unknowns.
 
     Attributes:
-        model: The model, complete.
+        model: The `Model` or the `MultipleModels`, complete.
         params: Each estimate, a float or an array, under a name such as "level.q".
         stderr: Their standard errors. One is infinite if the data do not determine the parameter, and zero for an
             element that was given.
@@ -63,7 +62,7 @@ class Fit:
         failures: For each of many series that was left out, the reason.
     """
 
-    model: Model
+    model: Any
     params: dict[str, Any]
     stderr: dict[str, Any]
     intervals: dict[str, tuple[Any, Any]]

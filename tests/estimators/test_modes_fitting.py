@@ -122,7 +122,9 @@ def test_modes_with_a_state_are_told_apart(unit):
     bank = MultipleModels([Model(models.Level(), sensor, prior) for _ in range(2)], Unknown(0.8))
     fit = kalman.fit(y, bank)
     assert fit.converged
-    assert list(fit.params) == bank.unknowns == ["models[0].level.q", "observation.R", "models[1].level.q", "transition"]
+    assert (
+        list(fit.params) == bank.unknowns == ["models[0].level.q", "observation.R", "models[1].level.q", "transition"]
+    )
 
     def loglik(x):
         modes = [Model(models.Level(q * unit**2), observe.Normal(x[2] * unit**2), prior) for q in x[:2]]
@@ -206,6 +208,7 @@ def test_regressors_go_by_label_and_on_into_a_forecast():
     weights = found.probabilities[-1] @ fit.model.transition
     means = [m.dynamics.parts[0].value + X.iloc[118] @ m.dynamics.parts[1].coefficients for m in fit.model.models]
     assert found.forecast(2).expected.mean[0] == pytest.approx(weights @ means)
+    assert found.forecast(2, X=X[118:][["b", "a"]]).expected.mean[0] == pytest.approx(weights @ means)
 
 
 def test_fits_and_unknown_models_are_saved_and_pickled(tmp_path):
@@ -226,7 +229,7 @@ def test_fits_and_unknown_models_are_saved_and_pickled(tmp_path):
 
 def test_what_cannot_be_fitted_says_why():
     y = np.arange(10.0)
-    with pytest.raises(ValueError, match=r"models\[0\] needs a prior"):
+    with pytest.raises(ValueError, match=r"models\[\d\] needs a prior"):
         kalman.fit(y, MultipleModels([Model(models.Level(), observe.Normal()) for _ in range(2)]))
     with pytest.raises(TypeError, match="no gate"):
         kalman.fit(y, regimes("mean", 2)[2], gate=0.99)

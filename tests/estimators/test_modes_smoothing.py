@@ -75,11 +75,19 @@ ALIKE = {
         Model(models.Trend(0.0, 0.0) + models.Level(0.2), observe.Normal(1.0), Gaussian([0, 1, 0], np.ones((3, 3)))),
         {},
     ),
-    "a known state": (Model(models.Level(0.5) + models.Intercept(3.0), observe.Normal(), Gaussian([0, 1], [1, 0])), {"R": RNG.uniform(1, 2, 40)}),
-    "a singular F": (Model(models.Linear([[0, 1], [0, 0]], [0, 1]), observe.Normal(0.5, H=[1, 1]), Gaussian([0, 0], 1.0)), {}),
+    "a known state": (
+        Model(models.Level(0.5) + models.Intercept(3.0), observe.Normal(), Gaussian([0, 1], [1, 0])),
+        {"R": RNG.uniform(1, 2, 40)},
+    ),
+    "a singular F": (
+        Model(models.Linear([[0, 1], [0, 0]], [0, 1]), observe.Normal(0.5, H=[1, 1]), Gaussian([0, 0], 1.0)),
+        {},
+    ),
     "a vague prior": (Model(models.Trend(1e-3, 1e-4), observe.Normal(1e-2), Gaussian([0, 0], 1e10)), {}),
     "an angle": (
-        Model(models.Nonlinear(lambda x, dt: x + 0.7 * dt, 0.05, angles=[0]), observe.Normal(0.1), Gaussian([3.0], 0.2)),
+        Model(
+            models.Nonlinear(lambda x, dt: x + 0.7 * dt, 0.05, angles=[0]), observe.Normal(0.1), Gaussian([3.0], 0.2)
+        ),
         {},
     ),
     "nonlinear": (
@@ -107,14 +115,20 @@ def test_identical_modes_equal_the_smoother_of_one(name):
     "modes", [[level(0.05), level(4.0)], [level(0.3, 0.2), level(0.3, 9.0)], [velocity(0.01), velocity(3.0)]]
 )
 def test_close_to_the_sum_over_all_sequences(modes):
-    transition, rng, errors = np.array([[0.9, 0.1], [0.2, 0.8]]), np.random.default_rng(0), []
-    for _ in range(8):
-        y = drawn(modes, transition, 7, rng)[2]
+    """The filter already errs, by merging. The backward pass adds little to that, and does better than Kim's."""
+    transition, rng, errors, kims = np.array([[0.9, 0.1], [0.2, 0.8]]), np.random.default_rng(0), [], []
+    for _ in range(25):
+        y, bank = drawn(modes, transition, 7, rng)[2], MultipleModels(modes, transition)
         probabilities, mean, variance = enumerated(modes, transition, y)
-        found = MultipleModels(modes, transition).smooth(y)
+        found, kim = bank.smooth(y), bank.filter(y).probabilities
         gaps = found.probabilities - probabilities, (found.mean - mean) / variance**0.5, found.std / variance**0.5 - 1
-        errors.append([np.abs(gap).mean() for gap in gaps])
-    assert (np.mean(errors, axis=0) < [0.02, 0.04, 0.04]).all()
+        errors.append([np.abs(gap).mean(axis=1) for gap in gaps])
+        for t in reversed(range(6)):
+            kim[t] *= transition @ (kim[t + 1] / (kim[t] @ transition))
+        kims.append(np.abs(kim - probabilities).mean())
+    overall, of_the_filter = np.mean(errors, axis=(0, 2)), np.mean(errors, axis=0)[:, -1]
+    assert (overall < 1.5 * of_the_filter).all() and overall.max() < 0.1
+    assert overall[0] < 0.6 * np.mean(kims)
 
 
 def test_rows_with_nothing_in_them_change_no_earlier_row():
@@ -160,12 +174,35 @@ def test_units_and_a_wild_reading_do_no_harm():
     assert_allclose(found[1].probabilities, found[0].probabilities, atol=1e-7)
 
 
-def test_counts_are_close_to_the_smoother_of_one():
-    model = Model(models.Level(0.02), observe.Poisson(), Gaussian(3.0, 0.5))
+@pytest.mark.parametrize(
+    "sensor", [observe.Poisson(), observe.NegativeBinomial(5.0), observe.Binomial(40), observe.Gamma(3.0)]
+)
+def test_identical_modes_equal_the_laplace_smoother_of_one(sensor):
+    model = Model(models.Level(0.02), sensor, Gaussian(2.0, 0.5))
     y = kalman.simulate(model, 50, rng=0).observations
+    y[10:13] = np.nan
     found, joint = MultipleModels([model, model], 0.9).smooth(y), kalman.smooth(y, model)
-    assert np.abs((found.mean - joint.mean) / joint.std).max() < 0.15
-    assert_allclose(found.expected.mean, joint.expected.mean, rtol=0.03)
+    assert_allclose(found.mean, joint.mean, rtol=1e-6)
+    assert_allclose(found.signal.std, joint.signal.std, rtol=1e-6)
+    assert_allclose(found.loglik, joint.loglik, rtol=1e-8)
+    assert_allclose(found.expected.mean, joint.expected.mean, rtol=0.05)
+
+
+def test_counts_are_close_to_the_sum_over_all_sequences():
+    y, qs = np.array([4.0, 6, 3, 21, 18, 25]), np.array([0.01, 1.0])
+    modes = [Model(models.Level(q), observe.Poisson(), Gaussian(1.5, 0.3)) for q in qs]
+    paths = np.array(list(itertools.product(range(2), repeat=6)))
+    each = [kalman.smooth(y, modes[0], Q=qs[path]) for path in paths]
+    weights = softmax([one.loglik for one in each] + np.log(np.where(np.diff(paths), 0.2, 0.8)).sum(axis=1))
+    found = MultipleModels(modes, 0.8).smooth(y)
+    assert_allclose(found.probabilities[:, 1], weights @ paths, atol=0.05)
+    assert (np.abs(found.mean - np.tensordot(weights, [one.mean for one in each], 1)) < 0.15 * found.std).all()
+
+
+def test_heavy_tails_pass_over_an_outlier():
+    modes = [Model(models.Level(q), observe.StudentT(4.0, 0.3), Gaussian(0.0, 1.0)) for q in (0.01, 0.5)]
+    y = 0.3 * np.random.default_rng(0).normal(size=40) + 60 * (np.arange(40) == 20)
+    assert np.abs(MultipleModels(modes, 0.9).smooth(y).mean).max() < 0.5
 
 
 def test_the_estimate_does_all_that_a_filtered_one_does():

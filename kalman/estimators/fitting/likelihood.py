@@ -69,6 +69,10 @@ class ModesLikelihood(Likelihood):
             each.append(wrapped(series.y - np.where(is_direct, predicted, 0.0), measurement.values(series.rows).angles))
         return np.concatenate(each)
 
+    def regressors(self) -> Array:
+        """Return, as columns, what is known to vary in time and to have an unknown effect on y."""
+        return np.empty((sum(map(len, self.data)), 0))
+
     def _loglik(self, z: Array) -> float:
         if self.guide is not None:
             return float(np.vdot(self.guide, self.weigh(z).evidence))

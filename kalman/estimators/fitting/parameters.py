@@ -38,7 +38,8 @@ class ParameterisedModes(ParameterisedModel):
         self.places = [self._add_mode(mode, labels) for mode, labels in zip(modes, self.labels, strict=True)]
         self.rows: list[tuple[slice, float]] = []
         self.remainders: list[int] = []
-        self.first_of_transition, self._entries = self.size, []  # type: int, list[int]
+        self._entries: list[int] = []
+        self.first_of_transition = self.size
         if is_unknown(recipe.transition):
             self._add_transition(recipe.transition)
 
@@ -69,9 +70,9 @@ class ParameterisedModes(ParameterisedModel):
             return self._add_entry(0, transition.start, max(transition.low or 0.0, 0.0), high)
         start, marks = map(np.array, split(transition))
         self.fixed[TRANSITION] = np.where(marks, 0.0, start)
-        for i in np.flatnonzero(marks.any(axis=1)):
-            remainder, first = i if marks[i, i] else marks[i].argmax(), self.size
-            for j in np.flatnonzero(marks[i] & (np.arange(count) != remainder)):
+        for i in np.flatnonzero(marks.any(axis=1)).tolist():
+            remainder, first = i if marks[i, i] else int(marks[i].argmax()), self.size
+            for j in np.flatnonzero(marks[i] & (np.arange(count) != remainder)).tolist():
                 self._add_entry(i * count + j, start[i, j])
             self.rows.append((slice(first, self.size), float(start[i] @ marks[i])))
             self.remainders.append(i * count + remainder)
@@ -116,7 +117,7 @@ class ParameterisedModes(ParameterisedModel):
 
     def sizes(self, data: list[Series]) -> tuple[Array, dict[str, float]]:
         """Return the `typical` numbers and the `largest_counts`, as each mode alone would have them."""
-        numbers, counts = self.initial(1.0), {}
+        numbers, counts = self.initial(1.0), dict[str, float]()
         for mode, places, labels in zip(self.modes, self.places, self.labels, strict=True):
             numbers[places] = typical(mode, data)
             counts |= {relabelled(key, labels): count for key, count in largest_counts(mode, data).items()}
@@ -187,5 +188,5 @@ class ModesSpace(Space):
         return np.concatenate([jacobian, -self._sums @ jacobian])
 
     def own_coordinate(self, k: int) -> Coordinates | None:
-        found = super().own_coordinate(k) if k < self.size else None
-        return None if found is None or found.size > 1 else found
+        follows_others = any(span.start < k < span.stop for span, _ in self.parameterised.rows)
+        return None if follows_others or k >= self.size else super().own_coordinate(k)

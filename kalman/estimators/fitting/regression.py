@@ -63,7 +63,9 @@ class RegressionLikelihood(ModesLikelihood):
         super().__init__(space, data, method, mapper)
         parameterised, y = space.parameterised, np.concatenate([series.y for series in data])
         self.shape, self.own = (len(y), len(parameterised.modes), y.shape[1]), parameterised.first_of_transition
-        if 2 * self.own * math.prod(self.shape) > MOST_NUMBERS or any(p.kind == "covariance" for p in parameterised.free):
+        if 2 * self.own * math.prod(self.shape) > MOST_NUMBERS or any(
+            p.kind == "covariance" for p in parameterised.free
+        ):
             raise NotRegression
         constant, slopes, states = np.empty((2, *self.shape)), np.zeros((self.own, 2, *self.shape)), set[float]()
         try:
@@ -87,7 +89,9 @@ class RegressionLikelihood(ModesLikelihood):
         self.error, self.variance = (self.constant + numbers[: self.own] @ self.slopes).reshape(2, -1)
         self.scaled = self.error / self.variance
         densities = -0.5 * (self.log_constant + np.log(self.variance) + self.error * self.scaled)
-        self.evidence = densities.reshape(self.shape[:2]) if self.shape[2] == 1 else densities.reshape(self.shape).sum(2)
+        self.evidence = (
+            densities.reshape(self.shape[:2]) if self.shape[2] == 1 else densities.reshape(self.shape).sum(2)
+        )
         if self.guide is not None:
             return float(np.vdot(self.guide, self.evidence))
         self.transition, self.first = parameterised.transition(numbers), parameterised.recipe.probabilities
@@ -152,3 +156,7 @@ class RegressionLikelihood(ModesLikelihood):
     def residuals(self, z: Array) -> Array:
         self._forward(z)
         return np.where(self.missing, np.nan, -self.error.reshape(self.shape).mean(axis=1))
+
+    def regressors(self) -> Array:
+        slopes = self.slopes.reshape(self.own, 2, *self.shape)[:, 0, :, 0, 0]
+        return slopes[np.ptp(slopes[:, ~self.missing.all(axis=1)], axis=1) > 0].T

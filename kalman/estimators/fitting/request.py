@@ -93,7 +93,7 @@ class ModesRequest(_Request):
         can_wait = isinstance(self.model, MultipleModels) and not any(map(runs_user_code, models))
         stderr: Any = uncertainty.stderr if can_wait else uncertainty.stderr()
         intervals: Any = uncertainty.intervals if can_wait else uncertainty.intervals()
-        model: Any = MultipleModels(models, recipe.transition, recipe.probabilities, method=recipe.method)
+        model = MultipleModels(models, recipe.transition, recipe.probabilities, method=recipe.method)
         return Fit(
             model=model,
             params=space.parameterised.values(space.numbers(peak.z)),
@@ -115,7 +115,9 @@ def _keep_from_zero(parameterised: ParameterisedModes, sizes: Any) -> None:
 
     def bounded(free: list[Any], sizes: Any) -> list[Any]:
         return [
-            p._replace(low=LEAST_SHARE * min(sizes[p.span][0], p.high)) if is_spread(p) and p.kind != "covariance" else p
+            p._replace(low=LEAST_SHARE * min(sizes[p.span][0], p.high))
+            if is_spread(p) and p.kind != "covariance"
+            else p
             for p in free
         ]
 

@@ -20,13 +20,17 @@ from .parameters import ParameterisedModes
 GUIDED_SLOPE, SCREENING_SLOPE = 0.5, 0.02
 """Where climbs stop, in log-likelihood per standard error: one to a start, and one that only ranks its peak."""
 SAME_HEIGHT = 0.02
-"""Screened peaks this close are one, perhaps with the modes in another order. The earlier start then gives the order."""
+"""Screened peaks this close are one, perhaps with the modes in another order. The earlier start gives the order."""
 MOST_ROUNDS, SETTLED = 6, 10.0
 """A climb that gained more than the second has left the ground that its axes suited, so it is repeated."""
 DOUBT = 0.02
 """The weight that each row has in the modes that it was not given to. It keeps every mode's variance from zero."""
 WINDOW, BLOCKS = 7, 12
 """The rows over which residuals are averaged to show a spell, and how many spells a random division has."""
+RARE = 4.0
+"""The power of the ranks that leaves one of two modes a sixth of the rows, and its inverse a sixteenth."""
+MOST_SLOPES = 3
+"""Each regressor's division costs a climb, and one that finds the modes serves for all."""
 SUNK = 2.0
 """A noise whose coordinate is below this has too little slope to rise again."""
 NARROWER, FAR_NARROWER = math.log(3), math.log(1e6)
@@ -62,16 +66,28 @@ def _standardised(table: Array) -> Array:
     return np.nan_to_num(centred / np.sqrt((centred**2).sum(axis=0) / seen.sum(axis=0)))
 
 
-def _scores(residuals: Array, y: Array, count: int) -> Iterator[Array]:
-    """Yield scores by which to rank the rows: by level, by spread, by time, and in spells at random."""
+def _ranks(score: Any) -> Array:
+    """Return the share of the rows that come before each."""
+    return np.argsort(np.argsort(score, kind="stable")) / len(score)
+
+
+def _divisions(residuals: Array, y: Array, regressors: Array, count: int) -> Iterator[Array]:
+    """Yield places from 0 to 1 for the rows: by level, by spread, by slope, by time, and in spells at random."""
     rows, rng, residuals = len(y), np.random.default_rng(0), _standardised(residuals)
+
+    def averaged(score: Array) -> Array:
+        return np.convolve(score, np.ones(WINDOW))[WINDOW // 2 :][:rows]
+
     for table in (residuals, _standardised(y)):
         axis = np.linalg.eigh(table.T @ table)[1][:, -1]
-        yield table @ axis * np.sign(axis[0] or 1.0)
-    yield np.convolve((residuals**2).sum(axis=1), np.ones(WINDOW))[WINDOW // 2 :][:rows]
-    yield np.arange(float(rows))
+        yield _ranks(table @ axis * np.sign(axis[0] or 1.0))
+    spread = _ranks(averaged((residuals**2).sum(axis=1)))
+    yield from (spread, spread**RARE, spread ** (1 / RARE))
+    for column in _standardised(regressors).T[:MOST_SLOPES]:
+        yield _ranks(averaged(column * residuals[:, 0]))
+    yield np.arange(rows) / rows
     for _ in range(2 * count - 3):
-        yield rng.permutation(BLOCKS)[np.arange(rows) * BLOCKS // rows]
+        yield _ranks(rng.permutation(BLOCKS)[np.arange(rows) * BLOCKS // rows])
 
 
 def _are_alike(likelihood: ModesLikelihood, z: Array) -> bool:
@@ -102,8 +118,8 @@ def _starts(likelihood: ModesLikelihood, y: Array, count: int) -> Iterator[Array
     if not _are_interchangeable(likelihood, pooled):
         orders += [orders[0][::-1], *(np.roll(orders[0], shift) for shift in range(1, count) if count > 2)]
     start, tried = np.where(space.noises & (np.abs(pooled) < SUNK), space.starts[-1], pooled), set()
-    for score in _scores(likelihood.residuals(pooled)[seen], y[seen], count):
-        ranks = np.argsort(np.argsort(score, kind="stable"), kind="stable") * count // len(score)
+    for places in _divisions(likelihood.residuals(pooled)[seen], y[seen], likelihood.regressors()[seen], count):
+        ranks = (places * count).astype(int)
         for order in orders:
             if (division := order[ranks].tobytes()) not in tried:
                 tried.add(division)

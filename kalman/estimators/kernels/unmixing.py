@@ -224,7 +224,7 @@ def _recall(belief: Belief, records: Records) -> None:
 
 @quick_entry
 def _unmix(unmixing: Unmixing) -> None:
-    """Go from the posterior of the mixture that each mode started row t from, to that of each mode at the row before."""
+    """Go from the posterior of the mixture that each mode started row t from, to each mode's at the row before."""
     bank, each = unmixing.bank, unmixing.first
     while given(each):
         _recall(each.mode.earlier, each.records)
