@@ -155,6 +155,7 @@ def test_no_variance_collapses(trap, seed):
     fit = kalman.fit(y, MultipleModels([Model(models.Intercept(), observe.Normal()) for _ in range(2)]))
     assert fit.converged
     assert min(fit.params[f"models[{j}].observation.R"] for j in range(2)) > 1e-3
+    assert fit.stderr["transition"].min() > 1e-3
 
 
 def test_given_entries_of_the_transition_stay():

@@ -28,8 +28,9 @@ class ParameterisedModes(ParameterisedModel):
     Attributes:
         modes: Each mode's own parameterised model.
         places: Where each mode's numbers lie among all.
+        entries: Where the transition's free numbers go in it, flattened.
         rows: For each row of the matrix that has unknowns, where its free numbers lie and what its unknowns add up to.
-        remainders: Where those go in the matrix, flattened.
+        remainders: The same as `entries`, for those.
     """
 
     def __init__(self, recipe: Switching, modes: list[ParameterisedModel]) -> None:
@@ -38,7 +39,7 @@ class ParameterisedModes(ParameterisedModel):
         self.places = [self._add_mode(mode, labels) for mode, labels in zip(modes, self.labels, strict=True)]
         self.rows: list[tuple[slice, float]] = []
         self.remainders: list[int] = []
-        self._entries: list[int] = []
+        self.entries: list[int] = []
         self.first_of_transition = self.size
         if is_unknown(recipe.transition):
             self._add_transition(recipe.transition)
@@ -61,7 +62,7 @@ class ParameterisedModes(ParameterisedModel):
 
     def _add_entry(self, index: int, start: float, low: float = 0.0, high: float = 1.0) -> None:
         self._add(FreeParameter(TRANSITION, "real", np.array([index]), np.array([index]), np.array([start]), low, high))
-        self._entries.append(index)
+        self.entries.append(index)
 
     def _add_transition(self, transition: Any) -> None:
         self.kinds[TRANSITION], count = "real", len(self.modes)
@@ -92,15 +93,15 @@ class ParameterisedModes(ParameterisedModel):
     def transition(self, numbers: Array) -> Array:
         """Return the matrix that has those numbers, which include the remainders."""
         if not self.rows:
-            return as_matrix(numbers[-1], len(self.modes)) if self._entries else self.recipe.transition
+            return as_matrix(numbers[-1], len(self.modes)) if self.entries else self.recipe.transition
         matrix = self.fixed[TRANSITION].copy()
-        matrix.put(self._entries + self.remainders, numbers[self.first_of_transition :])
+        matrix.put(self.entries + self.remainders, numbers[self.first_of_transition :])
         return matrix
 
     def transition_slopes(self, by_entry: Array) -> Array:
         """Turn derivatives in the matrix into derivatives in its numbers."""
-        if self.rows or not self._entries:
-            return by_entry.take(self._entries + self.remainders)
+        if self.rows or not self.entries:
+            return by_entry.take(self.entries + self.remainders)
         return np.array([by_entry.trace() - (by_entry.sum() - by_entry.trace()) / (len(by_entry) - 1)])
 
     def assemble(self, models: list[Model], transition: Array) -> Switching:

@@ -11,6 +11,7 @@ import numpy as np
 from ...data.dataset import Dataset
 from ...fitting.fit import _first_element, _Request
 from ...fitting.parameterised import from_function, runs_user_code
+from ...fitting.profile import Z95
 from ...fitting.results import Fit
 from ...fitting.search import Peak
 from ...fitting.space import Space
@@ -20,18 +21,34 @@ from ...many.parallel import caller_level
 from ..filters import MultipleModels
 from ..switching import in_model
 from .likelihood import ModesLikelihood, loglik_of
-from .parameters import ModesSpace, ParameterisedModes
+from .parameters import TRANSITION, ModesSpace, ParameterisedModes
 from .regression import NotRegression, RegressionLikelihood
 from .search import highest_peak, is_spread
 
 LEAST_SHARE = 1e-2
 """If every search collapses, each variance is kept above this share of its typical size (after Hathaway 1985)."""
+ROUNDING = 1e-12
+"""A probability whose error is below this has no slope in any coordinate."""
 
 
 class _Estimation(NamedTuple):
     likelihood: ModesLikelihood
     peak: Peak
     failures: dict[int, ValueError]
+
+
+class _ModesUncertainty(Uncertainty):
+    """A probability that takes the whole of its row puts the others on their bounds too."""
+
+    @np.errstate(all="ignore")
+    def stderr(self) -> dict[str, Any]:
+        errors, parameterised = super().stderr(), self.space.parameterised
+        if isinstance(parameterised, ParameterisedModes) and parameterised.rows:
+            places = parameterised.entries + parameterised.remainders
+            for k, place in enumerate(places, parameterised.first_of_transition):
+                if errors[TRANSITION].flat[place] < ROUNDING:
+                    errors[TRANSITION].flat[place] = np.ptp(self._intervals([k])) / Z95
+        return errors
 
 
 class ModesRequest(_Request):
@@ -88,7 +105,7 @@ class ModesRequest(_Request):
         likelihood, peak, space = found.likelihood, found.peak, found.likelihood.space
         recipe, count = likelihood.recipe(peak.z), sum(int(np.isfinite(s.y).sum()) for s in likelihood.data)
         models = [dataclasses.replace(m, unit=self.unit) if self.unit and not m.unit else m for m in recipe.models]
-        loglik, uncertainty = loglik_of(recipe, likelihood.data), Uncertainty(likelihood, peak)
+        loglik, uncertainty = loglik_of(recipe, likelihood.data), _ModesUncertainty(likelihood, peak)
         # A user's code may read variables that change after the fit, so what depends on it cannot wait.
         can_wait = isinstance(self.model, MultipleModels) and not any(map(runs_user_code, models))
         stderr: Any = uncertainty.stderr if can_wait else uncertainty.stderr()
