@@ -11,9 +11,19 @@ import numpy as np
 from .arrays import Array, floats, frozen, kinds_in
 from .kernels import families
 from .kernels.numbers import INFINITE, NAN, NEGATIVE
-from .model.parameters import check_parameter, holds_unknown, noise
+from .model.parameters import check_parameter, holds_unknown, noise, parameter
 
-__all__ = ["Binomial", "Custom", "Gamma", "NegativeBinomial", "Normal", "Observation", "Poisson", "StudentT"]
+__all__ = [
+    "Binomial",
+    "Custom",
+    "Gamma",
+    "LogNormal",
+    "NegativeBinomial",
+    "Normal",
+    "Observation",
+    "Poisson",
+    "StudentT",
+]
 
 
 class Family(NamedTuple):
@@ -25,6 +35,7 @@ class Family(NamedTuple):
         size: The parameter that may change from row to row, which the methods of an observation take as `size`.
         shape: Its other parameter.
         support: What y must be.
+        transform: The name of what is done to y first, if anything. The code and the link are then those of the result.
     """
 
     code: int
@@ -33,6 +44,7 @@ class Family(NamedTuple):
     shape: str | None = None
     discrete: bool = False
     support: str = "finite"
+    transform: str | None = None
 
     @property
     def is_gaussian(self) -> bool:
@@ -216,6 +228,60 @@ class Normal(_BuiltIn):
         return _stats().norm(signal, np.sqrt(size))
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class _Transformed(Normal):
+    """An observation that has Gaussian noise once y has been transformed. The signal and R are on that scale.
+
+    The three methods below take all the sensor's columns of some rows, shape (T, k, ...), and leave NaN as it is. A
+    subclass also gives `response`, `moments` and `given` on y's own scale.
+    """
+
+    angles: ClassVar[tuple[int, ...]] = ()  # type: ignore[misc]
+
+    def forward(self, y: Array) -> Array:
+        """Return the transformed y. An element that is impossible becomes infinite, which every filter refuses."""
+        raise NotImplementedError
+
+    def log_jacobian(self, y: Array) -> Array:
+        """Return the logarithm of the slope of `forward` in each element."""
+        raise NotImplementedError
+
+    def inverse(self, transformed: Array) -> Array:
+        """Return the y that `forward` takes to these values. It rises with each of them."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LogNormal(_Transformed):
+    """Positive amounts whose logarithm is the signal plus Gaussian noise. The likelihood is that of y itself.
+
+    Args:
+        R: The variance of the noise in log y, in any form that `Normal` takes.
+    """
+
+    _family = Family(families.GAUSSIAN, "identity", support="positive and finite", transform="log")
+
+    def forward(self, y: Array) -> Array:
+        return np.log(np.maximum(y, 0.0))
+
+    def log_jacobian(self, y: Array) -> Array:
+        return -np.log(y)
+
+    def inverse(self, transformed: Array) -> Array:
+        return np.exp(transformed)
+
+    def response(self, signal: Array, size: Array) -> Array:
+        return np.exp(signal + size / 2)
+
+    def moments(self, mean: Array, variance: Array, size: Array) -> tuple[Array, Array, Array]:
+        expected = self.response(mean + variance / 2, size)
+        spread = expected**2 * np.expm1(variance)
+        return expected, spread, (spread + expected**2) * np.expm1(size)
+
+    def given(self, signal: Array, size: Array) -> Any:
+        return _stats().lognorm(np.sqrt(size), scale=np.exp(signal))
+
+
 _COUNT = "a whole number, not negative, and zero if the exposure is"
 
 
@@ -236,7 +302,7 @@ class _LogLink(_BuiltIn):
 class Poisson(_LogLink):
     """Counts with mean `exposure * exp(signal)`."""
 
-    exposure: Any = 1.0
+    exposure: Any = parameter("positive", 1.0)
     _family = Family(families.POISSON, "log", "exposure", None, True, _COUNT)
 
     def given(self, signal: Array, size: Array) -> Any:
@@ -247,8 +313,8 @@ class Poisson(_LogLink):
 class NegativeBinomial(_LogLink):
     """Counts with mean `exposure * exp(signal)` and variance `mean + mean² / r`."""
 
-    r: Any = noise()
-    exposure: Any = 1.0
+    r: Any = noise("dispersion")
+    exposure: Any = parameter("positive", 1.0)
     _family = Family(families.NEGATIVE_BINOMIAL, "log", "exposure", "r", True, _COUNT)
 
     def given(self, signal: Array, size: Array) -> Any:
@@ -261,8 +327,8 @@ class NegativeBinomial(_LogLink):
 class Gamma(_LogLink):
     """Positive amounts with mean `exposure * exp(signal)` and variance `mean² / shape`."""
 
-    shape: Any = noise()
-    exposure: Any = 1.0
+    shape: Any = noise("positive")
+    exposure: Any = parameter("positive", 1.0)
     _family = Family(families.GAMMA, "log", "exposure", "shape", False, "positive, with a positive exposure")
 
     def given(self, signal: Array, size: Array) -> Any:
@@ -297,8 +363,8 @@ class Binomial(_BuiltIn):
 class StudentT(_BuiltIn):
     """Heavy-tailed noise: `scale` times Student's t with `df` degrees of freedom."""
 
-    df: Any = 4.0
-    scale: Any = noise()
+    df: Any = parameter("df", 4.0)
+    scale: Any = noise("scale")
     _family = Family(families.STUDENT, "identity", "scale", "df")
 
     def __post_init__(self) -> None:
@@ -334,5 +400,5 @@ class Custom(_BuiltIn):
 
 
 _FAMILIES: dict[type, Family] = {
-    kind: kind._family for kind in (Normal, Poisson, NegativeBinomial, Gamma, Binomial, StudentT, Custom)
+    kind: kind._family for kind in (Normal, LogNormal, Poisson, NegativeBinomial, Gamma, Binomial, StudentT, Custom)
 }

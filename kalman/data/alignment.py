@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..arrays import Array, floats
 from ..model.model import Model
+from ..model.parameters import original
 from ..models import Regression
 from .frames import numbers, row_values
 from .labels import BY_POSITION, Labels, column_positions, is_default
@@ -95,7 +96,7 @@ def _own_positions(table: Any, name: str, labels: Labels) -> Any:
 
 
 def _regressors(model: Model, labels: Labels) -> Array | None:
-    parts = [part for part in model.dynamics.parts if part.regressors]
+    parts = [original(part) for part in model.dynamics.parts if part.regressors]
     each = [_own_positions(labelled_table(part), "X", labels) for part in parts]
     if all(positions is None for positions in each):
         return None

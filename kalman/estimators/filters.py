@@ -14,6 +14,7 @@ from ..fitting.parameterised import Composite
 from ..inference.method import choose
 from ..inference.mixtures import centred
 from ..inference.system import has_unknowns, needs_prior, system_of
+from ..inference.transforms import require_same_transforms
 from ..kernels.arguments import PREDICT, STEP, UPDATE
 from ..kernels.packing import packed_size
 from ..model.gaussian import Gaussian
@@ -92,6 +93,7 @@ class MultipleModels(_Estimator, Composite):
         self.models, count = tuple(checked_model(model, {}) for model in models), len(models)
         if len(units := {model.unit for model in self.models}) > 1:
             raise ValueError(f"the models must count time in one unit, but have {units}")
+        require_same_transforms(self.models)
         transition = checked_transition(transition, count)
         first = checked_start(probabilities, transition, count)
         self._recipe = Switching(self.models, transition, first, method)
@@ -233,7 +235,7 @@ class MultipleModels(_Estimator, Composite):
     @property
     def loglik(self) -> float:
         """The log-likelihood of all that has been observed."""
-        return self._bank.loglik
+        return self._bank.loglik + self.filters[0]._stream.log_jacobian
 
 
 def _estimate(recipe: Switching, dataset: Dataset, smooth: bool) -> Any:

@@ -68,7 +68,7 @@ def matched(systems: list[System]) -> list[Any]:
 
 def relabelled(key: str, labels: dict[str, str]) -> str:
     """Return what one model's parameter, such as "level.q", is called among those of all the models."""
-    label, _, name = key.rpartition(".")
+    label, _, name = key.partition(".")
     return f"{labels[label]}.{name}"
 
 

@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
-import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -12,11 +10,13 @@ import numpy as np
 
 from ..data import inputs
 from ..data.dataset import Data, Dataset
+from ..inference.job import Job
 from ..inference.series import Series
+from ..inference.transforms import transformed, transforms_y
 from ..many import parallel
 from ..model.model import Model
 from .counts import estimate_checked
-from .criteria import evidence
+from .criteria import Criteria
 from .default import default_model
 from .estimation import Estimation
 from .parameterised import Composite, FreeParameter, ParameterisedModel, from_function, from_model, runs_user_code
@@ -47,7 +47,12 @@ class _Request:
         return from_model(model, series)
 
     def search(self, data: list[Series], mapper: Any) -> Estimation:
-        return estimate_checked(self.parameterise(data[0]), data, self.method, self.gate, mapper)
+        """Find the parameters. If some sensors transform y, the search sees only the result."""
+        parameterised = self.parameterise(data[0])
+        if not isinstance(self.model, Model) or transforms_y(self.model):
+            model = parameterised.model(parameterised.initial(1.0))
+            data = [transformed(Job(model, series)).series for series in data]
+        return estimate_checked(parameterised, data, self.method, self.gate, mapper)
 
     def run(self, dataset: Dataset, executor: Any = None) -> Fit:
         """Fit one set of parameters to all the series."""
@@ -66,32 +71,32 @@ class _Request:
     def run_alone(self, data: Data) -> Fit:
         return self.run(Dataset([data]))
 
-    @np.errstate(all="ignore")
     def _describe(self, found: Estimation, failures: dict[Any, str]) -> Fit:
         space, peak, model = found.likelihood.space, found.peak, found.model
         parameterised = space.parameterised
-        each = found.likelihood.map(functools.partial(evidence, model, found.likelihood.method), found.data)
-        loglik, profile, diffuse = map(sum, zip(*each, strict=True))
-        count = sum(int(np.isfinite(series.y).sum()) for series in found.data)
-        uncertainty = Uncertainty(found.likelihood, peak)
-        # A user's code may read variables that change after the fit, so what depends on it cannot wait.
-        can_wait = isinstance(self.model, Model) and not runs_user_code(model)
-        stderr: Any = uncertainty.stderr if can_wait else uncertainty.stderr()
-        intervals: Any = uncertainty.intervals if can_wait else uncertainty.intervals()
-        return Fit(
+        parameterised.freeze()
+        may_change = not isinstance(self.model, Model) or runs_user_code(model)
+        uncertainty = Uncertainty(found.likelihood, peak, may_change)
+        criteria = Criteria(model, found.likelihood.method, found.data, space.size)
+        deferred: dict[str, Any] = {
+            **{name: getattr(uncertainty, name) for name in ("stderr", "intervals", "cov", "posterior")},
+            **{name: getattr(criteria, name) for name in ("aic", "bic", "diffuse", "coefficients")},
+        }
+        # A user's code may read what changes after the fit. Intervals cost too much not to wait, and check for that.
+        for name in ("stderr", "aic", "coefficients") if may_change else ():
+            deferred[name] = deferred[name]()
+        fit = Fit(
             model=dataclasses.replace(model, unit=self.unit) if self.unit and not model.unit else model,
             params=parameterised.values(space.numbers(peak.z)),
-            stderr=stderr,
-            intervals=intervals,
-            loglik=loglik,
-            aic=-2 * profile + 2 * (space.size + diffuse),
-            bic=-2 * profile + math.log(max(count, 1)) * (space.size + diffuse),
-            converged=peak.converged and count - diffuse >= space.size,
-            observations=count,
-            diffuse=diffuse,
+            loglik=found.loglik + criteria.log_jacobian,
+            converged=peak.converged and criteria.has_enough_data(),
+            observations=criteria.observations,
             at_bound=tuple(_first_element(parameterised, p) for p in space.on_bounds(peak.at_bound)),
             failures=failures,
+            **deferred,
         )
+        vars(fit)["_space"] = space
+        return fit
 
 
 def _nearby_models(parameterised: ParameterisedModel) -> list[Model]:
@@ -185,7 +190,7 @@ def complete(model: Model | None, dataset: Dataset, method: Any, gate: Any, exec
         return model
     if not any(np.isfinite(series.y).any() for series in data):
         raise ValueError(f"y has no observations from which to estimate {', '.join(model.unknowns)}")
-    found = estimate_checked(_Request(model, {}, {}, method, gate).parameterise(data[0]), data, method, gate, mapper)
+    found = _Request(model, {}, {}, method, gate).search(data, mapper)
     if not found.peak.converged:
         message = f"no maximum was found for {', '.join(model.unknowns)}. See kalman.fit(y, model).summary()"
         warnings.warn(message, stacklevel=parallel.caller_level())

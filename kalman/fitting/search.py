@@ -12,6 +12,7 @@ import numpy as np
 
 from ..arrays import Array
 from .likelihood import Likelihood
+from .scoring import score
 
 TOLERANCE = 1e-6
 """A search has converged if it could gain no more log-likelihood than this."""
@@ -19,12 +20,14 @@ FLAT = 1e-5
 """A curvature below this, with the coordinates in units of their widths, counts as none."""
 SADDLE = -0.01
 """A curvature below this is beyond the error of its differences, so the point is no maximum."""
+NEAR = 1e-5
+"""Where scoring stops: with less than this to gain, the Hessian itself is to take the last steps."""
 ROUGH_SLOPE, FINE_SLOPE = 3e-3, 1e-4
 """Where L-BFGS stops: near enough for Newton's method to finish; and, where that has failed, within `TOLERANCE`."""
 NEWTON_ROUNDS = 8
 """Each takes a new Hessian. A smooth peak needs one or two, and a ridge that never ends must be given up."""
-STALE_GAIN = 1e-4
-"""After Newton's steps have gained more than this, the Hessian is taken again, because it gives the standard errors."""
+STALE_GAIN, STALE_MOVE = 1e-4, 5e-3
+"""After Newton's steps have gained or moved more than this, the Hessian is taken again, since it gives the errors."""
 SCAN_STEPS = 40
 """A step multiplies a variance by about e², so these cross any level ground that doubles can resolve."""
 SNAP_DISTANCE, SNAP_GAIN = 0.02, 1e-3
@@ -41,7 +44,12 @@ class Point(NamedTuple):
 
 
 class Peak(NamedTuple):
-    """Where a search ended. `curvature` is minus the Hessian, and `at_bound` marks the coordinates that are on one."""
+    """Where a search ended.
+
+    Attributes:
+        curvature: Minus the Hessian.
+        at_bound: Which coordinates are on one.
+    """
 
     value: float
     z: Array
@@ -104,6 +112,13 @@ def principal_axes(likelihood: Likelihood, curvature: Array) -> tuple[Array, Arr
     return curvatures, widths[:, None] * axes
 
 
+def _largest_move(likelihood: Likelihood, start: Array, end: Array) -> float:
+    """Return it in widths. Near a bound the curvature changes sooner, so there it is in distances from that."""
+    distances = np.abs(end - likelihood.space.edges(end))
+    scales = np.where(distances > SNAP_DISTANCE, np.minimum(distances, likelihood.widths), likelihood.widths)
+    return float(np.abs((end - start) / scales).max())
+
+
 def _finish(likelihood: Likelihood, point: Point) -> Peak:
     """Go from near a peak to its top."""
     z, converged = point.z, False
@@ -130,7 +145,7 @@ def _finish(likelihood: Likelihood, point: Point) -> Peak:
         converged = bool(
             remaining < TOLERANCE and point.z is z and curvatures[0] > SADDLE and np.isfinite(curvature).all()
         )
-        if converged and first < STALE_GAIN:
+        if converged and first < STALE_GAIN and _largest_move(likelihood, before.z, z) < STALE_MOVE:
             break
         if not converged:
             point = climb(likelihood.gradient, point, axes / np.sqrt(np.maximum(np.abs(curvatures), 0.1)), FINE_SLOPE)
@@ -154,10 +169,10 @@ def _snap(likelihood: Likelihood, point: Point, curvature: Array, converged: boo
 
 
 def _first_guess(likelihood: Likelihood, z: Array) -> Point:
-    """Scale the noises to suit the data: all together, and then, if gradients are dear, each alone."""
+    """Scale the noises to suit the data: all together, and then each alone. That is for when gradients are dear."""
     noises = likelihood.space.noises
     point = Point(likelihood.value(z), z)
-    if noises.any() and not likelihood.is_exact:
+    if noises.any():
         for step in (noises * 1.0, *np.eye(len(z))[noises]):
             trial = scan(likelihood.value, point, step)
             point = trial if (trial.z[noises] >= np.minimum(1.0, z[noises])).all() else point
@@ -179,30 +194,46 @@ def restarts(likelihood: Likelihood, start: Array, peak: Peak) -> Iterator[Array
         yield z
 
 
+def _axes(likelihood: Likelihood, information: Any) -> Array:
+    """Return axes along each of which the log-likelihood curves by about 1, if the information says which they are."""
+    if information is None:
+        return np.diag(likelihood.widths)
+    curvatures, axes = principal_axes(likelihood, information)
+    return axes / np.sqrt(np.maximum(curvatures, 1.0))
+
+
+def _ascend(likelihood: Likelihood, z: Array, known: Peak | None = None) -> Point:
+    """Climb from a start, but give up as soon as that plainly leads to a known peak."""
+
+    def is_known(value: float, z: Array) -> bool:
+        return known is not None and _is_on(likelihood, known, Point(value, z))
+
+    def function(z: Array) -> tuple[float, Array]:
+        value, gradient = likelihood.gradient(z)
+        if is_known(value, z):
+            raise StopIteration
+        return value, gradient
+
+    value, z, information, is_near = (
+        score(likelihood, z, NEAR, is_known) if likelihood.has_information else (likelihood.value(z), z, None, False)
+    )
+    if is_near or is_known(value, z) or value == -math.inf:
+        return Point(value, z)
+    likelihood.calibrate(z, value)
+    try:
+        return climb(function, Point(value, z), _axes(likelihood, information), ROUGH_SLOPE)
+    except StopIteration:
+        return Point(value, z)
+
+
 def maximise(likelihood: Likelihood) -> Peak:
     """Return the highest peak that the starts lead to."""
     space = likelihood.space
-
-    def ascend(start: Point, known: Peak | None = None) -> Point:
-        """Climb from a start, but give up as soon as that plainly leads to a known peak."""
-
-        def function(z: Array) -> tuple[float, Array]:
-            value, gradient = likelihood.gradient(z)
-            if known is not None and _is_on(likelihood, known, Point(value, z)):
-                raise StopIteration
-            return value, gradient
-
-        likelihood.calibrate(start.z, start.value)
-        try:
-            return climb(function, start, np.diag(likelihood.widths), ROUGH_SLOPE)
-        except StopIteration:
-            return start
-
-    first = _first_guess(likelihood, space.starts[0])
-    peak = _finish(likelihood, ascend(first))
-    for z in list(restarts(likelihood, space.starts[-1] if likelihood.is_exact else first.z, peak)):
-        widths, point = likelihood.widths.copy(), Point(likelihood.value(z), z)
-        if point.value > -math.inf and (point := ascend(point, peak)).value > peak.value + 10 * TOLERANCE:
+    first = space.starts[0] if likelihood.is_exact else _first_guess(likelihood, space.starts[0]).z
+    peak = _finish(likelihood, _ascend(likelihood, first))
+    for z in list(restarts(likelihood, space.starts[-1] if likelihood.is_exact else first, peak)):
+        widths = likelihood.widths.copy()
+        if (point := _ascend(likelihood, z, peak)).value > peak.value + 10 * TOLERANCE:
             peak = _finish(likelihood, point)
         else:
             likelihood.widths = widths

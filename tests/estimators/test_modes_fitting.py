@@ -228,9 +228,29 @@ def test_fits_and_unknown_models_are_saved_and_pickled(tmp_path):
         assert kalman.fit(y, restored(ours)).loglik == pytest.approx(fit.loglik)
 
 
+def test_the_covariance_and_draws_follow_the_errors():
+    y, _, ours, theirs = regimes("mean", 2)
+    fit = kalman.fit(y, ours)
+    names, cov = list(fit.to_frame().index), theirs.smooth(their_order(fit.params, theirs)).cov_params()
+    keys = ["transition[0, 0]", "transition[1, 0]", "models[0].intercept.value", "models[1].intercept.value"]
+    places = [names.index(key) for key in [*keys, "observation.R"]]
+    assert_allclose(fit.cov[np.ix_(places, places)], cov, rtol=1e-2, atol=1e-7)
+    drawn = np.array([each.transition for each in fit.sample(300, rng=0)])
+    assert_allclose(drawn.std(axis=0), fit.stderr["transition"], rtol=0.15)
+
+
+def test_log_normal_modes_are_normal_ones_of_the_logarithm():
+    y, _, ours, _ = regimes("mean", 2, rows=100)
+    noise = observe.LogNormal()
+    bank = MultipleModels([Model(models.Intercept(), noise) for _ in range(2)])
+    fit = kalman.fit(np.exp(y), bank)
+    assert fit.loglik == pytest.approx(kalman.fit(y, ours).loglik - y.sum())
+    assert bank.smooth(np.exp(y)).loglik == pytest.approx(fit.loglik)
+
+
 def test_what_cannot_be_fitted_says_why():
     y = np.arange(10.0)
-    with pytest.raises(ValueError, match=r"models\[\d\] needs a prior"):
+    with pytest.raises(ValueError, match=r"models\[0\] needs a prior"):
         kalman.fit(y, MultipleModels([Model(models.Level(), observe.Normal()) for _ in range(2)]))
     with pytest.raises(TypeError, match="no gate"):
         kalman.fit(y, regimes("mean", 2)[2], gate=0.99)

@@ -170,7 +170,9 @@ def test_a_fit_keeps_its_figures_and_its_unit(revive, path, nile):
     fit = kalman.fit(flow, Model(models.Level(), observe.Normal()))
     fit.failures.update({3: "empty", ("north", 2): "empty"})
     other = revive(fit, path)
-    assert vars(other) | {"model": fit.model} == vars(fit) and other.model.unit == "Y"
+    same = {"model": None, "posterior": None}
+    np.testing.assert_equal(other.__getstate__() | same, fit.__getstate__() | same)
+    assert other.model.unit == "Y" and repr(other.sample(3, rng=1)) == repr(fit.sample(3, rng=1))
     assert kalman.loglik(flow, other.model) == kalman.loglik(flow, fit.model)
 
 

@@ -1,18 +1,14 @@
-"""Multiple models as a function of their unknown numbers, and the space in which a search for those moves."""
+"""Multiple models as a function of their unknown numbers."""
 
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
 
 from ...arrays import Array
-from ...fitting.coordinates import Coordinates
 from ...fitting.parameterised import FreeParameter, ParameterisedModel
-from ...fitting.space import Space
-from ...fitting.starts import largest_counts, typical
-from ...inference.series import Series
 from ...model.model import Model
+from ..filters import MultipleModels
 from ..switching import Switching, relabelled
 from ..transitions import as_matrix, is_stay, is_unknown, long_run, split
 
@@ -85,9 +81,15 @@ class ParameterisedModes(ParameterisedModel):
         return np.concatenate([numbers, [max(total - sum(numbers[span].tolist()), 0.0) for span, total in self.rows]])
 
     def values(self, numbers: Array, fixed: bool = True) -> dict[str, Any]:
-        values = super().values(numbers, fixed)
+        values = {
+            relabelled(key, labels): value
+            for mode, places, labels in zip(self.modes, self.places, self.labels, strict=True)
+            for key, value in mode.values(numbers[places], fixed).items()
+        }
         if self.rows:
-            values[TRANSITION].flat[self.remainders] = self.extended(numbers)[self.size :]
+            values[TRANSITION] = self.transition(self.extended(numbers)) - self.fixed[TRANSITION] * (not fixed)
+        elif self.entries:
+            values[TRANSITION] = float(numbers[-1])
         return values
 
     def transition(self, numbers: Array) -> Array:
@@ -114,80 +116,5 @@ class ParameterisedModes(ParameterisedModel):
             mode.build({key: values[relabelled(key, labels)] for key in mode.fixed})
             for mode, labels in zip(self.modes, self.labels, strict=True)
         ]
-        return _Assembled(self, models, as_matrix(values.get(TRANSITION, self.recipe.transition), len(models)))
-
-    def sizes(self, data: list[Series]) -> tuple[Array, dict[str, float]]:
-        """Return the `typical` numbers and the `largest_counts`, as each mode alone would have them."""
-        numbers, counts = self.initial(1.0), dict[str, float]()
-        for mode, places, labels in zip(self.modes, self.places, self.labels, strict=True):
-            numbers[places] = typical(mode, data)
-            counts |= {relabelled(key, labels): count for key, count in largest_counts(mode, data).items()}
-        return numbers, counts
-
-
-class _Assembled:
-    """What `ParameterisedModes` builds. Like a `MultipleModels` from a user's function, it has a `_recipe`."""
-
-    def __init__(self, parameterised: ParameterisedModes, models: list[Model], transition: Array) -> None:
-        self._recipe = parameterised.assemble(models, transition)
-        pairs = zip(models, parameterised.labels, strict=True)
-        self.components = {labels[own]: part for model, labels in pairs for own, part in model.components.items()}
-
-
-class Shares(Coordinates):
-    """Probabilities that add up to no more than a total. Each takes the share sin² z of what those before it left.
-
-    Its information is the same at every z, and it folds back where a probability is zero.
-    """
-
-    def __init__(self, size: int, total: float) -> None:
-        self.size, self.total, self.allowed = size, total, (0.0, total)
-
-    def numbers(self, z: Any) -> Any:
-        shares = np.sin(z) ** 2
-        if self.size > 1:
-            shares[1:] *= np.cumprod(1 - shares[:-1])
-        return self.total * shares
-
-    def locate(self, numbers: Array) -> Array:
-        left = self.total - (np.cumsum(numbers) - numbers)
-        return np.arcsin(np.sqrt(np.divide(numbers, left, out=np.zeros(self.size), where=left > 0).clip(0, 1)))
-
-    def edges(self, z: Array) -> Array:
-        return math.pi / 2 * np.round(z / (math.pi / 2))
-
-    def limit(self, z: float, sign: int) -> tuple[float, float]:
-        fold = math.floor(z / (math.pi / 2)) + (sign > 0)
-        return fold * math.pi / 2, self.total * (fold % 2)
-
-
-class ModesSpace(Space):
-    """Coordinates for multiple models. Its numbers end with the remainders, so that those get errors and intervals."""
-
-    parameterised: ParameterisedModes
-
-    def __init__(self, parameterised: ParameterisedModes, data: list[Series]) -> None:
-        sizes, counts = parameterised.sizes(data)
-        shortest_step = min(series.dt[series.dt > 0].min(initial=1.0) for series in data)
-        self._sums = np.zeros((len(parameterised.rows), parameterised.size))
-        super().__init__(parameterised, sizes, shortest_step, counts)
-        self.sizes, self.noises[parameterised.first_of_transition :] = sizes, False
-        if parameterised.rows:
-            self.maps = [(each, span) for each, span in self.maps if span.start < parameterised.first_of_transition]
-        for row, (span, total) in zip(self._sums, parameterised.rows, strict=True):
-            self.maps.append((shares := Shares(span.stop - span.start, total), span))
-            row[span] = 1.0
-            for z in self.starts:
-                z[span] = shares.locate(sizes[span])
-        self.starts = [self.inside(z) for z in self.starts]
-
-    def numbers(self, z: Array) -> Array:
-        return self.parameterised.extended(super().numbers(z))
-
-    def jacobian(self, z: Array) -> Array:
-        jacobian = super().jacobian(z)
-        return np.concatenate([jacobian, -self._sums @ jacobian])
-
-    def own_coordinate(self, k: int) -> Coordinates | None:
-        follows_others = any(span.start < k < span.stop for span, _ in self.parameterised.rows)
-        return None if follows_others or k >= self.size else super().own_coordinate(k)
+        recipe = self.assemble(models, as_matrix(values.get(TRANSITION, self.recipe.transition), len(models)))
+        return MultipleModels(models, recipe.transition, recipe.probabilities, method=recipe.method)

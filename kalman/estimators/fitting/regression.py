@@ -17,12 +17,12 @@ from ...inference.system import system_of
 from ...kernels.algebra import LOG_TWO_PI
 from ...model.gaussian import SquareRoot
 from ...model.model import Model
-from ...observe import Normal
+from ...observe import family_of
 from ..kernels.chain import MarkovChain, backward, forward
 from ..switching import Weighed
 from ..transitions import balance
 from .likelihood import ModesLikelihood
-from .parameters import ModesSpace
+from .space import ModesSpace
 
 PROBE = 2.0**100
 """A number this large shows its slope to every digit, whatever constant lies beside it."""
@@ -42,7 +42,7 @@ def _moments(model: Model, data: list[Series], states: set[float]) -> Array:
     rates, start = system.structure.rates, SquareRoot.unpacked(system.start)
     states.update(start.mean.tolist())
     is_still = rates and not (rates[0].any() or rates[1].any() or system.structure.controls or start.factor.any())
-    is_plain = all(type(sensor) is Normal for sensor in model.sensors) and not runs_user_code(model)
+    is_plain = all(family_of(sensor).is_gaussian for sensor in model.sensors) and not runs_user_code(model)
     if not (is_still and is_plain) or len(states) > 1:  # Mixing would move states that differ.
         raise NotRegression
     for series in data:
@@ -129,7 +129,7 @@ class RegressionLikelihood(ModesLikelihood):
             weights, jacobian = self._backward()[0], self.space.jacobian(z)[:own]
             precisions = np.concatenate([weights / self.variance, 0.5 * weights / self.variance**2])
             information += jacobian.T @ ((self.slopes * precisions) @ self.slopes.T) @ jacobian
-        # Each row that a mode has tells 4 of a coordinate of `Shares`.
+        # Each row that a mode has tells 4 of a coordinate of a `Share`.
         information[own:, own:] *= 4 * self.shape[0] / self.shape[1] if self.space.parameterised.rows else 1.0
         return information
 

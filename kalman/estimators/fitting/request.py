@@ -4,10 +4,12 @@ import contextlib
 import dataclasses
 import math
 import warnings
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...arrays import Array
 from ...data.dataset import Dataset
 from ...fitting.fit import _first_element, _Request
 from ...fitting.parameterised import from_function, runs_user_code
@@ -16,14 +18,18 @@ from ...fitting.results import Fit
 from ...fitting.search import Peak
 from ...fitting.space import Space
 from ...fitting.uncertainty import Uncertainty
+from ...inference.job import Job
 from ...inference.series import Series
+from ...inference.transforms import log_jacobian, transformed
 from ...many.parallel import caller_level
+from ...model.model import Model
 from ..filters import MultipleModels
 from ..switching import in_model
 from .likelihood import ModesLikelihood, loglik_of
-from .parameters import TRANSITION, ModesSpace, ParameterisedModes
+from .parameters import ParameterisedModes
 from .regression import NotRegression, RegressionLikelihood
 from .search import highest_peak, is_spread
+from .space import ModesSpace
 
 LEAST_SHARE = 1e-2
 """If every search collapses, each variance is kept above this share of its typical size (after Hathaway 1985)."""
@@ -40,19 +46,20 @@ class _Estimation(NamedTuple):
 class _ModesUncertainty(Uncertainty):
     """A probability that takes the whole of its row puts the others on their bounds too."""
 
-    @np.errstate(all="ignore")
-    def stderr(self) -> dict[str, Any]:
-        errors, parameterised = super().stderr(), self.space.parameterised
-        if isinstance(parameterised, ParameterisedModes) and parameterised.rows:
-            places = parameterised.entries + parameterised.remainders
-            for k, place in enumerate(places, parameterised.first_of_transition):
-                if errors[TRANSITION].flat[place] < ROUNDING:
-                    errors[TRANSITION].flat[place] = np.ptp(self._intervals([k])) / Z95
+    @cached_property
+    def _errors(self) -> Array:
+        errors, parameterised = super()._errors, self.space.parameterised
+        if isinstance(parameterised, ParameterisedModes):
+            for k in range(parameterised.first_of_transition, len(errors)):
+                errors[k] = np.ptp(self._intervals([k])) / Z95 if errors[k] < ROUNDING else errors[k]
         return errors
 
 
 class ModesRequest(_Request):
     """A request whose model is a `MultipleModels`, or a function that returns one."""
+
+    def _with_unit(self, model: Model) -> Model:
+        return dataclasses.replace(model, unit=self.unit) if self.unit and not model.unit else model
 
     def parameterise(self, series: Series) -> Any:
         if not isinstance(self.model, MultipleModels):
@@ -60,7 +67,7 @@ class ModesRequest(_Request):
         recipe, modes = self.model._recipe, []
         for index, model in enumerate(recipe.models):
             with in_model(index):
-                modes.append(_Request(model, {}, {}, None, None).parameterise(series))
+                modes.append(_Request(self._with_unit(model), {}, {}, None, None).parameterise(series))
         return ParameterisedModes(dataclasses.replace(recipe, method=self.method or recipe.method), modes)
 
     def _likelihood(self, parameterised: Any, data: list[Series], mapper: Any) -> ModesLikelihood:
@@ -76,6 +83,8 @@ class ModesRequest(_Request):
         if self.gate is not None:
             raise TypeError("multiple models take no gate. Give outliers a mode of their own, or StudentT noise")
         parameterised = self.parameterise(data[0])
+        first = parameterised.model(parameterised.initial(1.0)).models[0]
+        data = [transformed(Job(first, series)).series for series in data]
         likelihood, failures = self._likelihood(parameterised, data, mapper), {}
         space = likelihood.space
         # Bad input must show here, before the search starts to take errors for impossible parameters.
@@ -104,18 +113,18 @@ class ModesRequest(_Request):
     def _describe(self, found: Any, failures: dict[Any, str]) -> Fit:
         likelihood, peak, space = found.likelihood, found.peak, found.likelihood.space
         recipe, count = likelihood.recipe(peak.z), sum(int(np.isfinite(s.y).sum()) for s in likelihood.data)
-        models = [dataclasses.replace(m, unit=self.unit) if self.unit and not m.unit else m for m in recipe.models]
-        loglik, uncertainty = loglik_of(recipe, likelihood.data), _ModesUncertainty(likelihood, peak)
-        # A user's code may read variables that change after the fit, so what depends on it cannot wait.
-        can_wait = isinstance(self.model, MultipleModels) and not any(map(runs_user_code, models))
-        stderr: Any = uncertainty.stderr if can_wait else uncertainty.stderr()
-        intervals: Any = uncertainty.intervals if can_wait else uncertainty.intervals()
-        model = MultipleModels(models, recipe.transition, recipe.probabilities, method=recipe.method)
-        return Fit(
-            model=model,
+        loglik = loglik_of(recipe, likelihood.data)
+        loglik += sum(log_jacobian(Job(recipe.models[0], series)) for series in likelihood.data)
+        space.parameterised.freeze()
+        may_change = not isinstance(self.model, MultipleModels) or any(map(runs_user_code, recipe.models))
+        uncertainty = _ModesUncertainty(likelihood, peak, may_change)
+        deferred = {name: getattr(uncertainty, name) for name in ("stderr", "intervals", "cov", "posterior")}
+        if may_change:
+            deferred["stderr"] = uncertainty.stderr()
+        models = [self._with_unit(model) for model in recipe.models]
+        fit = Fit(
+            model=MultipleModels(models, recipe.transition, recipe.probabilities, method=recipe.method),
             params=space.parameterised.values(space.numbers(peak.z)),
-            stderr=stderr,
-            intervals=intervals,
             loglik=loglik,
             aic=-2 * loglik + 2 * space.size,
             bic=-2 * loglik + math.log(count) * space.size,
@@ -124,7 +133,11 @@ class ModesRequest(_Request):
             diffuse=0,
             at_bound=tuple(_first_element(space.parameterised, p) for p in space.on_bounds(peak.at_bound)),
             failures=failures,
+            coefficients={},
+            **deferred,
         )
+        vars(fit)["_space"] = space
+        return fit
 
 
 def _keep_from_zero(parameterised: ParameterisedModes, sizes: Any) -> None:

@@ -1,0 +1,110 @@
+"""The likelihood of a linear model, with its exact gradient."""
+
+import contextlib
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..inference.method import choose
+from ..inference.series import Series
+from ..inference.system import system_of
+from ..model.model import Model
+from .chain import MOST_NUMBERS, Chain
+from .criteria import is_too_sparse
+from .likelihood import IMPOSSIBLE, Likelihood, Mapper
+from .score import Score, Scored
+from .space import Space
+from .tables import Inexact
+
+SCORE_STEPS = (1e-5, 1e-3, 3e-2)
+"""For differences of the gradient, in widths. Each is tried if rounding has spoilt the one before."""
+ROUGHER_STEP = 1e-4
+"""The first of them, for a gradient that has differences or an iteration in it."""
+ASYMMETRY = 3e-3
+"""The share by which a Hessian may differ from its transpose before rounding is taken to have spoilt it."""
+
+
+class ExactLikelihood(Likelihood):
+    """At any point where the exact gradient does not hold, it falls back on differences.
+
+    Raises:
+        Inexact: If it cannot hold for models like `model`.
+    """
+
+    precision, is_exact = 1e-14, True
+
+    def __init__(self, space: Space, model: Model, data: list[Series], method: Any, mapper: Mapper | None) -> None:
+        super().__init__(space, data, method, mapper)
+        self.chain, self.widths[:], kind = Chain(space, model, data), 1.0, Score
+        is_gaussian = system_of(model).is_gaussian
+        if choose(method, is_gaussian).moments and not is_gaussian or is_too_sparse(model, method, data):
+            raise Inexact
+        if not is_gaussian:
+            from .laplace_score import LaplaceScore as kind
+        self.scores = [kind(model, self.chain.tables, share) for share in self.shares]
+        self._last: tuple[bytes, Any] = b"", None
+        self.has_information = sum(series.y.size for series in data) * space.size < MOST_NUMBERS
+
+    def _score(self, *arguments: Any) -> Scored:
+        if len(self.scores) == 1:
+            return self.scores[0](*arguments)
+        return Scored(
+            *map(sum, zip(*self.map(operator.methodcaller("__call__", *arguments), self.scores), strict=True))
+        )
+
+    def _value(self, z: Array) -> float:
+        try:
+            if z.tobytes() == self._last[0]:
+                return self._last[1].loglik
+            return self._score(self.chain.move_to(z)).loglik if self._keeps_roots(z) else -math.inf
+        except Inexact:
+            return super()._value(z)
+
+    def prepare(self, z: Array) -> None:
+        with contextlib.suppress(Inexact, *IMPOSSIBLE):
+            self.derivatives(z, self.has_information)
+
+    def calibrate(self, z: Array, value: float) -> None:
+        """Do so only for plain numbers. The other coordinates have no units, and a width of 1 suits any data."""
+        self._calibrate(z, value, np.flatnonzero(self.space.is_unbounded))
+
+    def _derivatives(self, z: Array, informs: bool) -> Scored:
+        chain, values = self.chain, self.chain.move_to(z)
+        chain.differentiate(z, self.widths)
+        found = self._score(values, chain.slopes, chain.moving, informs) if self._keeps_roots(z) else Scored(-math.inf)
+        if found.loglik == -math.inf or not math.isfinite(found.loglik + found.gradient.sum()):
+            return Scored(-math.inf, 0 * z)
+        jacobian = chain.jacobian(z)
+        if not informs:
+            return Scored(found.loglik, found.gradient @ jacobian, None)
+        information = jacobian.T @ found.information @ jacobian
+        return Scored(found.loglik, found.gradient @ jacobian, information, found.squares @ jacobian)
+
+    def derivatives(self, z: Array, informs: bool) -> Scored:
+        """Return the log-likelihood with its exact gradient, and if it `informs`, with the average information."""
+        if z.tobytes() != self._last[0] or (informs and self._last[1].information is None):
+            self._last = z.tobytes(), self._derivatives(z, informs)
+            self.tick(self._last[1].loglik)
+        return self._last[1]
+
+    def gradient(self, z: Array) -> tuple[float, Array]:
+        try:
+            return self.derivatives(z, False)[:2]
+        except (Inexact, *IMPOSSIBLE):  # A point may be possible, though some beside it are not.
+            return super().gradient(z)
+
+    def curvature(self, z: Array, value: float, gradient: Array) -> Array:
+        self.calibrate(z, value)
+        # Rounding error shows as asymmetry, and calls for a longer step.
+        is_rougher = self.chain.curved.any() or type(self.scores[0]) is not Score
+        for size in (ROUGHER_STEP, *SCORE_STEPS[1:]) if is_rougher else SCORE_STEPS:
+            each = [self.gradient(z + step) for step in np.diag(size * self.widths)]
+            changes = [(gradient - other) / (size if there > -math.inf else np.nan) for there, other in each]
+            curvatures = np.array(changes) * self.widths
+            scales = np.sqrt(np.abs(np.diag(curvatures)) + 1e-3)
+            if not (np.abs(curvatures - curvatures.T) > max(ASYMMETRY, 3 * size) * np.outer(scales, scales)).any():
+                break
+        return (curvatures + curvatures.T) / 2 / np.outer(self.widths, self.widths)
