@@ -173,20 +173,23 @@ class Switching:
         bank.state.mean, bank.state.cov = np.empty((rows, least)), np.empty((rows, least, least))
         return bank
 
-    def _begin(self, job: Job, start: Standing | None, rows: int) -> tuple[list[Engine], ModeBank]:
+    def _engines(self, job: Job, start: Standing | None) -> list[Engine]:
         engines = []
         for index, model in enumerate(self.models):
             with in_model(index):
                 own = job._replace(model=model, start=start.beliefs[index] if start else None)
                 engines.append(own.engine(smooths=job.smooth))
-        bank = self.bank(engines, rows)
-        if start:
-            bank.log_probability[: bank.count] = start.log_probability
-        return engines, bank
+        return engines
 
-    def weigh(self, series: Series, guide: Array | None = None) -> Weighed:
-        """Filter a series for its likelihood alone. `guide` has probabilities to use in place of the filtered ones."""
-        engines, bank = self._begin(Job(self.models[0], series, method=self.method), None, 0)
+    def weigh(self, series: Series, guide: Array | None = None, engines: list[Engine] | None = None) -> Weighed:
+        """Filter a series for its likelihood alone. `guide` has probabilities to use in place of the filtered ones.
+
+        `engines` are the models' own for that series, if they have been made before.
+        """
+        engines = engines or self._engines(Job(self.models[0], series, method=self.method), None)
+        bank = self.bank(engines, 0)
+        for engine in engines:
+            engine.restart()
         bank.evidence, bank.log_filtered = np.empty((2, len(series), bank.count))
         if guide is not None:
             bank.log_guide, bank.log_transition = np.log(guide), np.zeros_like(self.transition)
@@ -195,7 +198,10 @@ class Switching:
 
     def run(self, job: Job, start: Standing | None, detailed: bool) -> Found:
         """Run a job from the priors, or from where another ended. With `detailed`, keep every output."""
-        engines, bank = self._begin(job, start, len(job.series))
+        engines = self._engines(job, start)
+        bank = self.bank(engines, len(job.series))
+        if start:
+            bank.log_probability[: bank.count] = start.log_probability
         revises = job.smooth and len(job.series) > 0 and _has_sites_to_revise(engines)
         found = _pass(engines, bank, job.smooth, ("predicted", *SIGNALS) if detailed or revises else ())
         found = self._revised(job, found) if revises else found
@@ -208,7 +214,7 @@ class Switching:
 
         Predictions stay those of the first pass, as does everything if the signals do not settle.
         """
-        found, engines = first, self._begin(job, None, 0)[0]
+        found, engines = first, self._engines(job, None)
         sites = {j: LaplaceSmoother(e).sites for j, e in enumerate(engines) if not e.channel.measurement.is_gaussian}
         for _ in range(MOST_REVISIONS):
             before = found.extras["signal"]

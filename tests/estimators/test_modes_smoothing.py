@@ -214,6 +214,7 @@ def test_the_estimate_does_all_that_a_filtered_one_does():
     assert_allclose(found.innovation.mean, filtered.innovation.mean)
     assert found.to_frame().index.equals(y.index)
     assert found.plot() is not None
+    assert found.forecast(3).simulate(5, rng=0).shape[:2] == (5, 3)
     many = bank.smooth(np.stack([y, -y])[:, :, None])
     assert_allclose(many.mean[1], -found.mean)
     assert_allclose(many.probabilities[1], found.probabilities)

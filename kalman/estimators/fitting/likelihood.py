@@ -16,7 +16,7 @@ from ..switching import Switching, Weighed
 from .parameters import ParameterisedModes
 
 KEPT_MODELS = 3
-"""A difference moves one mode at a time, two ways. Keeping this many of each spares building the others again."""
+"""A difference moves one mode at a time, two ways. Keeping this many of each spares setting the others up again."""
 
 
 def loglik_of(recipe: Switching, data: list[Series]) -> float:
@@ -41,6 +41,9 @@ class ModesLikelihood(Likelihood):
             functools.lru_cache(KEPT_MODELS)(lambda *numbers, mode=mode: mode.model(np.array(numbers)))
             for mode in getattr(space.parameterised, "modes", ())
         ]
+        self._engine = functools.lru_cache(KEPT_MODELS * len(self._modes))(
+            lambda _, model, method: Job(model, data[0], method=method).engine()
+        )
 
     def recipe(self, z: Array) -> Switching:
         """Return the models at a point."""
@@ -55,6 +58,9 @@ class ModesLikelihood(Likelihood):
     def weigh(self, z: Array) -> Weighed:
         """Return what the filter finds at each row of the series, end to end."""
         recipe, ends = self.recipe(z), np.cumsum([len(series) for series in self.data[:-1]], dtype=int)
+        if len(self.data) == 1 and self._modes:
+            engines = [self._engine(index, model, recipe.method) for index, model in enumerate(recipe.models)]
+            return recipe.weigh(self.data[0], self.guide, engines)
         guides: Any = [None] * len(self.data) if self.guide is None else np.split(self.guide, ends)
         logliks, *tables = zip(*map(recipe.weigh, self.data, guides), strict=True)
         return Weighed(sum(logliks), *map(np.concatenate, tables))
@@ -76,12 +82,15 @@ class ModesLikelihood(Likelihood):
     def _loglik(self, z: Array) -> float:
         if self.guide is not None:
             return float(np.vdot(self.guide, self.weigh(z).evidence))
+        if len(self.data) == 1:
+            return self.weigh(z).loglik
         return sum(self.map(functools.partial(loglik_of, self.recipe(z)), self.shares))
 
     def value(self, z: Array) -> float:
         try:
             value = self._loglik(z)
         except IMPOSSIBLE:
+            self._engine.cache_clear()  # An engine remembers that a function failed.
             value = -math.inf
         self.tick(value)
         return value if math.isfinite(value) else -math.inf
