@@ -231,7 +231,10 @@ def test_fits_and_unknown_models_are_saved_and_pickled(tmp_path):
 def test_the_covariance_and_draws_follow_the_errors():
     y, _, ours, theirs = regimes("mean", 2)
     fit = kalman.fit(y, ours)
-    names, cov = list(fit.to_frame().index), theirs.smooth(their_order(fit.params, theirs), cov_type="approx").cov_params()
+    names, cov = (
+        list(fit.to_frame().index),
+        theirs.smooth(their_order(fit.params, theirs), cov_type="approx").cov_params(),
+    )
     keys = ["transition[0, 0]", "transition[1, 0]", "models[0].intercept.value", "models[1].intercept.value"]
     places = [names.index(key) for key in [*keys, "observation.R"]]
     assert_allclose(fit.cov[np.ix_(places, places)], cov, rtol=1e-2, atol=1e-7)
