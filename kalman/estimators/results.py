@@ -85,8 +85,8 @@ class _Replayed(Estimate):
         return low, high
 
     def sample(self, n: int = 1, rng: Any = None) -> Array:
-        """Refuse, because paths given all the data need the smoother of one model."""
-        raise TypeError("this estimator cannot draw paths given all the data. Use kalman.smooth with one model")
+        """Refuse, because paths given all the data need a smoother."""
+        raise TypeError("this estimator only filters, so it cannot draw paths given all the data. Use kalman.smooth")
 
     def _draw(self, n: int, rng: np.random.Generator) -> Array:
         raise TypeError("this estimator can draw y only in a forecast, because it has no paths given all the data")
@@ -221,6 +221,10 @@ class ModesEstimate(_Replayed):
     def innovation(self) -> Innovation:
         """y less its prediction from the earlier rows, with each mode's own noise."""
         return _MixedInnovation(self, "predicted_signal")
+
+    def sample(self, n: int = 1, rng: Any = None) -> Array:
+        """Refuse, because merging the modes at each row loses their paths."""
+        raise TypeError("multiple models cannot draw paths given all the data. Use kalman.smooth with one model")
 
     def diagnose(self, truth: Any = None) -> Any:
         """Refuse, because a diagnosis judges the Q and R of one model."""
