@@ -50,6 +50,7 @@ _CLASSES = {
     "model.parameters": ["Unknown"],
     "models.arima": ["ARIMA", "ARMA"],
     "models.each": ["Each"],
+    "models.effects": ["Effects", "Intercept"],
     "models.factors": ["Factors"],
     "models.general": ["Continuous", "Linear", "Nonlinear"],
     "models.motion": ["ConstantAcceleration", "ConstantVelocity", "CoordinatedTurn"],

@@ -2,6 +2,7 @@
 
 from .arima import ARIMA, ARMA
 from .each import Each
+from .effects import Effects, Intercept
 from .factors import Factors
 from .general import Continuous, Linear, Nonlinear
 from .motion import ConstantAcceleration, ConstantVelocity, CoordinatedTurn
@@ -16,7 +17,9 @@ __all__ = [
     "CoordinatedTurn",
     "Cycle",
     "Each",
+    "Effects",
     "Factors",
+    "Intercept",
     "Level",
     "Linear",
     "Nonlinear",

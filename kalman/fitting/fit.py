@@ -19,7 +19,7 @@ from .counts import estimate_checked
 from .criteria import Criteria
 from .default import default_model
 from .estimation import Estimation
-from .parameterised import FreeParameter, ParameterisedModel, from_function, from_model, runs_user_code
+from .parameterised import Composite, FreeParameter, ParameterisedModel, from_function, from_model, runs_user_code
 from .results import Fit, Fits, element_name
 from .uncertainty import Uncertainty
 
@@ -133,7 +133,7 @@ def _readable(dataset: Dataset) -> tuple[dict[Any, Series], dict[Any, str]]:
 
 def fit(
     y: Any,
-    model: Model | Callable[..., Model],
+    model: Model | Composite | Callable[..., Any],
     *,
     times: Any = None,
     u: Any = None,
@@ -150,7 +150,7 @@ def fit(
 
     Args:
         model: A model whose noise parameters may be left out, and any other marked `Unknown`. Or a function that takes
-            parameters by name and returns a complete model.
+            parameters by name and returns a complete model. `MultipleModels` may take the place of either model.
         gate: What the fitted model's gate rejects is left out of the fit.
         shared: Whether many series share their parameters. If not, the result is `Fits`.
         executor: A `concurrent.futures` executor to share many series out to.
@@ -158,13 +158,18 @@ def fit(
         bounds: For a function, (low, high) for any of them. None leaves a side open.
     """
     request = _Request(model, start or {}, bounds or {}, method, gate)
-    variants = []
+    variants: list[Any] = []
     if not isinstance(model, Model) and callable(model):
         parameterised = from_function(model, request.start, request.bounds)
         model = parameterised.model(parameterised.initial(1.0))
-        variants = _nearby_models(parameterised) if inputs.has_labels(None, {}, [model]) else []
+        variants = (
+            _nearby_models(parameterised) if inputs.has_labels(None, {}, getattr(model, "models", [model])) else []
+        )
     elif start is not None or bounds is not None:
         raise TypeError("start= and bounds= go with a function. In a model, write Unknown(start, low, high) in place")
+    if isinstance(model, Composite):
+        request = model.fit_request(request)
+        model, *variants = (mode for each in (model, *variants) for mode in each.models)
     dataset = inputs.gather(y, inputs.checked_model(model, rows), times, u, by, rows, variants=variants)
     request.unit = dataset.unit
     if dataset.keys is None:

@@ -32,6 +32,16 @@ STABLE_KINDS = ("ar", "ma", "vector_ar")
 """The coefficients that are searched together, within stationarity or invertibility, if all are unknown."""
 
 
+class Composite:
+    """What is made of several models, and says itself how it is to be fitted."""
+
+    models: tuple[Model, ...]
+
+    def fit_request(self, request: Any) -> Any:
+        """Return what is to run in place of the request that `fit` has made."""
+        raise NotImplementedError
+
+
 class FreeParameter(NamedTuple):
     """One unknown number, or several that are constrained together: a covariance, or a polynomial's coefficients.
 
@@ -306,8 +316,8 @@ class _Builder:
 
     def __call__(self, values: dict[str, Any]) -> Model:
         model = self.function(**values)
-        if not isinstance(model, Model):
-            raise TypeError(f"the function must return a kalman.Model, but returned {model!r}")
+        if not isinstance(model, Model | Composite):
+            raise TypeError(f"the function must return a kalman.Model or MultipleModels, but returned {model!r}")
         if model.unknowns:
             raise ValueError(f"the function must return a complete model, but left {', '.join(model.unknowns)} unknown")
         return model

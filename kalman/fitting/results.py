@@ -48,7 +48,7 @@ class Fit:
     """Maximum-likelihood estimates of a model's unknowns. What takes more work is done when it is first read.
 
     Attributes:
-        model: The model, complete.
+        model: The `Model` or the `MultipleModels`, complete.
         params: Each estimate, a float or an array, under a name such as "level.q".
         stderr: Their standard errors. One is infinite if the data do not determine the parameter, and zero for an
             element that was given.
@@ -65,7 +65,7 @@ class Fit:
         failures: For each of many series that was left out, the reason.
     """
 
-    model: Model
+    model: Any
     params: dict[str, Any]
     stderr: dict[str, Any]
     intervals: dict[str, tuple[Any, Any]]

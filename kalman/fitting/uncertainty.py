@@ -66,7 +66,7 @@ class Uncertainty:
     @cached_property
     def _errors_by_curvature(self) -> Array:
         if not np.isfinite(self.peak.curvature).all():
-            return self.peak.z * np.nan
+            return self.space.numbers(self.peak.z) * np.nan
         jacobian, (root, flat) = self.space.jacobian(self.peak.z), self._axes
         on_flat, in_all = (
             ((jacobian @ axes) ** 2).sum(axis=1) for axes in (flat, np.diag(self.widths * ~self.peak.at_bound))
@@ -91,7 +91,7 @@ class Uncertainty:
     @np.errstate(all="ignore")
     def intervals(self) -> dict[str, tuple[Any, Any]]:
         """Return the ends of the 95% intervals by key."""
-        ends = self._intervals(range(self.space.size))
+        ends = self._intervals(range(len(self.space.numbers(self.peak.z))))
         if not self.peak.converged:  # Along a flat direction there is then no maximum to compare with.
             ends[:, np.isinf(self._errors_by_curvature)] = np.nan
         low, high = map(self.space.parameterised.values, ends)
@@ -100,7 +100,7 @@ class Uncertainty:
     @np.errstate(all="ignore")
     def cov(self) -> Array:
         """Return the covariance of every element of every parameter, with zeros for those that were given."""
-        size, errors = self.space.size, self._errors
+        size, errors = len(self._errors), self._errors
         cov = np.zeros((size + 1, size + 1))
         if np.isfinite(self.peak.curvature).all():
             root = np.where(np.isinf(errors)[:, None], 0.0, self.space.jacobian(self.peak.z) @ self._axes[0])
