@@ -21,7 +21,7 @@ FLAT = 1e-5
 SADDLE = -0.01
 """A curvature below this is beyond the error of its differences, so the point is no maximum."""
 NEAR, SURE = 1e-5, 1e-7
-"""With less than the first to gain, the Hessian takes over from scoring. A step that gains the second needs no check."""
+"""With less than the first to gain, the Hessian takes over from scoring. Below the second a step needs no check."""
 ROUGH_SLOPE, FINE_SLOPE = 3e-3, 1e-4
 """Where L-BFGS stops: near enough for Newton's method to finish; and, where that has failed, within `TOLERANCE`."""
 NEWTON_ROUNDS = 8

@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..arrays import Array
 from ..models import Seasonal
@@ -19,16 +20,24 @@ MOST_HARMONICS = 12
 """Enough for any pattern in the hours of a day. Each costs two states."""
 FAMILIAR = (4, 7, 12, 24)
 """Periods in rows that are tried whatever the periodogram says, since series often come without their dates."""
-FAMILIAR_PENALTY, SEARCH_PENALTY = 3.0, 4.0
-"""In deviance. A familiar period pays the first, and any other the second for each factor of e in the series' length."""
-MOST_FOUND, TRIED = 2, 2
-"""How many seasons may be found in the data, and how many of the periodogram's suggestions are tried for each."""
-LAGS = 2
-"""The order of the autoregression that stands for whatever else there is in a series' changes."""
+CALENDAR_PENALTY, FAMILIAR_PENALTY = 6.0, 10.0
+"""What such periods must gain in deviance, so that a few in a hundred series that have no season are given one."""
+SEARCH_PENALTY, FRACTION_PENALTY = 5.0, 10.0
+"""Any other pays the first for each factor of e in the series' length, and the second if it is not whole."""
+RIVAL_COST = 0.01
+"""The share of its gain that a period gives up for each harmonic, so that none of its multiples is preferred."""
+MOST_FOUND = 2
+"""How many seasons may be found in the data."""
+LAGS = 3
+"""The order of the autoregression that stands for whatever else there is in a series."""
 MOST_ROWS = 30_000
 """Of a longer series the last rows are screened. That is over three years of hours."""
 PADDING, NEIGHBOURS = 8, 15
 """The periodogram is so many times finer than it need be, and is judged against so many frequencies around each."""
+SUGGESTING, HARMONIC_COST, LEAST_SUGGESTION = 4, 1.2, 1.2
+"""So many harmonics suggest a period. Each costs twice the mean log-height of noise, and they must add up to more."""
+MOST_SPARSE = 4
+"""Rows that fill less than one in so many steps have no useful periodogram."""
 
 
 class Season(NamedTuple):
@@ -43,7 +52,7 @@ class Season(NamedTuple):
         return Seasonal(round(self.period) if float(self.period).is_integer() else self.period, q, self.harmonics)
 
 
-def calendar_periods(unit: str | None) -> list[float]:
+def calendar_periods(unit: str) -> list[float]:
     """Return the day, the week and the year in a unit of time, as far as that unit can count them."""
     from ..data.units import parse
 
@@ -61,20 +70,29 @@ def waves(times: Array, period: float, harmonics: int) -> Array:
     return np.stack([np.cos(angles), np.sin(angles)], axis=2).reshape(len(times), -1)
 
 
+def _residuals(table: Array) -> Array:
+    """Return what a table's other columns leave of its last."""
+    return table[:, -1] - table[:, :-1] @ np.linalg.lstsq(table[:, :-1], table[:, -1])[0]
+
+
+def _whitened(table: Array) -> Array:
+    """Filter a regression's table so that its errors are white. They are first found from its changes, and may wander."""
+    noise = np.append(0.0, _residuals(np.diff(table[:, 1:], axis=0)).cumsum())
+    noise = _residuals(np.column_stack([table[:, :2], noise]))
+    past = np.column_stack([noise[LAGS - lag : -lag] for lag in range(1, LAGS + 1)])
+    weights = np.linalg.lstsq(past, noise[LAGS:])[0]
+    return table[LAGS:] - sum(weight * table[LAGS - lag : -lag] for lag, weight in enumerate(weights, 1))
+
+
 class _Screen:
-    """A series' changes, which rids it of its trend, and the seasons that have been found in them so far."""
+    """A series, and what is `known` to be in it: a straight line, and the waves of the seasons found so far."""
 
     def __init__(self, y: Array, times: Array) -> None:
         self.y, self.times = y, times
         steps = np.diff(times)
         self.step, self.is_whole = float(np.median(steps[steps > 0])), bool((times == times.round()).all())
         self.seasons: list[Season] = []
-        self.known = times[:, None] / times[-1]
-        self.left = self._residuals(np.diff(self.known, axis=0), np.diff(y))
-
-    @staticmethod
-    def _residuals(X: Array, y: Array) -> Array:
-        return y - X @ np.linalg.lstsq(X, y)[0]
+        self.known = np.column_stack([np.ones(len(y)), times / times[-1]])
 
     def _most_harmonics(self, period: float) -> int:
         """Stop at half the rate of the rows, and before the first harmonic that a shorter season already has."""
@@ -83,7 +101,7 @@ class _Screen:
         for season in self.seasons:
             gaps = np.abs(np.arange(1, most + 1)[:, None] / period - np.arange(1, season.harmonics + 1) / season.period)
             most = int(np.append(gaps.min(axis=1, initial=np.inf) * self.times[-1] < 1, True).argmax())
-        return min(most, (len(self.y) - self.known.shape[1] - LAGS - 4) // 3)
+        return min(most, (len(self.y) - self.known.shape[1] - 2 * LAGS - 4) // 2)
 
     def weigh(self, period: float) -> Season:
         """Regress the changes on a period's harmonics, with autoregressive noise, and keep as many as pay."""
@@ -91,11 +109,7 @@ class _Screen:
             return Season(period, 0, -math.inf)
         sizes = np.where(2 * np.arange(1, most + 1) * self.step == period, 1, 2)  # The fastest wave has no sine.
         own = waves(self.times, period, most)[:, : sizes.sum()]
-        table = np.diff(np.column_stack([self.known, own, self.y]), axis=0)
-        noise = self._residuals(table[:, :-1], table[:, -1])
-        past = np.column_stack([noise[LAGS - lag : -lag] for lag in range(1, LAGS + 1)])
-        weights = np.linalg.lstsq(past, noise[LAGS:])[0]
-        table = table[LAGS:] - sum(w * table[LAGS - lag : -lag] for lag, w in enumerate(weights, 1))
+        table = _whitened(np.column_stack([self.known, own, self.y]))
         explained = np.linalg.qr(table, mode="r")[self.known.shape[1] :, -1] ** 2
         variance = max(explained[-1] / (len(table) - table.shape[1] - LAGS), 1e-20 * explained.sum(), 1e-300)
         gains = np.cumsum(np.add.reduceat(explained[:-1], np.cumsum(sizes) - sizes) / variance - 2 * sizes)
@@ -106,34 +120,37 @@ class _Screen:
         own = waves(self.times, season.period, season.harmonics)
         self.seasons.append(season)
         self.known = np.column_stack([self.known, own[:, own.std(axis=0) > 1e-6]])
-        self.left = self._residuals(np.diff(self.known, axis=0), np.diff(self.y))
 
-    def suggestions(self) -> list[float]:
-        """Return the periods, in rows, whose harmonics stand highest above the periodogram around them."""
-        places = ((self.times[1:] - self.times[1]) / self.step).round().astype(int)
-        if (length := int(places[-1]) + 1) > 4 * len(places):
-            return []
-        power = np.abs(np.fft.rfft(np.bincount(places, self.left, length), PADDING * length)) ** 2
-        around = np.lib.stride_tricks.sliding_window_view(np.pad(power[::PADDING], NEIGHBOURS // 2, "reflect"), NEIGHBOURS)
-        heights = power / (np.repeat(np.median(around, axis=1), PADDING)[: len(power)] / math.log(2) + 1e-300)
-        periods = np.arange(2, int(length / FEWEST_FOUND_CYCLES) + 1)
-        if not len(periods):
-            return []
-        bins = np.outer(PADDING * length / periods, np.arange(1, MOST_HARMONICS + 1)).round().astype(int)
-        gains = np.where(bins < len(power), 2 * heights.take(bins, mode="clip") - 4, 0.0).cumsum(axis=1).max(axis=1)
-        best = periods[np.argsort(-gains)[:TRIED]].astype(float).tolist()
-        lowest = math.ceil(PADDING * FEWEST_FOUND_CYCLES)
-        peak = lowest + int(heights[lowest:].argmax())
-        return best + [round(PADDING * length / peak, 3)] * bool(2 * heights[peak] - 4 > gains.max())
+    def suggestion(self) -> float | None:
+        """Return the period, in rows, whose harmonics stand highest above the periodogram around them."""
+        places = ((self.times[LAGS:] - self.times[LAGS]) / self.step).round().astype(int)
+        if not NEIGHBOURS <= (length := int(places[-1]) + 1) <= MOST_SPARSE * len(places):
+            return None
+        left = _residuals(_whitened(np.column_stack([self.known, self.y])))
+        power = np.abs(np.fft.rfft(np.bincount(places, left, length), PADDING * length)) ** 2
+        around = sliding_window_view(np.pad(power[::PADDING], NEIGHBOURS // 2, "reflect"), NEIGHBOURS)
+        usual = np.repeat(np.median(around, axis=1), PADDING)[: len(power)] / math.log(2)
+        # A harmonic counts for less than all its height, or a multiple of the period would seem as good by chance.
+        gains = np.append(np.log1p(power / (usual + 1e-300)) - HARMONIC_COST, 0.0)
+        first = np.arange(math.ceil(PADDING * FEWEST_FOUND_CYCLES), len(power))
+        totals = gains.take(np.outer(first, np.arange(1, SUGGESTING + 1)), mode="clip").cumsum(axis=1).max(axis=1)
+        return PADDING * length / first[totals.argmax()] if totals.max() > LEAST_SUGGESTION else None
 
     def search(self) -> Season | None:
         """Return the best period that the data suggest, less a penalty for the search, if any is left."""
         longest, penalty = self.times[-1] / self.step / FEWEST_FOUND_CYCLES, SEARCH_PENALTY * math.log(len(self.y))
-        penalties = dict.fromkeys(self.suggestions(), penalty) | {n: FAMILIAR_PENALTY for n in FAMILIAR if n <= longest}
-        found = [self.weigh(rows * self.step) for rows in penalties]
-        found = [season._replace(gain=season.gain - cost) for season, cost in zip(found, penalties.values(), strict=True)]
-        best = max(found, key=lambda season: season.gain, default=None)
+        penalties: dict[float, float] = {}
+        if rows := self.suggestion():
+            penalties = {float(f"{rows:.5g}"): penalty + FRACTION_PENALTY, round(rows): penalty}
+        penalties |= {rows: FAMILIAR_PENALTY for rows in FAMILIAR if rows <= longest}
+        found = [(self.weigh(rows * self.step), cost) for rows, cost in penalties.items()]
+        best = max((season._replace(gain=season.gain - cost) for season, cost in found), key=_worth, default=None)
         return best if best and best.gain > 0 else None
+
+
+def _worth(season: Season) -> float:
+    """Rank rival periods. The noise is estimated apart for each, so their gains can be compared only roughly."""
+    return season.gain * (1 - RIVAL_COST * season.harmonics) if season.gain > 0 else season.gain
 
 
 def find_seasons(y: Array, times: Array, unit: str | None) -> list[Season]:
@@ -143,10 +160,12 @@ def find_seasons(y: Array, times: Array, unit: str | None) -> list[Season]:
         return []
     screen = _Screen((y[seen] - y[seen].mean()) / y[seen].std(), times[seen] - times[seen[0]])
     span = screen.times[-1] + screen.step
-    calendar = [period for period in calendar_periods(unit) if period < span * 50] if unit else []
+    calendar = calendar_periods(unit) if unit else []
     for period in calendar:
-        if period * FEWEST_CYCLES <= span and (season := screen.weigh(period)).gain > 0:
+        if period * FEWEST_CYCLES <= span and (season := screen.weigh(period)).gain > CALENDAR_PENALTY:
             screen.keep(season)
-    while not calendar and len(screen.seasons) < MOST_FOUND and (found := screen.search()):
+    # A record of less than a day, as from an instrument, has nothing of the calendar in it.
+    has_calendar = any(period <= span for period in calendar)
+    while not has_calendar and len(screen.seasons) < MOST_FOUND and (found := screen.search()):
         screen.keep(found)
     return sorted(screen.seasons)
