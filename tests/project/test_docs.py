@@ -10,6 +10,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+# A block of text straight after a block of code is what that code prints.
+OUTPUT = re.compile(r"^```\n\n```text\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text("utf-8"))
 ]
@@ -23,7 +25,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page_runs(page, tmp_path):
+def test_page_runs(page, tmp_path, capsys):
     """A page is one script, with its prose blanked so that a traceback gives the page's own line numbers."""
     text, script = page.read_text("utf-8"), ""
     for block in BLOCK.finditer(text):
@@ -31,6 +33,9 @@ def test_page_runs(page, tmp_path):
     path = tmp_path / f"{page.stem}_md.py"
     path.write_text(script, "utf-8")
     runpy.run_path(str(path), run_name="__main__")
+    printed = capsys.readouterr().out
+    for shown in OUTPUT.findall(text):
+        assert shown in printed
 
 
 @pytest.mark.parametrize("demo", sorted(ROOT.glob("demos/*.py")), ids=lambda demo: demo.name)
