@@ -9,21 +9,32 @@ import numpy as np
 
 
 class Job(NamedTuple):
-    """`build` returns a callable for "kalman" and for each peer. `target` is a ratio, or one for each peer."""
+    """`build` returns a callable for "kalman" and for each peer. `target` is a ratio, or one for each peer.
+
+    A side returns its answer, or a function that works the answer out if that is no part of the job. Where the answer
+    is `maximised`, ours may be higher than a peer's.
+    """
 
     name: str
     target: float | dict[str, float]
     build: Callable
     tolerance: float = 1e-6
+    maximised: bool = False
+
+
+def answer(side):
+    result = side()
+    return result() if callable(result) else result
 
 
 def check(job, sides):
     """Run each side once, which also compiles it, and make sure that they agree."""
-    ours = sides["kalman"]()
+    ours = answer(sides["kalman"])
     for name, side in sides.items():
-        theirs = side()
+        theirs = answer(side)
         if ours is not None and theirs is not None:
-            error = np.nanmax(np.abs(np.ravel(ours) - np.ravel(theirs))) / np.nanmax(np.abs(ours))
+            excess = np.ravel(theirs) - np.ravel(ours)
+            error = (np.max(excess) if job.maximised else np.nanmax(np.abs(excess))) / np.nanmax(np.abs(ours))
             if not error <= job.tolerance:
                 raise AssertionError(f"{job.name}: {name} differs by {error:.1e}")
 
