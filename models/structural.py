@@ -51,16 +51,18 @@ class Level(Dynamics):
 class Trend(Dynamics):
     """The local linear trend: each step adds the slope to the level, and independent noise to both.
 
-    The slope is then multiplied by `damping`. If that is below 1, the slope is stationary.
+    The slope is then multiplied by `damping`. If that is below 1, the slope is stationary. With `continuous`,
+    the noises are white in continuous time and each q is a density, so that steps may be as short as you like.
     """
 
     q_level: Any = noise()
     q_slope: Any = noise()
     damping: Any = parameter("damping", 1.0)
+    continuous: bool = field(default=False, kw_only=True)
     names, signal = ("level", "slope"), ((1.0, 0.0),)
     advice = (
         "A Trend's step can be split only if q_level is at least q_slope / 12, or more if it is damped. Count time in "
-        "a smaller unit, or use ConstantVelocity(1, q) for a smooth trend at any times"
+        "a smaller unit, or use Trend(..., continuous=True), which takes any times"
     )
 
     def __post_init__(self) -> None:
@@ -73,8 +75,10 @@ class Trend(Dynamics):
         return (False, True) if self.damping < 1 else None
 
     def continuous_form(self) -> Rates:
-        # This density integrates to diag(q_level, q_slope) over a step of 1.
         decay = math.log(self.damping)
+        if self.continuous:
+            return np.array([[0.0, 1.0], [0.0, decay]]), np.array([[self.q_level, 0.0], [0.0, self.q_slope]]), None
+        # This density integrates to diag(q_level, q_slope) over a step of 1.
         q = _density(self.q_slope, decay)
         gain, extra = 1.0, q / 6
         if decay:

@@ -55,7 +55,7 @@ def keep_trends_valid(
     where = {(parameter.key, parameter.indices[0]): k for k, parameter in enumerate(free)}
     for label, whole in parameterised.model(typical).components.items() if dt < 1 else ():
         for i, part in enumerate(getattr(whole, "copies", [whole]) if isinstance(original(whole), Trend) else ()):
-            if not isinstance(part, Trend):
+            if not isinstance(part, Trend) or part.continuous:
                 continue
             level, slope, damping = (where.get((f"{label}.{name}", i)) for name in ("q_level", "q_slope", "damping"))
             share = _least_share(part.damping if damping is None else 1.0, dt)

@@ -76,7 +76,7 @@ def _residuals(table: Array) -> Array:
 
 
 def _whitened(table: Array) -> Array:
-    """Filter a regression's table so that its errors are white. They are first found from its changes, and may wander."""
+    """Filter a regression's table so that its errors are white. They may wander, so its changes first give them."""
     noise = np.append(0.0, _residuals(np.diff(table[:, 1:], axis=0)).cumsum())
     noise = _residuals(np.column_stack([table[:, :2], noise]))
     past = np.column_stack([noise[LAGS - lag : -lag] for lag in range(1, LAGS + 1)])
@@ -110,7 +110,7 @@ class _Screen:
         sizes = np.where(2 * np.arange(1, most + 1) * self.step == period, 1, 2)  # The fastest wave has no sine.
         own = waves(self.times, period, most)[:, : sizes.sum()]
         table = _whitened(np.column_stack([self.known, own, self.y]))
-        explained = np.linalg.qr(table, mode="r")[self.known.shape[1] :, -1] ** 2
+        explained = np.linalg.qr(table).R[self.known.shape[1] :, -1] ** 2
         variance = max(explained[-1] / (len(table) - table.shape[1] - LAGS), 1e-20 * explained.sum(), 1e-300)
         gains = np.cumsum(np.add.reduceat(explained[:-1], np.cumsum(sizes) - sizes) / variance - 2 * sizes)
         return Season(period, int(gains.argmax()) + 1, float(gains.max()))
