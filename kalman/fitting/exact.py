@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import differences
 from ..arrays import Array
 from ..inference.method import choose
 from ..inference.series import Series
@@ -19,12 +20,12 @@ from .score import Score, Scored
 from .space import Space
 from .tables import Inexact
 
-SCORE_STEPS = (1e-5, 1e-3, 3e-2)
-"""For differences of the gradient, in widths. Each is tried if rounding has spoilt the one before."""
-ROUGHER_STEP = 1e-4
-"""The first of them, for a gradient that has differences or an iteration in it."""
-ASYMMETRY = 3e-3
-"""The share by which a Hessian may differ from its transpose before rounding is taken to have spoilt it."""
+FIRST_STEP, ROUGHER_STEP = 1e-5, 1e-4
+"""For differences of the gradient, in widths. The second is for one that has differences or an iteration in it."""
+LATER_STEPS = (1e-3, 3e-2)
+"""In standard errors, or in widths if those are shorter. Each is tried if errors have spoilt the step before."""
+ASYMMETRY, LEAST_CURVATURE = 0.02, 0.01
+"""Errors show as asymmetry: beyond this share of the curvatures along two principal axes, or of the least that matters."""
 
 
 class ExactLikelihood(Likelihood):
@@ -105,15 +106,26 @@ class ExactLikelihood(Likelihood):
         except (Inexact, *IMPOSSIBLE):  # A point may be possible, though some beside it are not.
             return super().gradient(z)
 
+    def _slope(self, z: Array) -> Array:
+        value, gradient = self.gradient(z)
+        return gradient if value > -math.inf else z * np.nan
+
     def curvature(self, z: Array, value: float, gradient: Array) -> Array:
+        """Take forward differences of the gradient. If their errors show, take central ones along the principal axes."""
         self.calibrate(z, value)
-        # Rounding error shows as asymmetry, and calls for a longer step.
         is_rougher = self.chain.curved.any() or type(self.scores[0]) is not Score
-        for size in (ROUGHER_STEP, *SCORE_STEPS[1:]) if is_rougher else SCORE_STEPS:
-            each = [self.gradient(z + step) for step in np.diag(size * self.widths)]
-            changes = [(gradient - other) / (size if there > -math.inf else np.nan) for there, other in each]
-            curvatures = np.array(changes) * self.widths
-            scales = np.sqrt(np.abs(np.diag(curvatures)) + 1e-3)
-            if not (np.abs(curvatures - curvatures.T) > max(ASYMMETRY, 3 * size) * np.outer(scales, scales)).any():
+        size, axes = ROUGHER_STEP if is_rougher else FIRST_STEP, np.diag(self.widths)
+        matrix = np.array([gradient - self._slope(z + step) for step in size * axes]) * (self.widths / size)
+        for size in LATER_STEPS if np.isfinite(matrix).all() else ():
+            curvatures, rotation = np.linalg.eigh(matrix + matrix.T)
+            rotation /= np.sqrt(np.maximum(np.abs(curvatures) / 2, LEAST_CURVATURE))
+            if np.abs(rotation.T @ (matrix - matrix.T) @ rotation).max() < ASYMMETRY and curvatures[0] > -LEAST_CURVATURE:
                 break
-        return (curvatures + curvatures.T) / 2 / np.outer(self.widths, self.widths)
+            rotation *= np.sqrt(np.clip(np.abs(curvatures) / 2, LEAST_CURVATURE, 1.0))  # No axis is longer than before.
+            again = np.array([differences.central(self._slope, z, -step) for step in size * (axes @ rotation).T]) / size
+            if not np.isfinite(again).all():
+                break
+            axes = axes @ rotation
+            matrix = again @ axes
+        inverse = np.linalg.inv(axes)
+        return inverse.T @ (matrix + matrix.T) @ inverse / 2

@@ -50,6 +50,7 @@ def restored_space(template: Any, sizes: dict[str, Array], columns: int, widths:
 def draw_models(posterior: Posterior, space: Space, count: int, rng: np.random.Generator) -> list[Any]:
     """Return so many complete models."""
     models: list[Any] = []
+    space.hold_signs(posterior["peak"])
     for _ in range(MOST_TRIES * count):
         errors = posterior["root"] @ rng.standard_normal(space.size)
         z = posterior["peak"] + errors * np.where(errors > 0, posterior["above"], posterior["below"])

@@ -104,6 +104,8 @@ class Space:
         is_unbounded: Which coordinates are plain numbers, whose scale is not known.
     """
 
+    _signs_at: Array | None = None
+
     def __init__(
         self, parameterised: ParameterisedModel, typical: Array, shortest_step: float, largest_counts: dict[str, float]
     ) -> None:
@@ -136,7 +138,12 @@ class Space:
 
     def _signs(self, z: Array) -> Any:
         """Return the signs that leave no factor's first loading negative. The likelihood is the same with them."""
+        z = z if self._signs_at is None else self._signs_at
         return math.prod(signs for first, signs in self._reflections if z[first] < 0)
+
+    def hold_signs(self, z: Array) -> None:
+        """From now on keep the signs of a peak, so that the numbers do not jump when a first loading passes zero."""
+        self._signs_at = z
 
     def numbers(self, z: Array) -> Array:
         """Return the numbers at a point."""

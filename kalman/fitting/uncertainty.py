@@ -32,6 +32,7 @@ class Uncertainty:
         """The likelihood `may_change` if it runs a user's code."""
         self.rebuild, self.widths, self.is_exact = likelihood.rebuild, likelihood.widths, likelihood.is_exact
         self.space, self.peak, self.may_change = likelihood.space, peak, may_change
+        self.space.hold_signs(peak.z)
         self._ends: dict[int, list[float]] = {}
 
     def _profile(self, which: list[int]) -> None:

@@ -138,3 +138,10 @@ def test_a_fit_that_was_never_read_is_stored_as_plain_numbers(nile, tmp_path):
     assert b"uncertainty" not in pickled
     for fit in (pickle.loads(pickled), kalman.load(tmp_path / "fit.json")):
         assert (fit.stderr, fit.intervals) == (wanted.stderr, wanted.intervals)
+
+
+def test_the_loadings_of_a_factor_that_may_not_be_there_can_have_either_sign():
+    y = np.random.default_rng(0).normal(size=(80, 4))
+    fit = kalman.fit(y, Model(models.Factors(1, 0), observe.Normal()))
+    low, high = fit.intervals["factors.loadings"]
+    assert (low < -0.1).all() and (high > 0.1).all()
