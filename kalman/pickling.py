@@ -61,6 +61,10 @@ _CLASSES = {
     "results.estimate": ["Estimate"],
     "results.quantities": ["Expected", "Innovation", "Quantity"],
     "results.text": ["Text"],
+    "selection.choice": ["Choice", "Choices"],
+    "selection.columns": ["ColumnQuantities", "SideBySide"],
+    "selection.estimates": ["ChosenEstimate"],
+    "selection.many": ["ChosenEstimates"],
 }
 HOMES = {name: (f"kalman.{module}", name) for module, names in _CLASSES.items() for name in names}
 """For each name in pickles, the module that has the class today, and what it is called there."""

@@ -63,15 +63,19 @@ def smooth(
 ) -> Any:
     """Estimate the state at each row from all the rows. The arguments are those of `filter`.
 
-    Unknown parameters are estimated first, and with no model a default one is fitted. Many series share the parameters
-    unless `shared` is False.
+    Unknown parameters are estimated first, and with no model one is chosen, which the result's `.choice` describes.
+    Many series share the parameters unless `shared` is False.
     """
     if model is not None:
         model = inputs.checked_model(model, rows)
     dataset = inputs.gather(y, model, times, u, by, rows)
     if dataset.keys is None:
         dataset.only(executor, shared)
-    if model is None or has_unknowns(model):
+    if model is None:
+        from .selection.default import smooth_by_default
+
+        return smooth_by_default(dataset, method, gate, shared, executor)
+    if has_unknowns(model):
         if not shared:
             from .many.parallel import map_series
 
@@ -121,13 +125,13 @@ def _estimate(
     return Estimates(dataset, jobs, batch.checked_run(dataset, jobs, ("state",), executor))
 
 
-def _fit(model: Model | None, dataset: Dataset, method: Any, gate: Any, executor: Any = None) -> Model:
+def _fit(model: Model, dataset: Dataset, method: Any, gate: Any, executor: Any = None) -> Model:
     from .fitting.fit import complete
 
     return complete(model, dataset, method, gate, executor)
 
 
-def _fit_alone(model: Model | None, method: Any, gate: Any, data: Data) -> Model:
+def _fit_alone(model: Model, method: Any, gate: Any, data: Data) -> Model:
     return _fit(model, Dataset([data], None, data.unit), method, gate)
 
 

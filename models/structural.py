@@ -1,5 +1,6 @@
 """The parts of a structural time series. Each `q` is the variance that a step of 1 adds."""
 
+import cmath
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -158,7 +159,8 @@ class Seasonal(Dynamics):
         n = len(self.names)
         if self.harmonics is None:
             return np.vstack([-np.ones(n), np.eye(n - 1, n)]), self.q * np.eye(n, 1) * np.eye(1, n), None
-        waves = [Cycle(self.period / k, 0.0).transition(1.0)[0] for k in range(1, self.harmonics)]
+        turns = [cmath.exp(2j * math.pi * k / self.period) for k in range(1, self.harmonics)]
+        waves = [np.array([[turn.real, turn.imag], [-turn.imag, turn.real]]) for turn in turns]
         return block_diagonal([*waves, -np.eye(1)]), self.q * np.eye(n), None
 
 

@@ -8,11 +8,11 @@ from argparse import Namespace
 from typing import Any
 
 from .. import models, observe
-from ..fitting.default import trends
 from ..fitting.results import Fit
 from ..inference.system import width_of
 from ..model.model import Model
 from ..model.parameters import Unknown
+from ..selection.choice import Choice, call_text
 from ..storage.document import load
 
 _KINEMATIC = {"velocity": models.ConstantVelocity, "acceleration": models.ConstantAcceleration}
@@ -98,9 +98,10 @@ def _model(options: Namespace, columns: int) -> tuple[Model | None, bool]:
         return (Model(models.Level(0.0), sensor, unit=options.unit) if options.observe else None), not options.observe
     if type(sensor) is not observe.Normal:
         return Model(models.Level(), sensor, unit=options.unit), False
-    if options.observe or options.unit or options.verb == "fit":
-        together = bool(options.save)
-        return dataclasses.replace(trends(columns if together else 1, None, sensor.R), unit=options.unit), together
+    if options.observe or options.unit:
+        together, trend = bool(options.save), models.Trend(continuous=True)
+        dynamics = models.Each(trend, columns) if together and columns > 1 else trend
+        return Model(dynamics, sensor, unit=options.unit), together
     return None, bool(options.save)
 
 
@@ -108,6 +109,13 @@ def choose(options: Namespace, names: list[str]) -> tuple[Model | None, list[lis
     """Return the model, or None for the verb's default, and the columns in the groups that go through it."""
     model, together = _model(options, len(names))
     return model, [names] if together else [[name] for name in names]
+
+
+def options_for(choice: Choice) -> str:
+    """Return the options that give the model that was chosen."""
+    model = choice.model
+    parts = " + ".join(map(call_text, model.dynamics.parts))
+    return f'--model "{parts}" --observe "{call_text(model.observation)}"' + f" --unit {model.unit}" * bool(model.unit)
 
 
 def describe(model: Model) -> str:

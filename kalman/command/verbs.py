@@ -10,6 +10,7 @@ import pandas as pd
 from .. import verbs
 from ..fitting.fit import fit
 from ..results.tables import Columns, band, bands, estimate_columns, forecast_columns
+from ..selection.choice import Choice, side_by_side
 from . import formulas, output
 from .header import Note
 from .layout import Layout
@@ -48,8 +49,21 @@ class Analysis:
             with output.locating(names, None if table.keys.shape[1] else table.values.index):
                 result = verb(**self.arguments(names, table), model=self.model, gate=self.options.gate)
             self.results.append((names, result))
-            kind = "a drifting level and slope: " * (not self.options.model and "slope" in result.model.names[-1])
-            self.note(f"model for {', '.join(map(repr, names))}: {kind}{formulas.describe(result.model)}")
+            if self.model is not None:
+                self.note(f"model for {', '.join(map(repr, names))}: {formulas.describe(result.model)}")
+
+    def _smooth(self, y: pd.DataFrame, **arguments: Any) -> Any:
+        """Smooth some columns. If that chooses their models, say what they are."""
+        estimate = verbs.smooth(y, **arguments)
+        for name, choice in zip(y.columns, _choices(estimate), strict=False):
+            self.note(f"model for {name!r}: {choice.words}: {formulas.options_for(choice)}")
+        return estimate
+
+    def _fit(self, model: Any, **arguments: Any) -> Any:
+        """Fit a model, or the one that smoothing would choose."""
+        if model is None:
+            model = side_by_side([choice.template for choice in _choices(self._smooth(**arguments))])
+        return fit(model=model, **arguments)
 
     def _states(self, names: list[str], estimate: Any) -> Columns:
         return output.states(names, estimate.names, estimate.mean, estimate.std) if self.options.states else []
@@ -64,7 +78,7 @@ class Analysis:
 
     def smooth(self) -> Columns:
         """Estimate each row from all the rows."""
-        return self._estimates(verbs.smooth)
+        return self._estimates(self._smooth)
 
     def filter(self) -> Columns:
         """Estimate each row from the rows up to it."""
@@ -72,14 +86,14 @@ class Analysis:
             return self._estimates(verbs.filter)
         self.note("the parameters are estimated from all the rows. To use no later row at all, give a saved --model")
         return self._estimates(
-            lambda model, **rest: verbs.filter(model=verbs.smooth(model=model, **rest).model, **rest)
+            lambda model, **rest: verbs.filter(model=self._smooth(model=model, **rest).model, **rest)
         )
 
     def fit(self) -> Columns:
         """Estimate the parameters."""
         if self.model is not None and not self.model.unknowns:
             raise ValueError("the model has no unknown parameters. Leave out those to estimate, as in --model level")
-        self._run(fit)
+        self._run(self._fit)
         frames = {}
         for names, result in self.results:
             name = " ".join(names)
@@ -92,7 +106,7 @@ class Analysis:
 
     def forecast(self) -> Columns:
         """Predict the rows that follow each series."""
-        self._run(verbs.smooth)
+        self._run(self._smooth)
         table, options, pieces = self.table, self.options, []
         for position, rows in enumerate(table.series()):
             columns: Columns = []
@@ -140,6 +154,12 @@ class Analysis:
         prefix = f"{names[0]}_" if len(self.groups) > 1 else ""
         own = [(prefix + "segment", found.segment), (prefix + "probability", found.probability)]
         return own + bands(names, table.values[names].to_numpy(), *estimates)
+
+
+def _choices(estimate: Any) -> list[Choice]:
+    """Return what was chosen for each column, which is nothing if there was a model."""
+    choice = getattr(estimate, "choice", {})
+    return [choice] if isinstance(choice, Choice) else list(choice.values())
 
 
 def _stacked(pieces: list[Columns]) -> Columns:

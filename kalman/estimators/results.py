@@ -38,6 +38,8 @@ from .particle_signals import ParticleExpected, ParticleSignal, Summary, quantil
 class _Replayed(Estimate):
     """An estimate by a `recipe`, whose `run(job, start, detailed)` is repeated once for all the other outputs."""
 
+    _marginals = None  # An estimator has a method of its own, and keeps to it.
+
     def __init__(self, recipe: Any, job: Job, data: Data, start: Any = None) -> None:
         self._recipe, self._start = recipe.snapshot(), start
         self._found: Found = recipe.run(job, start, False)

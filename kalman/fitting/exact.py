@@ -25,7 +25,7 @@ FIRST_STEP, ROUGHER_STEP = 1e-5, 1e-4
 LATER_STEPS = (1e-3, 3e-2)
 """In standard errors, or in widths if those are shorter. Each is tried if errors have spoilt the step before."""
 ASYMMETRY, LEAST_CURVATURE = 0.02, 0.01
-"""Errors show as asymmetry: beyond this share of the curvatures along two principal axes, or of the least that matters."""
+"""Errors are asymmetry: beyond this share of the curvatures on two principal axes, or of the least that counts."""
 
 
 class ExactLikelihood(Likelihood):
@@ -111,7 +111,7 @@ class ExactLikelihood(Likelihood):
         return gradient if value > -math.inf else z * np.nan
 
     def curvature(self, z: Array, value: float, gradient: Array) -> Array:
-        """Take forward differences of the gradient. If their errors show, take central ones along the principal axes."""
+        """Take forward differences of the gradient. If their errors show, take central ones on the principal axes."""
         self.calibrate(z, value)
         is_rougher = self.chain.curved.any() or type(self.scores[0]) is not Score
         size, axes = ROUGHER_STEP if is_rougher else FIRST_STEP, np.diag(self.widths)
@@ -119,7 +119,10 @@ class ExactLikelihood(Likelihood):
         for size in LATER_STEPS if np.isfinite(matrix).all() else ():
             curvatures, rotation = np.linalg.eigh(matrix + matrix.T)
             rotation /= np.sqrt(np.maximum(np.abs(curvatures) / 2, LEAST_CURVATURE))
-            if np.abs(rotation.T @ (matrix - matrix.T) @ rotation).max() < ASYMMETRY and curvatures[0] > -LEAST_CURVATURE:
+            if (
+                np.abs(rotation.T @ (matrix - matrix.T) @ rotation).max() < ASYMMETRY
+                and curvatures[0] > -LEAST_CURVATURE
+            ):
                 break
             rotation *= np.sqrt(np.clip(np.abs(curvatures) / 2, LEAST_CURVATURE, 1.0))  # No axis is longer than before.
             again = np.array([differences.central(self._slope, z, -step) for step in size * (axes @ rotation).T]) / size

@@ -17,7 +17,6 @@ from ..many import parallel
 from ..model.model import Model
 from .counts import estimate_checked
 from .criteria import Criteria
-from .default import default_model
 from .estimation import Estimation
 from .parameterised import Composite, FreeParameter, ParameterisedModel, from_function, from_model, runs_user_code
 from .results import Fit, Fits, element_name
@@ -56,7 +55,7 @@ class _Request:
 
     def run(self, dataset: Dataset, executor: Any = None) -> Fit:
         """Fit one set of parameters to all the series."""
-        usable, failures = _readable(dataset)
+        usable, failures = readable(dataset)
         data, mapper = list(usable.values()), executor and executor.map
         if not any(np.isfinite(series.y).any() for series in data):
             raise ValueError("y has no observations, so there is nothing to fit")
@@ -118,7 +117,7 @@ def _first_element(parameterised: ParameterisedModel, parameter: FreeParameter) 
     return element_name(parameter.key, tuple(map(int, index)))
 
 
-def _readable(dataset: Dataset) -> tuple[dict[Any, Series], dict[Any, str]]:
+def readable(dataset: Dataset) -> tuple[dict[Any, Series], dict[Any, str]]:
     """Return the series by key, and what is wrong with those that cannot be read."""
     usable, errors = {}, {}
     for position, key in enumerate([0] if dataset.keys is None else dataset.keys):
@@ -181,11 +180,9 @@ def fit(
     return Fits(results)
 
 
-def complete(model: Model | None, dataset: Dataset, method: Any, gate: Any, executor: Any = None) -> Model:
-    """Return a model with its unknowns estimated from all the series, or with None the default model."""
-    data, mapper = list(_readable(dataset)[0].values()), parallel.checked_executor(executor) and executor.map
-    if model is None:
-        return dataclasses.replace(default_model(data, method, gate, mapper), unit=dataset.unit)
+def complete(model: Model, dataset: Dataset, method: Any, gate: Any, executor: Any = None) -> Model:
+    """Return a model with its unknowns estimated from all the series."""
+    data, mapper = list(readable(dataset)[0].values()), parallel.checked_executor(executor) and executor.map
     if not (model := inputs.checked_model(model, data[0].rows)).unknowns:
         return model
     if not any(np.isfinite(series.y).any() for series in data):

@@ -16,6 +16,10 @@ from .skew import SCORES, WEIGHTS, Skew, at_scores, tilted
 LARGEST_MEAN = 1e14
 """NumPy draws only counts that fit an integer. One with a larger mean, from the tail of a long forecast, is drawn at
 this mean and scaled up, which errs by a ten-millionth."""
+MOST_HALVINGS = 80
+"""They narrow any range of counts to one."""
+SETTLED = 1e-11
+"""A quantile is found once the odds at it are right to this share."""
 
 
 def normal_quantile(probability: float) -> float:
@@ -284,10 +288,30 @@ class _Mixture:
                 quantile = self.mean + normal_quantile(probability) * np.sqrt(self.std**2 + self.size)
                 return self.sensor.inverse(quantile) if self.family.transform else quantile
             low, high = self._bound(probability / 2) - self.family.discrete, self._bound((1 + probability) / 2)
-            for _ in range(80 if self.family.discrete else 45):
-                if self.family.discrete and not (high - low > 1).any():
+            if not self.family.discrete:
+                return self._false_position(probability, low, high)
+            for _ in range(MOST_HALVINGS):
+                if not (high - low > 1).any():
                     break
-                middle = np.ceil((low + high) / 2) if self.family.discrete else (low + high) / 2
+                middle = np.ceil((low + high) / 2)
                 enough = self.cdf(middle) >= probability
                 low, high = np.where(enough, low, middle), np.where(enough, middle, high)
         return high + 0.0  # Not -0.
+
+    def _false_position(self, probability: float, far: Array, near: Array) -> Array:
+        """Find a quantile between two bounds by the Illinois method, on the logit of the probability."""
+
+        def excess(y: Array) -> Array:
+            cdf = self.cdf(y).clip(1e-300, 1 - 1e-16)
+            return np.log(cdf / (1 - cdf) * (1 - probability) / probability)
+
+        far_excess, near_excess = excess(far), excess(near)
+        for _ in range(MOST_HALVINGS):
+            guess = near - near_excess * (near - far) / (near_excess - far_excess)
+            if not (is_open := (np.abs(near_excess) > SETTLED) & np.isfinite(guess) & (guess != near)).any():
+                break
+            guess = np.where(is_open, guess, near)
+            is_crossed = (found := excess(guess)) * near_excess < 0
+            far, far_excess = np.where(is_crossed, near, far), np.where(is_crossed, near_excess, far_excess / 2)
+            near, near_excess = guess, found
+        return near

@@ -187,9 +187,12 @@ class Estimates(RowCollection[Estimate]):
 
     def _draws(self, method: str, n: int, rng: Any) -> Array:
         n, streams = whole(n, "n"), np.random.default_rng(rng).spawn(len(self))
-        each = self._each(lambda position: getattr(self._at(position), method)(n, streams[position]).swapaxes(0, 1))
+        each = self._each(lambda position: self._draw(method, self._at(position), n, streams[position]).swapaxes(0, 1))
         time_axis = int(self._packed.order is None)
         return self._laid_out(each).swapaxes(time_axis, time_axis + 1)
+
+    def _draw(self, method: str, estimate: Estimate, n: int, rng: Any) -> Array:
+        return getattr(estimate, method)(n, rng)
 
     def diagnose(self, truth: Any = None) -> dict[Any, Any]:
         """Check the model on each series that succeeded, by key. `truth` is laid out as `mean` is."""
@@ -225,7 +228,7 @@ class Estimates(RowCollection[Estimate]):
         blank = Series(np.full((len(self) * len(first), first.y.shape[1]), np.nan))
         packed = Packed(Data(blank, first._data.flat), np.arange(len(self) + 1) * len(first))
         jobs = batch.Jobs(first._job, packed.bounds, models=self._jobs.models)
-        return Estimates.of_each(Dataset(packed, self.keys, by=self._by), jobs, forecasts)
+        return self.of_each(Dataset(packed, self.keys, by=self._by), jobs, forecasts)
 
     def to_frame(self) -> Any:
         """Return a DataFrame of the states and their standard deviations.

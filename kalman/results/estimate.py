@@ -26,7 +26,10 @@ FEW_SENSORS = 8
 
 def as_html(result: Any) -> str:
     """Show a result in a notebook: what it is, and the two ends of its table."""
-    return f"<p>{html.escape(repr(result)[1:-1])}</p>{result.to_frame().to_html(max_rows=10, max_cols=20)}"
+    summary, *more = map(html.escape, repr(result).split("\n", 1))
+    choice = "".join(f'<pre style="white-space: pre-wrap">{text}</pre>' for text in more)
+    summary = summary.removeprefix("&lt;").removesuffix("&gt;")
+    return f"<p>{summary}</p>{choice}{result.to_frame().to_html(max_rows=10, max_cols=20)}"
 
 
 class Estimate(Rows):
@@ -94,12 +97,8 @@ class Estimate(Rows):
 
     @cached_property
     def _marginals(self) -> Any:
-        """What improves on Gaussian signals, if anything need. A subclass has a method of its own, and keeps to it."""
-        if (
-            type(self) is not Estimate
-            or self._job.measurement.is_gaussian
-            or not (len(self) and self.readout.is_skewed.any())
-        ):
+        """What improves on Gaussian signals, if anything need."""
+        if self._job.measurement.is_gaussian or not (len(self) and self.readout.is_skewed.any()):
             return None
         from ..inference.marginals import Marginals
 
@@ -232,7 +231,10 @@ class Estimate(Rows):
             raise ValueError("there is nothing to forecast from, because the series has no rows")
         if times is None:
             steps = whole(steps, "steps", 0, 1e9)
-        data = future(self._data, steps, times, dt, u, rows)
+        return self._carried(future(self._data, steps, times, dt, u, rows))
+
+    def _carried(self, data: Data) -> "Estimate":
+        """Return the forecast for some rows that follow these."""
         ahead = Estimate(Job(self._job.model, data.series, method=self._job.method, start=self._outcome.last), data)
         if not self._job.measurement.is_gaussian:
             ahead._origin = self

@@ -103,17 +103,29 @@ class _Screen:
             most = int(np.append(gaps.min(axis=1, initial=np.inf) * self.times[-1] < 1, True).argmax())
         return min(most, (len(self.y) - self.known.shape[1] - 2 * LAGS - 4) // 2)
 
-    def weigh(self, period: float) -> Season:
-        """Regress the changes on a period's harmonics, with autoregressive noise, and keep as many as pay."""
+    def _gains(self, period: float) -> Array:
+        """Regress on a period's harmonics, with autoregressive noise, and return what each gains beyond its penalty."""
         if (most := self._most_harmonics(period)) < 1:
-            return Season(period, 0, -math.inf)
+            return np.array([-math.inf])
         sizes = np.where(2 * np.arange(1, most + 1) * self.step == period, 1, 2)  # The fastest wave has no sine.
         own = waves(self.times, period, most)[:, : sizes.sum()]
         table = _whitened(np.column_stack([self.known, own, self.y]))
         explained = np.linalg.qr(table).R[self.known.shape[1] :, -1] ** 2
         variance = max(explained[-1] / (len(table) - table.shape[1] - LAGS), 1e-20 * explained.sum(), 1e-300)
-        gains = np.cumsum(np.add.reduceat(explained[:-1], np.cumsum(sizes) - sizes) / variance - 2 * sizes)
-        return Season(period, int(gains.argmax()) + 1, float(gains.max()))
+        return np.add.reduceat(explained[:-1], np.cumsum(sizes) - sizes) / variance - 2 * sizes
+
+    def weigh(self, period: float) -> Season:
+        """Return a period's season, with as many harmonics as pay."""
+        totals = self._gains(period).cumsum()
+        return Season(period, int(totals.argmax()) + 1, float(totals.max()))
+
+    def _fundamental(self, season: Season) -> Season:
+        """Return the season of a fraction of the period, if the harmonics that it lacks gain next to nothing."""
+        gains = self._gains(season.period)[: season.harmonics]
+        for k in range(season.harmonics, 1, -1):
+            if gains.sum() - gains[k - 1 :: k].sum() < FAMILIAR_PENALTY < gains[k - 1 :: k].sum():
+                return self.weigh(season.period / k)
+        return season
 
     def keep(self, season: Season) -> None:
         """Take a season out, before any other is looked for."""
@@ -145,7 +157,7 @@ class _Screen:
         penalties |= {rows: FAMILIAR_PENALTY for rows in FAMILIAR if rows <= longest}
         found = [(self.weigh(rows * self.step), cost) for rows, cost in penalties.items()]
         best = max((season._replace(gain=season.gain - cost) for season, cost in found), key=_worth, default=None)
-        return best if best and best.gain > 0 else None
+        return self._fundamental(best) if best and best.gain > 0 else None
 
 
 def _worth(season: Season) -> float:

@@ -335,28 +335,6 @@ def test_smooth_fits_and_the_filters_refuse(nile):
             call()
 
 
-def test_the_default_model_smooths_each_column_in_its_own_units():
-    rng = np.random.default_rng(0)
-    times = np.sort(rng.uniform(0, 10, 200))
-    truth = np.column_stack([np.sin(times), np.cos(times)])
-    y = truth + 0.3 * rng.normal(size=truth.shape)
-    plain = kalman.smooth(y, times=times).signal.mean
-    assert np.std(plain - truth) < 0.1
-    assert_allclose(kalman.smooth(y * [1e-9, 1e9], times=times * 1e5).signal.mean / [1e-9, 1e9], plain, atol=1e-5)
-
-
-def test_the_default_model_takes_noise_by_row(nile):
-    result = kalman.smooth(nile, R=np.full(100, 14678.015))
-    assert_allclose(result.mean, kalman.smooth(nile).mean, rtol=1e-5)
-
-
-@pytest.mark.parametrize("unit", [1e-9, 1e9])
-@pytest.mark.parametrize("y", [[], [3.0], [3.0, 5.0], [np.nan] * 4, [7.0] * 20, [0.0] * 5, [1.0, 2.0, 3.0, 4.0]])
-def test_the_default_model_leaves_alone_what_has_no_noise_to_remove(y, unit):
-    with warnings.catch_warnings(action="error"):
-        assert_allclose(kalman.smooth(np.array(y) * unit).signal.mean / unit, y, rtol=1e-9)
-
-
 @pytest.mark.parametrize(
     "call, message",
     [

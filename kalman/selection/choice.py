@@ -1,0 +1,117 @@
+"""The model that was chosen for a column, in words and as code."""
+
+import copy
+import dataclasses
+import functools
+import itertools
+import operator
+from typing import Any
+
+import numpy as np
+
+from .. import models
+from ..model.model import Model
+from ..pickling import register_classes
+
+DIGITS = 4
+"""Estimates are written to so many digits, which is more than the data fix."""
+MOST_SHOWN = 8
+_NOISES = {
+    "Normal": "with Gaussian noise",
+    "LogNormal": "on a log scale, so that its parts multiply",
+    "StudentT": "with heavy-tailed noise, which discounts outliers",
+    "Poisson": "for Poisson counts",
+    "NegativeBinomial": "for counts that vary more than Poisson's",
+    "Binomial": "for the chance of success",
+}
+
+
+def _words(part: Any, unit: str | None) -> str:
+    if isinstance(part, models.Seasonal):
+        return f"a season of {part.period:g} {unit or 'steps'}"
+    if isinstance(part, models.Regression):
+        return "the effect of X"
+    if isinstance(part, models.Level):
+        return "a level that drifts" if part.q else "a constant level"
+    if part.q_slope:
+        return "a level and a slope that both drift"
+    return "a level that drifts about a steady slope" if part.q_level else "a straight line"
+
+
+def call_text(part: Any) -> str:
+    """Write the call that makes a part or an observation. What is left out has its default, or comes with the data."""
+    arguments = []
+    for field in dataclasses.fields(part):
+        value = getattr(part, field.name)
+        if field.name in ("period", "X"):
+            arguments.append(f"{value:.10g}")
+        elif np.ndim(value) or value is None or value == field.default or value != value:
+            continue
+        else:
+            arguments.append(
+                f"{field.name}={value:.{DIGITS}g}" if isinstance(value, float) else f"{field.name}={value}"
+            )
+    return f"{type(part).__name__}({', '.join(arguments)})"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Choice:
+    """What `smooth` chose for a column when it was given no model. Printed, it gives the words and the code.
+
+    Attributes:
+        model: The candidate with the lowest AIC, fitted.
+        template: The same, with its parameters unknown.
+        rivals: The fitted models with other trends that forecasts draw on too.
+    """
+
+    model: Model
+    template: Model
+    rivals: tuple[Model, ...] = ()
+
+    @property
+    def words(self) -> str:
+        """The model in words."""
+        *others, last = (_words(part, self.model.unit) for part in self.model.dynamics.parts)
+        parts = f"{', '.join(others)}, and {last}" if others else last
+        return f"{parts}, {_NOISES[type(self.model.observation).__name__]}"
+
+    @property
+    def code(self) -> str:
+        """The model as a line of Python, for after `import kalman`."""
+        dynamics = " + ".join(f"kalman.models.{call_text(part)}" for part in self.model.dynamics.parts)
+        unit = f', unit="{self.model.unit}"' if self.model.unit else ""
+        return f"kalman.Model({dynamics}, kalman.observe.{call_text(self.model.observation)}{unit})"
+
+    def with_unit(self, unit: str | None) -> "Choice":
+        """Return it with the unit in which timestamps were counted."""
+        model, template, *rivals = (
+            dataclasses.replace(m, unit=unit) for m in (self.model, self.template, *self.rivals)
+        )
+        return Choice(model, template, tuple(rivals))
+
+    def __repr__(self) -> str:
+        return f"{self.words[0].upper()}{self.words[1:]}:\n{self.code}"
+
+
+class Choices(dict[Any, Any]):
+    """The choice for each of several columns or series, by name."""
+
+    def __repr__(self) -> str:
+        lines = [f"{name}: {choice}" for name, choice in itertools.islice(self.items(), MOST_SHOWN)]
+        return "\n".join(lines + [f"... and {len(self) - MOST_SHOWN} more"] * (len(self) > MOST_SHOWN))
+
+
+def side_by_side(each: list[Model]) -> Model:
+    """Return one model in which each column has its own parts, and a sensor that reads those alone."""
+    if len(each) == 1:
+        return each[0]
+    signals = [np.hstack([[[1.0]] if p.signal is None else p.signal for p in m.dynamics.parts]) for m in each]
+    edges, sensors = np.cumsum([0, *(signal.size for signal in signals)]), []
+    for model, signal, start in zip(each, signals, edges, strict=False):
+        sensor = copy.copy(model.observation)  # Not made anew, which would refuse the NaN that stands for a call's R.
+        object.__setattr__(sensor, "H", np.pad(signal, ((0, 0), (start, edges[-1] - start - signal.size))))
+        sensors.append(sensor)
+    return Model(functools.reduce(operator.add, (model.dynamics for model in each)), sensors, unit=each[0].unit)
+
+
+register_classes()

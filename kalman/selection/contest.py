@@ -1,0 +1,188 @@
+"""Choosing a model for one column by AIC: first its observation and its seasons, and then its trend."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import operator
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..data.dataset import elapsed
+from ..fitting.criteria import has_counts
+from ..inference.series import Series
+from ..model.dynamics import Dynamics
+from ..model.model import Model
+from ..models import Level, Regression, Seasonal, Trend
+from ..observe import Binomial, LogNormal, NegativeBinomial, Normal, Observation, Poisson
+from .candidates import Candidate, fitted, observed, outliers_cost, straight_line, with_heavy_tails
+from .choice import Choice
+from .excerpts import FEWEST_SERIES, excerpts, representatives
+from .seasons import find_seasons
+
+LEVEL, DRIFT, TREND = Level(), Trend(None, 0.0, continuous=True), Trend(continuous=True)
+"""The trends: no slope, a steady one, and one that drifts. Observations for amounts are compared under the second."""
+SMALL_COUNT = 10
+"""Whole numbers that are never below this are as good as continuous."""
+EVENTS_PER_WAVE = 5
+"""A season of counts needs so many rows that are not zero for each of its states."""
+ROUNDING_VARIANCE = 1 / 12
+"""That of rounding to whole numbers."""
+FEW = 3.0
+"""Values of 0 and 1 are outcomes, and not counts, if counts would have had a 2 more often than this."""
+OUTLIER_GATE = 1 - 1e-5
+"""It passes all of a few thousand Gaussian values."""
+UNEVEN_PENALTY = 5.0
+"""What each state of a season must gain in deviance beyond AIC's 2, at uneven times. That makes it about BIC."""
+NARROWEST_LOG = 1.25
+"""Over values that differ by a smaller factor, the logarithm is as good as straight."""
+WIDEST_LOG = 0.1
+"""A logarithm that leaves one-step errors of more variance than this has forecasts whose mean is all in the tail."""
+LOG_PENALTY = 150.0
+"""What a logarithm must gain in deviance if there is no season. It turns a slope into exponential growth, which on M3's
+series was the worse forecast even where it was the better fit."""
+
+
+_AIC = operator.attrgetter("aic")
+
+
+def _seasons_of(candidate: Candidate) -> list[Seasonal]:
+    return [part for part in candidate.template.dynamics.parts if isinstance(part, Seasonal)]
+
+
+def _with_level_jumps(series: Series, states: int) -> Series:
+    """Carry the jumps that one candidate needed over to another, as jumps in its level."""
+    return dataclasses.replace(series, jumps=np.pad(np.asarray(series.jumps)[:, :1], ((0, 0), (0, states - 1))))
+
+
+class _Contest:
+    """The candidates for a column of some series that share a model. They are fitted to `data`, which are excerpts."""
+
+    def __init__(self, whole: list[Series], unit: str | None, method: Any, mapper: Any) -> None:
+        self.whole, self.unit, self.method, self.mapper = representatives(whole), unit, method, mapper
+        self.data, self.values, self.rows = excerpts(self.whole), observed(whole), whole[0].rows
+        self.has_seasons = True
+
+    def seasons(self, scale: Any = np.positive, data: list[Series] | None = None) -> list[Seasonal]:
+        """Return the seasons that at least half of the series have, once y has been put on a scale."""
+        data, found = (data or self.whole)[: FEWEST_SERIES * self.has_seasons], []
+        for series in data:
+            sizes = np.ravel(series.rows.get("exposure", series.rows.get("trials", 1.0)))
+            offset = np.ravel(series.rows.get("offset", 0.0)) if scale is np.positive else 0.0
+            found += find_seasons(scale(series.y[:, 0] / sizes - offset), elapsed(series), self.unit)
+        votes, richest = Counter(season.period for season in found), {season.period: season for season in sorted(found)}
+        return [season.part() for period, season in richest.items() if 2 * votes[period] >= len(data)]
+
+    def fit(self, trend: Dynamics, seasons: list[Seasonal], sensor: Observation, gate: Any = None) -> Candidate:
+        """Fit the sum of a trend, seasons and any regressors."""
+        X = self.rows.get("X")
+        effects = [] if X is None else [Regression(1 if X.ndim < 2 else X.shape[1])]
+        template = Model(functools.reduce(operator.add, [trend, *seasons, *effects]), sensor)
+        size = sum(len(part.names) for part in template.dynamics.parts)
+        data = [series if series.jumps is None else _with_level_jumps(series, size) for series in self.data]
+        return fitted(template, data, self.method, gate, self.mapper)
+
+    def trials(self, *each: tuple[Dynamics, list[Seasonal], Observation]) -> list[Candidate]:
+        """Fit some candidates, and leave out any that the data cannot support."""
+        found = []
+        for arguments in each:
+            with contextlib.suppress(ValueError):
+                found.append(self.fit(*arguments))
+        return [candidate for candidate in found if candidate.aic < math.inf]
+
+    def _for_counts(self) -> Candidate:
+        """Return the best level for counts. A constant one has nothing to fit, and suits the sparsest."""
+        twos = len(self.values) * self.values.mean() ** 2 / 2  # So many a Poisson would give.
+        is_share = "trials" in self.rows or ("exposure" not in self.rows and self.values.max() == 1 and twos > FEW)
+        sensors: list[Observation] = [Binomial()] if is_share else [Poisson(), NegativeBinomial()]
+        seasons, constant = self.seasons(np.sqrt), self.fit(Level(0.0), [], sensors[0])
+        is_rich = np.count_nonzero(observed(self.data)) > EVENTS_PER_WAVE * sum(len(s.names) for s in seasons)
+        each = [(LEVEL, own, sensor) for own in ([[], seasons] if seasons and is_rich else [[]]) for sensor in sensors]
+        return min([constant, *self.trials(*each)], key=_AIC)
+
+    def _for_positive_values(self, plain: Candidate) -> Iterator[tuple[Candidate, float]]:
+        """Yield candidates for counts and for logarithms, if the values allow, each with what to add to its AIC."""
+        values, rows = self.values, len(observed(self.data))
+        if 0 <= values.min() < SMALL_COUNT and (values == values.round()).all():
+            # A density flatters whole numbers, unless it is spread over their rounding.
+            flattery = rows * math.log1p(ROUNDING_VARIANCE / plain.typical_variance())
+            with contextlib.suppress(ValueError):
+                yield self._for_counts(), -flattery
+        if values.max() > NARROWEST_LOG * values.min() > 0:
+            handicap = 0.0 if (seasons := self.seasons(np.log)) else LOG_PENALTY
+            logs = np.log(values)
+            likely_gain = rows * np.log(np.exp(2 * (logs - logs.mean())).mean())  # If noise grows with the values.
+            if 2 * likely_gain > handicap:
+                found = self.trials((DRIFT, seasons, LogNormal()))
+                yield from ((logged, handicap) for logged in found if logged.typical_variance() < WIDEST_LOG)
+
+    def _plain(self) -> Candidate:
+        """Return the candidate with Gaussian noise. The screen for seasons counts rows, so uneven times can fool it."""
+        plain = self.fit(DRIFT, self.seasons(), Normal())
+        if _seasons_of(plain) and any(np.ptp(series.dt[1:]) > 0 for series in self.whole if len(series.dt) > 1):
+            without = self.trials((DRIFT, [], Normal()), (TREND, [], Normal()))
+            states = sum(len(season.names) for season in _seasons_of(plain))
+            if (best := min(without, key=_AIC, default=plain)).aic < plain.aic + UNEVEN_PENALTY * states:
+                self.has_seasons = False
+                return best
+        return plain
+
+    def _screened(self, seasons: list[Seasonal], gate: float) -> Candidate:
+        """Return a Gaussian candidate that leaves out what a gate rejects, which may have hidden a season."""
+        screened = self.fit(DRIFT, seasons, Normal(), gate)
+        found = [] if seasons else self.seasons(data=screened.data)
+        return self.fit(DRIFT, found, Normal(), gate) if found else screened
+
+    def _best_scale(self, plain: Candidate) -> tuple[Candidate, float]:
+        """Return the best of the plain candidate and those for counts and logarithms, and its AIC with its handicap."""
+        is_plain = "R" in self.rows or "offset" in self.rows or plain.aic == math.inf
+        entries = [(plain, 0.0), *([] if is_plain else self._for_positive_values(plain))]
+        return min(((each, each.aic + handicap) for each, handicap in entries), key=operator.itemgetter(1))
+
+    def _trends(self, first: Candidate) -> list[Candidate]:
+        """Return a candidate's observation and seasons under each trend, the best first."""
+        seasons, sensor, own = _seasons_of(first), first.template.observation, first.template.dynamics.parts[0]
+        # Under a link, the forecasts of a slope that drifts soon have an absurd mean.
+        trends = (LEVEL, DRIFT, TREND) if type(sensor) is Normal else (LEVEL, DRIFT)
+        found = self.trials(*((trend, seasons, sensor) for trend in trends if trend is not own))
+        if has_counts(first.model):
+            return [min([first, *found], key=_AIC)]
+        return sorted([first, *found], key=_AIC) if first.aic < math.inf else found or [self.fit(LEVEL, [], sensor)]
+
+    def _gated(self, plain: Candidate, gate: float) -> list[Candidate]:
+        """Choose without what the user's gate rejects, since evidences compare only on the same rows."""
+        ungated, screened = self.data, self._screened(_seasons_of(plain), gate)
+        self.data = screened.data
+        best, *rivals = self._trends(self._best_scale(screened)[0])
+        return [fitted(best.template, ungated, self.method, gate, self.mapper), *rivals]
+
+    def winners(self, gate: Any) -> list[Candidate]:
+        """Return the best candidate, and then any others that its forecasts are to draw on."""
+        if "exposure" in self.rows or "trials" in self.rows:
+            return self._trends(self._for_counts())
+        plain = self._plain()
+        if gate is not None:
+            return self._gated(plain, gate)
+        best, aic = self._best_scale(plain)
+        # Where values mostly repeat, as from an idle machine, all that happens would be an outlier.
+        may_have_outliers = "R" not in self.rows and not has_counts(best.model) and np.median(np.diff(self.values) ** 2)
+        if may_have_outliers and best.has_outliers():
+            screened = self._screened(_seasons_of(best), OUTLIER_GATE)
+            if screened.aic + outliers_cost(screened.data, self.data) < aic:
+                self.data = screened.data
+                return [with_heavy_tails(candidate) for candidate in self._trends(screened)]
+        return self._trends(best)
+
+
+@np.errstate(all="ignore")
+def choose(data: list[Series], unit: str | None, method: Any, gate: Any, mapper: Any = None) -> Choice:
+    """Choose and fit a model for some series of one column. `unit` is that of their timestamps, if they had any."""
+    if data[0].rows.keys().isdisjoint(("exposure", "trials", "X", "offset")) and (line := straight_line(data)):
+        return Choice(line, Model(TREND, Normal())).with_unit(unit)
+    if not len(observed(data)):
+        raise ValueError("y has no observations from which to choose a model")
+    best, *rivals = _Contest(data, unit, method, mapper).winners(gate)
+    return Choice(best.model, best.template, tuple(rival.model for rival in rivals)).with_unit(unit)
