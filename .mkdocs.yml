@@ -25,6 +25,7 @@ nav:
       - sensors.md
       - counts.md
       - tuning.md
+      - checking.md
       - change-points.md
       - pandas.md
       - many-series.md

@@ -18,6 +18,7 @@ _CLASSES = {
     "data.dataset": ["Data", "Packed"],
     "diagnostics.checking": ["Report"],
     "diagnostics.diagnosis": ["Consistency", "Diagnosis"],
+    "diagnostics.events": ["Event"],
     "diagnostics.rescaling": ["Rescaling"],
     "estimators.cloud_stream": ["CloudReading"],
     "estimators.clouds": ["Cloud", "Ensemble", "Particles"],

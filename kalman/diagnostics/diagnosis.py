@@ -1,8 +1,7 @@
-"""Checking a model against its own one-step errors, and saying in words what looks wrong."""
+"""Checking a model against its data, by its one-step errors and its auxiliary residuals."""
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,18 +10,20 @@ from scipy import special
 from ..arrays import Array, floats, wrapped
 from ..inference.infer import screened
 from ..inference.job import Job
-from ..observe import Poisson
 from ..pickling import register_classes
 from ..results.estimate import Estimate
 from ..results.quantities import squared_distances
 from ..results.text import Text
 from . import residuals as statistics
+from .advice import Advice
+from .auxiliary import with_some_noise
+from .events import Event, event, listed
+from .findings import FEWEST, is_off, patterns, times
 from .rescaling import rescaling
+from .search import MOST_EVENTS, Search
 
 FALSE_ALARMS, CHECKS = 0.01, 6
 """About the share of right models in which something is found, and how many checks divide it among themselves."""
-FEWEST = 10
-"""The number of residuals below which a column is not checked for pattern."""
 MOST_LAGS = 60
 """Enough to show a year in weekly data."""
 
@@ -54,17 +55,6 @@ def _consistency(values: Array, sizes: Array, freedom: float) -> Consistency:
     return Consistency(np.where(sizes > 0, values, np.nan), (low, high), ratio, (least, most), freedom)
 
 
-def _is_off(ratio: float, count: float, alpha: float) -> bool:
-    return bool(min(special.chdtr(count, ratio * count), special.chdtrc(count, ratio * count)) < alpha / 2)
-
-
-def _times(factor: float, above: str, below: str) -> str:
-    """Say how far a factor is from 1, such as "about 9 times too small"."""
-    size = max(factor, 1 / max(factor, 1e-300))
-    amount = "far" if size > 1e5 else f"about {float(format(size, '.2g')):g} times"
-    return f"{amount} {above if factor > 1 else below}"
-
-
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis:
     """How well a model describes the data.
@@ -76,6 +66,11 @@ class Diagnosis:
         errors: The NEES, with its bounds, if the truth was given.
         autocorrelation: That of the residuals at lags 1, 2 and so on.
         factors: For a Gaussian model, what "Q" and "R" seem to need multiplying by.
+        outliers: The observations that lie further from the rest than chance explains, as `Event`s in time order.
+        breaks: The same for sudden moves of the state.
+        observation_residuals: The standardised auxiliary residual of each observation, in y's own shape.
+        state_residuals: That of a shock to each state as it enters each row, shape (T, n). Both have NaN where a shock
+            cannot be estimated, and are None if none could be, or if the diagnosis was pickled by 0.1.0.
     """
 
     findings: list[str]
@@ -85,6 +80,15 @@ class Diagnosis:
     autocorrelation: Array
     factors: dict[str, float]
     _data: Any
+    outliers: list[Event] = dataclasses.field(default_factory=list)
+    breaks: list[Event] = dataclasses.field(default_factory=list)
+    observation_residuals: Array | None = None
+    state_residuals: Array | None = None
+    _break_residuals: dict[str, Array] | None = None
+    _remark: str = ""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"outliers": [], "breaks": []} | state)
 
     @property
     def ok(self) -> bool:
@@ -104,6 +108,8 @@ class Diagnosis:
     def summary(self) -> str:
         """Return the findings, and the figures behind them."""
         lines = [f"- {finding}" for finding in self.findings] or ["The model is consistent with the data."]
+        if self._remark:
+            lines.append(self._remark)
         if self.innovations.freedom < FEWEST:
             lines.append(f"There are too few residuals ({self.innovations.freedom:g}) to check much.")
         for name, check in (("NIS", self.innovations), ("NEES", self.errors)):
@@ -116,39 +122,13 @@ class Diagnosis:
         return str(self.summary())
 
     def plot(self) -> Any:
-        """Draw the residuals, their distribution and autocorrelation, and the NIS and NEES. Return the axes."""
+        """Draw the residuals, their distribution and autocorrelation, the auxiliary residuals, the NIS and the NEES.
+
+        Return the axes.
+        """
         from .plots import plot_diagnosis
 
         return plot_diagnosis(self)
-
-
-def _patterns(column: Array, correlation: Array, pairs: Array, alpha: float) -> Iterator[str]:
-    """Yield what sets one column's residuals apart from white noise, whatever their size."""
-    rows = np.flatnonzero(np.isfinite(column))
-    z, count = column[rows], len(rows)
-    if count < FEWEST or not z.any():
-        return
-    if abs(z.mean()) * math.sqrt(count - 1) > -special.stdtrit(count - 1, alpha / 2) * z.std():
-        side = "low" if z.mean() > 0 else "high"
-        yield f"the predictions run {side}, by {abs(z.mean()):.2g} standard deviations. A trend may be missing"
-    scores = np.nan_to_num(correlation**2 * pairs)
-    if scores.any() and min(special.chdtrc((pairs > 0).sum(), scores.sum()), special.chdtrc(1, scores[0])) < alpha / 3:
-        lag = int(np.argmax(scores >= scores.max() / 2)) + 1  # A season shows at its multiples too.
-        cause = "The estimate lags behind the data" if correlation[0] > 0 else "The estimate chases the noise"
-        cause = cause if lag == 1 else "A season, a cycle or an ARMA part may be missing"
-        yield f"the errors are autocorrelated ({correlation[lag - 1]:+.2f} at lag {lag}). {cause}"
-    spread = max(1.0, float(np.median(np.abs(z))) / 0.6745)
-    wild = np.abs(z) > -special.stdtrit(count / 2 if spread > 1.2 else 1e9, alpha / 2 / count) * spread
-    if wild.any():
-        worst = int(np.abs(z).argmax())
-        yield (
-            f"there are outliers or jumps: {wild.sum()} in all, the worst in row {rows[worst]} at {z[worst]:+.1f} "
-            "standard deviations. Try gate=, a heavier-tailed observation, or changepoints"
-        )
-    third = (~wild).sum() // 3
-    early, late = np.sum(z[~wild][:third] ** 2), np.sum(z[~wild][-third:] ** 2)
-    if early and late and special.fdtrc(third, third, max(early / late, late / early)) < alpha / 2:
-        yield f"the errors' variance is {_times(late / early, 'larger', 'smaller')} in the last third than in the first"
 
 
 def _residuals(estimate: Any, job: Job) -> tuple[Array, Array]:
@@ -192,44 +172,92 @@ def _state_errors(estimate: Any, truth: Any) -> Consistency:
     return _consistency(np.nansum(white**2, axis=1), np.isfinite(white).sum(axis=1), statistics.effective_count(white))
 
 
+def _events(estimate: Any, job: Job, alpha: float) -> tuple[Job, dict[str, Any]]:
+    """Return the job with its outliers and breaks allowed for, and the fields of a diagnosis that tell of them."""
+    data, noisy = estimate._data, job
+    if job.measurement.gaussian.any():
+        noisy = with_some_noise(job, estimate.output("predicted_signal", False).variance)
+    try:
+        with np.errstate(all="ignore"):
+            search = Search(noisy, estimate._outcome.rejected, alpha)
+            steps = search.run()
+            events = [event(step, search, data) for step in steps or search.largest()]
+    except ValueError as error:  # A model that can be filtered may still have no mode to smooth about.
+        return job, {"_remark": f"Outliers and breaks could not be looked for: {error}"}
+    remark = ""
+    if events and not steps:
+        remark = f"The largest auxiliary residuals, which fall short of findings: {listed(events)}."
+    elif len(steps) == MOST_EVENTS:
+        remark = f"The search for outliers and breaks stopped at {MOST_EVENTS}, so there may be more."
+    found = list(zip(steps, events, strict=False))
+    return search.allowing_for(steps, job) if steps else job, {
+        "outliers": [each for step, each in found if not step.shock.is_break],
+        "breaks": [each for step, each in found if step.shock.is_break],
+        "observation_residuals": data.shaped(search.plain.observations),
+        "state_residuals": search.plain.states,
+        "_break_residuals": dict(zip(search.names, search.plain.breaks.T, strict=True)),
+        "_remark": remark,
+    }
+
+
+def _autocorrelation(residuals: Array) -> tuple[Array, Array]:
+    return statistics.autocorrelation(residuals, min(max(1, len(residuals) // 5), MOST_LAGS))
+
+
+def _column_findings(estimate: Any, residuals: Array, is_rescaled: bool, alpha: float) -> list[str]:
+    """Say what is wrong with each column's errors. `is_rescaled` tells that their size has been remarked on."""
+    (correlation, pairs), m, findings = _autocorrelation(residuals), residuals.shape[1], []
+    for i, name in enumerate(estimate._data.columns or range(m)):
+        advice, seen, found = Advice(estimate._job, i), residuals[np.isfinite(residuals[:, i]), i], []
+        if len(seen) and (m > 1 or not is_rescaled) and is_off(ratio := np.mean(seen**2), len(seen), alpha / m):
+            hint = f". {hint}" if ratio > 1 and (hint := advice.excess_variance()) else ""
+            found.append(f"the errors' variance is {times(ratio, 'larger', 'smaller')} than predicted{hint}")
+        found += patterns(residuals[:, i], correlation[:, i], pairs[:, i], alpha / m, advice)
+        findings += [f"in column {name!r}, {finding}" if m > 1 else finding for finding in found]
+    return findings
+
+
+def _event_findings(estimate: Any, outliers: list[Event], breaks: list[Event]) -> list[str]:
+    findings, job = [], estimate._job
+    if outliers:
+        names = [str(name) for name in estimate._data.columns or range(job.measurement.m)]
+        column = names.index(max(outliers, key=lambda each: abs(each.statistic)).name) if len(names) > 1 else 0
+        findings.append(f"there is {listed(outliers)}. {Advice(job, column).outliers()}")
+    if breaks:
+        advice = Advice(job, 0).breaks() if breaks[-1].row else "Correct the prior, or widen it"
+        findings.append(f"there is {listed(breaks)}. {advice}")
+    return findings
+
+
 def diagnose(estimate: Any, truth: Any = None) -> Diagnosis:
     """Check an estimate's model against the data, and against the true states, shape (T, n), if they are known."""
     job, readout, rejected = estimate._job, estimate.readout, estimate._outcome.rejected
-    measurement, ungated = readout.measurement, screened(job, rejected, None)._replace(smooth=False, start=None)
+    ungated, alpha = screened(job, rejected, None)._replace(smooth=False, start=None), FALSE_ALARMS / CHECKS
     residuals, innovations = _innovations(estimate, ungated)
-    m, alpha = measurement.m, FALSE_ALARMS / CHECKS
+    cleaned, events = _events(estimate, ungated, alpha)
+    # One wild value would fail most of the other checks, so they are made with the events allowed for.
+    rest, freedom = residuals, innovations.freedom
+    if cleaned is not ungated:
+        rest = _residuals(Estimate(cleaned, estimate._data), cleaned)[0]
+        freedom -= len(events["outliers"]) + len(events["breaks"])  # Each uses up one innovation.
 
     findings, factors = [], {}
-    if measurement.is_gaussian:
-        found = rescaling(ungated, readout.R, int(innovations.freedom))
+    if readout.measurement.is_gaussian:
+        found = rescaling(cleaned, readout.R, max(int(freedom), 1))
         factors = {"Q": found.Q, "R": found.R} if found.gain > -math.log(alpha) else {"Q": 1.0, "R": 1.0}
-        findings = [f"{k} seems {_times(v, 'too small', 'too large')}" for k, v in factors.items() if v != 1]
-    names = estimate._data.columns or range(m)
-    prefixes = [f"in column {name!r}, " if m > 1 else "" for name in names]
-    correlation, pairs = statistics.autocorrelation(residuals, min(max(1, len(residuals) // 5), MOST_LAGS))
-    is_poisson = measurement.each([isinstance(sensor, Poisson) for sensor in measurement.sensors])
-    for i, prefix in enumerate(prefixes):
-        seen = residuals[np.isfinite(residuals[:, i]), i]
-        if len(seen) and (m > 1 or not findings) and _is_off(ratio := np.mean(seen**2), len(seen), alpha / m):
-            hint = ". Try NegativeBinomial, or a larger Q" if ratio > 1 and is_poisson[i] else ""
-            findings.append(
-                f"{prefix}the errors' variance is {_times(ratio, 'larger', 'smaller')} than predicted{hint}"
-            )
-        findings += [
-            prefix + pattern for pattern in _patterns(residuals[:, i], correlation[:, i], pairs[:, i], alpha / m)
-        ]
+        findings = [f"{k} seems {times(v, 'too small', 'too large')}" for k, v in factors.items() if v != 1]
+    findings += _column_findings(estimate, rest, bool(findings), alpha)
+    findings += _event_findings(estimate, events.get("outliers", []), events.get("breaks", []))
     if rejected is not None:
         left_out, rows = int(rejected.any(axis=1).sum()), int(np.isfinite(job.series.y).any(axis=1).sum())
         if left_out and special.pdtrc(left_out - 1, rows * len(job.model.sensors) * (1 - job.gate)) < alpha:
             findings.append(f"the gate rejected {left_out} of {rows} rows, which is more than chance explains")
     errors = None if truth is None else _state_errors(estimate, truth)
-    if errors is not None and _is_off(errors.ratio, errors.freedom, alpha):
-        findings.append(
-            f"against the truth, the state's covariance is {_times(errors.ratio, 'too small', 'too large')}"
-        )
+    if errors is not None and is_off(errors.ratio, errors.freedom, alpha):
+        findings.append(f"against the truth, the state's covariance is {times(errors.ratio, 'too small', 'too large')}")
     findings = [f"{finding[0].upper()}{finding[1:]}." for finding in findings]
-    shaped = estimate.shaped
-    return Diagnosis(findings, shaped(residuals), innovations, errors, shaped(correlation), factors, estimate._data)
+    residuals, correlation = estimate.shaped(residuals), estimate.shaped(_autocorrelation(residuals)[0])
+    return Diagnosis(findings, residuals, innovations, errors, correlation, factors, estimate._data, **events)
 
 
 register_classes()

@@ -1,13 +1,15 @@
 """Errors on a standard scale, and the statistics that say whether they look like white noise."""
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 
 from ..arrays import Array
 from ..inference.predictive import Marginal, Readout
 
 SEED = 0x9E3779B97F4A7C15
 """Not one that simulated data are likely to share."""
+NEAR_ONE = 1.2
+"""A spread of residuals up to this is taken as known, and a larger one as estimated."""
 REDUNDANT = 1e-10
 """An error with less than this share of its variance left, given the others, is put down to rounding in them."""
 
@@ -69,3 +71,14 @@ def effective_count(white: Array) -> float:
     counts, sums = np.isfinite(white).sum(axis=0), _lagged_sums(np.nan_to_num(white))
     persistence = 2 * ((sums / np.where(sums[0] > 0, sums[0], 1.0)) ** 2).sum(axis=0) - 1
     return float(counts.sum() ** 2 / (counts * (2 * persistence).clip(1, counts.clip(1))).sum())
+
+
+def robust_spread(z: Array) -> float:
+    """Return the standard deviation about zero that the median size of some normal residuals implies."""
+    return float(np.median(np.abs(z)) / ndtri(0.75)) if len(z) else 0.0
+
+
+def outlier_bound(spread: float, count: int, alpha: float) -> float:
+    """Return the size that a residual exceeds with chance alpha, if `count` of them have that spread."""
+    freedom = max(count / 2, 1) if spread > NEAR_ONE else 1e9  # A median is worth about half as many squares.
+    return float(-stdtrit(freedom, alpha / 2) * spread)

@@ -14,6 +14,9 @@ from . import passes
 from .engine import Engine
 from .job import Job
 
+CANCELLED = 1e-12
+"""A variance that is this small a share of the terms it is the difference of is rounding alone."""
+
 
 @functools.lru_cache(maxsize=64)
 def _terms_blueprint(n: int, d: int, m: int, is_correlated: bool) -> Blueprint[Terms]:
@@ -59,9 +62,11 @@ class DisturbanceSmoother:
 
 
 class Disturbances(NamedTuple):
-    """The score of a shock to each observation (T, m) and to each state (T, n) at each row, and their variances.
+    """The scores of shocks at each row: u (T, m) with variances D (T, m), and r (T, n) with covariance N (T, n, n).
 
-    A shock's estimate is its score over that variance, and its auxiliary residual is the score over the root of it.
+    u is for a shock to an observation, and r for one to the state as it enters the row. A shock's estimate is its score
+    over its variance, and its auxiliary residual is the score over the root of that. Both are zero for a shock that the
+    data say nothing of, or that cannot be told from the diffuse start.
     """
 
     u: Array
@@ -70,22 +75,38 @@ class Disturbances(NamedTuple):
     N: Array
 
 
+def _scores(smoother: DisturbanceSmoother, T: int) -> Disturbances:
+    _, m, n = smoother.gains.gain.shape
+    totals = Derivatives(u=np.zeros((T, m)), variance=np.zeros((T, m)), r=np.zeros((T, n)), Q=np.zeros((T, n, n)))
+    totals.Q_entries, totals.Q_count = np.column_stack(np.tril_indices(n)), n * (n + 1) // 2
+    totals.start = totals.Q[0] if T else None
+    smoother.backward(totals, weight=0.0)
+    return Disturbances(totals.u, -2 * totals.variance, totals.r, -2 * totals.Q)
+
+
 def disturbances(job: Job, approximation: Any = None) -> Disturbances | None:
     """Smooth the disturbances of a job that has no gate. Return None if an exact observation fixes a diffuse state.
 
     Functions are linearised as the extended filter does. `approximation` is that of an earlier outcome of smoothing.
     """
     engine = job._replace(method="extended" if job.measurement.is_gaussian else job.method).engine(smooths=True)
-    if not job.measurement.is_gaussian:
+    T, n = len(job.series), engine.system.n
+    if T and not job.measurement.is_gaussian:
         passes.approximate(job, engine, approximation)
-    (T, m), n = job.series.y.shape, engine.system.n
-    smoother, diagonal = DisturbanceSmoother(engine, T), np.repeat(np.arange(n), 2).reshape(n, 2)
-    smoother.gains.step, smoother.gains.F = np.arange(T), np.zeros((T, n, n))
+    smoother = DisturbanceSmoother(engine, T)
+    gains = smoother.gains
+    gains.step, gains.F = np.arange(T), np.zeros((T, n, n))
     engine.scratch.may_be_steady = False  # Each row is to have its own variances.
     engine.check(smoother.forward())
-    totals = Derivatives(u=np.zeros((T, m)), variance=np.zeros((T, m)), r=np.zeros((T, n)))
-    totals.Q, totals.Q_entries, totals.Q_count = np.zeros((T, n, n)), diagonal, n
-    totals.start = totals.Q[0] if T else None
-    if not smoother.backward(totals, weight=0.0):
+    if gains.is_constrained:
         return None
-    return Disturbances(totals.u, -2 * totals.variance, totals.r, -2 * totals.Q.diagonal(0, 1, 2))
+    found = _scores(smoother, T)
+    if gains.d:
+        # Each variance is what it would be for a known start, less what goes into estimating the start.
+        gains.d = 0
+        known = _scores(smoother, T)
+        is_lost = np.abs(found.D) <= CANCELLED * np.abs(known.D)
+        found.u[is_lost] = found.D[is_lost] = 0.0
+        is_lost = np.abs(found.N.diagonal(0, 1, 2)) <= CANCELLED * np.abs(known.N.diagonal(0, 1, 2))
+        found.r[is_lost] = found.N[is_lost] = found.N.transpose(0, 2, 1)[is_lost] = 0.0
+    return found
