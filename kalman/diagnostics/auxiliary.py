@@ -11,6 +11,7 @@ from ..arrays import Array
 from ..inference import passes
 from ..inference.disturbances import CANCELLED, disturbances
 from ..inference.job import Job
+from ..inference.laplace_smoother import MEDIAN_WINDOW, Approximation
 from ..inference.predictive import Readout
 from .shocks import WIDE, Shock
 
@@ -49,10 +50,12 @@ class Auxiliary:
         loglik: For a non-Gaussian model, the evidence.
     """
 
-    def __init__(self, job: Job, moves: Array) -> None:
-        self.job, is_gaussian = job, job.measurement.is_gaussian
+    def __init__(self, job: Job, moves: Array, stand_in: Approximation | None = None) -> None:
+        """With a `stand_in` for its non-Gaussian observations, the residuals are those of that Gaussian model."""
+        self.job, is_gaussian = job, job.measurement.is_gaussian or stand_in is not None
         outcome: Any = None if is_gaussian else passes.run(job._replace(smooth=True), ("signal",), False)
-        found = disturbances(job, outcome and outcome.approximation)
+        self.approximation = stand_in if is_gaussian else outcome.approximation
+        found = disturbances(job, self.approximation)
         if found is None:
             raise ValueError("an exact observation fixes a state that has no prior")
         u, D, r, N = found
@@ -81,6 +84,26 @@ class Auxiliary:
         own, gaussian = np.where(is_beyond, self.observations, quantile), readout.measurement.gaussian
         self.observations = np.where(gaussian, self.observations, np.where(is_used, own, np.nan))
         self.outlier_sizes = np.where(gaussian, self.outlier_sizes, y - readout.response(mean))
+
+    def with_light_tails(self, moves: Array) -> "Auxiliary | None":
+        """Return the residuals of a running median under Gaussian noise, if the model has heavy tails.
+
+        Those take the rows beside a break for outliers, so that its score peaks at the wrong row. A median keeps edges.
+        """
+        from scipy.ndimage import median_filter
+
+        y, measurement = self.job.series.y, self.job.measurement
+        columns = np.flatnonzero(measurement.each([family.has_heavy_tails for family in measurement.families]))
+        if self.approximation is None or not len(columns):
+            return None
+        sites = self.approximation.sites.copy()
+        point, _, slope, weight, curvature, _ = sites.reshape(-1, *y.shape)
+        scales = np.broadcast_to(measurement.size(self.job.series.rows), y.shape)
+        for i in columns:
+            seen = np.isfinite(y[:, i])
+            point[seen, i], slope[seen, i] = median_filter(y[seen, i], MEDIAN_WINDOW, mode="mirror"), 0.0
+            weight[seen, i] = curvature[seen, i] = scales[seen, i] ** -2.0
+        return Auxiliary(self.job, moves, self.approximation._replace(sites=sites))
 
     def refined(self, shock: Shock, allowed: "Auxiliary") -> tuple[float, float]:
         """Return a shock's t-statistic and its size, given the residuals once it is `allowed` for.

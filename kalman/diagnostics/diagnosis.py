@@ -186,7 +186,7 @@ def _events(estimate: Any, job: Job, alpha: float) -> tuple[Job, dict[str, Any]]
         return job, {"_remark": f"Outliers and breaks could not be looked for: {error}"}
     remark = ""
     if events and not steps:
-        remark = f"The largest auxiliary residuals, which fall short of findings: {listed(events)}."
+        remark = f"The largest auxiliary residuals, which do not stand out enough to be findings: {listed(events)}."
     elif len(steps) == MOST_EVENTS:
         remark = f"The search for outliers and breaks stopped at {MOST_EVENTS}, so there may be more."
     found = list(zip(steps, events, strict=False))

@@ -18,7 +18,7 @@ class Event(NamedTuple):
     """An outlier or a break.
 
     Attributes:
-        row: Its position. A break is at the first row that it changes.
+        row: Its position. A break is at the first row whose state it changes.
         when: That row's time or label as text, such as "1983-02" or "row 77".
         name: The state that breaks, or the column of an outlier ("y" if there is only one).
         size: How far an outlier lies from what the other rows predict, in y's units; or how far the state moves.

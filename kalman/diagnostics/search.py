@@ -22,7 +22,7 @@ PATIENCE = 3
 TIE = 1e-5
 """Residuals that differ by less than this share stand for shocks that the data cannot tell apart."""
 COEFFICIENT_MARGIN = 3.84
-"""A break in the coefficient of a steady regressor is much like one in the level, so its t² must be this much larger."""
+"""A break in the coefficient of a steady regressor is much like one in the level, so its t² must lead by this."""
 LEAST_SPREAD = 0.01
 """A fit to a huge outlier makes the noise too large, but residuals smaller than this may be what `WIDE` leaves."""
 
@@ -74,15 +74,23 @@ class Search:
 
     def _best(self, others: list[Step], residuals: Auxiliary) -> Step | None:
         """Return the shock that explains most, if it stands out at all. An outlier wins a tie."""
-        (wildness, outlier), (sharpness, change) = (self._largest(residuals, kind) for kind in (False, True))
-        if max(wildness, sharpness) < self.bound * self._floors(residuals).min():
+        wildness, outlier = self._largest(residuals, False)
+        views = filter(None, (residuals, residuals.with_light_tails(self.moves)))
+        changes = [self._largest(view, True) for view in views]
+        if max(wildness, *(size for size, _ in changes)) < self.bound * self._floors(residuals).min():
             return None
-        if change and (sharpness > wildness * (1 + TIE) or not self.job.measurement.is_gaussian):
-            step = self._step(change, others, residuals)
-            is_last = outlier and outlier.row == change.row and np.isnan(self.job.series.y[change.row + 1 :]).all()
-            if abs(step.statistic) > wildness * (1 + TIE) and not (is_last and self.job.measurement.m == 1):
-                return step
+        steps = [
+            self._step(change, others, residuals)
+            for sharpness, change in changes
+            if change and self._is_apart(change) and (sharpness > wildness or not self.job.measurement.is_gaussian)
+        ]
+        if steps and abs((best := max(steps, key=lambda step: abs(step.statistic))).statistic) > wildness * (1 + TIE):
+            return best
         return outlier and self._step(outlier, others, residuals)
+
+    def _is_apart(self, change: Shock) -> bool:
+        """Say whether a break reaches more than one observation, and so differs from an outlier."""
+        return bool(np.isfinite(self.job.series.y[change.row :]).sum() > 1)
 
     def _floors(self, residuals: Auxiliary) -> Array:
         """Return the most that the spread of each column's residuals can be, if that is below 1, and otherwise 1."""
@@ -121,10 +129,11 @@ class Search:
         return sorted(steps, key=lambda step: (step.shock.row, step.shock))
 
     def largest(self) -> list[Step]:
-        """Return the largest shock, however small, and then the largest of the other kind given that one."""
+        """Return the largest shock, even if chance explains it, and then the largest of the other kind given that one."""
         (wildness, outlier), (sharpness, change) = (self._largest(self.plain, kind) for kind in (False, True))
         if not (shock := change if sharpness > wildness * (1 + TIE) else outlier):
             return []
         first = self._step(shock, [], self.plain)
         other = self._largest(first.after, not shock.is_break)[1]
-        return [first, self._step(other, [first], first.after)] if other else [first]
+        steps = [first, self._step(other, [first], first.after)] if other else [first]
+        return [step for step in steps if abs(step.statistic) > 1]  # Less may be rounding, in data that fit exactly.

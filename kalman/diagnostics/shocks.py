@@ -40,7 +40,8 @@ def _own_directions(part: Any, n: int) -> Iterator[tuple[int | None, Array]]:
         if Q[0, 0]:
             yield 0, Q[0] / Q[0, 0]
     elif isinstance(part, models.Seasonal | models.Cycle):
-        yield 0, unit[0]
+        if getattr(part, "harmonics", None) is None:
+            yield 0, unit[0]
     elif isinstance(part, models.Factors):
         yield from enumerate(unit[: part.count])
     else:

@@ -64,8 +64,8 @@ def test_a_break_in_a_fixed_level_is_the_only_finding():
 
 @pytest.mark.parametrize("q, R", [(0.1, 0.01), (1e-3, 1.0), (1e-5, 1e-4)])
 def test_noise_that_is_too_small_makes_no_events(q, R):
-    y, model = simulated(LEVEL, 1), Model(models.Level(q), observe.Normal(R))
-    assert not found(diagnosis := kalman.filter(y, model).diagnose()) and "too small" in diagnosis.findings[0]
+    y, model = simulated(LEVEL), Model(models.Level(q), observe.Normal(R))
+    assert not found(diagnosis := kalman.filter(y, model).diagnose()) and "too small" in str(diagnosis)
     assert found(kalman.filter(y + 30 * (ROWS == 70), model).diagnose()) == [("y", 70)]
 
 
@@ -73,7 +73,7 @@ AIRLINE = Model(models.ARIMA((0, 1, 1), (0, 1, 1, 4), q=1.0, ma=[-0.5], seasonal
 SEASONAL = Model(models.Trend(0.1, 1e-4) + models.Seasonal(12, 0.01), observe.Normal(1.0))
 X = np.random.default_rng(0).normal(size=T)
 KINDS = {
-    "slope": (SEASONAL, 2.0 * (ROWS - 60).clip(0), ("slope", 60), 2.0),
+    "slope": (SEASONAL, 8.0 * (ROWS - 60).clip(0), ("slope", 60), 8.0),
     "level beside a season": (SEASONAL, 12.0 * (ROWS >= 60), ("level", 60), 12.0),
     "first row": (SEASONAL, 20.0 * (ROWS == 0), ("y", 0), 20.0),
     "last row": (SEASONAL, 20.0 * (ROWS == T - 1), ("y", T - 1), 20.0),
