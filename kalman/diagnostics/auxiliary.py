@@ -21,6 +21,8 @@ FAR_TAIL = 1e-12
 """A distribution function is not accurate beyond this probability."""
 CURVATURE = 4
 """Its row in `Approximation.sites`."""
+FLAT = 0.1
+"""Outliers can cancel a break's curvature. Below this share of that under light tails, its residual means nothing."""
 ALONE = 1e-6
 """If the other rows give less than this share of a signal's precision, they do not predict it."""
 
@@ -48,27 +50,33 @@ class Auxiliary:
         states: The residual of each state.
         breaks, break_sizes: The residual and the estimate of a break along each row of `moves`.
         loglik: For a non-Gaussian model, the evidence.
+        light: Under heavy tails, the residuals of a running median with Gaussian noise. Otherwise None.
     """
 
     def __init__(self, job: Job, moves: Array, stand_in: Approximation | None = None) -> None:
         """With a `stand_in` for its non-Gaussian observations, the residuals are those of that Gaussian model."""
         self.job, is_gaussian = job, job.measurement.is_gaussian or stand_in is not None
         outcome: Any = None if is_gaussian else passes.run(job._replace(smooth=True), ("signal",), False)
-        self.approximation = stand_in if is_gaussian else outcome.approximation
+        self.approximation: Any = stand_in if is_gaussian else outcome.approximation
         found = disturbances(job, self.approximation)
         if found is None:
             raise ValueError("an exact observation fixes a state that has no prior")
         u, D, r, N = found
         if job.model.prior is None:
             N[0] = 0.0
-        variances = N.diagonal(0, 1, 2)
+        self._state_variances = variances = N.diagonal(0, 1, 2)
         along = np.einsum("tik,ki->tk", N @ moves.T, moves)
         self._scores, self._variances = r @ moves.T, np.where(along > CANCELLED * variances @ moves.T**2, along, 0.0)
         self.observations, self.outlier_sizes, self.states = _over(u, D, 0.5), _over(u, D), _over(r, variances, 0.5)
         self.breaks, self.break_sizes = (_over(self._scores, self._variances, power) for power in (0.5, 1.0))
+        self.light: Auxiliary | None = None
         if not is_gaussian:
             self.loglik = outcome.loglik
             self._use_own_distributions(outcome, u, D)
+            self.light = self._with_light_tails(moves)
+        if self.light:
+            self.breaks[self._variances < FLAT * self.light._variances] = np.nan
+            self.states[variances < FLAT * self.light._state_variances] = np.nan
 
     def _use_own_distributions(self, outcome: Any, u: Array, D: Array) -> None:
         """Give each non-Gaussian observation its normal quantile in what the others predict: its tails are its own."""
@@ -85,7 +93,7 @@ class Auxiliary:
         self.observations = np.where(gaussian, self.observations, np.where(is_used, own, np.nan))
         self.outlier_sizes = np.where(gaussian, self.outlier_sizes, y - readout.response(mean))
 
-    def with_light_tails(self, moves: Array) -> "Auxiliary | None":
+    def _with_light_tails(self, moves: Array) -> "Auxiliary | None":
         """Return the residuals of a running median under Gaussian noise, if the model has heavy tails.
 
         Those take the rows beside a break for outliers, so that its score peaks at the wrong row. A median keeps edges.
@@ -94,7 +102,7 @@ class Auxiliary:
 
         y, measurement = self.job.series.y, self.job.measurement
         columns = np.flatnonzero(measurement.each([family.has_heavy_tails for family in measurement.families]))
-        if self.approximation is None or not len(columns):
+        if not len(columns):
             return None
         sites = self.approximation.sites.copy()
         point, _, slope, weight, curvature, _ = sites.reshape(-1, *y.shape)

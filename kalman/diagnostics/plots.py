@@ -28,8 +28,8 @@ def _plot_auxiliary(diagnosis: Any, ax: Any) -> None:
         ax.axvline(x[event.row], color="tab:red", lw=0.7, alpha=0.6, zorder=0)
     for row, date in {event.row: event.when for event in events[:MOST_NAMED]}.items():
         place: dict[str, Any] = {"xycoords": ("data", "axes fraction"), "ha": "right", "va": "top", "rotation": 90}
-        place |= {"xytext": (-4, -2), "textcoords": "offset points"}
-        ax.annotate(date, (x[row], 0.98), color="tab:red", fontsize=7, backgroundcolor="#ffffffc0", **place, **TEXT)
+        place |= {"xytext": (-6, -2), "textcoords": "offset points"}
+        ax.annotate(date, (x[row], 0.98), color="tab:red", fontsize=7, **place, **TEXT)
     for text in ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=7, fontsize=8, frameon=False).get_texts():
         text.set(**TEXT)
     ax.set_ylabel("auxiliary residual")

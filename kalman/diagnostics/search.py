@@ -75,7 +75,7 @@ class Search:
     def _best(self, others: list[Step], residuals: Auxiliary) -> Step | None:
         """Return the shock that explains most, if it stands out at all. An outlier wins a tie."""
         wildness, outlier = self._largest(residuals, False)
-        views = filter(None, (residuals, residuals.with_light_tails(self.moves)))
+        views = filter(None, (residuals, residuals.light))
         changes = [self._largest(view, True) for view in views]
         if max(wildness, *(size for size, _ in changes)) < self.bound * self._floors(residuals).min():
             return None
@@ -129,7 +129,7 @@ class Search:
         return sorted(steps, key=lambda step: (step.shock.row, step.shock))
 
     def largest(self) -> list[Step]:
-        """Return the largest shock, even if chance explains it, and then the largest of the other kind given that one."""
+        """Return the largest shock, even if chance explains it, and then the largest of the other kind."""
         (wildness, outlier), (sharpness, change) = (self._largest(self.plain, kind) for kind in (False, True))
         if not (shock := change if sharpness > wildness * (1 + TIE) else outlier):
             return []

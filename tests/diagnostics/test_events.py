@@ -134,6 +134,13 @@ def test_sizes_under_a_log_link_are_in_the_units_of_y(observation):
     assert (outlier.size, change.size, change.effect) == pytest.approx((500, np.log(0.5), -100), rel=0.2)
 
 
+@pytest.mark.parametrize("seed", [56, 128, 276, 486])
+def test_first_readings_that_disagree_under_heavy_tails_are_no_break(seed):
+    model = Model(models.Level(0.1), observe.StudentT(4, 1.0))
+    y = kalman.simulate(dataclasses.replace(model, prior=Gaussian(0, 0.1)), 100, rng=seed).observations
+    assert not found(kalman.filter(y, model).diagnose())
+
+
 def test_a_break_that_a_gate_or_a_gap_hid_is_dated_by_the_first_reading():
     y = simulated(LEVEL) + 20 * (ROWS >= 60)
     assert found(kalman.filter(y, LEVEL, gate=0.999).diagnose()) == [("level", 60)]
