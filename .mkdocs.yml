@@ -25,6 +25,8 @@ nav:
       - sensors.md
       - counts.md
       - tuning.md
+      - default.md
+      - checking.md
       - recipes.md
       - change-points.md
       - pandas.md

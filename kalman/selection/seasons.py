@@ -119,11 +119,11 @@ class _Screen:
         totals = self._gains(period).cumsum()
         return Season(period, int(totals.argmax()) + 1, float(totals.max()))
 
-    def _fundamental(self, season: Season) -> Season:
-        """Return the season of a fraction of the period, if the harmonics that it lacks gain next to nothing."""
+    def _fundamental(self, season: Season, penalty: float) -> Season:
+        """Return the season of a fraction of the period, if the harmonics that it lacks do not pay for a search."""
         gains = self._gains(season.period)[: season.harmonics]
         for k in range(season.harmonics, 1, -1):
-            if gains.sum() - gains[k - 1 :: k].sum() < FAMILIAR_PENALTY < gains[k - 1 :: k].sum():
+            if gains.sum() - gains[k - 1 :: k].sum() < penalty < gains[k - 1 :: k].sum():
                 return self.weigh(season.period / k)
         return season
 
@@ -157,7 +157,7 @@ class _Screen:
         penalties |= {rows: FAMILIAR_PENALTY for rows in FAMILIAR if rows <= longest}
         found = [(self.weigh(rows * self.step), cost) for rows, cost in penalties.items()]
         best = max((season._replace(gain=season.gain - cost) for season, cost in found), key=_worth, default=None)
-        return self._fundamental(best) if best and best.gain > 0 else None
+        return self._fundamental(best, penalty) if best and best.gain > 0 else None
 
 
 def _worth(season: Season) -> float:
