@@ -12,6 +12,7 @@ from typing import Any
 _CLASSES = {
     "approximation": ["Approximation"],
     "changes.detector": ["ChangeDetector"],
+    "changes.lines": ["Lines"],
     "changes.segmentation": ["Segmentation", "Segmentations"],
     "compat.comparison": ["Comparison", "Trial"],
     "compat.linear": ["KalmanFilter"],

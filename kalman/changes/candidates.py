@@ -35,6 +35,27 @@ def divide(focus: Array, cells: int, singles: Any) -> Any:
     return np.unique(np.concatenate([[0, 1], edges, singles, singles + 1]).clip(0, rows - 1))
 
 
+def sum_paths(graph: Graph) -> None:
+    """Fill in the sums and the maxima over a graph's paths."""
+    shape = graph.nodes, graph.layers
+    graph.total, graph.best = np.full((2, *shape), -np.inf)
+    graph.choice, graph.reach = np.zeros(shape, np.int64), np.zeros(shape)
+    graph.used = np.zeros(graph.evidence.shape)
+    forward_backward.call(graph.address)
+    if graph.total[-1, -1] == -np.inf:
+        raise ValueError(f"the model cannot produce y with count={graph.layers - 2} changes")
+
+
+def best_path(graph: Graph) -> list[tuple[int, int]]:
+    """Return the node and the edge into it for each segment of the best segmentation, from the last."""
+    path = []
+    j, layer = graph.nodes - 1, graph.layers - 1
+    while j:
+        path.append((j, graph.choice[j, layer]))
+        j, layer = graph.origin[path[-1]], layer - graph.climb
+    return path
+
+
 class Shortlist:
     """The graph of the segments between candidates.
 
@@ -42,7 +63,7 @@ class Shortlist:
         rows: The row of each node: 0, the candidates, and the length of the series.
     """
 
-    def __init__(self, job: Job, odds: Array, shape: Array, edges: Any, count: int | None, capacity: int) -> None:
+    def __init__(self, job: Job, odds: Array, shape: Array, edges: Any, count: int | None, capacity: int, fresh: Any) -> None:
         """Cells begin at `edges`, and within one the probability of a change is in proportion to `shape`.
 
         A cell's candidate is its likeliest row, or the middle one of several.
@@ -60,33 +81,14 @@ class Shortlist:
         graph.origin, graph.evidence = np.zeros((nodes, capacity), np.int64), np.full((nodes, capacity), -np.inf)
         allowed = np.full(length, -np.inf)
         allowed[inner] = graph.mass[1:-1]
-        hypotheses = started(job, allowed, capacity)
+        hypotheses = started(job, allowed, capacity, fresh)
         bank = hypotheses.bank
         for j in range(1, nodes):
             hypotheses.advance(rows[j - 1], rows[j])
             slots = bank.order[: bank.count]
             graph.origin[j, : len(slots)] = np.searchsorted(rows, bank.start[slots])
             graph.evidence[j, : len(slots)] = bank.loglik[slots]
-        self._sum_paths()
-
-    def _sum_paths(self) -> None:
-        graph = self.graph
-        shape = graph.nodes, graph.layers
-        graph.total, graph.best = np.full((2, *shape), -np.inf)
-        graph.choice, graph.reach = np.zeros(shape, np.int64), np.zeros(shape)
-        graph.used = np.zeros(graph.evidence.shape)
-        forward_backward.call(graph.address)
-        if graph.total[-1, -1] == -np.inf:
-            raise ValueError(f"the model cannot produce y with count={graph.layers - 2} changes")
-
-    def _best_path(self) -> list[tuple[int, int]]:
-        """Return the node and the edge into it for each segment of the best segmentation, from the last."""
-        graph, path = self.graph, []
-        j, layer = graph.nodes - 1, graph.layers - 1
-        while j:
-            path.append((j, graph.choice[j, layer]))
-            j, layer = graph.origin[path[-1]], layer - graph.climb
-        return path
+        sum_paths(graph)
 
     def _most_wanted(self, done: Any) -> Any:
         """Return the edges that are yet to be rescored, as flat indices: the best path, then by their probability."""
@@ -96,7 +98,7 @@ class Shortlist:
         likeliest = np.zeros(graph.nodes)
         np.maximum.at(likeliest, graph.origin, worth)
         worth[(worth == likeliest[graph.origin]) & (worth > LEAST_RESCORED)] += 1.0
-        worth[tuple(zip(*self._best_path(), strict=True))] = 3.0
+        worth[tuple(zip(*best_path(self.graph), strict=True))] = 3.0
         wanted = np.flatnonzero((worth > LEAST_RESCORED) & ~done)
         return wanted[np.argsort(-worth.flat[wanted], kind="stable")]
 
@@ -115,13 +117,13 @@ class Shortlist:
                 joint = segments.evidence(self.job, starts.flat[edge], stops.flat[edge])
                 errors.flat[edge], done.flat[edge] = joint - filtered.flat[edge], True
             graph.evidence = filtered + _interpolated(errors, done, starts, stops)
-            self._sum_paths()
+            sum_paths(graph)
 
     def posterior(self) -> Posterior:
         """Return the posterior, with each candidate's probability spread over its cell."""
         cells = self.graph.reach[:-1].sum(axis=1)
         cells[0] = 0.0
-        changes = self.rows[[j for j, _ in self._best_path()[:0:-1]]]
+        changes = self.rows[[j for j, _ in best_path(self.graph)[:0:-1]]]
         probability = (np.repeat(cells, self.sizes) * self.shape).clip(0.0, 1.0)
         return Posterior(changes, probability, float(self.graph.total[-1, -1]))
 

@@ -18,6 +18,7 @@ from ..observe import family_of
 from . import segments
 from .hypotheses import Posterior
 from .lines import fit_lines
+from .parts import checked_parts, fresh_states
 from .priors import with_prior
 from .search import search
 from .segmentation import Segmentation, Segmentations
@@ -37,6 +38,7 @@ def changepoints(
     method: Any = None,
     hypotheses: int | None = None,
     executor: Any = None,
+    parts: Any = None,
     **rows: Any,
 ) -> Any:
     """Find where the state was drawn afresh from the prior. Return a `Segmentation`, or one for each of many series.
@@ -44,10 +46,12 @@ def changepoints(
     Args:
         y: As for `kalman.filter`, and so are `times`, `u`, `by`, `method`, `executor` and the row keywords.
         model: What holds within a segment. A prior or a parameter that it lacks is taken from the data. By default,
-            each column follows a straight line, with a conservative noise level.
+            each column follows a straight line with noise of its own, under seasons that carry on.
         count: The number of changes, if it is known.
         hazard: Otherwise, the chance of a change within one unit of time. By default one change is expected in all.
         hypotheses: The most filters that run at once. By default all up to 632 rows, falling to 20 for long series.
+            The default model runs none.
+        parts: The labels of the model's parts that a change draws afresh, such as `["level"]`. The others carry on.
     """
     if count is not None and hazard is not None:
         raise ValueError("count= fixes the number of changes, so hazard= cannot apply. Give one or the other")
@@ -60,8 +64,9 @@ def changepoints(
         model = inputs.checked_model(model, rows)
     elif extras := [name for name, value in {"u": u, "method": method, **rows}.items() if value is not None]:
         raise ValueError(f"{extras[0]}= was given, but the default model cannot use it. Give a model")
+    parts = checked_parts(parts, model)
     dataset = inputs.gather(y, model, times, u, by, rows)
-    one = functools.partial(_segment, model=model, unit=dataset.unit, method=method, settings=settings)
+    one = functools.partial(_segment, model=model, unit=dataset.unit, method=method, settings=settings, parts=parts)
     if dataset.keys is None:
         return one(dataset.only(executor))
     if not dataset.keys:
@@ -69,7 +74,7 @@ def changepoints(
     return Segmentations(map_series(one, dataset.items, executor), dataset)
 
 
-def _segment(data: Data, model: Model | None, unit: str | None, method: Any, settings: dict[str, Any]) -> Segmentation:
+def _segment(data: Data, model: Model | None, unit: str | None, method: Any, settings: dict[str, Any], parts: Any) -> Segmentation:
     if not len(data.series):
         raise ValueError("y must have at least one row, but is empty")
     if np.isinf(data.series.y).any():
@@ -78,16 +83,17 @@ def _segment(data: Data, model: Model | None, unit: str | None, method: Any, set
     if model is not None and unit and not model.unit:
         model = dataclasses.replace(model, unit=unit)
     if model is None:
-        job, found = fit_lines(data.series, unit, **settings)
-    elif model.unknowns:
-        job, found = _refitted(data, model, method, settings)
+        job, found, lines = fit_lines(data.series, unit, settings["count"], settings["hazard"])
+        return Segmentation(job, data, found, lines)
+    if model.unknowns:
+        job, found = _refitted(data, model, method, settings, parts)
     else:
         job = with_prior(transformed(Job(model, data.series, True, method)), (settings["count"] or 0) + 2)
-        found = search(job, **settings)
-    return Segmentation(job, data, found)
+        found = search(job, **settings, fresh=fresh_states(job.model, parts))
+    return Segmentation(job, data, found, fresh=fresh_states(job.model, parts))
 
 
-def _refitted(data: Data, model: Model, method: Any, settings: dict[str, Any]) -> tuple[Job, Posterior]:
+def _refitted(data: Data, model: Model, method: Any, settings: dict[str, Any], parts: Any) -> tuple[Job, Posterior]:
     """Fit the parameters within the segments and find the segments in turn, starting from the default's.
 
     Parameters that were fitted to the series as a whole would explain the changes away as noise.
@@ -101,10 +107,10 @@ def _refitted(data: Data, model: Model, method: Any, settings: dict[str, Any]) -
     count = count if count is None or count <= np.count_nonzero(segments.steps(series)) else None
     changes = fit_lines(Series(series.y, series.dt), None, count)[1].changes
     for _ in range(MOST_REFITS):
-        parts = [Data(segments.alone(job, *span), data.flat) for span in segments.spans(changes, len(series))]
-        fitted = complete(free, Dataset(parts, list(range(len(parts)))), method, None)
+        pieces = [Data(segments.alone(job, *span), data.flat) for span in segments.spans(changes, len(series))]
+        fitted = complete(free, Dataset(pieces, list(range(len(pieces)))), method, None)
         job = with_prior(job._replace(model=dataclasses.replace(fitted, prior=model.prior)), len(changes) + 2)
-        found = search(job, **settings)
+        found = search(job, **settings, fresh=fresh_states(job.model, parts))
         if np.array_equal(found.changes, changes):
             break
         changes = found.changes

@@ -67,18 +67,21 @@ class Hypotheses:
             self.engine.check(advance.call(self.bank.address, t, min(t + stride, stop)))
 
 
-def started(job: Job, odds: Array, capacity: int) -> Hypotheses:
+def started(job: Job, odds: Array, capacity: int, fresh: Any = None) -> Hypotheses:
     """Return hypotheses that are about to see a job's series, with those log-odds of a change at each row."""
     engine = job.engine()
     hypotheses = Hypotheses(engine.system, capacity)
     hypotheses.use(engine)
     hypotheses.bank.odds = odds[:, None]
+    if fresh is not None:
+        mean, factor, _ = engine.system.structure.start(job.model.prior)
+        hypotheses.bank.fresh, hypotheses.bank.fresh_prior = fresh.astype(np.int64), np.vstack([mean, factor]) * fresh
     return hypotheses
 
 
-def scan(job: Job, odds: Array, capacity: int) -> Posterior:
+def scan(job: Job, odds: Array, capacity: int, fresh: Any = None) -> Posterior:
     """Run the recursion over a series and back. The evidence lacks the prior probability of no change at all."""
-    rows, hypotheses = len(job.series), started(job, odds, capacity)
+    rows, hypotheses = len(job.series), started(job, odds, capacity, fresh)
     bank = hypotheses.bank
     bank.records = records = BankRecords(shares=np.empty((rows, capacity + 1)), portion=np.empty(rows))
     records.events, records.previous = np.empty((rows, 3), np.int64), np.empty(rows, np.int64)

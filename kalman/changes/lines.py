@@ -1,6 +1,9 @@
-"""The default: straight segments, under a noise level that allows for drift and for correlated noise."""
+"""The default: straight segments, each with noise of its own, under seasons that carry on."""
 
+import dataclasses
+import functools
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,123 +12,163 @@ from .. import models
 from ..arrays import Array
 from ..inference.job import Job
 from ..inference.series import Series
+from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..observe import Normal
+from .cleaning import Cleaned, cleaned, noise_variance
 from .hypotheses import Posterior
-from .priors import with_prior
-from .search import search
+from .line_search import Columns, LineSearch
+from .search import change_prior
 from .segments import steps
 
-SPIKE = 4.0
-"""One or two values that are this many standard deviations from those around them are left out."""
-UNIT_ROOT = 21.8
-"""Dickey and Fuller's 5% point for T (1 - ρ) about a line. Below it, a series cannot be told from a random walk."""
+ROWS_PER_CHANGE = 200
+"""One change is expected in a series, but no more than one in so many rows. A short one cannot show its kind of noise."""
+ROWS_PER_COLUMN = 5
+"""Columns are decorrelated if there are so many complete rows for each, and most rows are complete."""
+DEPENDENT = 1e-9
+"""A combination of columns with less than this share of the largest variance says nothing that the others do not."""
 
 
-def _jitter(values: Array) -> float:
-    """Return the variance of the noise from one value to the next, ignoring the few differences that are steps."""
-    differences = np.diff(values)
-    if len(differences) < 2:
-        return float(np.var(values)) if len(values) else 0.0
-    sizes = np.abs(differences - np.median(differences))
-    # Coarsely rounded values are mostly equal to their neighbours, so a median of the sizes would say nothing.
-    usual = max(np.quantile(sizes, 0.75) / 1.15, np.quantile(sizes, 0.9) / 1.645 / 3)
-    return float(np.mean(sizes[sizes <= 4 * usual] ** 2) / 2)
+class Lines(NamedTuple):
+    """What the default finds that no one `Model` can hold.
 
-
-def _without_spikes(column: Array) -> Array:
-    column, seen = column.copy(), np.flatnonzero(~np.isnan(column))
-    values = column[seen]
-    if len(values) >= 10:
-        windows = np.lib.stride_tricks.sliding_window_view(np.pad(values, 2, "reflect"), 5)
-        excess = np.abs(values - np.partition(windows, 2)[:, 2])
-        # On a slope, the ends of the series and the corners of a step differ from their medians too.
-        drift = 2.5 * abs(np.median(np.diff(values)))
-        column[seen[excess > SPIKE * np.sqrt(_jitter(values)) + drift]] = np.nan
-    return column
-
-
-def _residuals(values: Array, times: Array, labels: Any) -> Array:
-    """Return what is left after fitting a line to the values with each label."""
-    sizes = np.maximum(np.bincount(labels), 1)
-    values, times = (x - (np.bincount(labels, x) / sizes)[labels] for x in (values, times))
-    squares = np.bincount(labels, times**2)
-    return values - times * (np.bincount(labels, times * values) / np.where(squares > 0, squares, 1.0))[labels]
-
-
-class _Scatter(NamedTuple):
-    """Residuals about some lines, as an autoregression of order one."""
-
-    variance: float
-    rho: float
-    rows: int
-    lines: int
-
-    @classmethod
-    def about(cls, values: Array, times: Array, labels: Any) -> "_Scatter":
-        residuals = _residuals(values, times, labels)
-        squares = float(residuals @ residuals + 1e-24 * (values @ values))
-        rho = float(residuals[1:] @ residuals[:-1]) / squares
-        return cls(squares / len(values), rho, len(values), labels[-1] + 1)
-
-    @property
-    def loglik(self) -> float:
-        return -0.5 * self.rows * math.log(self.variance * (1 - max(self.rho, 0.0) ** 2))
-
-    @property
-    def noise(self) -> float:
-        """The variance of white noise that would blur a mean as much, taken two standard errors high."""
-        freedom = max(self.rows - 3 * self.lines + 1, 1)
-        # Each fitted line takes some of the correlation with it.
-        rho = min(max(self.rho + (2 + 4 * self.rho) * self.lines / self.rows, 0.0), 0.999)
-        return self.variance * self.rows / freedom * (1 + rho) / (1 - rho) * (1 + 2 * math.sqrt(2 / freedom))
-
-
-def _noise(column: Array, times: Array, changes: Any) -> float:
-    """Return the noise variance that goes with those changes. With None, return a first value that errs low."""
-    seen = np.flatnonzero(~np.isnan(column))
-    values, times = column[seen], times[seen]
-    if len(values) < 4 or not np.ptp(values):
-        return float(4 * np.ptp(values) ** 2 or values[0] ** 2 or 1.0) if len(values) else 1.0
-    least = max(1e-20 * np.var(values), 1e-26 * np.max(values**2))
-    if changes is None:
-        return max(_jitter(values), least)
-    values = values - values.mean()
-    one_line = _Scatter.about(values, times, np.zeros(len(seen), np.int64))
-    pieces = _Scatter.about(values, times, np.searchsorted(changes, seen, "right"))
-    if one_line.rho > 0.5 and one_line.rows * (1 - one_line.rho) < UNIT_ROOT:
-        # A series that wanders has no such variance. There, mark what is large beside the series as a whole.
-        return float(max(min(pieces.noise, np.var(values)), least))
-    # Correlated noise can be cut into pieces that look white, so the changes must pay for their place and their line.
-    price = (pieces.lines - 1) * (math.log(one_line.rows / pieces.lines) + 3)
-    return float(max((pieces if pieces.loglik - one_line.loglik > price else one_line).noise, least))
-
-
-def _lines(noise: Array, unit: str | None) -> Model:
-    """Return the model in which each column follows a straight line."""
-    if len(noise) == 1:
-        return Model(models.Trend(0.0, 0.0), Normal(noise[0]), unit=unit)
-    return Model(models.ConstantVelocity(len(noise), 0.0), Normal(noise), unit=unit)
-
-
-def fit_lines(
-    series: Series, unit: str | None, count: int | None, hazard: float | None = None, capacity: int | None = None
-) -> tuple[Job, Posterior]:
-    """Find changes and the noise of each column in turn, starting from little noise, until they agree.
-
-    A noise level that was fitted as if there were no change would hide the changes, and the more so the more there are.
-    So it comes from all the changes that there seem to be, whatever `count` asks for. The job lacks the spikes.
+    Attributes:
+        unchanged: The log-evidence for no change.
+        noises: Each segment's R, shape (segments, m).
+        means: The mean of each segment's prior, with the seasons as they are at its first row.
     """
-    y = np.column_stack([_without_spikes(column) for column in series.y.T])
-    series, times = Series(y, series.dt), np.cumsum(steps(series))
-    noise, pieces = np.array([_noise(column, times, None) for column in y.T]), 2
-    for attempt in range(12):
-        job = with_prior(Job(_lines(noise, unit), series, True), pieces)
-        found = search(job, None, hazard, capacity)
-        wanted = np.array([_noise(column, times, found.changes) for column in y.T])
-        if attempt > 2:  # From here on it may only rise, so that it cannot go round in circles.
-            wanted = np.maximum(wanted, noise)
-        if (wanted < 1.1 * noise).all() and (wanted > 0.7 * noise).all():
-            break
-        noise, pieces = wanted, len(found.changes) + 2
-    return job, found if count is None else search(job, count, None, capacity)
+
+    unchanged: float
+    noises: Array
+    means: Array
+
+    def model(self, whole: Model, segment: int) -> Model:
+        """Return one segment's model."""
+        assert whole.prior is not None
+        noise = self.noises[segment]
+        sensor = dataclasses.replace(whole.observation, R=noise[0] if len(noise) == 1 else noise)
+        return dataclasses.replace(whole, observation=sensor, prior=Gaussian(self.means[segment], whole.prior.cov))
+
+
+def _standardised(y: Array, rounding: Array) -> tuple[Columns, Array]:
+    """Return columns with mean 0 and variance 1, and what each was divided by."""
+    seen = [column[~np.isnan(column)] for column in y]
+    scales = np.sqrt([values.var() for values in seen] + rounding)
+    rounding = rounding / scales**2
+    noise = np.array([noise_variance(values) for values in seen]) / scales**2 + rounding
+    return Columns((y - [[values.mean()] for values in seen]) / scales[:, None], noise, rounding), scales
+
+
+def _views(columns: Columns) -> list[tuple[Columns, float]]:
+    """Return the ways of looking at some columns, each with the log-Jacobian of its change of variables.
+
+    Both make the noises uncorrelated. One stays close to the columns, and shows a change in one of them. The other has
+    their principal components, and shows a change that they share.
+    """
+    y = columns.y
+    complete = ~np.isnan(y).any(axis=0)
+    if len(y) == 1 or complete.sum() < max(ROWS_PER_COLUMN * len(y), 0.9 * (~np.isnan(y)).any(axis=0).sum()):
+        return [(columns, 0.0)]
+    differences = np.diff(y[:, complete]) / np.sqrt(columns.noise)[:, None]
+    variances, axes = np.linalg.eigh(np.cov(differences) + np.diag(2 * columns.rounding / columns.noise))
+    kept = variances > DEPENDENT * variances[-1]
+    principal = (axes[:, kept] / np.sqrt(variances[kept])).T / np.sqrt(columns.noise)
+    views = []
+    for matrix in [axes @ principal, principal] if kept.all() else [principal]:
+        view, scales = _standardised(matrix @ y, matrix**2 @ columns.rounding)
+        stretches = np.linalg.svd(matrix / scales[:, None], compute_uv=False)
+        views.append((view, complete.sum() * float(np.log(stretches).sum())))
+    return views
+
+
+def _learned_prior(dt: Array) -> tuple[Array, float]:
+    """Return the log-odds of a first change at each row, and their normaliser, where the hazard is unknown.
+
+    Its prior is exponential, so the number of changes is geometric: with a mean of 1, half of all series have none.
+    """
+    expected = min(1.0, np.count_nonzero(dt) / ROWS_PER_CHANGE)
+    with np.errstate(divide="ignore"):
+        return np.log(expected / (1 + expected) * dt / (dt.sum() or 1.0)), math.log1p(expected)
+
+
+def _search(columns: Columns, times: Array, odds: Array, count: int | None, is_learned: bool) -> tuple[Posterior, float]:
+    """Return the posterior and the log-evidence for no change.
+
+    Changes are sought in the columns that show one by themselves, so that many which do not change cannot hide it.
+    Each change pays for that choice.
+    """
+    views = _views(columns)
+    price = math.log(sum(len(view.y) for view, _ in views))
+    odds, outcomes = odds - price * (count is None), []
+    for view, log_jacobian in views:
+        searches = [LineSearch(Columns(*(field[[i]] for field in view)), times, odds, is_learned) for i in range(len(view.y))]
+        each = [search.posterior(count) for search in searches]
+        unchanged = np.array([search.evidence(0, len(times)) for search in searches])
+        gains = [found.log_evidence for found in each] - unchanged
+        changing = np.flatnonzero((gains > price + math.log(2)) | (np.arange(len(gains)) == gains.argmax()))
+        found = each[changing[0]]
+        if len(changing) > 1:
+            found = LineSearch(Columns(*(field[changing] for field in view)), times, odds, is_learned).posterior(count)
+        outcomes.append((found.log_evidence - unchanged[changing].sum(), found, unchanged.sum() + log_jacobian))
+    gain, found, _ = max(outcomes, key=operator.itemgetter(0))
+    none = max(outcome[2] for outcome in outcomes)
+    return found._replace(log_evidence=none + gain - price * bool(count)), none
+
+
+def _scatter(values: Array, times: Array, changes: Any, least: float) -> Array:
+    """Return for each segment the variance of white noise that would blur its line as much as its residuals do."""
+    seen = np.flatnonzero(~np.isnan(values))
+    labels, segments = np.searchsorted(changes, seen, "right"), len(changes) + 1
+    total = functools.partial(np.bincount, labels, minlength=segments)
+    rows = np.maximum(total(), 1)
+    values, times = (x - (total(x) / rows)[labels] for x in (values[seen], times[seen]))
+    residuals = values - times * (total(times * values) / np.maximum(total(times**2), 1e-300))[labels]
+    squares = total(residuals**2) + least
+    rho = (total(residuals * np.append(0.0, residuals[:-1] * (np.diff(labels) == 0))) / squares).clip(0.0, 0.999)
+    # Residuals that wander say as much as about four independent values would.
+    return squares / np.maximum(rows - 2, 1) * np.minimum((1 + rho) / (1 - rho), np.maximum(rows / 4, 1))
+
+
+def _models(columns: list[Cleaned], times: Array, changes: Any, unit: str | None) -> tuple[Model, tuple[Array, Array]]:
+    """Return a model for the whole series, and the noise and the prior of each segment."""
+    width, bounds = len(columns), np.array([0, *changes, len(times)])
+    lines = models.Trend(0.0, 0.0) if width == 1 else models.ConstantVelocity(width, 0.0)
+    seasons = [(i, wave.season.part(0.0), wave) for i, column in enumerate(columns) for wave in column.waves]
+    H = [np.kron(np.eye(width), [1.0, 0.0]), *(np.eye(width)[:, [i]] * part.signal for i, part, _ in seasons)]
+    duration = times[-1] / (len(changes) + 1) or 1.0
+    noises, mean, variances = [], [], []
+    for column in columns:
+        values = column.values[~np.isnan(column.values)]
+        centre = values.mean() if len(values) else 0.0
+        spread = (values.var() + column.resolution**2 / 12 if len(values) else 0.0) or centre**2 or 1.0
+        least = noise_variance(values) + column.resolution**2 / 12 or spread
+        noises.append(_scatter(column.values, times, changes, least))
+        mean += [centre, 0.0]
+        variances += [4 * spread, 12 * spread / duration**2]
+    R = np.column_stack(noises)
+    pooled = np.diff(bounds) @ R / len(times)
+    for i, _, wave in seasons:
+        variances += [2 * pooled[i] / len(times)] * len(wave.coefficients)
+    means = [np.concatenate([mean, *(wave.at(time) for _, _, wave in seasons)]) for time in times[bounds[:-1]]]
+    dynamics = functools.reduce(operator.add, [part for _, part, _ in seasons], lines)
+    sensor = Normal(pooled[0] if width == 1 else pooled, H=np.hstack(H) if seasons and width > 1 else None)
+    return Model(dynamics, sensor, Gaussian(means[0], variances), unit=unit), (R, np.array(means))
+
+
+def fit_lines(series: Series, unit: str | None, count: int | None, hazard: float | None = None) -> tuple[Job, Posterior, Lines]:
+    """Find the changes with no model. The job lacks the spikes."""
+    dt = steps(series)
+    times, is_learned = np.cumsum(dt), count is None and hazard is None
+    odds, normaliser = _learned_prior(dt) if is_learned else change_prior(dt, count, hazard)
+    columns = [cleaned(column, times, unit) for column in series.y.T]
+    y, resolutions = np.array([column.values for column in columns]), np.array([c.resolution for c in columns])
+    varies = np.fmax.reduce(y, axis=1) > np.fmin.reduce(y, axis=1)
+    # Constant columns say nothing of changes. If all are, one of zeros stands for them.
+    values, rounding = (y[varies], (resolutions[varies] / 2) ** 2) if varies.any() else (0 * times[None], np.ones(1))
+    standard, scales = _standardised(values, rounding)
+    found, unchanged = _search(standard, times / (np.median(dt[dt > 0]) if dt.any() else 1.0), odds, count, is_learned)
+    log_jacobian = -float((~np.isnan(values)).sum(axis=1) @ np.log(scales))
+    found = found._replace(log_evidence=float(found.log_evidence - normaliser + log_jacobian))
+    model, own = _models(columns, times, found.changes, unit)
+    job = Job(model, Series(np.where(np.isnan(y.T), np.nan, series.y), series.dt), True)
+    return job, found, Lines(float(unchanged + log_jacobian), *own)

@@ -1,6 +1,7 @@
 """What `changepoints` returns."""
 
 import dataclasses
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +18,8 @@ from ..results.collection import RowCollection
 from ..results.estimate import Estimate
 from . import segments
 from .hypotheses import Posterior
+from .lines import Lines
+from .parts import carrying_jobs
 
 
 class Segmentation:
@@ -29,7 +32,12 @@ class Segmentation:
         model: The model, with the prior and any parameters that were taken from the data.
     """
 
-    def __init__(self, job: Job, data: Data, posterior: Posterior) -> None:
+    _lines: Lines | None = None
+    _fresh: Any = None
+    """Which states a change draws afresh, if not all."""
+
+    def __init__(self, job: Job, data: Data, posterior: Posterior, lines: Lines | None = None, fresh: Any = None) -> None:
+        self._lines, self._fresh = lines, fresh
         self._job, self._data, self.model = job._replace(model=snapshot(job.model)), data, job.model
         self.index, self.probability, self.log_evidence = posterior
         self.log_evidence += log_jacobian(job)
@@ -41,6 +49,8 @@ class Segmentation:
     @cached_property
     def log_bayes_factor(self) -> float:
         """`log_evidence`, less the log-evidence for no change."""
+        if self._lines is not None:
+            return self.log_evidence - self._lines.unchanged
         return self.log_evidence - log_jacobian(self._job) - segments.evidence(self._job, 0, len(self.probability))
 
     @property
@@ -75,12 +85,21 @@ class Segmentation:
         """The rows in which the default model left out a spike."""
         return np.flatnonzero((np.isnan(self._job.series.y) & ~np.isnan(self._data.series.y)).any(axis=1))
 
+    def _jobs(self) -> Iterator[Job]:
+        """Yield the job of smoothing each segment."""
+        whole, spans = self._job, segments.spans(self.index, len(self.probability))
+        if self._fresh is not None:
+            yield from carrying_jobs(whole, spans, self._fresh)
+            return
+        for k, span in enumerate(spans):
+            job = segments.cut(whole, *span)
+            yield job if self._lines is None else job._replace(model=self._lines.model(job.model, k))
+
     @cached_property
     def segments(self) -> list[Estimate]:
         """The smoothed estimate of each segment. The last one can forecast."""
         data, times, estimates = self._data, self.times, []
-        for start, stop in segments.spans(self.index, len(times)):
-            job = segments.cut(self._job, start, stop)
+        for (start, stop), job in zip(segments.spans(self.index, len(times)), self._jobs(), strict=True):
             own = {name: v[start:stop] for name in ("labels", "stamps") if (v := getattr(data, name)) is not None}
             estimates.append(
                 Estimate(job, dataclasses.replace(data, series=job.series, times=times[start:stop], **own))

@@ -93,6 +93,8 @@ def _model(options: Namespace, columns: int) -> tuple[Model | None, bool]:
         dynamics = _parse(options.model, "--model", _PARTS | motions)
         return Model(dynamics, sensor, unit=options.unit), isinstance(dynamics, tuple(_KINEMATIC.values()))
     if options.verb == "changepoints":
+        if options.parts is not None:
+            raise ValueError("--parts names parts of a model, so give a --model. With none, seasons carry on as it is")
         if options.unit and not options.observe:
             raise ValueError("--unit cannot apply to the default model for change points. Give a --model")
         return (Model(models.Level(0.0), sensor, unit=options.unit) if options.observe else None), not options.observe

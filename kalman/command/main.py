@@ -101,6 +101,7 @@ def _add_work(parser: argparse.ArgumentParser, verb: str) -> None:
     group.add_argument("--unit", help="what a step of 1 is for timestamps: s, min, h, D, B, W, M, Q, Y")
     if verb == "changepoints":
         group.add_argument("--count", type=int, metavar="K", help="the number of changes, if it is known")
+        group.add_argument("--parts", metavar="A,B", help="the parts of --model that change, while the others carry on")
     else:
         group.add_argument("--gate", type=float, metavar="P", help="leave out values beyond this probability")
     group = parser.add_argument_group("results")

@@ -115,6 +115,7 @@ class Analysis:
         """Give each row its segment and its probability of starting one, and say where the changes are."""
         from ..changes.changepoints import changepoints
 
+        parts = None if self.options.parts is None else [part.strip() for part in self.options.parts.split(",")]
         pieces = []
         for rows in self.table.series():
             table = self.table.take(rows)
@@ -123,7 +124,7 @@ class Analysis:
             for names in self.groups:
                 arguments = self.arguments(names, table._replace(keys=table.keys[[]]))
                 with output.locating(names, table.values.index):
-                    found = changepoints(**arguments, model=self.model, count=self.options.count)
+                    found = changepoints(**arguments, model=self.model, count=self.options.count, parts=parts)
                 self.results.append((names, found))
                 self.titles.append(key.removeprefix(" in ").replace(" in ", ", "))
                 places = [f"row {row}" for row in table.values.index[found.index]]

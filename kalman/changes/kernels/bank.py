@@ -12,7 +12,8 @@ from ..._compiled.structs import Struct
 from ..._compiled.views import IntegerMatrix, Integers, Matrix, Vector, given
 from ...kernels import status
 from ...kernels.algebra import log_sum
-from ...kernels.filter import step
+from ...kernels.belief import append, compress
+from ...kernels.filter import step, step_once
 from ...kernels.packing import LOGLIK, NIS, pack, unpack
 from ...kernels.scratch import Scratch
 from ...kernels.transition import select
@@ -43,6 +44,9 @@ class Bank(Struct):
     """The one filter that steps each hypothesis in turn."""
     prior: Vector
     """The belief from which each starts, packed."""
+    fresh: Integers
+    fresh_prior: Matrix
+    """If given, which states a change draws afresh, and their prior's mean above its root, with zeros for the others."""
     is_static: bool
     """Whether the prediction does nothing."""
     odds: Matrix
@@ -77,6 +81,23 @@ class Bank(Struct):
 
 
 @kernel
+def _carry_on(bank: Bank) -> int:
+    """Predict from the best segmentation so far, and draw only the fresh states from the prior."""
+    belief = bank.scratch.belief
+    unpack(belief, bank.beliefs[bank.leader])
+    outcome = step_once(bank.scratch, True, False)
+    compress(belief)
+    for i in range(belief.n):
+        if bank.fresh[i]:
+            belief.mean[i] = bank.fresh_prior[0, i]
+            for j in range(belief.count):
+                belief.root[j, i] = 0.0
+    append(belief, bank.fresh_prior[1:], belief.n)
+    compress(belief)
+    return outcome
+
+
+@kernel
 def _update_all(bank: Bank, t: int) -> int:
     """Start a hypothesis in the first free slot, and update it and all the others by row t."""
     scratch, count = bank.scratch, bank.count
@@ -93,7 +114,12 @@ def _update_all(bank: Bank, t: int) -> int:
         is_new = i < 0
         slot = bank.order[count if is_new else i]
         packed = bank.beliefs[slot]
-        unpack(belief, bank.prior if is_new else packed)
+        if is_new and count and given(bank.fresh):
+            outcome = _carry_on(bank)
+            if outcome != status.DONE:
+                return outcome
+        else:
+            unpack(belief, bank.prior if is_new else packed)
         outcome = step(scratch, not (is_new or bank.is_static != 0), True)
         if not status.is_done(outcome) and outcome != status.CONTRADICTION:
             return outcome

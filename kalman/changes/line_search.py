@@ -1,0 +1,210 @@
+"""The posterior over segmentations into straight lines, each with noise of its own.
+
+A segment's evidence takes a pass over its rows for each kind of noise, so only a shortlist of changes is weighed. Windows
+of all widths propose them. The posterior over those is summed, each change of the best segmentation is moved to its best
+row, each segment proposes another, and so on until the segmentation stays as it is.
+"""
+
+import bisect
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import gammaln
+
+from ..arrays import Array
+from .candidates import best_path, sum_paths
+from .hypotheses import Posterior
+from .kernels import lines as kernels
+from .kernels.bank import TIE
+from .kernels.paths import Graph
+
+FAMILIES = (
+    (0.4, 0.0, [0.0]),
+    (0.15, 0.0, [1.0]),
+    (0.35, 0.0, [0.7, 0.3, 0.5, 0.85, 0.95]),
+    (0.05, 0.0, [-0.4, -0.8]),
+    (0.025, 0.7, [0.9, 1.0]),
+    (0.025, 0.95, [1.0]),
+)
+"""The prior over kinds of noise: a probability, the white noise's share, and the correlations that divide it equally."""
+KINDS = np.array([(rho, white, math.log(prior / len(rhos))) for prior, white, rhos in FAMILIES for rho in rhos])
+
+# These set how hard the search looks, and not how it weighs what it finds.
+NARROWEST, CUTS = 16, 16
+"""The rows in the narrowest window, and the number of places at which a window is first tried."""
+SHORT = 1_500
+"""Up to so many rows, every row and every kind of noise is tried in placing a change."""
+PROMISING = -4.0
+"""A window proposes its best change if the log posterior odds of that, by the window alone, are above this."""
+FEWEST_PROPOSALS = 6
+SCORED_ROWS = 60_000
+"""A segment may pass over as many candidates as keeps the rows that a round scores near this, and at least one."""
+PLAUSIBLE = 5.0
+"""A row whose log-probability is within this of a change's best row stands for the same change."""
+MOST_ROUNDS = 12
+
+
+class Columns(NamedTuple):
+    """Standardised values, shape (m, T), with each column's typical noise variance and that of its rounding."""
+
+    y: Array
+    noise: Array
+    rounding: Array
+
+
+class Candidate(NamedTuple):
+    """A change, with the log posterior odds that it is at each row from `first`, given the changes around it."""
+
+    row: int
+    first: int
+    odds: Array
+
+    def at(self, row: int) -> float:
+        return float(self.odds[row - self.first]) if 0 <= row - self.first < len(self.odds) else -math.inf
+
+    @property
+    def shape(self) -> Array:
+        """The probability of each of those rows, relative to that of its own."""
+        return np.exp(self.odds - self.at(self.row))
+
+
+class LineSearch:
+    """Some columns, with the log prior odds of a change at each row.
+
+    If the hazard `is_learned`, those are the odds of the first change, and k changes have k! times their product.
+    """
+
+    def __init__(self, columns: Columns, times: Array, odds: Array, is_learned: bool) -> None:
+        self.is_learned = is_learned
+        self.odds, self.rows, self._known = odds, len(times), dict[tuple[int, int], float]()
+        self.lines = lines = kernels.LineData(columns=len(columns.y), count=len(KINDS))
+        lines.y, lines.noise, lines.rounding = map(np.ascontiguousarray, columns)
+        lines.times, lines.kinds = times, KINDS
+        room = self.rows + CUTS + 1
+        lines.log_gammas = gammaln((np.arange(room) + kernels.SCALE_ROWS) / 2) - gammaln(kernels.SCALE_ROWS / 2)
+        lines.sums, lines.whitened, lines.sides = np.empty((room, kernels.SUMS)), np.empty((room, 4)), np.empty((2, room))
+        self.kinds = len(KINDS) if self.rows <= SHORT else 2
+
+    def evidence(self, start: int, stop: int) -> float:
+        """Return the log-evidence for one segment."""
+        if (start, stop) not in self._known:
+            self._known[start, stop] = kernels.evidence.call(self.lines.address, start, np.array([stop]))
+        return self._known[start, stop]
+
+    def _gains(self, cuts: Any, kinds: int) -> Array:
+        """Return the log Bayes factor for a change at each cut. Each row of `cuts` spans a window."""
+        gains = np.empty(cuts.size)
+        kernels.split_each.call(self.lines.address, cuts.ravel(), cuts.size // cuts.shape[-1], cuts.shape[-1], kinds, gains)
+        return gains.reshape(cuts.shape)
+
+    def _candidate(self, start: int, stop: int, near: int | None = None) -> Candidate | None:
+        """Return the best change between two rows. A long series is tried coarsely, and finely `near` a row."""
+        rows = np.arange(start, stop + 1)
+        stride = (stop - start) // CUTS
+        if self.rows <= SHORT or stride < 2:
+            gains = self._gains(rows, self.kinds)
+        else:
+            wanted = np.zeros(len(rows), bool)
+            wanted[::stride] = wanted[-1] = True
+            if near is not None:
+                wanted[max(near - start - stride // 2, 0) : near - start + stride // 2 + 1] = True
+            gains = np.interp(rows, rows[wanted], self._gains(rows[wanted], self.kinds))
+        odds = gains[1:-1] + self.odds[start + 1 : stop]
+        if not len(odds) or (best := odds.max()) == -math.inf:
+            return None
+        return Candidate(start + 1 + int(np.flatnonzero(odds >= best - TIE)[-1]), start + 1, odds)
+
+    def _proposals(self, fewest: int, most: int) -> list[Candidate]:
+        """Return the best change in each promising window that holds no better one."""
+        widths = [self.rows]
+        while widths[-1] > NARROWEST * (1 if self.rows <= SHORT else 8):
+            widths.append(widths[-1] // (2 if self.rows <= SHORT else 4))
+        tables, typical = [], np.median(self.odds[np.isfinite(self.odds)])
+        for width in widths:
+            starts = np.linspace(0, self.rows - width, math.ceil(2 * self.rows / width) - 1).astype(np.int64)
+            cuts = starts[:, None] + np.arange(CUTS + 1) * width // CUTS
+            gains = self._gains(cuts, min(self.kinds, 3))[:, 1:-1]
+            best = cuts[np.arange(len(cuts)), gains.argmax(axis=1) + 1]
+            tables.append(np.column_stack([gains.max(axis=1) + typical + math.log(width / CUTS), starts, starts + width, best]))
+        windows = np.concatenate(tables)
+        found: list[Candidate] = []
+        taken = [self.rows]
+        for odds, *places in windows[np.argsort(-windows[:, 0].round(6), kind="stable")].tolist():
+            start, stop, near = map(int, places)
+            if len(found) >= (most if odds > PROMISING else fewest):
+                break
+            if taken[bisect.bisect_right(taken, start)] >= stop and (new := self._candidate(start, stop, near)):
+                found.append(new)
+                bisect.insort(taken, new.row)
+        return found
+
+    def _revised(self, changes: list[int], fewest: int) -> list[Candidate]:
+        """Return the changes, each at its best row between its neighbours, and the best that could be added."""
+        edges, moved = [0, *changes, self.rows], []
+        for k in range(1, len(edges) - 1):
+            new = self._candidate(edges[k - 1], edges[k + 1], edges[k])
+            assert new is not None
+            before, after = edges[k - 1], edges[k + 1]
+            old, fresh = (self.evidence(before, t) + self.evidence(t, after) + self.odds[t] for t in (edges[k], new.row))
+            if fresh < old - TIE:  # Rows were compared under normal noise, which can mislead.
+                new = Candidate(edges[k], new.first, np.minimum(new.odds, new.at(edges[k]) - TIE * 2))
+                new.odds[new.row - new.first] += TIE * 2
+            moved.append(new)
+            edges[k] = new.row
+        added = []
+        for k, (start, stop) in enumerate(itertools.pairwise(edges)):
+            new = self._candidate(start, stop)
+            if new and all(old.at(new.row) < old.at(old.row) - PLAUSIBLE for old in moved[max(k - 1, 0) : k + 1]):
+                added.append(new)
+        added.sort(key=lambda new: -new.at(new.row))
+        return moved + [new for k, new in enumerate(added) if k < fewest or new.at(new.row) > PROMISING]
+
+    def _weigh(self, candidates: list[Candidate], changes: list[int], count: int | None) -> tuple[Posterior, Array]:
+        """Sum over the segmentations that the candidates allow. Return the probability of each candidate too."""
+        rows = [0, *(candidate.row for candidate in candidates), self.rows]
+        nodes, shapes = len(rows), [candidate.shape for candidate in candidates]
+        reach = max(2, int(math.sqrt(2 * SCORED_ROWS / self.rows)))
+        reach = min(nodes, reach if count is None else max(reach, 2 * nodes // (count + 1)))
+        graph = Graph(nodes=nodes, edges=reach + 2, climb=count is not None, layers=1 if count is None else count + 2)
+        graph.origin, graph.evidence = np.zeros((nodes, reach + 2), np.int64), np.full((nodes, reach + 2), -np.inf)
+        # A candidate stands for all its rows, so a change whose place is uncertain is not the less for that.
+        masses = [self.odds[row] + math.log(shape.sum()) for row, shape in zip(rows[1:], shapes, strict=False)]
+        # The k! is shared among the changes, for as many as there seem to be.
+        seeming = max(len(changes) or sum(candidate.at(candidate.row) > 0 for candidate in candidates), 1)
+        graph.odds = graph.mass = np.pad(np.add(masses, self.is_learned * math.lgamma(seeming + 1) / seeming), 1)
+        kept = [0, *np.searchsorted(rows, changes).tolist()]
+        for j in range(1, nodes):
+            origins = {*range(max(j - reach, 0), j), kept[bisect.bisect_left(kept, j) - 1], *[0] * (j == nodes - 1)}
+            for k, i in enumerate(sorted(origins)):
+                graph.origin[j, k], graph.evidence[j, k] = i, self.evidence(rows[i], rows[j])
+        sum_paths(graph)
+        probability, reached = np.zeros(self.rows), graph.reach[1:-1].sum(axis=1)
+        for candidate, shape, share in zip(candidates, shapes, reached, strict=True):
+            probability[candidate.first : candidate.first + len(shape)] += share / shape.sum() * shape
+        best = np.array([rows[j] for j, _ in best_path(graph)[:0:-1]], np.int64)
+        return Posterior(best, probability.clip(0.0, 1.0), float(graph.total[-1, -1])), reached
+
+    def posterior(self, count: int | None = None) -> Posterior:
+        """Find `count` changes, or any number. The evidence lacks the normaliser of the prior odds."""
+        if count == 0 or not np.isfinite(self.odds).any():
+            return Posterior(np.zeros(0, np.int64), np.zeros(self.rows), self.evidence(0, self.rows))
+        fewest = FEWEST_PROPOSALS + (count or 0)
+        candidates = self._proposals(fewest, self.rows if count is None else 3 * fewest)
+        if len(candidates) < (count or 0):
+            spare = np.setdiff1d(np.flatnonzero(np.isfinite(self.odds)), [candidate.row for candidate in candidates])
+            rows = spare[np.linspace(0, len(spare) - 1, (count or 0) - len(candidates)).astype(int)]
+            candidates += [Candidate(row, row, np.zeros(1)) for row in rows.tolist()]
+        found, _ = self._weigh(sorted(candidates, key=_row), [], count)
+        for _ in range(MOST_ROUNDS):
+            candidates = self._revised(found.changes.tolist(), FEWEST_PROPOSALS)
+            changes = [candidate.row for candidate in candidates[: len(found.changes)]]
+            found, _ = self._weigh(sorted(candidates, key=_row), changes, count)
+            if found.changes.tolist() == changes:
+                break
+        return found
+
+
+def _row(candidate: Candidate) -> int:
+    return candidate.row

@@ -1,0 +1,135 @@
+"""The figures in docs/change-points.md: python tests/benchmarks/change_points.py [SERIES [FOLDER]]
+
+SERIES is the number simulated for each figure. FOLDER has the Turing Change Point Dataset's `annotations.json` and
+`datasets/`, and the two scores on it are van den Burg and Williams' (arXiv:2003.06222).
+"""
+
+import itertools
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+from scipy.signal import lfilter
+
+import kalman
+from kalman import Model, models, observe
+
+LENGTHS = (30, 100, 300, 1000)
+ANNOTATED = "bank brent_spot businv children_per_woman gdp_argentina gdp_iran global_co2 jfk_passengers nile rail_lines"
+ANNOTATED += " seatbelts well_log"
+MARGIN = 5
+"""A change that is found within so many rows of the true one is a hit."""
+
+
+def arma(rng, rows, ar=(), ma=()):
+    return lfilter([1, *ma], [1, *-np.array(ar)], rng.normal(size=rows + 200))[200:]
+
+
+def season(rng, rows, period=12):
+    return np.resize(3 * rng.normal(size=period), rows)
+
+
+UNCHANGED = {
+    "White noise": lambda rng, T: rng.normal(size=T),
+    "AR 0.5": lambda rng, T: arma(rng, T, [0.5]),
+    "AR 0.8": lambda rng, T: arma(rng, T, [0.8]),
+    "AR 0.95": lambda rng, T: arma(rng, T, [0.95]),
+    "AR -0.7": lambda rng, T: arma(rng, T, [-0.7]),
+    "AR 1.2, -0.5": lambda rng, T: arma(rng, T, [1.2, -0.5]),
+    "MA 0.8": lambda rng, T: arma(rng, T, ma=[0.8]),
+    "MA -0.8": lambda rng, T: arma(rng, T, ma=[-0.8]),
+    "AR 0.9 plus noise": lambda rng, T: arma(rng, T, [0.9]) + 2 * rng.normal(size=T),
+    "Student's t, 3": lambda rng, T: rng.standard_t(3, T),
+    "Exponential": lambda rng, T: rng.exponential(size=T),
+    "Log-normal": lambda rng, T: rng.lognormal(size=T),
+    "Season of 12": lambda rng, T: season(rng, T) + rng.normal(size=T),
+    "Trend and AR 0.5": lambda rng, T: 0.1 * np.arange(T) + arma(rng, T, [0.5]),
+    "Poisson 0.2": lambda rng, T: rng.poisson(0.2, T),
+    "Poisson 3": lambda rng, T: rng.poisson(3, T),
+    "Zero, or else exponential": lambda rng, T: rng.exponential(size=T) * (rng.random(T) < 0.3),
+    "AR 0.7, rounded": lambda rng, T: np.round(0.4 * arma(rng, T, [0.7])),
+    "Five correlated columns": lambda rng, T: 3 * arma(rng, T, [0.5])[:, None] + rng.normal(size=(T, 5)),
+    "Random walk": lambda rng, T: rng.normal(size=T).cumsum(),
+    "Random walk, t steps": lambda rng, T: rng.standard_t(3, T).cumsum(),
+    "Random walk plus noise": lambda rng, T: 0.3 * rng.normal(size=T).cumsum() + rng.normal(size=T),
+}
+"""Series with no change."""
+CHANGED = {
+    "Shift of 1": lambda rng, after: rng.normal(1.0 * after),
+    "Shift of 2": lambda rng, after: rng.normal(2.0 * after),
+    "Shift of 4": lambda rng, after: rng.normal(4.0 * after),
+    "Shift of 2 under a season": lambda rng, after: rng.normal(2.0 * after) + season(rng, len(after)),
+    "Shift of 3 in one column of five": lambda rng, after: rng.normal(np.outer(after, [3, 0, 0, 0, 0])),
+    "Standard deviation times 3": lambda rng, after: rng.normal(0, 1 + 2 * after),
+    "Poisson 0.2 to 1.5": lambda rng, after: rng.poisson(0.2 + 1.3 * after),
+}
+"""Series with one change, in units of the noise's standard deviation."""
+
+
+def is_hit(found, row):
+    return len(found.index) == 1 and abs(found.index[0] - row) <= MARGIN
+
+
+def table(title, cases, series, outcome):
+    print(f"\n| {title} |", " | ".join(f"{rows:,} rows" for rows in LENGTHS), "|\n|---|" + "--:|" * len(LENGTHS))
+    for seed, (name, draw) in enumerate(cases.items()):
+        rng = np.random.default_rng(seed)
+        shares = [np.mean([outcome(draw, rng, rows) for _ in range(series)]) for rows in LENGTHS]
+        print(f"| {name} |", " | ".join(f"{share:.0%}" for share in shares), "|", flush=True)
+
+
+def false_alarm(draw, rng, rows):
+    return len(kalman.changepoints(draw(rng, rows)).index) > 0
+
+
+def hit(draw, rng, rows):
+    return is_hit(kalman.changepoints(draw(rng, np.arange(rows) >= rows // 2)), rows // 2)
+
+
+def under_a_season(series):
+    model, rng = Model(models.Level(0.0) + models.Seasonal(12, 0.0), observe.Normal()), np.random.default_rng(0)
+    each = [CHANGED["Shift of 2 under a season"](rng, np.arange(120) >= 60) for _ in range(series)]
+    for name, options in {"no model": {}, "a model": {"model": model}, "parts": {"model": model, "parts": ["level"]}}.items():
+        print(f"Under a season, 120 rows, {name}: {np.mean([is_hit(kalman.changepoints(y, **options), 60) for y in each]):.0%}")
+
+
+def cover(truth, found, rows):
+    """Return how well each true segment is matched by one that was found, by their overlap over their union."""
+    theirs, ours = (list(itertools.pairwise(sorted({0, rows, *changes}))) for changes in (truth, found))
+    best = [max((min(b, d) - max(a, c)) / (max(b, d) - min(a, c)) for c, d in ours) * (b - a) for a, b in theirs]
+    return sum(best) / rows
+
+
+def matches(truth, found):
+    """Count the true changes that are hit, using each found one once."""
+    free = set(found)
+    for row in sorted(truth):
+        free -= set(sorted((x for x in free if abs(x - row) <= MARGIN), key=lambda x: (abs(x - row), x))[:1])
+    return len(found) - len(free)
+
+
+def f1(truths, found):
+    truths, found = [{0, *truth} for truth in truths], {0, *found}
+    precision = matches(set().union(*truths), found) / len(found)
+    recall = np.mean([matches(truth, found) / len(truth) for truth in truths])
+    return 2 * precision * recall / (precision + recall)
+
+
+def annotated(folder):
+    labels, scores = json.loads((folder / "annotations.json").read_text()), []
+    for name in ANNOTATED.split():
+        y = np.array(json.loads(next(folder.glob(f"datasets/**/{name}.json")).read_text())["series"][0]["raw"], float)
+        found, truths = kalman.changepoints(y).index.tolist(), list(labels[name].values())
+        scores.append((np.mean([cover(truth, found, len(y)) for truth in truths]), f1(truths, found)))
+        print(f"{name}: cover {scores[-1][0]:.3f}, F1 {scores[-1][1]:.3f}, changes at {found}")
+    print("Mean: cover {:.3f}, F1 {:.3f}".format(*np.mean(scores, axis=0)))
+
+
+if __name__ == "__main__":
+    series = int(sys.argv[1]) if len(sys.argv) > 1 else 200
+    if len(sys.argv) > 2:
+        annotated(Path(sys.argv[2]))
+    table("No change", UNCHANGED, series, false_alarm)
+    table("One change", CHANGED, series, hit)
+    under_a_season(series)
