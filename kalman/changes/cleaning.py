@@ -102,8 +102,12 @@ def _fitted(values: Array, times: Array, seasons: list[Season]) -> tuple[list[Wa
     tables = [waves(times, season.period, season.harmonics)[:, : len(season.part().names)] for season in seasons]
     table = np.column_stack([*tables, times / np.ptp(times)])
     design, differences = np.diff(table, axis=0), np.diff(values)
-    sizes = _sizes(differences - design @ np.linalg.lstsq(design, differences, 1e-8)[0])
+    rough = np.linalg.lstsq(design, differences, 1e-8)[0]
+    sizes = _sizes(differences - design @ rough)
     kept = sizes <= WILD * _usual(sizes) + PRECISION * values.std()
+    # A small shift is not wild, but the season would take a share of it. The likeliest is where the sums stray most.
+    left = values - table[:, :-1] @ rough[:-1]
+    kept[np.abs(np.cumsum(left - left.mean())[:-1]).argmax()] = False
     coefficients = np.linalg.lstsq(design[kept], differences[kept], 1e-8)[0][:-1]
     each = np.split(coefficients, np.cumsum([own.shape[1] for own in tables])[:-1])
     return list(map(Wave, seasons, each)), table[:, :-1] @ coefficients

@@ -21,12 +21,12 @@ from .kernels.bank import TIE
 from .kernels.paths import Graph
 
 FAMILIES = (
-    (0.4, 0.0, [0.0]),
-    (0.15, 0.0, [1.0]),
-    (0.35, 0.0, [0.7, 0.3, 0.5, 0.85, 0.95]),
+    (0.45, 0.0, [0.0]),
+    (0.1, 0.0, [1.0]),
+    (0.37, 0.0, [0.7, 0.3, 0.5, 0.85, 0.95]),
     (0.05, 0.0, [-0.4, -0.8]),
-    (0.025, 0.7, [0.9, 1.0]),
-    (0.025, 0.95, [1.0]),
+    (0.02, 0.7, [0.9]),
+    (0.01, 0.9, [1.0]),
 )
 """The prior over kinds of noise: a probability, the white noise's share, and the correlations that divide it equally."""
 KINDS = np.array([(rho, white, math.log(prior / len(rhos))) for prior, white, rhos in FAMILIES for rho in rhos])
@@ -174,9 +174,11 @@ class LineSearch:
         # The k! is shared among the changes, for as many as there seem to be.
         seeming = max(len(changes) or sum(candidate.at(candidate.row) > 0 for candidate in candidates), 1)
         graph.odds = graph.mass = np.pad(np.add(masses, self.is_learned * math.lgamma(seeming + 1) / seeming), 1)
-        kept = [0, *np.searchsorted(rows, changes).tolist()]
+        kept = {j: i for i, j in itertools.pairwise(np.searchsorted(rows, [0, *changes, self.rows]).tolist())}
         for j in range(1, nodes):
-            origins = {*range(max(j - reach, 0), j), kept[bisect.bisect_left(kept, j) - 1], *[0] * (j == nodes - 1)}
+            origins = set(range(max(j - reach, 0), j))
+            if j in kept:  # The last segmentation stays possible, and so does no change at all.
+                origins |= {kept[j], 0} if j == nodes - 1 else {kept[j]}
             for k, i in enumerate(sorted(origins)):
                 graph.origin[j, k], graph.evidence[j, k] = i, self.evidence(rows[i], rows[j])
         sum_paths(graph)

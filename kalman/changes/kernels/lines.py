@@ -13,11 +13,11 @@ from ..._compiled.views import Integers, Matrix, Vector
 from ...kernels.algebra import log_sum
 
 SCALE_ROWS = 2.0
-"""The prior on a segment's noise variance is worth so many rows: the fewest that give it a finite standard deviation."""
+"""The prior on a segment's noise variance is worth so many rows: the fewest that give the noise a mean size."""
 RISE_VARIANCE = 12.0
 """Of the prior on how far a line rises. A line that rises by its root has the variance of the whole column."""
-SLOPED = 0.3
-"""The prior probability that a line is not flat."""
+SLOPED, HEAVY = 0.25, 0.25
+"""The prior probabilities that a line is not flat, and that its noise has heavy tails."""
 TAILS = ((2.0, 1.0), (5.0, 1.0), (4.0, 3.0))
 """Innovations may follow Student's t: its degrees of freedom, and the factor that widens one side and narrows the other."""
 REWEIGHTINGS, SETTLED = 12, 0.02
@@ -225,7 +225,7 @@ def evidence(lines: LineData, first: int, stop: Integers) -> float:
         if heavy > normal and best_kind != WALK:  # A few jumps can make a random walk look like another kind.
             _whiten(lines, column, WALK, first, stop, 1, 1)
             heavy = log_sum(heavy, walk + _heavy_tails(lines, sums))
-        result += log_sum(normal, heavy) - math.log(2.0)
+        result += log_sum(math.log(1.0 - HEAVY) + normal, math.log(HEAVY) + heavy)
     return result
 
 
