@@ -13,6 +13,8 @@ NEIGHBOURS = 12
 """A spike must also be wild beside so many differences on each side of it, since the variance may have changed."""
 SCREENED_ROWS = 1_000
 """With no calendar to go by, a season must show in the last so many rows before all are screened."""
+EXACT_RUN = 8
+"""Rounded noise flickers. If most values last so many rows, they are exact, and their steps are no sign of rounding."""
 PRECISION = 1e-6
 """Noise below this share of a column's standard deviation is lost in the sums of squares, and counts as rounding."""
 
@@ -63,6 +65,8 @@ def _resolution(values: Array) -> float:
     moves = sizes[sizes > 0]
     repeats = 1 - len(moves) / max(len(sizes), 1)
     step = np.quantile(moves, repeats, method="lower") if len(moves) and repeats else 0.0
+    if np.quantile(np.diff(np.flatnonzero(sizes), prepend=-1, append=len(sizes)), 0.25, method="lower") >= EXACT_RUN:
+        step = 0.0
     return float(max(step, PRECISION * np.std(values), 1e-13 * np.abs(values).max()))
 
 

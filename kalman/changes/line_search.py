@@ -81,7 +81,7 @@ class LineSearch:
         self.odds, self.rows, self._known = odds, len(times), dict[tuple[int, int], float]()
         self.lines = lines = kernels.LineData(columns=len(columns.y), count=len(KINDS))
         lines.y, lines.noise, lines.rounding = map(np.ascontiguousarray, columns)
-        lines.times, lines.kinds = times, KINDS
+        lines.times, lines.kinds, lines.terms = times, KINDS, np.empty(len(KINDS))
         room = self.rows + CUTS + 1
         lines.log_gammas = gammaln((np.arange(room) + kernels.SCALE_ROWS) / 2) - gammaln(kernels.SCALE_ROWS / 2)
         lines.sums, lines.whitened, lines.sides = np.empty((room, kernels.SUMS)), np.empty((room, 4)), np.empty((2, room))
@@ -109,7 +109,7 @@ class LineSearch:
             wanted = np.zeros(len(rows), bool)
             wanted[::stride] = wanted[-1] = True
             if near is not None:
-                wanted[max(near - start - stride // 2, 0) : near - start + stride // 2 + 1] = True
+                wanted[max(near - start - stride, 0) : near - start + stride + 1] = True
             gains = np.interp(rows, rows[wanted], self._gains(rows[wanted], self.kinds))
         odds = gains[1:-1] + self.odds[start + 1 : stop]
         if not len(odds) or (best := odds.max()) == -math.inf:
@@ -125,7 +125,7 @@ class LineSearch:
         for width in widths:
             starts = np.linspace(0, self.rows - width, math.ceil(2 * self.rows / width) - 1).astype(np.int64)
             cuts = starts[:, None] + np.arange(CUTS + 1) * width // CUTS
-            gains = self._gains(cuts, min(self.kinds, 3))[:, 1:-1]
+            gains = self._gains(cuts, min(self.kinds, kernels.MAIN_KINDS))[:, 1:-1]
             best = cuts[np.arange(len(cuts)), gains.argmax(axis=1) + 1]
             tables.append(np.column_stack([gains.max(axis=1) + typical + math.log(width / CUTS), starts, starts + width, best]))
         windows = np.concatenate(tables)
@@ -156,6 +156,8 @@ class LineSearch:
         added = []
         for k, (start, stop) in enumerate(itertools.pairwise(edges)):
             new = self._candidate(start, stop)
+            if new and self.rows > SHORT and new.at(new.row) > 2 * PROMISING:
+                new = self._candidate(start, stop, new.row)
             if new and all(old.at(new.row) < old.at(old.row) - PLAUSIBLE for old in moved[max(k - 1, 0) : k + 1]):
                 added.append(new)
         added.sort(key=lambda new: -new.at(new.row))

@@ -18,7 +18,7 @@ RISE_VARIANCE = 12.0
 """Of the prior on how far a line rises. A line that rises by its root has the variance of the whole column."""
 SLOPED, HEAVY = 0.25, 0.25
 """The prior probabilities that a line is not flat, and that its noise has heavy tails."""
-TAILS = ((2.0, 1.0), (5.0, 1.0), (4.0, 3.0))
+TAILS = ((2.0, 1.0), (5.0, 1.0), (5.0, 2.0), (2.0, 4.0))
 """Innovations may follow Student's t: its degrees of freedom, and the factor that widens one side and narrows the other."""
 REWEIGHTINGS, SETTLED = 12, 0.02
 """The most steps of expectation-maximisation for those, and the change in the scale at which it stops."""
@@ -28,8 +28,8 @@ INSTANT = 1e-3
 """The least time between rows, so that even a random walk may differ between two readings at one time."""
 STEADY = 1e-9
 """Steps, and the filter's variances, that differ by less than this share are the same."""
-WALK = 1
-"""Which kind is the random walk."""
+MAIN_KINDS = 3
+"""The first kinds span the rest: white noise, a random walk, and one between them."""
 RHO, SHARE, LOG_PRIOR = range(3)
 """What describes a kind: the correlation over a usual step, the white noise's share, and its log prior probability."""
 ROWS, LOG_DET, LL, LS, SS, LY, SY, YY, SPAN, PRIOR, SUMS = range(11)
@@ -54,7 +54,10 @@ class LineData(Struct):
     sums: Matrix
     whitened: Matrix
     """For each row that was seen: the two regressors, y, and the variance that rounding gives it."""
+    terms: Vector
+    """For each kind, its term in the evidence."""
     sides: Matrix
+    """The log-evidence for the rows before each cut, and for those after it."""
 
 
 @kernel
@@ -209,22 +212,22 @@ def _heavy_tails(lines: LineData, sums: Vector) -> float:
 @entry
 def evidence(lines: LineData, first: int, stop: Integers) -> float:
     """Return the log-evidence for one segment, over all the kinds of noise, with normal or with heavy tails."""
-    sums, result = lines.sums[0], 0.0
+    sums, terms, result = lines.sums[0], lines.terms, 0.0
     for column in range(lines.columns):
-        normal, best, best_kind, walk = -math.inf, -math.inf, 0, -math.inf
+        normal, best = -math.inf, 0
         for kind in range(lines.count):
             _whiten(lines, column, kind, first, stop, 1, 1)
-            term = lines.kinds[kind, LOG_PRIOR] + _gaussian(lines, sums)
-            normal = log_sum(normal, term)
-            if term > best:
-                best, best_kind = term, kind
-            if kind == WALK:
-                walk = term
-        _whiten(lines, column, best_kind, first, stop, 1, 1)
+            terms[kind] = lines.kinds[kind, LOG_PRIOR] + _gaussian(lines, sums)
+            normal = log_sum(normal, terms[kind])
+            if terms[kind] > terms[best]:
+                best = kind
+        _whiten(lines, column, best, first, stop, 1, 1)
         heavy = normal + _heavy_tails(lines, sums)
-        if heavy > normal and best_kind != WALK:  # A few jumps can make a random walk look like another kind.
-            _whiten(lines, column, WALK, first, stop, 1, 1)
-            heavy = log_sum(heavy, walk + _heavy_tails(lines, sums))
+        # A few wild values can make one kind look like another, so where there are some, the main kinds are tried too.
+        for kind in range(MAIN_KINDS if heavy > normal else 0):
+            if kind != best:
+                _whiten(lines, column, kind, first, stop, 1, 1)
+                heavy = log_sum(heavy, terms[kind] + _heavy_tails(lines, sums))
         result += log_sum(math.log(1.0 - HEAVY) + normal, math.log(HEAVY) + heavy)
     return result
 
