@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..selection.seasons import MOST_HARMONICS, Season, calendar_periods, find_seasons, waves
+from ..selection.seasons import FEWEST_FOUND_CYCLES, MOST_HARMONICS, Season, calendar_periods, find_seasons, waves
 
 WILD = 4.0
 """A value or a difference that is this many standard deviations out is no part of the noise: one in 16,000 would be."""
@@ -117,6 +117,36 @@ def _fitted(values: Array, times: Array, seasons: list[Season]) -> tuple[list[Wa
     return list(map(Wave, seasons, each)), table[:, :-1] @ coefficients
 
 
+def _pays(residuals: Array, fit: Array, parameters: int) -> bool:
+    """Say whether a fit to some residuals is worth its parameters, by Akaike's criterion, with a margin against chance."""
+    rows = len(residuals)
+    return bool(np.sum((residuals - fit) ** 2) * np.exp((2 * parameters + np.log(rows)) / rows) < np.sum(residuals**2))
+
+
+def _growth(left: Array, pattern: Array, rows: int) -> Array:
+    """Return what a season adds to its `pattern` by growing with the level, which is a mean of so many rows."""
+    sums = np.cumsum(np.pad(left - left.mean(), (rows // 2 + 1, (rows - 1) // 2), "reflect"))
+    term = pattern * (sums[rows:] - sums[:-rows]) / rows
+    steps, residuals = np.diff(term), np.diff(_without_steps(left))
+    residuals -= residuals.mean()
+    factor = steps @ residuals / (steps @ steps or 1.0)
+    return term * factor * _pays(residuals, factor * steps, 1)
+
+
+def _detail(left: Array, times: Array, period: float) -> Array:
+    """Return what repeats in a period of whole steps, and is too fine for its harmonics, such as a weekend's hours."""
+    step = np.median(np.diff(times)) or period
+    rows, places = round(period / step), (times / step).round().astype(np.int64)
+    if abs(rows * step - period) > 1e-6 * period or not 2 * MOST_HARMONICS < rows < len(left) / FEWEST_FOUND_CYCLES:
+        return np.zeros(len(left))
+    adjacent = np.diff(places) == 1
+    residuals, phases = np.diff(left)[adjacent], places[1:][adjacent] % rows
+    residuals -= residuals.mean()
+    rises = np.bincount(phases, residuals, rows) / np.maximum(np.bincount(phases, minlength=rows), 1)
+    detail = np.cumsum(rises - rises.mean())
+    return (detail - detail.mean())[places % rows] * _pays(residuals, rises[phases], rows)
+
+
 def cleaned(column: Array, times: Array, unit: str | None) -> Cleaned:
     """Take the seasons and the spikes out of a column."""
     column, seen = column.copy(), np.flatnonzero(~np.isnan(column))
@@ -126,6 +156,8 @@ def cleaned(column: Array, times: Array, unit: str | None) -> Cleaned:
     resolution = _resolution(column[seen])
     if seasons := _seasons(column[seen], times[seen], unit):
         found, pattern = _fitted(column[seen], times[seen], seasons)
-        column[seen] -= pattern
+        left, longest = column[seen] - pattern, seasons[-1].period
+        left -= _detail(left, times[seen], longest)
+        column[seen] = left - _growth(left, pattern, round(longest * len(seen) / np.ptp(times[seen])))
     column[seen[_spikes(column[seen], resolution)]] = np.nan
     return Cleaned(column, found, resolution)
