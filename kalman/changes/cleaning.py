@@ -13,8 +13,12 @@ NEIGHBOURS = 12
 """A spike must also be wild beside so many differences on each side of it, since the variance may have changed."""
 SCREENED_ROWS = 1_000
 """With no calendar to go by, a season must show in the last so many rows before all are screened."""
-EXACT_RUN = 8
+EXACT_RUN = 10
 """Rounded noise flickers. If most values last so many rows, they are exact, and their steps are no sign of rounding."""
+REFITS = 5
+"""Enough for a period to settle, from where the screen leaves it."""
+DEPENDENT = 1e-10
+"""A combination of columns with less than this share of the largest variance says nothing that the others do not."""
 PRECISION = 1e-6
 """Noise below this share of a column's standard deviation is lost in the sums of squares, and counts as rounding."""
 
@@ -101,20 +105,60 @@ def _seasons(values: Array, times: Array, unit: str | None) -> list[Season]:
     return seasons if np.allclose(calm, values - values[0], 0, PRECISION * values.std()) else find_seasons(calm, times, unit)
 
 
-def _fitted(values: Array, times: Array, seasons: list[Season]) -> tuple[list[Wave], Array]:
-    """Return the seasons and their sum. They are fitted to the differences, in which a change spoils only one row."""
-    tables = [waves(times, season.period, season.harmonics)[:, : len(season.part().names)] for season in seasons]
-    table = np.column_stack([*tables, times / np.ptp(times)])
-    design, differences = np.diff(table, axis=0), np.diff(values)
-    rough = np.linalg.lstsq(design, differences, 1e-8)[0]
-    sizes = _sizes(differences - design @ rough)
+def _regress(values: Array, table: Array, rho: float) -> tuple[Array, Array]:
+    """Return coefficients and their standard errors, for autoregressive noise. Wild innovations are left out."""
+    design, target = table[1:] - rho * table[:-1], values[1:] - rho * values[:-1]
+    sizes = _sizes(target - design @ np.linalg.pinv(design.T @ design, DEPENDENT, True) @ (design.T @ target))
     kept = sizes <= WILD * _usual(sizes) + PRECISION * values.std()
-    # A small shift is not wild, but the season would take a share of it. The likeliest is where the sums stray most.
-    left = values - table[:, :-1] @ rough[:-1]
-    kept[np.abs(np.cumsum(left - left.mean())[:-1]).argmax()] = False
-    coefficients = np.linalg.lstsq(design[kept], differences[kept], 1e-8)[0][:-1]
-    each = np.split(coefficients, np.cumsum([own.shape[1] for own in tables])[:-1])
-    return list(map(Wave, seasons, each)), table[:, :-1] @ coefficients
+    inverse = np.linalg.pinv(design[kept].T @ design[kept], DEPENDENT, True)
+    return inverse @ (design[kept].T @ target[kept]), _usual(sizes) * np.sqrt(np.abs(inverse.diagonal()))
+
+
+def _table(times: Array, season: Season) -> Array:
+    return waves(times, season.period, season.harmonics)[:, : len(season.part().names)]
+
+
+def _drift(wave: Wave, times: Array) -> Array:
+    """Return how much a season would change if it gained a radian over the series."""
+    season, nudge = wave.season, 1e-4
+    faster = season._replace(period=season.period / (1 + nudge * season.period / (2 * np.pi * np.ptp(times))))
+    if len(faster.part().names) != len(wave.coefficients):  # A harmonic that only changes its sign has no other period.
+        return np.zeros(len(times))
+    return (_table(times, faster) - _table(times, season)) @ wave.coefficients / nudge
+
+
+def _fitted(values: Array, times: Array, seasons: list[Season], calendar: list[float]) -> tuple[list[Wave], Array]:
+    """Return the seasons and their sum, by Gauss-Newton steps in the periods that are not the calendar's.
+
+    They are fitted beside a line and the likeliest shift. Any other changes make the noise look like a random walk, and
+    then only differences are fitted, in which a change spoils one row.
+    """
+    values, step, span = (values - values.mean()), np.median(np.diff(np.unique(times))), np.ptp(times)
+    others, rho = np.column_stack([np.ones(len(times)), (times - times[0]) / span]), 1.0
+    for attempt in range(REFITS):
+        tables = [_table(times, season) for season in seasons]
+        table = np.column_stack(tables)
+        coefficients = _regress(values, np.column_stack([table, others]), rho)[0][: table.shape[1]]
+        each = np.split(coefficients, np.cumsum([own.shape[1] for own in tables])[:-1])
+        found, pattern = list(map(Wave, seasons, each)), table @ coefficients
+        if attempt == REFITS - 1:
+            break
+        left = values - pattern
+        is_after = np.arange(len(left)) > np.abs(np.cumsum(left - left.mean())[:-1]).argmax()
+        others = np.column_stack([others[:, :2], is_after])
+        left -= others @ np.linalg.lstsq(others, left)[0]
+        rho = max(left[1:] @ left[:-1] / (left @ left or 1.0), 0.0)
+        drifts = np.column_stack([_drift(wave, times) * (wave.season.period not in calendar) for wave in found])
+        scale = pattern.std() or 1.0
+        gains, errors = (x / scale for x in _regress(values, np.column_stack([drifts / scale, table, others]), rho))
+        for k, season in enumerate(seasons):
+            if drifts[:, k].any():
+                per_radian = season.period**2 / (2 * np.pi * span)
+                period = season.period - np.clip(gains[k], -1.0, 1.0) * per_radian
+                whole = round(period / step) * step
+                seasons[k] = season._replace(period=float(whole if abs(period - whole) < 3 * errors[k] * per_radian else period))
+        seasons = [new if len(new.part().names) == len(old.coefficients) else old.season for new, old in zip(seasons, found, strict=True)]
+    return found, pattern
 
 
 def _pays(residuals: Array, fit: Array, parameters: int) -> bool:
@@ -155,8 +199,8 @@ def cleaned(column: Array, times: Array, unit: str | None) -> Cleaned:
     found: list[Wave] = []
     resolution = _resolution(column[seen])
     if seasons := _seasons(column[seen], times[seen], unit):
-        found, pattern = _fitted(column[seen], times[seen], seasons)
-        left, longest = column[seen] - pattern, seasons[-1].period
+        found, pattern = _fitted(column[seen], times[seen], seasons, calendar_periods(unit) if unit else [])
+        left, longest = column[seen] - pattern, found[-1].season.period
         left -= _detail(left, times[seen], longest)
         column[seen] = left - _growth(left, pattern, round(longest * len(seen) / np.ptp(times[seen])))
     column[seen[_spikes(column[seen], resolution)]] = np.nan

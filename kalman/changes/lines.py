@@ -15,7 +15,7 @@ from ..inference.series import Series
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..observe import Normal
-from .cleaning import Cleaned, cleaned, noise_variance
+from .cleaning import DEPENDENT, Cleaned, cleaned, noise_variance
 from .hypotheses import Posterior
 from .line_search import Columns, LineSearch
 from .search import change_prior
@@ -25,8 +25,6 @@ ROWS_PER_CHANGE = 200
 """One change is expected in a series, but no more than one in so many rows. A short one cannot show its kind of noise."""
 ROWS_PER_COLUMN = 5
 """Columns are decorrelated if there are so many complete rows for each, and most rows are complete."""
-DEPENDENT = 1e-9
-"""A combination of columns with less than this share of the largest variance says nothing that the others do not."""
 
 
 class Lines(NamedTuple):
