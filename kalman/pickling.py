@@ -13,6 +13,7 @@ _CLASSES = {
     "approximation": ["Approximation"],
     "changes.detector": ["ChangeDetector"],
     "changes.lines": ["Lines"],
+    "changes.parts": ["Stretch"],
     "changes.segmentation": ["Segmentation", "Segmentations"],
     "compat.comparison": ["Comparison", "Trial"],
     "compat.linear": ["KalmanFilter"],

@@ -63,7 +63,9 @@ class Shortlist:
         rows: The row of each node: 0, the candidates, and the length of the series.
     """
 
-    def __init__(self, job: Job, odds: Array, shape: Array, edges: Any, count: int | None, capacity: int, fresh: Any) -> None:
+    def __init__(
+        self, job: Job, odds: Array, shape: Array, edges: Any, count: int | None, capacity: int, fresh: Any
+    ) -> None:
         """Cells begin at `edges`, and within one the probability of a change is in proportion to `shape`.
 
         A cell's candidate is its likeliest row, or the middle one of several.

@@ -74,7 +74,9 @@ def changepoints(
     return Segmentations(map_series(one, dataset.items, executor), dataset)
 
 
-def _segment(data: Data, model: Model | None, unit: str | None, method: Any, settings: dict[str, Any], parts: Any) -> Segmentation:
+def _segment(
+    data: Data, model: Model | None, unit: str | None, method: Any, settings: dict[str, Any], parts: Any
+) -> Segmentation:
     if not len(data.series):
         raise ValueError("y must have at least one row, but is empty")
     if np.isinf(data.series.y).any():

@@ -1,6 +1,7 @@
 """What is taken out of a column before its changes are sought: seasons and spikes."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,10 +30,19 @@ class Wave(NamedTuple):
     season: Season
     coefficients: Array
 
+    def stretched(self, step: float) -> "Wave":
+        """Return the same wave for times that are `step` times as large, in which each harmonic has two states."""
+        if step == 1:
+            return self
+        season = self.season._replace(period=self.season.period * step)
+        if season.period == 2 * season.harmonics:  # `Seasonal` would take its last harmonic to move in whole steps.
+            season = season._replace(period=math.nextafter(season.period, math.inf))
+        return Wave(season, np.pad(self.coefficients, (0, len(self.coefficients) % 2)))
+
     def at(self, time: float) -> Array:
         """Return the state of its `Seasonal` at a time."""
         cos, sin = waves(np.array([time]), self.season.period, self.season.harmonics).reshape(-1, 2).T
-        a, b = np.append(self.coefficients, [0.0] * (len(self.coefficients) % 2)).reshape(-1, 2).T
+        a, b = np.pad(self.coefficients, (0, len(self.coefficients) % 2)).reshape(-1, 2).T
         return np.column_stack([a * cos + b * sin, b * cos - a * sin]).ravel()[: len(self.coefficients)]
 
 
@@ -42,6 +52,12 @@ class Cleaned(NamedTuple):
     values: Array
     waves: list[Wave]
     resolution: float
+
+
+def usual_step(times: Array) -> float:
+    """Return the median step between distinct times, or 1 if there is none."""
+    steps = np.diff(times)
+    return float(np.median(steps[steps > 0])) if steps.any() else 1.0
 
 
 def _sizes(differences: Array) -> Array:
@@ -74,7 +90,7 @@ def _resolution(values: Array) -> float:
     return float(max(step, PRECISION * np.std(values), 1e-13 * np.abs(values).max()))
 
 
-def _spikes(values: Array, resolution: float) -> Array:
+def _spikes(values: Array, resolution: float) -> Any:
     """Return the places of the values that, alone or in pairs, stand far from those around them."""
     if len(values) < 10:
         return np.zeros(0, np.int64)
@@ -102,7 +118,11 @@ def _seasons(values: Array, times: Array, unit: str | None) -> list[Season]:
     if seasons and all(season.period <= longest or season.period in calendar for season in seasons):
         return seasons
     calm = _without_steps(values)
-    return seasons if np.allclose(calm, values - values[0], 0, PRECISION * values.std()) else find_seasons(calm, times, unit)
+    return (
+        seasons
+        if np.allclose(calm, values - values[0], 0, PRECISION * values.std())
+        else find_seasons(calm, times, unit)
+    )
 
 
 def _regress(values: Array, table: Array, rho: float) -> tuple[Array, Array]:
@@ -133,7 +153,7 @@ def _fitted(values: Array, times: Array, seasons: list[Season], calendar: list[f
     They are fitted beside a line and the likeliest shift. Any other changes make the noise look like a random walk, and
     then only differences are fitted, in which a change spoils one row.
     """
-    values, step, span = (values - values.mean()), np.median(np.diff(np.unique(times))), np.ptp(times)
+    values, step, span = values - values.mean(), usual_step(times), np.ptp(times)
     others, rho = np.column_stack([np.ones(len(times)), (times - times[0]) / span]), 1.0
     for attempt in range(REFITS):
         tables = [_table(times, season) for season in seasons]
@@ -156,13 +176,18 @@ def _fitted(values: Array, times: Array, seasons: list[Season], calendar: list[f
                 per_radian = season.period**2 / (2 * np.pi * span)
                 period = season.period - np.clip(gains[k], -1.0, 1.0) * per_radian
                 whole = round(period / step) * step
-                seasons[k] = season._replace(period=float(whole if abs(period - whole) < 3 * errors[k] * per_radian else period))
-        seasons = [new if len(new.part().names) == len(old.coefficients) else old.season for new, old in zip(seasons, found, strict=True)]
+                seasons[k] = season._replace(
+                    period=float(whole if abs(period - whole) < 3 * errors[k] * per_radian else period)
+                )
+        seasons = [
+            new if len(new.part().names) == len(old.coefficients) else old.season
+            for new, old in zip(seasons, found, strict=True)
+        ]
     return found, pattern
 
 
 def _pays(residuals: Array, fit: Array, parameters: int) -> bool:
-    """Say whether a fit to some residuals is worth its parameters, by Akaike's criterion, with a margin against chance."""
+    """Say whether a fit to some residuals is worth its parameters, by Akaike's criterion and a margin."""
     rows = len(residuals)
     return bool(np.sum((residuals - fit) ** 2) * np.exp((2 * parameters + np.log(rows)) / rows) < np.sum(residuals**2))
 
@@ -179,7 +204,7 @@ def _growth(left: Array, pattern: Array, rows: int) -> Array:
 
 def _detail(left: Array, times: Array, period: float) -> Array:
     """Return what repeats in a period of whole steps, and is too fine for its harmonics, such as a weekend's hours."""
-    step = np.median(np.diff(times)) or period
+    step = usual_step(times)
     rows, places = round(period / step), (times / step).round().astype(np.int64)
     if abs(rows * step - period) > 1e-6 * period or not 2 * MOST_HARMONICS < rows < len(left) / FEWEST_FOUND_CYCLES:
         return np.zeros(len(left))
@@ -198,10 +223,13 @@ def cleaned(column: Array, times: Array, unit: str | None) -> Cleaned:
         return Cleaned(column, [], 0.0)
     found: list[Wave] = []
     resolution = _resolution(column[seen])
+    # With no calendar, time is counted in usual steps, so that its unit cannot matter.
+    step = 1.0 if unit else usual_step(times)
+    times = (times / step).round(6)
     if seasons := _seasons(column[seen], times[seen], unit):
         found, pattern = _fitted(column[seen], times[seen], seasons, calendar_periods(unit) if unit else [])
         left, longest = column[seen] - pattern, found[-1].season.period
         left -= _detail(left, times[seen], longest)
         column[seen] = left - _growth(left, pattern, round(longest * len(seen) / np.ptp(times[seen])))
     column[seen[_spikes(column[seen], resolution)]] = np.nan
-    return Cleaned(column, found, resolution)
+    return Cleaned(column, [wave.stretched(step) for wave in found], resolution)

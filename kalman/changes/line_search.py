@@ -1,8 +1,8 @@
 """The posterior over segmentations into straight lines, each with noise of its own.
 
-A segment's evidence takes a pass over its rows for each kind of noise, so only a shortlist of changes is weighed. Windows
-of all widths propose them. The posterior over those is summed, each change of the best segmentation is moved to its best
-row, each segment proposes another, and so on until the segmentation stays as it is.
+A segment's evidence takes a pass over its rows for each kind of noise, so only a shortlist of changes is weighed.
+Windows of all widths propose them. The posterior over those is summed, each change of the best segmentation is moved to
+its best row, each segment proposes another, and so on until the segmentation stays as it is.
 """
 
 import bisect
@@ -28,7 +28,11 @@ FAMILIES = (
     (0.02, 0.7, [0.9]),
     (0.01, 0.9, [1.0]),
 )
-"""The prior over kinds of noise: a probability, the white noise's share, and the correlations that divide it equally."""
+"""The prior over kinds of noise: a probability, the white noise's share, and the correlations that divide it.
+
+The last two are levels that drift under white noise. They can mimic a small shift, so their probability sets the
+balance between missing one and marking a drift.
+"""
 KINDS = np.array([(rho, white, math.log(prior / len(rhos))) for prior, white, rhos in FAMILIES for rho in rhos])
 
 # These set how hard the search looks, and not how it weighs what it finds.
@@ -84,7 +88,11 @@ class LineSearch:
         lines.times, lines.kinds, lines.terms = times, KINDS, np.empty(len(KINDS))
         room = self.rows + CUTS + 1
         lines.log_gammas = gammaln((np.arange(room) + kernels.SCALE_ROWS) / 2) - gammaln(kernels.SCALE_ROWS / 2)
-        lines.sums, lines.whitened, lines.sides = np.empty((room, kernels.SUMS)), np.empty((room, 4)), np.empty((2, room))
+        lines.sums, lines.whitened, lines.sides = (
+            np.empty((room, kernels.SUMS)),
+            np.empty((room, 4)),
+            np.empty((2, room)),
+        )
         self.kinds = len(KINDS) if self.rows <= SHORT else 2
 
     def evidence(self, start: int, stop: int) -> float:
@@ -96,7 +104,9 @@ class LineSearch:
     def _gains(self, cuts: Any, kinds: int) -> Array:
         """Return the log Bayes factor for a change at each cut. Each row of `cuts` spans a window."""
         gains = np.empty(cuts.size)
-        kernels.split_each.call(self.lines.address, cuts.ravel(), cuts.size // cuts.shape[-1], cuts.shape[-1], kinds, gains)
+        kernels.split_each.call(
+            self.lines.address, cuts.ravel(), cuts.size // cuts.shape[-1], cuts.shape[-1], kinds, gains
+        )
         return gains.reshape(cuts.shape)
 
     def _candidate(self, start: int, stop: int, near: int | None = None) -> Candidate | None:
@@ -127,7 +137,9 @@ class LineSearch:
             cuts = starts[:, None] + np.arange(CUTS + 1) * width // CUTS
             gains = self._gains(cuts, min(self.kinds, kernels.MAIN_KINDS))[:, 1:-1]
             best = cuts[np.arange(len(cuts)), gains.argmax(axis=1) + 1]
-            tables.append(np.column_stack([gains.max(axis=1) + typical + math.log(width / CUTS), starts, starts + width, best]))
+            tables.append(
+                np.column_stack([gains.max(axis=1) + typical + math.log(width / CUTS), starts, starts + width, best])
+            )
         windows = np.concatenate(tables)
         found: list[Candidate] = []
         taken = [self.rows]
@@ -147,7 +159,9 @@ class LineSearch:
             new = self._candidate(edges[k - 1], edges[k + 1], edges[k])
             assert new is not None
             before, after = edges[k - 1], edges[k + 1]
-            old, fresh = (self.evidence(before, t) + self.evidence(t, after) + self.odds[t] for t in (edges[k], new.row))
+            old, fresh = (
+                self.evidence(before, t) + self.evidence(t, after) + self.odds[t] for t in (edges[k], new.row)
+            )
             if fresh < old - TIE:  # Rows were compared under normal noise, which can mislead.
                 new = Candidate(edges[k], new.first, np.minimum(new.odds, new.at(edges[k]) - TIE * 2))
                 new.odds[new.row - new.first] += TIE * 2

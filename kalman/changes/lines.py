@@ -15,14 +15,14 @@ from ..inference.series import Series
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..observe import Normal
-from .cleaning import DEPENDENT, Cleaned, cleaned, noise_variance
+from .cleaning import DEPENDENT, Cleaned, cleaned, noise_variance, usual_step
 from .hypotheses import Posterior
 from .line_search import Columns, LineSearch
 from .search import change_prior
 from .segments import steps
 
 ROWS_PER_CHANGE = 200
-"""One change is expected in a series, but no more than one in so many rows. A short one cannot show its kind of noise."""
+"""One change is expected in a series, but at most one in so many rows: in a few, correlated noise looks like steps."""
 ROWS_PER_COLUMN = 5
 """Columns are decorrelated if there are so many complete rows for each, and most rows are complete."""
 
@@ -89,7 +89,9 @@ def _learned_prior(dt: Array) -> tuple[Array, float]:
         return np.log(expected / (1 + expected) * dt / (dt.sum() or 1.0)), math.log1p(expected)
 
 
-def _search(columns: Columns, times: Array, odds: Array, count: int | None, is_learned: bool) -> tuple[Posterior, float]:
+def _search(
+    columns: Columns, times: Array, odds: Array, count: int | None, is_learned: bool
+) -> tuple[Posterior, float]:
     """Return the posterior and the log-evidence for no change.
 
     Changes are sought in the columns that show one by themselves, so that many which do not change cannot hide it.
@@ -99,7 +101,9 @@ def _search(columns: Columns, times: Array, odds: Array, count: int | None, is_l
     price = math.log(sum(len(view.y) for view, _ in views))
     odds, outcomes = odds - price * (count is None), []
     for view, log_jacobian in views:
-        searches = [LineSearch(Columns(*(field[[i]] for field in view)), times, odds, is_learned) for i in range(len(view.y))]
+        searches = [
+            LineSearch(Columns(*(field[[i]] for field in view)), times, odds, is_learned) for i in range(len(view.y))
+        ]
         each = [search.posterior(count) for search in searches]
         unchanged = np.array([search.evidence(0, len(times)) for search in searches])
         gains = [found.log_evidence for found in each] - unchanged
@@ -153,7 +157,9 @@ def _models(columns: list[Cleaned], times: Array, changes: Any, unit: str | None
     return Model(dynamics, sensor, Gaussian(means[0], variances), unit=unit), (R, np.array(means))
 
 
-def fit_lines(series: Series, unit: str | None, count: int | None, hazard: float | None = None) -> tuple[Job, Posterior, Lines]:
+def fit_lines(
+    series: Series, unit: str | None, count: int | None, hazard: float | None = None
+) -> tuple[Job, Posterior, Lines]:
     """Find the changes with no model. The job lacks the spikes."""
     dt = steps(series)
     times, is_learned = np.cumsum(dt), count is None and hazard is None
@@ -164,7 +170,7 @@ def fit_lines(series: Series, unit: str | None, count: int | None, hazard: float
     # Constant columns say nothing of changes. If all are, one of zeros stands for them.
     values, rounding = (y[varies], (resolutions[varies] / 2) ** 2) if varies.any() else (0 * times[None], np.ones(1))
     standard, scales = _standardised(values, rounding)
-    found, unchanged = _search(standard, times / (np.median(dt[dt > 0]) if dt.any() else 1.0), odds, count, is_learned)
+    found, unchanged = _search(standard, times / usual_step(times), odds, count, is_learned)
     log_jacobian = -float((~np.isnan(values)).sum(axis=1) @ np.log(scales))
     found = found._replace(log_evidence=float(found.log_evidence - normaliser + log_jacobian))
     model, own = _models(columns, times, found.changes, unit)

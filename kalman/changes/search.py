@@ -55,7 +55,7 @@ def _zoom(job: Job, odds: Array, rough: Posterior, count: int, cells: int, fresh
 
 
 def _rates(dt: Array, count: int | None, hazard: float | None) -> tuple[Array, float]:
-    """Return the steps and the hazard. By default one change is expected, or `count`; but fewer in a handful of rows."""
+    """Return the steps and the hazard. By default one change is expected, or `count`; fewer in a handful of rows."""
     places = int(np.count_nonzero(dt))
     if count is not None and count > places:
         raise ValueError(f"count must be at most {places}, the number of steps between distinct times, but is {count}")

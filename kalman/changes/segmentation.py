@@ -19,7 +19,7 @@ from ..results.estimate import Estimate
 from . import segments
 from .hypotheses import Posterior
 from .lines import Lines
-from .parts import carrying_jobs
+from .parts import Stretch, carrying_jobs, joined
 
 
 class Segmentation:
@@ -36,7 +36,9 @@ class Segmentation:
     _fresh: Any = None
     """Which states a change draws afresh, if not all."""
 
-    def __init__(self, job: Job, data: Data, posterior: Posterior, lines: Lines | None = None, fresh: Any = None) -> None:
+    def __init__(
+        self, job: Job, data: Data, posterior: Posterior, lines: Lines | None = None, fresh: Any = None
+    ) -> None:
         self._lines, self._fresh = lines, fresh
         self._job, self._data, self.model = job._replace(model=snapshot(job.model)), data, job.model
         self.index, self.probability, self.log_evidence = posterior
@@ -99,11 +101,12 @@ class Segmentation:
     def segments(self) -> list[Estimate]:
         """The smoothed estimate of each segment. The last one can forecast."""
         data, times, estimates = self._data, self.times, []
+        together = None if self._fresh is None or not len(self.index) else joined(self._job, self.index, self._fresh)
+        whole = None if together is None else Estimate(together, Data(together.series, data.flat))
         for (start, stop), job in zip(segments.spans(self.index, len(times)), self._jobs(), strict=True):
             own = {name: v[start:stop] for name in ("labels", "stamps") if (v := getattr(data, name)) is not None}
-            estimates.append(
-                Estimate(job, dataclasses.replace(data, series=job.series, times=times[start:stop], **own))
-            )
+            part = dataclasses.replace(data, series=job.series, times=times[start:stop], **own)
+            estimates.append(Estimate(job, part) if whole is None else Stretch(job, part, whole, slice(start, stop)))
         return estimates
 
     @cached_property

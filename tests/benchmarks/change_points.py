@@ -50,6 +50,17 @@ UNCHANGED = {
     "Zero, or else exponential": lambda rng, T: rng.exponential(size=T) * (rng.random(T) < 0.3),
     "AR 0.7, rounded": lambda rng, T: np.round(0.4 * arma(rng, T, [0.7])),
     "Five correlated columns": lambda rng, T: 3 * arma(rng, T, [0.5])[:, None] + rng.normal(size=(T, 5)),
+    "ARMA 0.6, 0.4": lambda rng, T: arma(rng, T, [0.6], [0.4]),
+    "ARMA 0.8, -0.4": lambda rng, T: arma(rng, T, [0.8], [-0.4]),
+    "Mean of the last five": lambda rng, T: arma(rng, T, ma=[1, 1, 1, 1]),
+    "Laplace": lambda rng, T: rng.laplace(size=T),
+    "AR 0.6 of chi-squares": lambda rng, T: lfilter([1], [1, -0.6], rng.chisquare(3, T + 50))[50:],
+    "Season of 7, trend and AR 0.4": lambda rng, T: season(rng, T, 7) - 0.05 * np.arange(T) + arma(rng, T, [0.4]),
+    "Negative binomial": lambda rng, T: rng.negative_binomial(2, 0.3, T),
+    "Bernoulli 0.1": lambda rng, T: rng.binomial(1, 0.1, T),
+    "Three columns of AR 0.8, mixed": lambda rng, T: (
+        np.column_stack([arma(rng, T, [0.8]) for _ in range(3)]) @ rng.normal(size=(3, 3))
+    ),
     "Random walk": lambda rng, T: rng.normal(size=T).cumsum(),
     "Random walk, t steps": lambda rng, T: rng.standard_t(3, T).cumsum(),
     "Random walk plus noise": lambda rng, T: 0.3 * rng.normal(size=T).cumsum() + rng.normal(size=T),
@@ -90,8 +101,13 @@ def hit(draw, rng, rows):
 def under_a_season(series):
     model, rng = Model(models.Level(0.0) + models.Seasonal(12, 0.0), observe.Normal()), np.random.default_rng(0)
     each = [CHANGED["Shift of 2 under a season"](rng, np.arange(120) >= 60) for _ in range(series)]
-    for name, options in {"no model": {}, "a model": {"model": model}, "parts": {"model": model, "parts": ["level"]}}.items():
-        print(f"Under a season, 120 rows, {name}: {np.mean([is_hit(kalman.changepoints(y, **options), 60) for y in each]):.0%}")
+    for name, options in {
+        "no model": {},
+        "a model": {"model": model},
+        "parts": {"model": model, "parts": ["level"]},
+    }.items():
+        share = np.mean([is_hit(kalman.changepoints(y, **options), 60) for y in each])
+        print(f"Under a season, 120 rows, {name}: {share:.0%}")
 
 
 def cover(truth, found, rows):
@@ -127,7 +143,7 @@ def annotated(folder):
 
 
 if __name__ == "__main__":
-    series = int(sys.argv[1]) if len(sys.argv) > 1 else 200
+    series = int(sys.argv[1]) if len(sys.argv) > 1 else 100
     if len(sys.argv) > 2:
         annotated(Path(sys.argv[2]))
     table("No change", UNCHANGED, series, false_alarm)

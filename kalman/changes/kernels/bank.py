@@ -46,7 +46,7 @@ class Bank(Struct):
     """The belief from which each starts, packed."""
     fresh: Integers
     fresh_prior: Matrix
-    """If given, which states a change draws afresh, and their prior's mean above its root, with zeros for the others."""
+    """If given, which states a change draws afresh, and their prior's mean above its root, with the others zero."""
     is_static: bool
     """Whether the prediction does nothing."""
     odds: Matrix

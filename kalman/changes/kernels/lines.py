@@ -19,11 +19,11 @@ RISE_VARIANCE = 12.0
 SLOPED, HEAVY = 0.25, 0.25
 """The prior probabilities that a line is not flat, and that its noise has heavy tails."""
 TAILS = ((2.0, 1.0), (5.0, 1.0), (5.0, 2.0), (2.0, 4.0))
-"""Innovations may follow Student's t: its degrees of freedom, and the factor that widens one side and narrows the other."""
+"""Heavy tails are Student's: the degrees of freedom, and a factor that widens one side and narrows the other."""
 REWEIGHTINGS, SETTLED = 12, 0.02
 """The most steps of expectation-maximisation for those, and the change in the scale at which it stops."""
 LIGHT_TAILS, SYMMETRIC = 3.5, 0.7
-"""Below this kurtosis heavy tails cannot add to the evidence, nor unequal ones below this skewness. They are not tried."""
+"""Heavy tails add little evidence below this kurtosis, and unequal ones below this skewness, so they are not tried."""
 INSTANT = 1e-3
 """The least time between rows, so that even a random walk may differ between two readings at one time."""
 STEADY = 1e-9
@@ -33,7 +33,7 @@ MAIN_KINDS = 3
 RHO, SHARE, LOG_PRIOR = range(3)
 """What describes a kind: the correlation over a usual step, the white noise's share, and its log prior probability."""
 ROWS, LOG_DET, LL, LS, SS, LY, SY, YY, SPAN, PRIOR, SUMS = range(11)
-"""Sums over the whitened rows, of products of the level's regressor, the slope's and y; and the prior's sum of squares."""
+"""What the evidence needs. LL to YY are sums of products of the whitened level's regressor, the slope's and y."""
 
 
 class LineData(Struct):
@@ -62,7 +62,7 @@ class LineData(Struct):
 
 @kernel
 def _variance(rho: float, white: float, left: float, dt: float) -> tuple[float, float]:
-    """Return the autoregression's coefficient over dt, and the variance of its prediction. A negative one counts rows."""
+    """Return the autoregression's coefficient over dt, and its predicted variance. A negative one counts rows."""
     decay, added = rho, 1.0
     if rho == 1.0:
         added = dt
@@ -104,7 +104,11 @@ def _whiten(lines: LineData, column: int, kind: int, first: int, stops: Integers
                         origin = last
                 a, b, e = 1.0 - decay * level, last - origin - decay * slope, y[t] - decay * value
                 kept = decay * (1.0 - gain)
-                level, slope, value = kept * level + gain, kept * slope + gain * (last - origin), kept * value + gain * y[t]
+                level, slope, value = (
+                    kept * level + gain,
+                    kept * slope + gain * (last - origin),
+                    kept * value + gain * y[t],
+                )
                 blur = (rounding + decay * decay * rounded) * precision * precision
                 rounded = kept * kept * rounded + gain * gain * rounding
                 a, b, e = a * precision, b * precision, e * precision
@@ -131,7 +135,8 @@ def _solve(ll: float, ls: float, ss: float, ly: float, sy: float) -> tuple[float
 def _gaussian(lines: LineData, sums: Vector) -> float:
     """Return the log-evidence for whitened rows, whose line may be flat or not.
 
-    A priori its middle is like any value of the column. Its priors are put in units of the noise, at its estimate, to make them conjugate.
+    A priori its middle is like any value of the column. Its priors are put in units of the noise, at its
+    estimate, to make them conjugate.
     """
     rows, ll, ls, ss, ly, sy, yy = sums[ROWS], sums[LL], sums[LS], sums[SS], sums[LY], sums[SY], sums[YY]
     if rows == 0.0:
@@ -140,7 +145,7 @@ def _gaussian(lines: LineData, sums: Vector) -> float:
     level, slope = _solve(ll, ls, ss, ly, sy)
     ridge = (prior + max(yy - level * ly - slope * sy, 0.0)) / (SCALE_ROWS + max(rows - 2.0, 0.0))
     flat = prior + max(yy - ly * ly / (ll + ridge), 0.0)
-    # A sloping line has that prior for its middle, and so a wider one for its first value.
+    # The level is the line's first value, so a prior on its middle ties the level to the slope.
     span = max(sums[SPAN], INSTANT)
     slope_ridge, middle = ridge * span * span / RISE_VARIANCE, 0.5 * span
     ll, ls, ss = ll + ridge, ls + ridge * middle, ss + ridge * middle * middle
