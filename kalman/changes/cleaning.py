@@ -16,7 +16,11 @@ SCREENED_ROWS = 1_000
 """With no calendar to go by, a season must show in the last so many rows before all are screened."""
 EXACT_RUN = 10
 """Rounded noise flickers. If most values last so many rows, they are exact, and their steps are no sign of rounding."""
-REFITS = 5
+SEASON_PRICE = 3.0
+"""Beyond Akaike's penalty, a season must gain this for each factor of e in the length. A fainter one does no harm."""
+SAME_PERIOD = 3.0
+"""A period within so many standard errors of a whole number of steps is taken to be that."""
+REFITS = 4
 """Enough for a period to settle, from where the screen leaves it."""
 DEPENDENT = 1e-10
 """A combination of columns with less than this share of the largest variance says nothing that the others do not."""
@@ -147,43 +151,51 @@ def _drift(wave: Wave, times: Array) -> Array:
     return (_table(times, faster) - _table(times, season)) @ wave.coefficients / nudge
 
 
-def _fitted(values: Array, times: Array, seasons: list[Season], calendar: list[float]) -> tuple[list[Wave], Array]:
-    """Return the seasons and their sum, by Gauss-Newton steps in the periods that are not the calendar's.
+def _fit(values: Array, times: Array, seasons: list[Season], others: Array, rho: float) -> list[tuple[Wave, float]]:
+    """Return each season with its coefficients, and the sum of their squares in standard errors."""
+    tables = [_table(times, season) for season in seasons]
+    bounds = np.cumsum([table.shape[1] for table in tables])
+    coefficients, errors = _regress(values, np.column_stack([*tables, others]), rho)
+    scores = np.split((coefficients / (errors + PRECISION * values.std())) ** 2, bounds)
+    each = zip(seasons, np.split(coefficients, bounds), scores, strict=False)
+    return [(Wave(season, own), float(score.sum())) for season, own, score in each]
+
+
+def _retimed(wave: Wave, left: Array, times: Array, others: Array, rho: float) -> Season:
+    """Take a Gauss-Newton step in a season's period, given what all the seasons have `left`. Prefer a whole one."""
+    season, drift = wave.season, _drift(wave, times)
+    if not (scale := drift.std()):
+        return season
+    table = np.column_stack([drift / scale, _table(times, season), others])
+    radians, error = (x[0] / scale for x in _regress(left, table, rho))
+    per_radian, step = season.period**2 / (2 * np.pi * np.ptp(times)), usual_step(times)
+    period = season.period - np.clip(radians, -1.0, 1.0) * per_radian
+    whole = round(period / step) * step
+    new = season._replace(period=float(whole if abs(period - whole) < SAME_PERIOD * error * per_radian else period))
+    return new if len(new.part().names) == len(wave.coefficients) else season
+
+
+def _pattern(found: list[Wave], times: Array) -> Array:
+    return sum((_table(times, wave.season) @ wave.coefficients for wave in found), np.zeros(len(times)))
+
+
+def _fitted(values: Array, times: Array, seasons: list[Season], calendar: list[float]) -> list[Wave]:
+    """Fit the seasons, and the periods that are not the calendar's. Drop those that were only a change in disguise.
 
     They are fitted beside a line and the likeliest shift. Any other changes make the noise look like a random walk, and
     then only differences are fitted, in which a change spoils one row.
     """
-    values, step, span = values - values.mean(), usual_step(times), np.ptp(times)
-    others, rho = np.column_stack([np.ones(len(times)), (times - times[0]) / span]), 1.0
-    for attempt in range(REFITS):
-        tables = [_table(times, season) for season in seasons]
-        table = np.column_stack(tables)
-        coefficients = _regress(values, np.column_stack([table, others]), rho)[0][: table.shape[1]]
-        each = np.split(coefficients, np.cumsum([own.shape[1] for own in tables])[:-1])
-        found, pattern = list(map(Wave, seasons, each)), table @ coefficients
-        if attempt == REFITS - 1:
-            break
-        left = values - pattern
-        is_after = np.arange(len(left)) > np.abs(np.cumsum(left - left.mean())[:-1]).argmax()
-        others = np.column_stack([others[:, :2], is_after])
+    values, line = values - values.mean(), np.column_stack([np.ones(len(times)), (times - times[0]) / np.ptp(times)])
+    fits = _fit(values, times, seasons, line, 1.0)
+    for _ in range(REFITS):
+        found = [wave for wave, _ in fits]
+        left = values - _pattern(found, times)
+        others = np.column_stack([line, np.arange(len(left)) > np.abs(np.cumsum(left - left.mean())[:-1]).argmax()])
         left -= others @ np.linalg.lstsq(others, left)[0]
         rho = max(left[1:] @ left[:-1] / (left @ left or 1.0), 0.0)
-        drifts = np.column_stack([_drift(wave, times) * (wave.season.period not in calendar) for wave in found])
-        scale = pattern.std() or 1.0
-        gains, errors = (x / scale for x in _regress(values, np.column_stack([drifts / scale, table, others]), rho))
-        for k, season in enumerate(seasons):
-            if drifts[:, k].any():
-                per_radian = season.period**2 / (2 * np.pi * span)
-                period = season.period - np.clip(gains[k], -1.0, 1.0) * per_radian
-                whole = round(period / step) * step
-                seasons[k] = season._replace(
-                    period=float(whole if abs(period - whole) < 3 * errors[k] * per_radian else period)
-                )
-        seasons = [
-            new if len(new.part().names) == len(old.coefficients) else old.season
-            for new, old in zip(seasons, found, strict=True)
-        ]
-    return found, pattern
+        seasons = [w.season if w.season.period in calendar else _retimed(w, left, times, others, rho) for w in found]
+        fits = _fit(values, times, seasons, others, rho)
+    return [wave for wave, score in fits if score > 2 * len(wave.coefficients) + SEASON_PRICE * math.log(len(values))]
 
 
 def _pays(residuals: Array, fit: Array, parameters: int) -> bool:
@@ -221,13 +233,14 @@ def cleaned(column: Array, times: Array, unit: str | None) -> Cleaned:
     column, seen = column.copy(), np.flatnonzero(~np.isnan(column))
     if len(seen) < 2:
         return Cleaned(column, [], 0.0)
-    found: list[Wave] = []
     resolution = _resolution(column[seen])
     # With no calendar, time is counted in usual steps, so that its unit cannot matter.
     step = 1.0 if unit else usual_step(times)
     times = (times / step).round(6)
-    if seasons := _seasons(column[seen], times[seen], unit):
-        found, pattern = _fitted(column[seen], times[seen], seasons, calendar_periods(unit) if unit else [])
+    seasons = _seasons(column[seen], times[seen], unit)
+    found = _fitted(column[seen], times[seen], seasons, calendar_periods(unit) if unit else []) if seasons else []
+    if found:
+        pattern = _pattern(found, times[seen])
         left, longest = column[seen] - pattern, found[-1].season.period
         left -= _detail(left, times[seen], longest)
         column[seen] = left - _growth(left, pattern, round(longest * len(seen) / np.ptp(times[seen])))

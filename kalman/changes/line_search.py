@@ -23,7 +23,7 @@ from .kernels.paths import Graph
 FAMILIES = (
     (0.45, 0.0, [0.0]),
     (0.1, 0.0, [1.0]),
-    (0.37, 0.0, [0.7, 0.3, 0.5, 0.85, 0.95]),
+    (0.27, 0.0, [0.7, 0.3, 0.5, 0.85, 0.95]),
     (0.05, 0.0, [-0.4, -0.8]),
     (0.02, 0.7, [0.9]),
     (0.01, 0.9, [1.0]),
@@ -83,9 +83,9 @@ class LineSearch:
     def __init__(self, columns: Columns, times: Array, odds: Array, is_learned: bool) -> None:
         self.is_learned = is_learned
         self.odds, self.rows, self._known = odds, len(times), dict[tuple[int, int], float]()
-        self.lines = lines = kernels.LineData(columns=len(columns.y), count=len(KINDS))
+        self.lines = lines = kernels.LineData(columns=len(columns.y), count=len(KINDS) + 1)
         lines.y, lines.noise, lines.rounding = map(np.ascontiguousarray, columns)
-        lines.times, lines.kinds, lines.terms = times, KINDS, np.empty(len(KINDS))
+        lines.times, lines.kinds, lines.terms = times, np.pad(KINDS, ((0, 1), (0, 0))), np.empty(lines.count)
         room = self.rows + CUTS + 1
         lines.log_gammas = gammaln((np.arange(room) + kernels.SCALE_ROWS) / 2) - gammaln(kernels.SCALE_ROWS / 2)
         lines.sums, lines.whitened, lines.sides = (

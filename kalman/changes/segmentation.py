@@ -175,7 +175,18 @@ class Segmentations(RowCollection[Segmentation]):
 
     def _gathered(self, name: str) -> Array:
         """Lay out, as the series were, a member of each that has an entry for each row."""
-        return self._laid_out([one if isinstance(one, Exception) else getattr(one, name) for one in self._each])
+        parts = [one if isinstance(one, Exception) else getattr(one, name) for one in self._each]
+        return self._laid_out([x if isinstance(x, Exception) else self._shared(x) for x in parts])
+
+    def _shared(self, table: Array) -> Array:
+        """Return a member's entries for the states that every series has."""
+        return table if table.ndim == 1 else table[(slice(None), *[slice(len(self._names))] * (table.ndim - 1))]
+
+    @cached_property
+    def _names(self) -> list[str]:
+        """The states that every series has. With no model each has its own seasons, so those are the lines alone."""
+        first = self._first
+        return first.model.names[: None if first._lines is None else 2 * first._data.series.y.shape[1]]
 
     @cached_property
     def mean(self) -> Array:
@@ -195,7 +206,7 @@ class Segmentations(RowCollection[Segmentation]):
     def to_frame(self) -> Any:
         """Return the table of every series in one, with the rows and the keys that `Estimates.to_frame` has."""
         leading = {"segment": self._gathered("segment"), "probability": self.probability}
-        return self._state_frame(self.mean, self.std, self._first.model.names, **leading)
+        return self._state_frame(self.mean, self.std, self._names, **leading)
 
     def plot(self, ax: Any = None, level: float = 0.95) -> Any:
         """Draw the first column of the first few series with their segments, a panel for each. Return the axes."""

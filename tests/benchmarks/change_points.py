@@ -143,7 +143,7 @@ def annotated(folder):
 
 
 if __name__ == "__main__":
-    series = int(sys.argv[1]) if len(sys.argv) > 1 else 100
+    series = int(sys.argv[1]) if len(sys.argv) > 1 else 200
     if len(sys.argv) > 2:
         annotated(Path(sys.argv[2]))
     table("No change", UNCHANGED, series, false_alarm)

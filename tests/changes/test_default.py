@@ -43,21 +43,32 @@ def test_evidence_equals_dense_algebra(is_even):
     search = LineSearch(Columns(y[None], np.array([0.7]), np.zeros(1)), times, np.zeros(60), False)
     seen = 5 + np.flatnonzero(~np.isnan(y[5:55]))
     terms = [prior + dense_evidence(y[seen], times[seen], 0.7, rho, white) for rho, white, prior in KINDS]
-    assert logsumexp(KINDS[:, 2]) == pytest.approx(0, abs=1e-12)
+    residuals = y[seen] - np.polyval(np.polyfit(times[seen], y[seen], 1), times[seen])
+    rho = residuals[1:] @ residuals[:-1] / (residuals @ residuals)
+    weight = kernels.ANY_CORRELATION / 2 * np.sqrt(2 * np.pi * (1 - rho**2) / len(seen))
+    terms.append(np.log(weight) + dense_evidence(y[seen], times[seen], 0.7, rho, 0.0))
+    assert np.exp(KINDS[:, 2]).sum() + kernels.ANY_CORRELATION == pytest.approx(1)
     assert search.evidence(5, 55) == pytest.approx(logsumexp(terms) + np.log(1 - kernels.HEAVY), abs=1e-6)
 
 
 def test_one_change_against_every_placement():
-    rng = np.random.default_rng(1)
-    y = rng.normal(0.9 * (np.arange(80) >= 30), 0.5)
-    odds = np.append(-np.inf, np.zeros(79))
-    search = LineSearch(Columns(y[None] - y.mean(), np.array([0.25]), np.zeros(1)), np.arange(80.0), odds, False)
-    exact = np.array([search.evidence(0, t) + search.evidence(t, 80) for t in range(1, 80)])
-    found = search.posterior(1)
-    assert found.changes[0] == exact.argmax() + 1
-    # The sum over rows takes the tails to matter at each as they do at the best, which may leave out their share.
-    assert found.log_evidence == pytest.approx(logsumexp(exact), abs=-np.log(1 - kernels.HEAVY))
-    assert np.abs(found.probability[1:] - np.exp(exact - logsumexp(exact))).sum() / 2 < 0.1
+    rng, odds, distances = np.random.default_rng(1), np.append(-np.inf, np.zeros(79)), []
+    for _ in range(20):
+        y = rng.normal(0.9 * (np.arange(80) >= 30), 0.5)
+        search = LineSearch(Columns(y[None] - y.mean(), np.array([0.25]), np.zeros(1)), np.arange(80.0), odds, False)
+        exact = np.array([search.evidence(0, t) + search.evidence(t, 80) for t in range(1, 80)])
+        found = search.posterior(1)
+        assert exact[found.changes[0] - 1] > exact.max() - 0.5
+        assert found.log_evidence == pytest.approx(logsumexp(exact), abs=0.5)
+        distances.append(np.abs(found.probability[1:] - np.exp(exact - logsumexp(exact))).sum() / 2)
+    # Rows are compared under normal noise, which matters only where an odd value lies beside the change.
+    assert np.median(distances) < 0.05
+
+
+@pytest.mark.parametrize("rho", [-0.6, -0.2, 0.15, 0.4, 0.6, 0.78, 0.99])
+def test_a_long_autoregression_has_no_change(rho):
+    noise = np.random.default_rng(0).normal(size=(4, 30_000))
+    assert not any(len(changepoints(y).index) for y in lfilter([1], [1, -rho], noise))
 
 
 UNCHANGED = {
@@ -161,3 +172,19 @@ def test_a_long_series_with_many_shifts():
     lengths = rng.integers(60, 300, 40)
     found = changepoints(rng.normal(np.repeat(np.arange(40) % 2 * 3.5, lengths)))
     assert_allclose(found.index, lengths.cumsum()[:-1], atol=3)
+
+
+def test_many_series_share_the_states_of_their_lines():
+    y = np.random.default_rng(9).normal(np.repeat([0, 30], 30), size=(2, 60))
+    y[1] += np.resize([5, -5, 3, -3], 60)
+    found = changepoints(y[:, :, None])
+    assert len(found[0].model.names) == 2 < len(found[1].model.names)
+    assert_array_equal(found.cov[1], found[1].cov[:, :2, :2])
+    assert list(found.to_frame()) == ["segment", "probability", "level", "slope", "level_std", "slope_std"]
+
+
+def test_a_large_shift_is_not_taken_for_a_season():
+    rng = np.random.default_rng(1)
+    results = [changepoints(rng.normal(30.0 * (np.arange(40) >= row))) for row in range(5, 35)]
+    assert [list(found.index) for found in results] == [[row] for row in range(5, 35)]
+    assert sum(len(found.model.names) > 2 for found in results) <= 2

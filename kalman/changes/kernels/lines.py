@@ -18,6 +18,8 @@ RISE_VARIANCE = 12.0
 """Of the prior on how far a line rises. A line that rises by its root has the variance of the whole column."""
 SLOPED, HEAVY = 0.25, 0.25
 """The prior probabilities that a line is not flat, and that its noise has heavy tails."""
+ANY_CORRELATION = 0.1
+"""The prior probability of an autoregression whose correlation is uniform from -1 to 1."""
 TAILS = ((2.0, 1.0), (5.0, 1.0), (5.0, 2.0), (2.0, 4.0))
 """Heavy tails are Student's: the degrees of freedom, and a factor that widens one side and narrows the other."""
 REWEIGHTINGS, SETTLED = 12, 0.02
@@ -48,7 +50,7 @@ class LineData(Struct):
     """For each column: the variance on which the prior of the noise is centred, and that of its rounding error."""
     kinds: Matrix
     count: int
-    """Of kinds."""
+    """Of kinds. The last is fitted to each segment."""
     log_gammas: Vector
     """log Γ((n + SCALE_ROWS) / 2) - log Γ(SCALE_ROWS / 2) for each number of rows n."""
     sums: Matrix
@@ -214,6 +216,24 @@ def _heavy_tails(lines: LineData, sums: Vector) -> float:
     return student - normal - math.log(len(TAILS))
 
 
+@kernel
+def _fit_kind(lines: LineData, sums: Vector) -> None:
+    """Make the last kind the autoregression that suits the rows, which have just been whitened as white noise.
+
+    It stands for all correlations, by Laplace's approximation. In a long series the fixed kinds are too far apart, and
+    a correlation between two of them would seem to change from one to the other.
+    """
+    rows, table, kind = int(sums[ROWS]), lines.whitened, lines.kinds[lines.count - 1]
+    level, slope = _solve(sums[LL], sums[LS], sums[SS], sums[LY], sums[SY])
+    squares = products = last = 0.0
+    for i in range(rows):
+        residual = table[i, 2] - level * table[i, 0] - slope * table[i, 1]
+        squares, products, last = squares + residual**2 + table[i, 3], products + residual * last, residual
+    rho = products / squares if squares > 0.0 else 0.0
+    width = math.sqrt(2.0 * math.pi * (1.0 - rho * rho) / max(rows, 2))
+    kind[RHO], kind[SHARE], kind[LOG_PRIOR] = rho, 0.0, math.log(ANY_CORRELATION * width / 2.0)
+
+
 @entry
 def evidence(lines: LineData, first: int, stop: Integers) -> float:
     """Return the log-evidence for one segment, over all the kinds of noise, with normal or with heavy tails."""
@@ -224,6 +244,8 @@ def evidence(lines: LineData, first: int, stop: Integers) -> float:
             _whiten(lines, column, kind, first, stop, 1, 1)
             terms[kind] = lines.kinds[kind, LOG_PRIOR] + _gaussian(lines, sums)
             normal = log_sum(normal, terms[kind])
+            if kind == 0:
+                _fit_kind(lines, sums)
             if terms[kind] > terms[best]:
                 best = kind
         _whiten(lines, column, best, first, stop, 1, 1)
