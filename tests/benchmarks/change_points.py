@@ -10,10 +10,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from scipy import stats
 from scipy.signal import lfilter
+from scipy.special import logsumexp, softmax
 
 import kalman
-from kalman import Model, models, observe
+from kalman import Gaussian, Model, models, observe
 
 LENGTHS = (30, 100, 300, 1000)
 ANNOTATED = "bank brent_spot businv children_per_woman gdp_argentina gdp_iran global_co2 jfk_passengers nile rail_lines"
@@ -99,15 +101,40 @@ def hit(draw, rng, rows):
 
 
 def under_a_season(series):
-    model, rng = Model(models.Level(0.0) + models.Seasonal(12, 0.0), observe.Normal()), np.random.default_rng(0)
-    each = [CHANGED["Shift of 2 under a season"](rng, np.arange(120) >= 60) for _ in range(series)]
-    for name, options in {
-        "no model": {},
-        "a model": {"model": model},
-        "parts": {"model": model, "parts": ["level"]},
-    }.items():
-        share = np.mean([is_hit(kalman.changepoints(y, **options), 60) for y in each])
-        print(f"Under a season, 120 rows, {name}: {share:.0%}")
+    print("\n| Shift of 2 under a season | No model | A model | With `parts` |\n|---|--:|--:|--:|")
+    for period, rows in ((12, 120), (24, 192), (52, 260)):
+        rng, after = np.random.default_rng(0), np.arange(rows) >= rows // 2
+        model = Model(models.Level(0.0) + models.Seasonal(period, 0.0), observe.Normal(1.0))
+        each = [season(rng, rows, period) + rng.normal(2.0 * after) for _ in range(series)]
+        shares = [
+            np.mean([is_hit(kalman.changepoints(y, **options), rows // 2) for y in each])
+            for options in ({}, {"model": model}, {"model": model, "parts": ["level"]})
+        ]
+        print(f"| Period {period}, {rows} rows |", " | ".join(f"{share:.0%}" for share in shares), "|", flush=True)
+
+
+def coal():
+    """One change in the rate of mine explosions, beside quadrature over the two log-rates."""
+    years, counts = np.loadtxt(Path(__file__).parents[2] / "demos/data/coal.csv", delimiter=",", skiprows=1).T
+    model, grid = Model(models.Level(0.0), observe.Poisson(), Gaussian(0.0, 4.0)), np.linspace(-12, 8, 2001)
+    found = kalman.changepoints(counts, model, count=1)
+    sums, prior = stats.poisson.logpmf(counts[:, None], np.exp(grid)).cumsum(axis=0), stats.norm.logpdf(grid, 0, 2)
+    exact = softmax(logsumexp(sums[:-1] + prior, axis=1) + logsumexp(sums[-1] - sums[:-1] + prior, axis=1))
+    rates = np.exp([found.before[0].mean[0], found.after[0].mean[0]])
+    print(f"\nCoal: rates {rates.round(1)} from {years[found.index[0]]:.0f}, probability {found.probability.max():.2f}")
+    print(f"Bayes factor {found.bayes_factor:.0e}, distance {np.abs(found.probability[1:] - exact).sum() / 2:.4f}")
+    detector = kalman.ChangeDetector(model, hazard=0.01)
+    for t, count in enumerate(counts):
+        detector.step(count)
+        if detector.probability(within=20) > 0.5:
+            print(f"The detector passes 0.5 in {years[t]:.0f}")
+            break
+
+
+def faint_shift():
+    y = np.random.default_rng(0).normal(np.repeat([0.0, 0.08], 25_000))
+    model = Model(models.Level(0.0), observe.Normal(1.0), Gaussian(0.0, 25.0))
+    print("A shift of 0.08 at row 25,000 is found at", kalman.changepoints(y, model).index)
 
 
 def cover(truth, found, rows):
@@ -148,4 +175,6 @@ if __name__ == "__main__":
         annotated(Path(sys.argv[2]))
     table("No change", UNCHANGED, series, false_alarm)
     table("One change", CHANGED, series, hit)
-    under_a_season(series)
+    under_a_season(series // 2)
+    coal()
+    faint_shift()
