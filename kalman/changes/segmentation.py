@@ -1,6 +1,7 @@
 """What `changepoints` returns."""
 
 import dataclasses
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +18,8 @@ from ..results.collection import RowCollection
 from ..results.estimate import Estimate
 from . import segments
 from .hypotheses import Posterior
+from .lines import Lines
+from .parts import Stretch, carrying_jobs, joined
 
 
 class Segmentation:
@@ -29,7 +32,14 @@ class Segmentation:
         model: The model, with the prior and any parameters that were taken from the data.
     """
 
-    def __init__(self, job: Job, data: Data, posterior: Posterior) -> None:
+    _lines: Lines | None = None
+    _fresh: Any = None
+    """Which states a change draws afresh, if not all."""
+
+    def __init__(
+        self, job: Job, data: Data, posterior: Posterior, lines: Lines | None = None, fresh: Any = None
+    ) -> None:
+        self._lines, self._fresh = lines, fresh
         self._job, self._data, self.model = job._replace(model=snapshot(job.model)), data, job.model
         self.index, self.probability, self.log_evidence = posterior
         self.log_evidence += log_jacobian(job)
@@ -41,6 +51,8 @@ class Segmentation:
     @cached_property
     def log_bayes_factor(self) -> float:
         """`log_evidence`, less the log-evidence for no change."""
+        if self._lines is not None:
+            return self.log_evidence - self._lines.unchanged
         return self.log_evidence - log_jacobian(self._job) - segments.evidence(self._job, 0, len(self.probability))
 
     @property
@@ -75,16 +87,26 @@ class Segmentation:
         """The rows in which the default model left out a spike."""
         return np.flatnonzero((np.isnan(self._job.series.y) & ~np.isnan(self._data.series.y)).any(axis=1))
 
+    def _jobs(self) -> Iterator[Job]:
+        """Yield the job of smoothing each segment."""
+        whole, spans = self._job, segments.spans(self.index, len(self.probability))
+        if self._fresh is not None:
+            yield from carrying_jobs(whole, spans, self._fresh)
+            return
+        for k, span in enumerate(spans):
+            job = segments.cut(whole, *span)
+            yield job if self._lines is None else job._replace(model=self._lines.model(job.model, k))
+
     @cached_property
     def segments(self) -> list[Estimate]:
         """The smoothed estimate of each segment. The last one can forecast."""
         data, times, estimates = self._data, self.times, []
-        for start, stop in segments.spans(self.index, len(times)):
-            job = segments.cut(self._job, start, stop)
+        together = None if self._fresh is None or not len(self.index) else joined(self._job, self.index, self._fresh)
+        whole = None if together is None else Estimate(together, Data(together.series, data.flat))
+        for (start, stop), job in zip(segments.spans(self.index, len(times)), self._jobs(), strict=True):
             own = {name: v[start:stop] for name in ("labels", "stamps") if (v := getattr(data, name)) is not None}
-            estimates.append(
-                Estimate(job, dataclasses.replace(data, series=job.series, times=times[start:stop], **own))
-            )
+            part = dataclasses.replace(data, series=job.series, times=times[start:stop], **own)
+            estimates.append(Estimate(job, part) if whole is None else Stretch(job, part, whole, slice(start, stop)))
         return estimates
 
     @cached_property
@@ -153,7 +175,18 @@ class Segmentations(RowCollection[Segmentation]):
 
     def _gathered(self, name: str) -> Array:
         """Lay out, as the series were, a member of each that has an entry for each row."""
-        return self._laid_out([one if isinstance(one, Exception) else getattr(one, name) for one in self._each])
+        parts = [one if isinstance(one, Exception) else getattr(one, name) for one in self._each]
+        return self._laid_out([x if isinstance(x, Exception) else self._shared(x) for x in parts])
+
+    def _shared(self, table: Array) -> Array:
+        """Return a member's entries for the states that every series has."""
+        return table if table.ndim == 1 else table[(slice(None), *[slice(len(self._names))] * (table.ndim - 1))]
+
+    @cached_property
+    def _names(self) -> list[str]:
+        """The states that every series has. With no model each has its own seasons, so those are the lines alone."""
+        first = self._first
+        return first.model.names[: None if first._lines is None else 2 * first._data.series.y.shape[1]]
 
     @cached_property
     def mean(self) -> Array:
@@ -173,7 +206,7 @@ class Segmentations(RowCollection[Segmentation]):
     def to_frame(self) -> Any:
         """Return the table of every series in one, with the rows and the keys that `Estimates.to_frame` has."""
         leading = {"segment": self._gathered("segment"), "probability": self.probability}
-        return self._state_frame(self.mean, self.std, self._first.model.names, **leading)
+        return self._state_frame(self.mean, self.std, self._names, **leading)
 
     def plot(self, ax: Any = None, level: float = 0.95) -> Any:
         """Draw the first column of the first few series with their segments, a panel for each. Return the axes."""
