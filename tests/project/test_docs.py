@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # A block of text straight after a block of code is what that code prints.
 OUTPUT = re.compile(r"^```\n\n```text\n(.*?)^```", re.DOTALL | re.MULTILINE)
+CONSOLE = re.compile(r"^```console\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text("utf-8"))
 ]
@@ -36,6 +38,13 @@ def test_page_runs(page, tmp_path, capsys):
     printed = capsys.readouterr().out
     for shown in OUTPUT.findall(text):
         assert shown in printed
+
+
+def test_the_command_says_what_its_page_shows():
+    command, *shown = CONSOLE.search((ROOT / "docs" / "command-line.md").read_text("utf-8"))[1].splitlines()
+    done = subprocess.run([sys.executable, "-m", *command.split()[1:]], cwd=ROOT, capture_output=True, text=True)
+    for line, printed in zip(shown, (done.stderr + done.stdout).splitlines()[: len(shown)], strict=True):
+        assert re.fullmatch(re.escape(line).replace(r"\.\.\.", r"\d*"), printed)
 
 
 @pytest.mark.parametrize("demo", sorted(ROOT.glob("demos/*.py")), ids=lambda demo: demo.name)

@@ -101,5 +101,6 @@ def test_a_fit_in_place_of_a_model_is_told_what_to_pass():
 def test_a_gaussian_fit_sets_up_one_engine_to_search_and_one_to_report(monkeypatch):
     built, build = [], Engine.__init__
     monkeypatch.setattr(Engine, "__init__", lambda *args, **named: built.append(build(*args, **named)))
-    assert kalman.fit(WALKS[0], LEVEL).converged
-    assert len(built) == 2
+    fit = kalman.fit(WALKS[0], LEVEL)
+    assert fit.converged and len(built) == 1
+    assert fit.aic < fit.bic and len(built) == 2
