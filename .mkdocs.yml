@@ -23,6 +23,7 @@ nav:
   - Guides:
       - own-model.md
       - sensors.md
+      - many-objects.md
       - counts.md
       - tuning.md
       - default.md

@@ -31,6 +31,7 @@ _ELSEWHERE = {
     "EnsembleFilter": "estimators.filters",
     "Estimates": "many.estimates",
     "Filter": "online.filter",
+    "FilterBank": "tracking.bank",
     "Fit": "fitting.results",
     "Fits": "fitting.results",
     "FixedLagSmoother": "online.filter",

@@ -68,6 +68,7 @@ _CLASSES = {
     "selection.columns": ["ColumnQuantities", "SideBySide"],
     "selection.estimates": ["ChosenEstimate"],
     "selection.many": ["ChosenEstimates"],
+    "tracking.bank": ["FilterBank"],
 }
 HOMES = {name: (f"kalman.{module}", name) for module, names in _CLASSES.items() for name in names}
 """For each name in pickles, the module that has the class today, and what it is called there."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from kalman.arrays import MOST_STATES, Array, block_diagonal, square, whole
 from kalman.model.dynamics import Dynamics
-from kalman.model.parameters import check_parameter, noise
+from kalman.model.parameters import check_parameter, noise, parameter
 
 from .turn_noise import turn_noise
 
@@ -47,9 +47,32 @@ class _Kinematic(Dynamics):
 
 @dataclass(frozen=True, eq=False)
 class ConstantVelocity(_Kinematic):
-    """Motion in `ndim` dimensions under white-noise acceleration of density q. A control `u` is an acceleration."""
+    """Motion in `ndim` dimensions under white-noise acceleration of density q. A control `u` is an acceleration.
 
+    With a finite `timescale` the velocity decays by a factor of e in that time, and so is stationary.
+    """
+
+    timescale: Any = parameter("positive", math.inf)
     prefixes = ("", "v")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self._decays:
+            check_parameter(self, "timescale", "positive")
+
+    @property
+    def _decays(self) -> bool:
+        return not (isinstance(self.timescale, float) and self.timescale == math.inf)
+
+    @property
+    def stationary(self) -> tuple[bool, ...] | None:
+        return (False, True) * self.ndim if self._decays else None
+
+    def continuous_form(self) -> tuple[Array, Array, Array | None]:
+        A, Qc, B = super().continuous_form()
+        if self._decays:
+            A[1::2, 1::2] = -np.eye(self.ndim) / self.timescale
+        return A, Qc, B
 
 
 @dataclass(frozen=True, eq=False)

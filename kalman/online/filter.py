@@ -19,6 +19,7 @@ from ..results.quantities import Expected, Innovation, Quantity, squared_distanc
 from . import snapshot
 from .readings import LinearInnovation, last_gain, last_reading, next_reading
 from .stream import Stream
+from .timeline import Timeline
 from .window import Window
 
 _SETTINGS = ("model", "method", "gate", "state")
@@ -34,52 +35,82 @@ class Filter:
         belief: A `Gaussian` to take the place of the model's prior.
         method: As for `kalman.filter`.
         gate: As for `kalman.filter`.
+        history: How late a reading with a `time` may come, in the model's unit or as a duration.
     """
 
+    _timeline: Timeline | None = None
+
     def __init__(
-        self, model: Model, belief: Gaussian | None = None, *, method: Any = None, gate: float | None = None
+        self,
+        model: Model,
+        belief: Gaussian | None = None,
+        *,
+        method: Any = None,
+        gate: float | None = None,
+        history: Any = None,
     ) -> None:
         model = checked_model(model, {})
+        if history is not None:
+            self._timeline = Timeline(history, model)
         self._stream = self._new_stream(model, method, gate, None if belief is None else _checked(belief, model))
 
     def _new_stream(self, model: Model, method: Any, gate: float | None, start: Array | None) -> Stream:
         return Stream(model, method, gate, start)
 
     def __getstate__(self) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self).items() if name != "_stream"}
+        own = {name: value for name, value in vars(self).items() if name not in ("_stream", "_timeline")}
+        timeline = {"timeline": self._timeline.capture(self._stream)} if self._timeline else {}
         return own | {
             "model": self.model,
             "method": self.method,
             "gate": self.gate,
-            "state": snapshot.capture(self._stream),
+            "state": snapshot.capture(self._stream) | timeline,
         }
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         model, method, gate, state = (saved[name] for name in _SETTINGS)
         vars(self).update({name: value for name, value in saved.items() if name not in _SETTINGS})
         self._stream = snapshot.restore(self._new_stream, checked_model(model, {}), method, gate, state)
+        if "timeline" in state:
+            self._timeline = Timeline.restored(self._stream, state["timeline"])
 
     def copy(self) -> Self:
         """Return a filter that goes on from here independently."""
         return copy.copy(self)
 
-    def step(self, z: Any, dt: Any = None, u: Any = None, **rows: Any) -> None:
+    def step(
+        self, z: Any, dt: Any = None, u: Any = None, time: Any = None, observation: Any = None, **rows: Any
+    ) -> None:
         """Predict over dt, and update by z. On an untouched filter there is no prediction: the prior is for this row.
 
         NaN or None marks what is missing. The keywords are `kalman.filter`'s, with one row's values, and `F`.
+        `time` is the reading's own, in place of dt. One that is up to `history` late gives what the sorted ones would.
         """
         stream = self._stream
-        if outcome := stream.advance(stream.address, stream.sensors, STEP, z, dt, u, None, rows):
+        if time is not None:
+            self._at_time(time, dt, STEP, z, u, observation, rows)
+        elif observation is not None:
+            stream.call(STEP, z, dt, u, observation, rows)
+        elif outcome := stream.advance(stream.address, stream.sensors, STEP, z, dt, u, None, rows):
             stream.recover(outcome, STEP, z, dt, u, None, rows)
 
-    def predict(self, dt: Any = None, u: Any = None, **matrices: Any) -> None:
-        """Carry the state forward by dt, which is 1 unless the filter has ever been given one.
+    def predict(self, dt: Any = None, u: Any = None, time: Any = None, **matrices: Any) -> None:
+        """Carry the state forward by dt, which is 1 unless the filter has ever been given one; or to a `time`.
 
         `F=` and `Q=` take the place of the model's, for this step only.
         """
         stream = self._stream
-        if outcome := stream.advance(stream.address, 0, PREDICT, None, dt, u, None, matrices):
+        if time is not None:
+            self._at_time(time, dt, PREDICT, None, u, None, matrices)
+        elif outcome := stream.advance(stream.address, 0, PREDICT, None, dt, u, None, matrices):
             stream.recover(outcome, PREDICT, None, dt, u, None, matrices)
+
+    def _at_time(self, time: Any, dt: Any, *call: Any) -> None:
+        if dt is not None:
+            raise ValueError("time= says how long the step is, so dt= cannot apply")
+        if self._timeline is None:
+            self._timeline = Timeline(None, self.model)
+        self._timeline.take(self, time, *call)
 
     def update(self, z: Any, observation: Any = None, **rows: Any) -> None:
         """Take in z, from the model's own sensors or from another `observation`."""
@@ -113,6 +144,11 @@ class Filter:
             raise ValueError(f"z must have shape ({len(mean)},) or (k, {len(mean)}), but has shape {z.shape}")
         distances = squared_distances(wrapped(z.reshape(-1, len(mean)) - mean, angles), cov)
         return distances if z.ndim == 2 else float(distances[0])
+
+    @property
+    def time(self) -> Any:
+        """The latest `time` that it has been given, which is the time of its belief. None if it has had none."""
+        return self._timeline and self._timeline.time
 
     @property
     def method(self) -> Any:
@@ -244,10 +280,17 @@ class FixedLagSmoother(Filter):
     _stream: Window
 
     def __init__(
-        self, model: Model, lag: int, belief: Gaussian | None = None, *, method: Any = None, gate: float | None = None
+        self,
+        model: Model,
+        lag: int,
+        belief: Gaussian | None = None,
+        *,
+        method: Any = None,
+        gate: float | None = None,
+        history: Any = None,
     ) -> None:
         vars(self)["lag"] = lag
-        super().__init__(model, belief, method=method, gate=gate)
+        super().__init__(model, belief, method=method, gate=gate, history=history)
 
     def _new_stream(self, model: Model, method: Any, gate: float | None, start: Array | None) -> Stream:
         vars(self)["lag"] = whole(self.lag, "lag", 0, 10_000_000)

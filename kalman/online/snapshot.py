@@ -90,7 +90,7 @@ def restore_belief(belief: dict[str, Any], n: int, name: str, augmented: bool = 
     return packed
 
 
-def capture(stream: Stream) -> dict[str, Any]:
+def capture(stream: Stream, with_last_update: bool = True) -> dict[str, Any]:
     """Return a copy of what a filter has learnt."""
     numbers, sensors = stream.state, list(stream.system.sensors)
 
@@ -104,7 +104,7 @@ def capture(stream: Stream) -> dict[str, Any]:
         state["log_jacobian"] = stream.log_jacobian
     kept = [feed for feed in stream.feeds.values() if feed.channel.shape.is_gated or feed.channel.densities]
     state["feeds"] = [_capture_feed(feed, refer) for feed in kept]
-    if read_width.call(stream.address):
+    if with_last_update and read_width.call(stream.address):
         feed, prior = stream.last, capture_belief(numbers[prior_at(stream.engine.layout) :])
         reading = {
             "z": feed.vector(Y).copy(),

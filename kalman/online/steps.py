@@ -16,6 +16,7 @@ from ..kernels.arguments import PREDICT, UPDATE
 from ..kernels.packing import DIFFUSE
 from ..kernels.stream import advance_once
 from ..kernels.transition import TransitionValues
+from ..model.dynamics import Dynamics
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..models import Linear
@@ -51,9 +52,22 @@ def _advance(belief: Gaussian, scratch: Any, action: int, z: Any, u: Any, values
     return belief.like(packed)
 
 
-def predict(belief: Gaussian, F: Any, Q: Any, B: Any = None, u: Any = None) -> Gaussian:
-    """Return the belief about F x + B u + noise with covariance Q. A scalar F or Q is that times the identity."""
+def predict(
+    belief: Gaussian, F: Any, Q: Any = None, B: Any = None, u: Any = None, *, dt: Any = None, method: Any = None
+) -> Gaussian:
+    """Return the belief about F x + B u + noise with covariance Q. A scalar F or Q is that times the identity.
+
+    In place of F, Q and B you may give any `Dynamics`, which then take `dt` and `method`. A Q overrides their own.
+    """
     n = _size(belief)
+    if isinstance(F, Dynamics):
+        if B is not None:
+            raise TypeError("dynamics have their own B. Pass the length of the step as dt=, and the control as u=")
+        live = Filter(Model(F, Normal(1.0, H=np.eye(1, n)), belief), method=method)
+        live.predict(dt, u, Q=Q)
+        return belief.like(live.belief.packed)
+    if Q is None or dt is not None or method is not None:
+        raise TypeError("a matrix F needs a Q, and takes no dt= or method=. Those go with a Dynamics in its place")
     if not belief.packed[DIFFUSE] and (
         B is None or (type(B) is np.ndarray and B.ndim == 2 and len(B) == n and B.dtype == float)
     ):

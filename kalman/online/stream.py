@@ -170,6 +170,14 @@ class Stream:
             feed = self.feed(sensors, rows, feed.channel.m, ("correlated", identity(sensors)))
         return feed, z, values_of(feed.channel, rows), rows.get("context")
 
+    def call(self, action: int, z: Any, dt: Any, u: Any, observation: Any, rows: dict[str, Any]) -> None:
+        """Make any call. `Filter` spells the commonest ones out, since one more call would be much of their time."""
+        sensors, values = self.sensors, None
+        if observation is not None:
+            sensors, values, _ = self.known.get(id(observation)) or self.look_up(observation)
+        if outcome := self.advance(self.address, sensors, action, z, dt, u, values, rows):
+            self.recover(outcome, action, z, dt, u, observation, rows)
+
     def recover(
         self, outcome: int, action: int, z: Any, dt: Any, u: Any, observation: Any, rows: dict[str, Any]
     ) -> None:

@@ -15,7 +15,17 @@ MOST_BYTES = 512 * 2**20
 MOST_VALUES = 1_000_000
 """Numbers, lists and objects in the JSON itself. A long array is one string, so real files stay far below this."""
 
-_KINDS = ("Model", "Gaussian", "Fit", "Fits", "Filter", "FixedLagSmoother", "MultipleModels", "ChangeDetector")
+_KINDS = (
+    "Model",
+    "Gaussian",
+    "Fit",
+    "Fits",
+    "Filter",
+    "FixedLagSmoother",
+    "FilterBank",
+    "MultipleModels",
+    "ChangeDetector",
+)
 
 
 def save(thing: Any, path: str | os.PathLike[str]) -> None:

@@ -69,7 +69,7 @@ def _members(value: Any, where: str) -> dict[str, Any]:
         return members | {"R": None} if lacks_noise(value) else members
     if kind is Fits:
         return {"series": [[_key(key), one if isinstance(one, Fit) else str(one)] for key, one in value.each()]}
-    if kind.__name__ in ("MultipleModels", "ChangeDetector") and kind is class_named(kind.__name__):
+    if kind.__name__ in ("MultipleModels", "ChangeDetector", "FilterBank") and kind is class_named(kind.__name__):
         return value.members()
     if kind is Fit:  # A series' key may be anything, and JSON's must be text.
         return value.__getstate__() | {"failures": [[_key(key), reason] for key, reason in value.failures.items()]}
@@ -81,7 +81,8 @@ def _members(value: Any, where: str) -> dict[str, Any]:
     what = "a function" if callable(value) else f"of the class {kind.__name__}, which a saved file has no place for"
     raise TypeError(
         f"{where} cannot be saved: it is {what}. A saved file holds no code, only the library's own models, "
-        "Gaussians, fits, Filters, FixedLagSmoothers, MultipleModels and ChangeDetectors. Use pickle for anything else"
+        "Gaussians, fits, Filters, FixedLagSmoothers, FilterBanks, MultipleModels and ChangeDetectors. "
+        "Use pickle for anything else"
     )
 
 
@@ -216,6 +217,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = _DATACLASSES | {
     "Fits": _fits,
     "MultipleModels": lambda **members: class_named("MultipleModels").from_members(**members),
     "ChangeDetector": _detector,
+    "FilterBank": lambda **members: class_named("FilterBank").from_members(**members),
     "Filter": lambda **members: _filter(Filter, **members),
     "FixedLagSmoother": lambda **members: _filter(FixedLagSmoother, **members),
 }

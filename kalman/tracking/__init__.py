@@ -1,0 +1,1 @@
+"""Many objects under one model."""
