@@ -23,6 +23,7 @@ nav:
   - Guides:
       - own-model.md
       - sensors.md
+      - gps.md
       - many-objects.md
       - counts.md
       - tuning.md

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple
 
+import numba
 import numpy as np
 
-from .arrays import Array, floats, frozen, kinds_in
+from . import geodesy
+from .arrays import Array, finite, floats, frozen, kinds_in
 from .kernels import families
 from .kernels.numbers import INFINITE, NAN, NEGATIVE
 from .model.parameters import check_parameter, holds_unknown, noise, parameter
@@ -17,11 +19,13 @@ __all__ = [
     "Binomial",
     "Custom",
     "Gamma",
+    "LatLon",
     "LogNormal",
     "NegativeBinomial",
     "Normal",
     "Observation",
     "Poisson",
+    "RangeBearing",
     "StudentT",
 ]
 
@@ -228,6 +232,60 @@ class Normal(_BuiltIn):
         return _stats().norm(signal, np.sqrt(size))
 
 
+@numba.njit
+def _displacement(x: Array, geometry: Array) -> tuple[float, float]:
+    dx, dy = -geometry[0, -1], -geometry[1, -1]
+    for j in range(len(x)):
+        dx, dy = dx + geometry[0, j] * x[j], dy + geometry[1, j] * x[j]
+    return dx, dy
+
+
+@numba.njit
+def _range_and_bearing(x: Array, geometry: Array) -> tuple[float, float]:
+    dx, dy = _displacement(x, geometry)
+    return math.hypot(dx, dy), math.atan2(dy, dx)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RangeBearing(Normal):
+    """The distance of a position in the plane from a sensor, and then its direction, `atan2(dy, dx)`, in radians.
+
+    The position is the dynamics' natural signal.
+
+    Args:
+        R: The variance of the two, in any form that `Normal` takes.
+        at: Where the sensor is. A `context=` of shape (T, 2) takes its place, for one that moves.
+    """
+
+    at: Any = (0.0, 0.0)
+    angles: ClassVar[tuple[int, ...]] = (1,)  # type: ignore[misc]
+    H: Any = field(default_factory=lambda: _range_and_bearing, init=False, repr=False)
+    jacobian: Any = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (at := finite(self.at, "RangeBearing's at")).shape != (2,):
+            raise ValueError(f"RangeBearing's at must be (x, y), but has shape {at.shape}. To move it, pass context=")
+        object.__setattr__(self, "at", tuple(at.tolist()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "H"}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved, H=_range_and_bearing)
+
+    def geometry(self, signal: Array, contexts: Any) -> Array:
+        """Return what `H` takes in each row: the matrix that reads the position, with the sensor's own beside it."""
+        places = np.array([self.at]) if contexts is None else floats(contexts, "context")
+        if signal.shape[:2] != (1, 2):
+            raise ValueError(
+                f"RangeBearing needs dynamics whose signal is (x, y), but it has {signal.shape[1]} element(s)"
+            )
+        if places.shape[1:] != (2,):
+            raise ValueError(f"context must be the sensor's (x, y) in each row, but has shape {places.shape[1:]}")
+        return np.concatenate([np.repeat(signal, len(places), axis=0), places[:, :, None]], axis=2)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class _Transformed(Normal):
     """An observation that has Gaussian noise once y has been transformed. The signal and R are on that scale.
@@ -280,6 +338,55 @@ class LogNormal(_Transformed):
 
     def given(self, signal: Array, size: Array) -> Any:
         return _stats().lognorm(np.sqrt(size), scale=np.exp(signal))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LatLon(_Transformed):
+    """Latitude and longitude in degrees, of a signal in metres east and north of an origin.
+
+    Args:
+        R: The variance of the noise east and north, in square metres, in any form that `Normal` takes.
+        origin: Its latitude and longitude. By default a series' first fix, which its result's `.model` then has.
+    """
+
+    origin: Any = None
+    _family = Family(
+        families.GAUSSIAN,
+        "identity",
+        support="a latitude within ±90° and then a longitude within ±360°",
+        transform="map",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.origin is not None:
+            if (origin := finite(self.origin, "LatLon's origin")).shape != (2,) or abs(origin[0]) > 90:
+                raise ValueError(f"LatLon's origin must be a latitude and a longitude in degrees, not {self.origin}")
+            object.__setattr__(self, "origin", tuple(origin.tolist()))
+
+    def _origin(self) -> geodesy.Origin:
+        if self.origin is None:
+            raise ValueError(
+                "this call has no series whose first fix could be the origin, so give LatLon(origin=(lat, lon))"
+            )
+        return self.origin
+
+    def forward(self, y: Array) -> Array:
+        return geodesy.to_plane(y, self._origin())
+
+    def log_jacobian(self, y: Array) -> Array:
+        """Return zero: the likelihood is that of the metres, since a degree of longitude has no length at a pole."""
+        return np.zeros_like(y)
+
+    def inverse(self, transformed: Array) -> Array:
+        return geodesy.to_degrees(transformed, self._origin())
+
+    def slopes(self, signal: Array) -> Array:
+        """Return the derivative of `inverse` in each row, shape (T, 2, 2)."""
+        return geodesy.slopes(signal, self._origin())
+
+    def response(self, signal: Array, size: Array) -> Array:
+        return self.inverse(signal)
 
 
 _COUNT = "a whole number, not negative, and zero if the exposure is"
@@ -400,5 +507,6 @@ class Custom(_BuiltIn):
 
 
 _FAMILIES: dict[type, Family] = {
-    kind: kind._family for kind in (Normal, LogNormal, Poisson, NegativeBinomial, Gamma, Binomial, StudentT, Custom)
+    kind: kind._family
+    for kind in (Normal, RangeBearing, LatLon, LogNormal, Poisson, NegativeBinomial, Gamma, Binomial, StudentT, Custom)
 }

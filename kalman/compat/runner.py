@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import Array, at, floats, square, wrapped
 from ..differences import central
 from ..inference.job import Job, Moments
-from ..inference.measurement import noise_matrix, takes_context
+from ..inference.measurement import further_arguments, noise_matrix
 from ..inference.method import Unscented, choose
 from ..inference.propagation import in_row
 from ..model.structure import arguments
@@ -62,7 +62,7 @@ class FilterpyRunner:
         self._start(job, filtered)
         functions = [part.dynamics.function for part in structure.nonlinear]
         self._takes_u = [self.u is not None and arguments(function)[1] > 2 for function in functions]
-        self._takes_context = [takes_context(sensor, self.contexts is not None) for sensor in self.measurement.sensors]
+        self._extras = [further_arguments(sensor, structure, self.contexts) for sensor in self.measurement.sensors]
         self.Q = job.engine().Q
         transition = functools.cache(structure.transition)
         self.transitions = {t: self._transition(t, transition(self.dt[t])) for t in range(self.first + 1, len(series))}
@@ -121,8 +121,8 @@ class FilterpyRunner:
         """Do the same for each nonlinear sensor that has something to say in row t."""
         sensors, spans = self.measurement.sensors, self.measurement.spans
         return [
-            (sensor, span, (at(self.contexts, t),) if takes_one else ())
-            for sensor, span, takes_one in zip(sensors, spans, self._takes_context, strict=True)
+            (sensor, span, () if extras is None else (at(extras, t),))
+            for sensor, span, extras in zip(sensors, spans, self._extras, strict=True)
             if callable(sensor.H) and not np.isnan(self.y[t, span]).all()
         ]
 

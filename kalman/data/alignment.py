@@ -15,7 +15,7 @@ from .frames import numbers, row_values
 from .labels import BY_POSITION, Labels, column_positions, is_default
 from .regressors import labelled_table, regressor_names, regressor_positions
 
-PER_COLUMN = ("R", "offset", "exposure", "trials")
+PER_COLUMN = ("R", "offset", "exposure", "trials", "scale")
 """The row keywords that have a value for each column of y."""
 _SENSOR_DEFAULTS = {"offset": 0.0, "exposure": 1.0, "trials": 1.0}
 

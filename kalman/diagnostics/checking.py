@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, finite, root
-from ..inference.measurement import Measurement, has_context, takes_context
+from ..inference.measurement import Measurement, further_arguments, has_context, takes_context
 from ..inference.series import row_value
 from ..inference.system import needs_prior
 from ..model.model import Model
@@ -124,8 +124,9 @@ class _Inspection:
             raise ValueError(f"{function.name} takes a control, so check needs a typical one: check(model, u=...)")
         return (dt,) if self.u is None or most < 3 else (dt, self.u)
 
-    def _sensor_arguments(self, function: UserFunction, t: int) -> tuple[Any, ...]:
-        return (self.contexts[t % len(self.contexts)],) if len(self.contexts) and arguments(function.f)[1] > 1 else ()
+    def _sensor_arguments(self, sensor: Any, t: int) -> tuple[Any, ...]:
+        extras = further_arguments(sensor, self.structure, self.contexts if len(self.contexts) else None)
+        return () if extras is None else (extras[t % len(extras)],)
 
     def _check_sensors(self) -> None:
         sensors, rows = self.model.sensors, self.rows
@@ -148,8 +149,8 @@ class _Inspection:
             name = f"sensor {number}'s" if len(sensors) > 1 else "the sensor's"
             if callable(sensor.H):
                 function = UserFunction(f"{name} H", sensor.H, sensor.jacobian, slice(None), span, angles[span])
-                self._check_function(function, [self._sensor_arguments(function, t) for t in range(2)])
-                self.measurements.append(function)
+                self._check_function(function, [self._sensor_arguments(sensor, t) for t in range(2)])
+                self.measurements.append((function, sensor))
             if isinstance(sensor, Custom):
                 for label, f, slope in (("grad", sensor.logpdf, sensor.grad), ("hess", sensor.grad, sensor.hess)):
                     with _noting(self.problems, f"{name} {label}: "):
@@ -178,6 +179,6 @@ class _Inspection:
                 rest = self._transition_arguments(f, self.dt)
                 x[f.gives], F[f.gives, f.reads] = f.value(before[f.reads], rest), f.slopes(before, rest, self.scale)
             H = np.nan_to_num(self.H[t % len(self.H)])
-            for f in self.measurements:
-                H[f.gives] = f.slopes(x, self._sensor_arguments(f, t), self.scale)
+            for f, sensor in self.measurements:
+                H[f.gives] = f.slopes(x, self._sensor_arguments(sensor, t), self.scale)
             yield F, H

@@ -74,7 +74,7 @@ def _effect(step: Step, move: Array) -> tuple[float, str]:
     job, row = step.after.job, step.shock.row
     measurement, rows = job.measurement, job.series.rows
     change = step.size * at(measurement.design(rows), row) @ move
-    if measurement.is_nonlinear or np.count_nonzero(change) != 1:
+    if measurement.is_nonlinear or measurement.maps or np.count_nonzero(change) != 1:
         return math.nan, ""
     column = int(np.flatnonzero(change)[0])
     if measurement.each([f.link == "identity" and not f.transform for f in measurement.families])[column]:
@@ -95,11 +95,15 @@ def event(step: Step, search: Search, data: Any) -> Event:
         what = f"{what} {name}" if row else f"an error in the prior's {name}"
     else:
         y = search.job.series.y[[row]]
-        if measurement.each([family.transform is not None for family in measurement.families])[column]:
+        transform = measurement.each([family.transform or "" for family in measurement.families])[column]
+        if transform == "log":
             size = float((measurement.inverse(y) - measurement.inverse(y - size))[0, column])
         label = data.columns[column] if data.columns else column
         name, effect, gloss = "y" if measurement.m == 1 else str(label), size, ""
         what = "an outlier" if measurement.m == 1 else f"an outlier in column {label!r}"
+        if transform == "map":
+            way = "east" if any(span.start == column for _, span in measurement.maps) else "north"
+            what, gloss = "an outlying fix", f" m {way}"
     words = f"{what} at {date}, of {_amount(size)}{gloss} (t = {step.statistic:+.1f})"
     return Event(row, date, name, size, step.statistic, effect, words)
 

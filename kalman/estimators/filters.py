@@ -14,7 +14,7 @@ from ..fitting.parameterised import Composite
 from ..inference.method import choose
 from ..inference.mixtures import centred
 from ..inference.system import has_unknowns, needs_prior, system_of
-from ..inference.transforms import require_same_transforms
+from ..inference.transforms import refuse_maps, require_same_transforms
 from ..kernels.arguments import PREDICT, STEP, UPDATE
 from ..kernels.packing import packed_size
 from ..model.gaussian import Gaussian
@@ -94,6 +94,7 @@ class MultipleModels(_Estimator, Composite):
         if len(units := {model.unit for model in self.models}) > 1:
             raise ValueError(f"the models must count time in one unit, but have {units}")
         require_same_transforms(self.models)
+        refuse_maps(self.models, "MultipleModels")
         transition = checked_transition(transition, count)
         first = checked_start(probabilities, transition, count)
         self._recipe = Switching(self.models, transition, first, method)
@@ -251,6 +252,7 @@ class _CloudFilter(_Estimator):
     _stream: CloudStream
 
     def __init__(self, model: Model, sampler: Sampler, rng: Any) -> None:
+        refuse_maps((checked_model(model, {}),), type(self).__name__)
         own = np.random.default_rng(np.random.default_rng(rng).integers(2**63, size=2))
         self._recipe = Sampling(checked_model(model, {}), sampler, own)
         sampler.check(model.sensors)

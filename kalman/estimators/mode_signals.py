@@ -46,6 +46,6 @@ def require_narrow(variances: Array) -> None:
 
 def shaped_by(y: Array, signal: ModeSignal) -> ModeSignal:
     """Give a mode's counted signals their skew."""
-    readout, (mean, variance, _) = signal.readout, signal.marginal
+    readout, (mean, variance, *_) = signal.readout, signal.marginal
     y = np.where(readout.is_skewed & (variance > NARROW), y, np.nan)
     return signal._replace(marginal=Marginal(mean, variance, Skew(readout.shapes(y, mean, variance), ~np.isnan(y))))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..arrays import Array, floats, square
 from ..inference.measurement import by_element, design_table
-from ..inference.series import Series
+from ..inference.series import Series, has_sizes
 from ..inference.system import system_of
 from ..model.gaussian import Gaussian, SquareRoot
 from ..model.model import Model
@@ -84,7 +84,7 @@ class Tables:
         own, count = measurement.values(rows), 1 + (structure.rows or len(self.steps))
         may_change = [sensor for place, sensor in enumerate(model.sensors, len(self.parts)) if place in free]
         is_correlated = own.R is not None or any(map(_has_matrix_R, may_change))
-        has_own_size = not (measurement.is_gaussian or "exposure" in rows or "trials" in rows)
+        has_own_size = not (measurement.is_gaussian or has_sizes(rows))
         for family in map(family_of, may_change):
             if family.is_own or (family.size == "scale" and not has_own_size):
                 raise Inexact

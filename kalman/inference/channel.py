@@ -11,7 +11,7 @@ from ..kernels.functions import Linearisation
 from ..kernels.sensors import SensorValues
 from .callbacks import UserFunction
 from .layout import SensorLayout
-from .measurement import Measurement, has_context, takes_context
+from .measurement import Measurement, further_arguments, has_context
 from .method import Method
 
 
@@ -85,8 +85,8 @@ class Channel:
 
     def set_context(self, contexts: Array | None) -> None:
         """Pass each row's context on to the functions that take one."""
-        if contexts is not None:
-            contexts = np.atleast_1d(contexts)
-            self.available = self._lin.available = has_context(contexts).astype(float)[:, None]
+        contexts = None if contexts is None else np.atleast_1d(contexts)
+        available = np.ones(1) if contexts is None else has_context(contexts).astype(float)
+        self.available = self._lin.available = available[:, None]
         for function, sensor in zip(self.functions, self._owners, strict=True):
-            function.bind(contexts if takes_context(sensor, contexts is not None) else None)
+            function.bind(further_arguments(sensor, self.measurement.structure, contexts))

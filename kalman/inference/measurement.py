@@ -12,23 +12,33 @@ from ..arrays import MOST_SENSORS, Array, at, block_diagonal, floats, square, wh
 from ..kernels import arguments as brought
 from ..kernels.sensors import SensorValues
 from ..model.structure import Structure, arguments, side_by_side
-from ..observe import Observation, family_of
+from ..observe import LatLon, Observation, RangeBearing, family_of
 from .layout import SensorLayout
+from .series import SIZES, has_sizes
 
 SMALL = 64
 """Up to so many elements, a stream keeps room for a full R in case a step brings one."""
 _BRINGS = {"H": brought.HAS_H, "X": brought.HAS_H, "offset": brought.HAS_OFFSET, "R": brought.HAS_NOISE}
-_BRINGS |= {"exposure": brought.HAS_SIZE, "trials": brought.HAS_SIZE, "context": brought.HAS_CONTEXT}
+_BRINGS |= dict.fromkeys(SIZES, brought.HAS_SIZE) | {"context": brought.HAS_CONTEXT}
 
 
 def takes_context(observation: Observation, given: bool) -> bool:
     """Say whether a sensor's function is to be passed the context."""
     if not callable(observation.H):
         return False
+    if isinstance(observation, RangeBearing):
+        return given
     fewest, most = arguments(observation.H)
     if fewest > 1 and not given:
         raise ValueError("H is a function of (x, context), so the call needs context=")
     return given and most > 1
+
+
+def further_arguments(observation: Observation, structure: Structure, contexts: Any) -> Any:
+    """Return what a sensor's function takes after the state, as a table over time, or None."""
+    if isinstance(observation, RangeBearing):
+        return observation.geometry(structure.signal(), contexts)
+    return contexts if takes_context(observation, contexts is not None) else None
 
 
 def by_element(value: Any, m: int, name: str, rows: int | None = None) -> Array:
@@ -65,6 +75,7 @@ class Measurement:
         is_gaussian: Whether every sensor is.
         own: The sensors whose density is a user's.
         transforms: The sensors that transform y, each with its columns.
+        maps: Those of them that are `LatLon`, whose two columns depend on both elements of the signal.
     """
 
     def __init__(self, sensors: tuple[Observation, ...], structure: Structure, state: Array, rows: Any, m: Any) -> None:
@@ -80,7 +91,7 @@ class Measurement:
         if rows:
             self._check_keywords(rows)
         for sensor in sensors:
-            sets_own_size = callable(sensor.H) or "H" in rows
+            sets_own_size = (callable(sensor.H) and not isinstance(sensor, RangeBearing)) or "H" in rows
             size = m if sets_own_size and len(sensors) == 1 and m else self._size(sensor, state, rows)
             self.spans.append(slice(self.m, self.m + size))
             self.m += size
@@ -88,6 +99,11 @@ class Measurement:
         self.transforms: list[tuple[Any, slice]] = [
             (self.sensors[i], self.spans[i]) for i, family in enumerate(self.families) if family.transform
         ]
+        self.maps = [(sensor, span) for sensor, span in self.transforms if isinstance(sensor, LatLon)]
+        if widths := {span.stop - span.start for _, span in self.maps} - {2}:
+            raise ValueError(
+                f"LatLon needs a signal of east and north, but it has {widths.pop()} element(s). Give it an H"
+            )
 
     def forward(self, y: Array) -> Array:
         """Return y, shape (T, m), on the scale that inference works on."""
@@ -176,8 +192,7 @@ class Measurement:
             "R": any(family.is_gaussian for family in self.families),
             "H": not any(callable(s.H) for s in sensors),
             "X": self.structure.regressors and "H" not in rows and any(s.H is None for s in sensors),
-            "exposure": any(family.size == "exposure" for family in self.families),
-            "trials": any(family.size == "trials" for family in self.families),
+            **{name: any(family.size == name for family in self.families) for name in SIZES},
             "context": sum(takes_context(s, "context" in rows) for s in sensors),
         }
         for name in rows:
@@ -191,6 +206,8 @@ class Measurement:
                 if "H" not in rows or len(self.sensors) > 1
                 else self.design(rows).shape[1]
             )
+        if isinstance(sensor, RangeBearing):
+            return 2
         if family_of(sensor).is_gaussian and np.ndim(sensor.R):
             return sensor.R.shape[-1]
         context = []
@@ -246,13 +263,15 @@ class Measurement:
         """Return the exposures, trials and scales."""
         if "size" in rows:
             return rows["size"]
-        if "exposure" in rows or "trials" in rows or "size" not in self._own:
+        if has_sizes(rows) or "size" not in self._own:
             values = []
             for sensor, family, span in zip(self.sensors, self.families, self.spans, strict=True):
                 name = family.size or ""
                 given = by_element(rows[name], self.m, name, 0)[:, span] if name in rows else None
+                if name == "scale" and given is not None and (given <= 0).any():
+                    raise ValueError(f"scale must be above zero, but has {given[given <= 0][0]:g}")
                 values.append((getattr(sensor, name, 1.0) if given is None else given, name))
-            if "exposure" in rows or "trials" in rows:
+            if has_sizes(rows):
                 return self._joined(values)
             self._own["size"] = self._joined(values)
         return self._own["size"]
@@ -282,11 +301,11 @@ class Measurement:
 
     def varying(self, rows: Any) -> str:
         """Name a table of the model's own that varies in time and that `rows` does not override, if there is one."""
-        keywords = {"H": ("H", "X"), "offset": ("offset",), "R": ("R",), "size": ("exposure", "trials")}
+        keywords = {"H": ("H", "X"), "offset": ("offset",), "R": ("R",), "size": SIZES}
         self.values(rows)
         for name, overriding in keywords.items():
             if len(self._own.get(name, ())) > 1 and not any(keyword in rows for keyword in overriding):
-                return " or ".join(overriding)
+                return " or ".join(overriding[:2])
         return ""
 
     def angles(self, H: Array) -> Any:

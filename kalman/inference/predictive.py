@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, wrapped
 from ..model.structure import arguments
 from ..observe import Family, Normal, family_of, normal_grid, own_given
 from .measurement import Measurement
@@ -28,11 +28,15 @@ def normal_quantile(probability: float) -> float:
 
 
 class Marginal(NamedTuple):
-    """The distribution of each signal alone, shape (T, m). With no `skew` it is Gaussian."""
+    """The distribution of each signal alone, shape (T, m). With no `skew` it is Gaussian.
+
+    `cov` is there only if some sensor's columns each depend on several signals.
+    """
 
     mean: Array
     variance: Array
     skew: Skew | None = None
+    cov: Array | None = None
 
     def at(self, score: float) -> Array:
         """Return the quantile at a normal score."""
@@ -92,14 +96,48 @@ class Readout:
         self._distributions: list[Any] = [
             _OwnDistribution(sensor) if family.is_own else sensor for sensor, family in pairs
         ]
-        self._transforms = measurement.transforms
+        self._transforms, self.maps = measurement.transforms, measurement.maps
 
     def for_transformed_y(self) -> "Readout":
         """Return the readout of y as inference sees it, in which a sensor that transforms y is a plain `Normal`."""
         plain, pairs = copy.copy(self), zip(self._distributions, self.measurement.families, strict=True)
         plain._distributions = [Normal() if family.transform else own for own, family in pairs]
-        plain._transforms = []
+        plain._transforms, plain.maps = [], []
         return plain
+
+    def _in_degrees(self, mean: Array, variance: Array, cov: Array | None) -> tuple["Readout", Array, Array]:
+        """Return a readout and signals in which each `LatLon` is a plain `Normal` of degrees, by its slopes."""
+        if not self.maps:
+            return self, mean, variance
+        plain, mean, variance, pairs = (
+            copy.copy(self),
+            mean.copy(),
+            variance.copy(),
+            zip(self._distributions, self.measurement.families, strict=True),
+        )
+        plain._distributions = [Normal() if family.transform == "map" else own for own, family in pairs]
+        plain.maps, plain.sizes = [], np.array(np.broadcast_to(self.sizes, mean.shape))
+        for sensor, span in self.maps:
+            slopes, is_open = sensor.slopes(mean[:, span]), np.isinf(variance[:, span]).any(axis=1, keepdims=True)
+            for variances, full in ((variance, cov), (plain.sizes, self.R if self.R.ndim == 3 else None)):
+                block = variances[:, span, None] * np.eye(2) if full is None else full[:, span, span]
+                variances[:, span] = np.where(is_open, np.inf, ((slopes @ block) * slopes).sum(axis=2))
+            mean[:, span] = sensor.inverse(mean[:, span])
+        return plain, mean, variance
+
+    def errors(self, y: Array, expected: Array) -> Array:
+        """Return y less its prediction. Angles wrap, and degrees are the error in metres times the slopes."""
+        errors = wrapped(y - expected, self.angles)
+        for sensor, span in self.maps:
+            centre = sensor.forward(expected[:, span])
+            errors[:, span] = (sensor.slopes(centre) @ (sensor.forward(y[:, span]) - centre)[:, :, None])[:, :, 0]
+        return errors
+
+    def response_at(self, score: float, signal: Marginal) -> Array:
+        """Return the quantile of the mean of y at a normal score."""
+        with np.errstate(invalid="ignore"):
+            plain, mean, variance = self._in_degrees(signal.mean, signal.variance, signal.cov)
+        return plain.response(signal._replace(mean=mean, variance=variance).at(score))
 
     @property
     def _families(self) -> list[Family]:
@@ -136,11 +174,14 @@ class Readout:
                 shapes[:, span][seen] = _tilted_shapes(sensor, *(a[:, span][seen] for a in (y, mean, variance, sizes)))
         return shapes
 
-    def moments(self, mean: Array, variance: Array, skew: Skew | None = None) -> tuple[Array, Array, Array]:
+    def moments(
+        self, mean: Array, variance: Array, skew: Skew | None = None, cov: Array | None = None
+    ) -> tuple[Array, Array, Array]:
         """Return the mean and variance of the response, and the mean variance of y about it."""
         with np.errstate(all="ignore"):
+            plain, mean, variance = self._in_degrees(mean, variance, cov)
             gaussians = (mean, variance) if skew is None else skew.components(mean, variance)
-            each = [sensor.moments(*rest) for sensor, *rest in self._each(*gaussians)]
+            each = [sensor.moments(*rest) for sensor, *rest in plain._each(*gaussians)]
             expected, spread, noise = map(np.hstack, zip(*each, strict=True))
             if skew is not None:
                 between = (expected - (expected @ WEIGHTS)[..., None]) ** 2
@@ -152,10 +193,12 @@ class Readout:
     def covariance(self, mean: Array, cov: Array, with_noise: bool, marginal: Marginal | None = None) -> Array:
         """Return the covariance of the response, or `with_noise` that of y. A `marginal` overrides the moments."""
         variance, diagonal = np.diagonal(cov, axis1=1, axis2=2), np.arange(self.measurement.m)
-        marginal = marginal or Marginal(mean, variance)
+        marginal = marginal or Marginal(mean, variance, cov=cov)
         expected, spread, noise = self.moments(*marginal)
         found = cov + self.R if with_noise and self.R.ndim == 3 else cov.copy()
         if self._transforms:
+            if self.maps and with_noise and self.R.ndim == 2:  # The slopes mix its elements.
+                found[:, diagonal, diagonal] += self.R
             found = self._transformed_back(found, expected)
         if not (self.measurement.is_gaussian or self.measurement.m == 1):
             gaussian = self.measurement.gaussian
@@ -174,7 +217,12 @@ class Readout:
             for sensor, span in self._transforms:
                 slopes[:, span] = np.exp(-sensor.log_jacobian(expected[:, span]))
             scaled = np.where(is_log & is_log[:, None], np.expm1(cov), cov) * slopes[:, :, None] * slopes[:, None]
-        return np.where(cov == 0, 0.0, scaled)
+            scaled = np.where(cov == 0, 0.0, scaled)
+            for sensor, span in self.maps:
+                mixing = sensor.slopes(sensor.forward(expected[:, span]))
+                scaled[:, span] = mixing @ scaled[:, span]
+                scaled[:, :, span] = scaled[:, :, span] @ mixing.swapaxes(1, 2)
+        return np.nan_to_num(scaled, posinf=np.inf, neginf=-np.inf) if self.maps else scaled
 
     def _mehler(self, marginal: Marginal, cov: Array) -> Array:
         """Sum Mehler's series for the covariance of functions of correlated Gaussians."""
@@ -189,19 +237,27 @@ class Readout:
             previous, hermite = hermite, (nodes * hermite - np.sqrt(k) * previous) / np.sqrt(k + 1)
         return total
 
-    def _mixtures(self, mean: Array, variance: Array, skew: Skew | None) -> Iterator[tuple["_Mixture", slice]]:
+    def _mixtures(
+        self, mean: Array, variance: Array, skew: Skew | None, cov: Array | None
+    ) -> Iterator[tuple["_Mixture", slice]]:
         """Yield each sensor's distribution of y, with its columns."""
-        for family, span, each in zip(self._families, self.measurement.spans, self._each(mean, variance), strict=True):
+        with np.errstate(invalid="ignore"):
+            plain, mean, variance = self._in_degrees(mean, variance, cov)
+        for family, span, each in zip(
+            plain._families, self.measurement.spans, plain._each(mean, variance), strict=True
+        ):
             sensor, centre, spread, size = each
             yield _Mixture(family, sensor, centre, spread, size, skew.quantiles[:, span] if skew else None), span
 
-    def cdf(self, y: Array, mean: Array, variance: Array, skew: Skew | None = None) -> Array:
+    def cdf(self, y: Array, mean: Array, variance: Array, skew: Skew | None = None, cov: Array | None = None) -> Array:
         """Return the probability of an observation of at most y, for each element alone."""
-        return np.hstack([mixture.cdf(y[:, span]) for mixture, span in self._mixtures(mean, variance, skew)])
+        return np.hstack([mixture.cdf(y[:, span]) for mixture, span in self._mixtures(mean, variance, skew, cov)])
 
-    def quantile(self, probability: float, mean: Array, variance: Array, skew: Skew | None = None) -> Array:
+    def quantile(
+        self, probability: float, mean: Array, variance: Array, skew: Skew | None = None, cov: Array | None = None
+    ) -> Array:
         """Return the least y that has that probability at or below it, for each element alone."""
-        return np.hstack([mixture.quantile(probability) for mixture, _ in self._mixtures(mean, variance, skew)])
+        return np.hstack([mixture.quantile(probability) for mixture, _ in self._mixtures(mean, variance, skew, cov)])
 
     def draw(self, signal: Array, rng: np.random.Generator) -> Array:
         """Draw y at given signals, shape (T, m, draws). It is NaN where the signal or the size is."""

@@ -60,7 +60,7 @@ class Recent(NamedTuple):
         F, H = engine.system.structure.transition(1.0)[0], steps[:, None, VECTOR:]
         track = Refiltering(partial(self._engine, "moments"), F, H).track(stop, len(steps))
         gaussian = Moments(track.signal.mean[-m:], track.signal.variance[-m:])
-        mean, spread, skew = track.marginal(np.arange(len(track.H))[-m:], gaussian, self.own)
+        mean, spread, skew, _ = track.marginal(np.arange(len(track.H))[-m:], gaussian, self.own)
         assert skew is not None
         matched = Marginal(mean.T, spread.T, Skew(skew.quantiles.swapaxes(0, 1), skew.is_skewed.T))
         return blended(laplace, determined(plain["signal"].variance[is_observed]).max(), matched)

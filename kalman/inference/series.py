@@ -9,7 +9,9 @@ import numpy as np
 
 from ..arrays import Array, floats
 
-ROW_KEYWORDS = ("R", "H", "X", "offset", "exposure", "trials", "context", "Q")
+SIZES = ("exposure", "trials", "scale")
+"""The keywords that set a family's size."""
+ROW_KEYWORDS = ("R", "H", "X", "offset", *SIZES, "context", "Q")
 UNIT_STEP = np.ones((1, 1))
 
 
@@ -43,6 +45,11 @@ class Series:
         dt = self.dt if len(self.dt) == 1 else self.dt[span]
         rows = {name: cut(table) for name, table in self.rows.items()}
         return Series(self.y[span], dt, cut(self.u), rows, cut(self.jumps), cut(self.original))
+
+
+def has_sizes(rows: dict[str, Any]) -> bool:
+    """Say whether some keywords set any family's size."""
+    return not rows.keys().isdisjoint(SIZES)
 
 
 def row_value(name: str, value: Any) -> Any:

@@ -4,6 +4,7 @@ A verb transforms y on its way in, and all of inference then sees ordinary Gauss
 here is that of the transformed y, and whatever hands one to the user adds `log_jacobian`. `Readout` is the way back.
 """
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..model.model import Model
-from ..observe import family_of
+from ..observe import LatLon, family_of
 from .job import Job
 from .measurement import Measurement
 
@@ -29,12 +30,43 @@ def require_same_transforms(models: tuple[Model, ...]) -> None:
         raise ValueError(f"the models must all see y on one scale, but their observations are {kinds}")
 
 
+def refuse_maps(models: tuple[Model, ...], what: str) -> None:
+    """Refuse latitudes and longitudes, for an estimator that would average them as plain numbers."""
+    if any(isinstance(sensor, LatLon) for model in models for sensor in model.sensors):
+        raise TypeError(f"{what} does not take LatLon. Give it metres: observe.LatLon(R, origin).forward(fixes)")
+
+
+def lacks_origin(model: Model) -> bool:
+    """Say whether some `LatLon` of a model waits for a first fix."""
+    return any(isinstance(sensor, LatLon) and sensor.origin is None for sensor in model.sensors)
+
+
+def with_origin(job: Job) -> Job:
+    """Give each `LatLon` that has no origin that of another, or else the series' first fix."""
+    if not lacks_origin(job.model) or (measurement := job.measurement).m != job.series.y.shape[1]:
+        return job
+    y = job.series.y if job.series.original is None else job.series.original
+    fixes = np.stack([y[:, span] for _, span in measurement.maps], axis=1).reshape(-1, 2)
+    given = [sensor.origin for sensor, _ in measurement.maps if sensor.origin]
+    is_fix = (np.abs(fixes) <= (90, 360)).all(axis=1) & fixes.any(axis=1)  # A receiver that has none may log zeros.
+    origin = tuple([*given, *fixes[is_fix][:1].tolist(), (0.0, 0.0)][0])
+    sensors = list(job.model.sensors)
+    for k, sensor in enumerate(sensors):
+        if isinstance(sensor, LatLon) and sensor.origin is None:
+            sensors[k] = copy.copy(sensor)  # Not made anew, which would refuse the NaN that stands for a call's R.
+            object.__setattr__(sensors[k], "origin", origin)
+    observation = sensors if isinstance(job.model.observation, tuple) else sensors[0]
+    return job._replace(model=dataclasses.replace(job.model, observation=observation))
+
+
 def transformed(job: Job) -> Job:
     """Return a job whose y is on the scale that inference works on. One that already is comes back as it is."""
     series = job.series
-    if series.original is not None or not transforms_y(job.model):
+    if not transforms_y(job.model):
         return job
-    if (measurement := job.measurement).m != series.y.shape[1]:  # An engine will say that y does not fit.
+    job = with_origin(job)
+    # If y does not fit the sensors, an engine will say so.
+    if series.original is not None or (measurement := job.measurement).m != series.y.shape[1]:
         return job
     return job._replace(series=dataclasses.replace(series, y=measurement.forward(series.y), original=series.y))
 

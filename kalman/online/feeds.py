@@ -11,6 +11,7 @@ from ..inference.channel import Channel
 from ..inference.engine import Engine
 from ..inference.layout import sensors_blueprint
 from ..inference.measurement import SMALL
+from ..inference.series import has_sizes
 from ..kernels import arguments as brought
 from ..kernels.stream import connect
 from ..observe import Normal, Observation
@@ -138,7 +139,7 @@ def values_of(channel: Channel, rows: dict[str, Any]) -> dict[str, Array]:
         values["offset"] = measurement.offset(rows)[0]
     if "R" in rows:
         values["R"] = measurement.noise(rows)[0]
-    if "exposure" in rows or "trials" in rows:
+    if has_sizes(rows):
         values["size"] = measurement.size(rows)[0]
     return values
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array, check_covariance, finite, floats, frozen, set_writable, whole, wrapped
+from ..arrays import Array, check_covariance, finite, floats, frozen, set_writable, whole
 from ..data.inputs import checked_model
 from ..inference.layout import belief_size
 from ..inference.measurement import SMALL, noise_matrix
@@ -134,15 +134,15 @@ class Filter:
             check_covariance(noise_matrix(reading.readout.R, 0), "R")
         readout, signal = reading.readout, reading.output("signal", True)
         marginal = reading.marginal("signal")
-        return readout.moments(*marginal)[0][0], readout.covariance(*signal, True, marginal)[0], readout.angles
+        return readout.moments(*marginal)[0][0], readout.covariance(*signal, True, marginal)[0], readout
 
     def distance(self, z: Any, observation: Any = None, **rows: Any) -> Any:
         """Return the squared Mahalanobis distance from `expect()` of one reading, or of each row of (k, m)."""
         z = floats(z, "z")
-        mean, cov, angles = self._expect(observation, rows)
+        mean, cov, readout = self._expect(observation, rows)
         if z.ndim > 2 or (z.shape[-1] if z.ndim else 1) != len(mean):
             raise ValueError(f"z must have shape ({len(mean)},) or (k, {len(mean)}), but has shape {z.shape}")
-        distances = squared_distances(wrapped(z.reshape(-1, len(mean)) - mean, angles), cov)
+        distances = squared_distances(readout.errors(z.reshape(-1, len(mean)), mean[None]), cov)
         return distances if z.ndim == 2 else float(distances[0])
 
     @property

@@ -87,11 +87,12 @@ class Reading:
 
     def marginal(self, name: str) -> Marginal:
         measurement, signal = self._measurement, self.output(name, False)
+        cov = self.output(name, True).spread if measurement.maps else None
         if self.recent is None:
-            return Marginal(*signal)
+            return Marginal(*signal, cov=cov)
         H, offset = at(measurement.design(self._rows), self._t), at(measurement.offset(self._rows), self._t)
         families = [family.code for family in measurement.families if family.link != "identity"]
-        return self.recent.marginal(signal, H, offset, families, not self.is_predicted)
+        return self.recent.marginal(signal, H, offset, families, not self.is_predicted)._replace(cov=cov)
 
     def shaped(self, columns: Array) -> Array:
         return columns[0]

@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import Array, whole, wrapped
 from ..data.dataset import Data
 from ..data.horizon import future
-from ..data.inputs import lacks_noise
+from ..data.inputs import missing_noise
 from ..inference import simulation
 from ..inference.infer import infer, sample
 from ..inference.job import Job, Moments, Outcome
@@ -108,11 +108,12 @@ class Estimate(Rows):
     def marginal(self, name: str) -> Marginal:
         """Return the distribution of each element of the output "signal" or "predicted_signal"."""
         moments = self.output(name, False)
+        cov = self.output(name, True).spread if self.readout.maps else None
         if self._marginals is None:
-            return Marginal(*moments)
+            return Marginal(*moments, cov=cov)
         if name == "predicted_signal" and self._job.smooth:  # A smoother's predictions are the filter's.
             return Estimate(self._marginals.job._replace(smooth=False), self._data).marginal(name)
-        return self._marginals.marginal(name, moments)
+        return self._marginals.marginal(name, moments)._replace(cov=cov)
 
     def shaped(self, columns: Array) -> Array:
         """Return an array of shape (T, m) in y's own shape."""
@@ -209,8 +210,8 @@ class Estimate(Rows):
         return tables.as_frame(columns, row_index(self._data.labels, self._data.times, len(self)))
 
     def _require_noise(self, what: str) -> None:
-        if "R" not in self._job.series.rows and any(map(lacks_noise, self.model.sensors)):
-            raise ValueError(f"the model has no R of its own, so {what} needs one: forecast(steps, R=...)")
+        if name := missing_noise(self.model.sensors, self._job.series.rows):
+            raise ValueError(f"the model has no {name} of its own, so {what} needs one: forecast(steps, {name}=...)")
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper bounds on a new y at each row, noise included. For counts they are counts."""

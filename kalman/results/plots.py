@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from ..data.dataset import Data
-from ..data.inputs import lacks_noise
+from ..data.inputs import missing_noise
 from ..observe import Custom
 from .tables import column_name
 
@@ -90,7 +90,7 @@ def _draw_columns(estimate: Any, axes: Any, x: Any, level: float) -> None:
     y, is_forecast = estimate.y, estimate.kind == "forecast"
     on_link_scale = any(isinstance(sensor, Custom) for sensor in estimate.model.sensors)
     quantity = estimate.signal if on_link_scale else estimate.expected
-    has_noise = "R" in estimate._job.series.rows or not any(map(lacks_noise, estimate.model.sensors))
+    has_noise = not missing_noise(estimate.model.sensors, estimate._job.series.rows)
     predicts_y = is_forecast and has_noise and not on_link_scale
     low, high = estimate.interval(level) if predicts_y else quantity.interval(level)
     centre = quantity.mean if on_link_scale else quantity.median

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..arrays import Array, fraction, wrapped
+from ..arrays import Array, fraction
 from ..inference.job import Moments
 from ..inference.predictive import Marginal, Readout, normal_quantile
 
@@ -126,7 +126,7 @@ class Expected(_OnScaleOfY):
         return self._source.readout.covariance(*moments, with_noise=False, marginal=self._signal)
 
     def _quantile(self, probability: float) -> Array:
-        return self._source.readout.response(self._signal.at(normal_quantile(probability)))
+        return self._source.readout.response_at(normal_quantile(probability), self._signal)
 
     @cached_property
     def median(self) -> Array:
@@ -140,7 +140,7 @@ class Innovation(_OnScaleOfY):
     def _marginals(self) -> tuple[Array, Array]:
         readout = self._source.readout
         expected, spread, noise = readout.moments(*self._signal)
-        return wrapped(self._source.y - expected, readout.angles), spread + noise
+        return readout.errors(self._source.y, expected), spread + noise
 
     def _means(self) -> Array:
         return self._both[0]

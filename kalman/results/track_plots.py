@@ -14,12 +14,27 @@ from .tables import column_names
 
 ELLIPSES = 25
 """The most that one track gets."""
+KM = 1000.0
 
 
-def _position(estimate: Any) -> tuple[Array, Array, Array | None, list[str]]:
+def _on_map(estimate: Any, frame: Any) -> tuple[Array, Array, Array, list[str]]:
+    """Do as `_position` does for latitudes and longitudes, in km from the origin of the `LatLon` that is the frame."""
+    (sensor, span), signal = estimate.readout.maps[0], estimate.output("signal", True)
+    mean, cov = signal.mean[:, span], signal.spread[:, span, span]
+    if sensor.origin != frame.origin:
+        slopes, mean = sensor.slopes(mean), frame.forward(sensor.inverse(mean))
+        turn = np.linalg.pinv(np.nan_to_num(frame.slopes(mean))) @ slopes
+        cov = turn @ cov @ turn.swapaxes(1, 2)
+    axes = [f"km east of longitude {frame.origin[1]:.5g}°", f"km north of latitude {frame.origin[0]:.5g}°"]
+    return mean / KM, cov / KM**2, frame.forward(estimate.y[:, span]) / KM, axes
+
+
+def _position(estimate: Any, first: Any) -> tuple[Array, Array, Array | None, list[str]]:
     """Return the position's mean and covariance, the observations if they are of the position, and the axes' names."""
     y, names = estimate.y, estimate.names
     columns = column_names(estimate._data)
+    if estimate.readout.maps:
+        return _on_map(estimate, first.readout.maps[0][0])
     if not {"x", "y"} <= set(names):
         if y.shape[1] != 2 or any(isinstance(sensor, Custom) for sensor in estimate.model.sensors):
             raise ValueError(f"a track needs states named x and y, or two columns of y, but the states are {names}")
@@ -52,7 +67,7 @@ def plot_tracks(estimates: dict[str, Any], ax: Any, level: float) -> Any:
     level = fraction(level, "the level")
     if np.size(ax) != 1:
         raise ValueError(f"ax must be one axes for a track, but has {np.size(ax)}")
-    positions = [_position(estimate) for estimate in estimates.values()]
+    positions = [_position(estimate, next(iter(estimates.values()))) for estimate in estimates.values()]
     ax = plt.subplots(figsize=(7, 6), layout="constrained")[1] if ax is None else np.ravel(ax)[0]
     for (label, estimate), (mean, cov, seen, names) in zip(estimates.items(), positions, strict=True):
         if seen is not None and estimate.kind != "forecast":

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import models, observe
 from ..arrays import MOST_STATES, floats, whole
-from ..data.inputs import is_pandas, lacks_noise
+from ..data.inputs import is_pandas, lacks_noise, noise_name
 from ..fitting.parameterised import Composite
 from ..fitting.results import Fit, Fits
 from ..inference.method import Unscented
@@ -66,7 +66,7 @@ def _members(value: Any, where: str) -> dict[str, Any]:
         members = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
         if not members.get("labels"):
             members.pop("labels", None)
-        return members | {"R": None} if lacks_noise(value) else members
+        return members | {noise_name(value): None} if lacks_noise(value) else members
     if kind is Fits:
         return {"series": [[_key(key), one if isinstance(one, Fit) else str(one)] for key, one in value.each()]}
     if kind.__name__ in ("MultipleModels", "ChangeDetector", "FilterBank") and kind is class_named(kind.__name__):
