@@ -67,6 +67,7 @@ def _readout(old: Any) -> Readout:
         **vars(old.tables), families=families, gaussian=gaussian, is_gaussian=gaussian.all(), transforms=[]
     )
     measurement.noise, measurement.size = lambda rows: old.R, lambda rows: old.sizes
+    measurement.maps = []
     measurement.design, measurement.angles = lambda rows: None, lambda H: old.angles
     return Readout(measurement, {})
 
