@@ -8,6 +8,7 @@ import numpy as np
 
 from ..inference.hindsight import judge
 from ..inference.job import Job, has_hindsight, screened
+from ..inference.laplace_smoother import NoModeError, SearchError
 from ..inference.series import Series
 from ..model.model import Model
 from .exact import ExactLikelihood
@@ -72,7 +73,10 @@ def _search_exactly(space: Space, model: Model, data: list[Series], method: Any,
             return None
     except (Inexact, ValueError):  # Trying each series alone will say if one is at fault.
         return None
-    found = _climbed(likelihood)
+    try:
+        found = _climbed(likelihood)
+    except (NoModeError, SearchError):  # The search reached its last mode by way of others, which the model cannot.
+        return None
     likelihood.rebuild = functools.partial(ExactLikelihood, space, found.model, data, method, None)
     return found if abs(found.loglik - found.peak.value) < REPRODUCED * (1 + sum(map(len, data))) else None
 

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import Array
 from ..inference import passes
 from ..inference.disturbances import DisturbanceSmoother
 from ..inference.job import Job
 from ..inference.laplace_smoother import LaplaceSmoother
 from ..inference.series import Series
 from ..kernels.disturbances import Derivatives
-from ..kernels.families import ABSENT
+from ..kernels.families import ABSENT, STUDENT
 from ..kernels.gains import Means, respond
 from ..model.model import Model
 from .kernels.evidence import add_site_derivatives, find_pulls
@@ -23,16 +24,76 @@ SETTLED, MOST_ROUNDS = 1e-9, 100
 
 
 class _Mode(LaplaceSmoother):
-    """Takes its Newton steps by the disturbance smoother, which needs no root of a smoothed covariance."""
+    """Takes its Newton steps by the disturbance smoother, which needs no root of a smoothed covariance.
+
+    Attributes:
+        response: The filter's means under the last pulls.
+    """
 
     def __init__(self, smoother: DisturbanceSmoother) -> None:
         super().__init__(smoother.engine)
         self.disturbances, self.signals = smoother, Derivatives(signal=self.sites.target.reshape(self.rows, self.m))
+        self.response, self._shift = Means(max(self.rows, 1), self.m, self.engine.system.n), np.zeros(self.sites.count)
+        self._shifts = Derivatives(signal=self._shift.reshape(self.rows, self.m))
+
+    def take_series(self) -> None:
+        """Heavy tails always have a mode. Their negative weights would only fool the test for signals that run off."""
+        super().take_series()
+        family = self.sites.family
+        self.sites.diffuse = self.engine.layout.diffuse and bool(((family != STUDENT) & (family != ABSENT)).any())
+
+    @property
+    def excess(self) -> Array:
+        """How far each weight that the filter took lies above its site's curvature."""
+        return np.where(self.sites.family != ABSENT, self.sites.applied - self.sites.curvature, 0.0)
+
+    def filter_pulls(self, pulls: Array) -> None:
+        """Find the response to some pulls on the signals."""
+        values = pulls / np.where(self.sites.family != ABSENT, self.sites.applied, 1.0)
+        respond.call(self.disturbances.gains.address, values.reshape(self.rows, self.m), self.response.address)
+
+    def shift_under(self, pulls: Array) -> Array:
+        """Return how far some pulls move the signals, under the weights that the filter took."""
+        self.filter_pulls(pulls)
+        self.disturbances.backward(self._shifts, self.response, with_variances=False)
+        return self._shift.copy()
+
+    def undo_excess(self, shift: Array) -> Array | None:
+        """Return the further pulls that turn a shift under the filter's weights into that under the true curvatures.
+
+        With E the excess and V the signals' covariance they solve (1 / E - V) pulls = shift, by conjugate gradients.
+        Return None if that matrix is not positive definite, which means that no maximum is near.
+        """
+        excess, pulls = self.excess.clip(0.0), np.zeros(len(shift))
+        has_excess = excess > 0
+        residual = np.where(has_excess, shift, 0.0)
+        direction, size = excess * residual, excess @ residual**2
+        for _ in range(MOST_ROUNDS):
+            if (np.abs(residual) <= SETTLED * self.sites.unit)[has_excess].all():
+                return pulls
+            image = np.where(has_excess, direction / np.where(has_excess, excess, 1.0) - self.shift_under(direction), 0)
+            if not (curvature := direction @ image) > 0:
+                break
+            pulls, residual = pulls + size / curvature * direction, residual - size / curvature * image
+            before, size = size, excess @ residual**2
+            direction = excess * residual + size / before * direction
+        return None
 
     def _smooth_signals(self, variances: bool, state: Any) -> None:
         self.engine.check(self.disturbances.forward())
         if not self.disturbances.backward(self.signals, with_variances=False):
             raise Inexact
+
+    def _respond(self, variances: bool = False, state: Any = None, is_near: bool = False) -> None:
+        """Where the filter caps an outlier's weight, its steps fall short and may take hundreds. Make them Newton's."""
+        super()._respond(variances, state, is_near)
+        sites = self.sites
+        if not (is_near and sites.floored) or sites.diffuse:
+            return
+        excess = self.excess.clip(0.0)
+        if excess.any() and (pulls := self.undo_excess(sites.target - sites.point)) is not None:
+            sites.target[:] += self.shift_under(pulls)
+            sites.weight[:] -= excess
 
 
 class LaplaceScore(Score):
@@ -48,9 +109,7 @@ class LaplaceScore(Score):
     def _load(self, k: int) -> None:
         super()._load(k)
         self.mode, shape = _Mode(self.smoother), self.data[k].y.shape
-        self.response = Means(max(shape[0], 1), shape[1], self.engine.system.n)
         self.variance, self.shift, self.pulls = np.zeros((3, *shape))
-        self.shifts = Derivatives(signal=self.shift)
 
     def _forward(self, k: int) -> float:
         self.mode.take_series()
@@ -64,26 +123,18 @@ class LaplaceScore(Score):
 
     def _respond_to_pulls(self) -> None:
         """Find how the mode would shift. That takes the true curvatures, where the filter had to take others."""
-        sites, pulls, shift, smoother = self.mode.sites, self.pulls.ravel(), self.shift.ravel(), self.smoother
-        in_use = sites.family != ABSENT
-        weights = np.where(in_use, sites.applied, 1.0)
-        excess, shift[:] = np.where(in_use, sites.applied - sites.curvature, 0.0), 0.0
-        for _ in range(MOST_ROUNDS):
-            values, before = (pulls + excess * shift) / weights, shift.copy()
-            respond.call(smoother.gains.address, values.reshape(self.pulls.shape), self.response.address)
-            if not excess.any():
-                return
-            smoother.backward(self.shifts, self.response, with_variances=False)
-            if (np.abs(shift - before) <= SETTLED * sites.unit)[excess != 0].all():
-                return
-        raise Inexact
+        mode, pulls = self.mode, self.pulls.ravel()
+        further = mode.undo_excess(mode.shift_under(pulls)) if mode.excess.any() else 0.0
+        if further is None:
+            raise Inexact
+        mode.filter_pulls(pulls + further)
 
     def _backward(self) -> bool:
         """Add the Gaussian model's derivatives, and their first-order change under the pulls.
 
         Each is a square of the first term r, so with the response s that makes (r + s)² - s².
         """
-        smoother, totals, sites, response = self.smoother, self.totals, self.mode.sites, self.response
+        smoother, totals, sites, response = self.smoother, self.totals, self.mode.sites, self.mode.response
         totals.signal, totals.signal_variance = self.shift, self.variance
         is_exact = smoother.backward(totals, weight=0.0, sees_constants=False)
         if not (is_exact and find_pulls.call(sites.address, self.variance.ravel(), self.pulls.ravel())):

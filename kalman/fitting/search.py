@@ -13,6 +13,7 @@ import numpy as np
 from ..arrays import Array
 from .likelihood import Likelihood
 from .scoring import score
+from .space import Space
 
 TOLERANCE = 1e-6
 """A search has converged if it could gain no more log-likelihood than this."""
@@ -34,6 +35,10 @@ SNAP_DISTANCE, SNAP_GAIN = 0.02, 1e-3
 """A coordinate this near a bound is put on it, unless the likelihood jumps there by more than this, as at a pole."""
 MOST_RESTARTS = 8
 """Each costs about as much as the first search."""
+COLLAPSED = 1e-8
+"""A scale below this share of its typical size has a square that is lost in rounding beside that size's."""
+NEGLIGIBLE = 1e-5
+"""Below this share of a scale's typical size level ground stays level, so whatever a scan gained would be error."""
 
 
 class Point(NamedTuple):
@@ -56,6 +61,30 @@ class Peak(NamedTuple):
     curvature: Array
     at_bound: Any
     converged: bool
+
+
+class _Collapse(Exception):
+    """Ends a search at a point, its one argument, from which the likelihood grows without limit."""
+
+
+def _scales_below(space: Space, z: Array, share: float) -> set[int]:
+    """Return the positions of the scales that are less than a share of their typical sizes."""
+    places = (p.span.start for p in space.parameterised.free if p.kind == "scale")
+    return {k for k in places if space.numbers(z)[k] < share * space.typical[k]}
+
+
+def _check_collapse(likelihood: Likelihood, point: Point) -> None:
+    """End the search if a point owes its height to a scale that has shrunk to rounding error.
+
+    Under heavy tails that happens if enough readings repeat, and further on rounding makes false peaks. A scale that is
+    merely negligible beside some other noise does not count, because the likelihood is level there.
+    """
+    space = likelihood.space
+    for k in _scales_below(space, point.z, COLLAPSED):
+        numbers = space.numbers(point.z)
+        numbers[k] = 10 * COLLAPSED * space.typical[k]
+        if -math.inf < likelihood.value(space.locate(numbers)) < point.value - 1:
+            raise _Collapse(point)
 
 
 def highest(*points: Point) -> Point:
@@ -119,6 +148,16 @@ def _largest_move(likelihood: Likelihood, start: Array, end: Array) -> float:
     return float(np.abs((end - start) / scales).max())
 
 
+def _cross(likelihood: Likelihood, start: Point, step: Array) -> Point:
+    """Scan across level ground, but not to where a scale is negligible and still falling."""
+
+    def loglik(z: Array) -> float:
+        sinks = any(z[k] < start.z[k] - 1 for k in _scales_below(likelihood.space, z, NEGLIGIBLE))
+        return -math.inf if sinks else likelihood.value(z)
+
+    return scan(loglik, start, step)
+
+
 def _finish(likelihood: Likelihood, point: Point) -> Peak:
     """Go from near a peak to its top."""
     z, converged = point.z, False
@@ -144,7 +183,7 @@ def _finish(likelihood: Likelihood, point: Point) -> Peak:
         for k in np.flatnonzero(
             curvatures < FLAT
         ):  # A saddle or a plateau, as around a variance that has sunk too far.
-            point = scan(likelihood.value, point, axes[:, k] / math.sqrt(max(1.0, -100 * curvatures[k])))
+            point = _cross(likelihood, point, axes[:, k] / math.sqrt(max(1.0, -100 * curvatures[k])))
         converged = bool(
             remaining < TOLERANCE and point.z is z and curvatures[0] > SADDLE and np.isfinite(curvature).all()
         )
@@ -207,8 +246,13 @@ def _axes(likelihood: Likelihood, information: Any) -> Array:
 
 def _ascend(likelihood: Likelihood, z: Array, known: Peak | None = None) -> Point:
     """Climb from a start, but give up as soon as that plainly leads to a known peak."""
+    best = -math.inf if known is None else known.value
 
     def is_known(value: float, z: Array) -> bool:
+        nonlocal best
+        if value > best:
+            best = value
+            _check_collapse(likelihood, Point(value, z))
         return known is not None and _is_on(likelihood, known, Point(value, z))
 
     def function(z: Array) -> tuple[float, Array]:
@@ -229,8 +273,7 @@ def _ascend(likelihood: Likelihood, z: Array, known: Peak | None = None) -> Poin
         return Point(value, z)
 
 
-def maximise(likelihood: Likelihood) -> Peak:
-    """Return the highest peak that the starts lead to."""
+def _highest_peak(likelihood: Likelihood) -> Peak:
     space = likelihood.space
     first = space.starts[0] if likelihood.is_exact else _first_guess(likelihood, space.starts[0]).z
     peak = _finish(likelihood, _ascend(likelihood, first))
@@ -240,4 +283,15 @@ def maximise(likelihood: Likelihood) -> Peak:
             peak = _finish(likelihood, point)
         else:
             likelihood.widths = widths
+    return peak
+
+
+def maximise(likelihood: Likelihood) -> Peak:
+    """Return the highest peak that the starts lead to."""
+    try:
+        peak = _highest_peak(likelihood)
+        _check_collapse(likelihood, Point(peak.value, peak.z))
+    except _Collapse as collapse:
+        value, z = collapse.args[0]
+        return Peak(value, z, np.full((len(z), len(z)), np.nan), np.zeros(len(z), bool), False)
     return peak

@@ -110,6 +110,7 @@ class Space:
         self, parameterised: ParameterisedModel, typical: Array, shortest_step: float, largest_counts: dict[str, float]
     ) -> None:
         self.parameterised, self.size = parameterised, parameterised.size
+        self.typical = typical
         self.scales = {"typical": typical, "shortest_step": shortest_step, "largest_counts": largest_counts}
         bounded, self.shear, self._damped = keep_trends_valid(parameterised, typical, shortest_step)
         self._is_sheared, self._reflections = np.count_nonzero(self.shear) > self.size, _reflections(parameterised)

@@ -104,7 +104,7 @@ class ModesRequest(_Request):
         with likelihood.progress("fitting"):
             peak, is_proper = highest_peak(likelihood)
         if not is_proper and isinstance(space, ModesSpace):
-            _keep_from_zero(parameterised, space.sizes)
+            _keep_from_zero(parameterised, space.typical)
             likelihood = self._likelihood(parameterised, data, mapper)
             peak = highest_peak(likelihood)[0]
         return _Estimation(likelihood, peak, {})

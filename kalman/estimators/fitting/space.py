@@ -44,18 +44,18 @@ class ModesSpace(Space):
     In a row of the transition, each free probability is a `Share` of what those before it have left.
 
     Attributes:
-        sizes: The typical numbers.
+        typical: The typical numbers.
     """
 
     parameterised: ParameterisedModes
 
     def __init__(self, parameterised: ParameterisedModes, data: list[Series]) -> None:
-        self.parameterised, self.size, self.sizes = parameterised, parameterised.size, parameterised.initial(1.0)
+        self.parameterised, self.size, self.typical = parameterised, parameterised.size, parameterised.initial(1.0)
         pairs = list(zip(parameterised.modes, parameterised.places, strict=True))
         for mode, places in pairs:
-            self.sizes[places] = typical(mode, data)
+            self.typical[places] = typical(mode, data)
         step = min(series.dt[series.dt > 0].min(initial=1.0) for series in data)
-        self._modes = [(Space(mode, self.sizes[own], step, largest_counts(mode, data)), own) for mode, own in pairs]
+        self._modes = [(Space(mode, self.typical[own], step, largest_counts(mode, data)), own) for mode, own in pairs]
         self._chain = chain = slice(parameterised.first_of_transition, self.size)
         low, high = np.zeros((2, self.size))
         for parameter in parameterised.free:
@@ -67,7 +67,7 @@ class ModesSpace(Space):
         self._later = [(k, span, total) for span, total in parameterised.rows for k in range(span.start + 1, span.stop)]
 
         self.noises, self.variances, self.is_unbounded = np.zeros((3, self.size), bool)
-        self.starts = [self.inside(self.locate(self.sizes)) for _ in range(2)]
+        self.starts = [self.inside(self.locate(self.typical)) for _ in range(2)]
         for space, own in self._modes:
             self.noises[own], self.variances[own] = space.noises, space.variances
             self.is_unbounded[own], self.starts[0][own] = space.is_unbounded, space.starts[0]
