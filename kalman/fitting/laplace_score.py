@@ -12,7 +12,7 @@ from ..inference.job import Job
 from ..inference.laplace_smoother import LaplaceSmoother
 from ..inference.series import Series
 from ..kernels.disturbances import Derivatives
-from ..kernels.families import ABSENT, STUDENT
+from ..kernels.families import ABSENT
 from ..kernels.gains import Means, respond
 from ..model.model import Model
 from .kernels.evidence import add_site_derivatives, find_pulls
@@ -35,12 +35,6 @@ class _Mode(LaplaceSmoother):
         self.disturbances, self.signals = smoother, Derivatives(signal=self.sites.target.reshape(self.rows, self.m))
         self.response, self._shift = Means(max(self.rows, 1), self.m, self.engine.system.n), np.zeros(self.sites.count)
         self._shifts = Derivatives(signal=self._shift.reshape(self.rows, self.m))
-
-    def take_series(self) -> None:
-        """Heavy tails always have a mode. Their negative weights would only fool the test for signals that run off."""
-        super().take_series()
-        family = self.sites.family
-        self.sites.diffuse = self.engine.layout.diffuse and bool(((family != STUDENT) & (family != ABSENT)).any())
 
     @property
     def excess(self) -> Array:

@@ -61,7 +61,7 @@ class LaplaceSmoother:
     def __init__(self, engine: Engine) -> None:
         self.engine, self.smoother, self.rows, self.m = engine, Smoother(engine), engine.rows, engine.channel.m
         sensors, self.sites = engine.scratch.sensors, Sites(engine.rows * engine.channel.m)
-        self.sites.fixed, self.sites.diffuse, self.sites.density = True, engine.layout.diffuse, sensors.sites.density
+        self.sites.fixed, self.sites.density = True, sensors.sites.density
         sensors.sites, sensors.gate, self.runaway = self.sites, None, np.zeros(self.sites.count)
         if sensors.linearisation:
             sensors.linearisation.iterates = False
@@ -71,6 +71,9 @@ class LaplaceSmoother:
         """Give the sites their observations, and the sizes and shapes that the sensors have now."""
         self.runaway[:] = 0.0
         self.engine.check(take_series.call(self.engine.scratch.address, self.rows))
+        # Heavy tails always have a mode. Their negative weights would only fool the test for signals that run off.
+        family = self.sites.family
+        self.sites.diffuse = self.engine.layout.diffuse and bool(((family != STUDENT) & (family != ABSENT)).any())
 
     @property
     def held_back(self) -> bool:

@@ -62,3 +62,14 @@ def test_multiple_models_that_never_differ_fit_a_scale_as_scipy_does():
     model = Model(models.Intercept(0.0), observe.StudentT(4))
     fit = kalman.fit(y, kalman.MultipleModels([model] * 2, 0.9))
     assert fit.params["observation.scale"] == pytest.approx(scipy.stats.t.fit(y, f0=4, floc=0)[2], rel=1e-4)
+
+
+@pytest.mark.parametrize("scale", [1e-7, 1.6e-9])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_tiny_scale_drops_no_reading(scale, seed):
+    y = 1.5 * np.random.default_rng(seed).normal(size=81).cumsum()
+    heavy, exact = (Model(models.Level(2.25), sensor) for sensor in (observe.StudentT(4, scale), observe.Normal(0.0)))
+    assert_allclose(kalman.smooth(y, heavy).mean[:, 0], y, atol=1e-5)
+    # Laplace's approximation to the integral of each t density falls short of 1 by the same factor.
+    shortfall = np.log(3 / 8 * np.sqrt(2 * np.pi * 4 / 5))
+    assert kalman.loglik(y, heavy) == pytest.approx(kalman.loglik(y, exact) + len(y) * shortfall, abs=1e-2)
