@@ -68,14 +68,14 @@ class Candidate(NamedTuple):
         variances = np.concatenate([variance[np.isfinite(errors)] for errors, variance in self._one_step_errors()])
         return float(np.median(variances)) if len(variances) else math.inf
 
-    def has_outliers(self) -> bool:
+    def has_outliers(self, least: float = WILD_ERROR) -> bool:
         """Say whether wild one-step errors, at values that stand apart, make up much of the sum of squares."""
         sizes = np.concatenate([np.abs(errors) / np.sqrt(variance) for errors, variance in self._one_step_errors()])
         if not (is_known := sizes > 0).any():
             return False
         sizes = np.where(is_known, sizes, 0.0) / (np.median(sizes[is_known]) / MEDIAN_SIZE)
         y = np.concatenate([series.y[:, 0] for series in self.data])
-        wild = [sizes[t] for t in np.flatnonzero(sizes > WILD_ERROR) if sizes[t] > BLATANT_ERROR or _is_spike(y, t)]
+        wild = [sizes[t] for t in np.flatnonzero(sizes > least) if sizes[t] > BLATANT_ERROR or _is_spike(y, t)]
         return bool(np.dot(wild, wild) > WILD_SHARE * (sizes @ sizes))
 
 

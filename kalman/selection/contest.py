@@ -18,7 +18,7 @@ from ..model.dynamics import Dynamics
 from ..model.model import Model
 from ..models import Level, Regression, Seasonal, Trend
 from ..observe import Binomial, LogNormal, NegativeBinomial, Normal, Observation, Poisson
-from .candidates import Candidate, fitted, observed, outliers_cost, straight_line, with_heavy_tails
+from .candidates import BLATANT_ERROR, Candidate, fitted, observed, outliers_cost, straight_line, with_heavy_tails
 from .choice import Choice
 from .excerpts import FEWEST_SERIES, excerpts, representatives
 from .seasons import find_seasons
@@ -159,6 +159,14 @@ class _Contest:
         best, *rivals = self._trends(self._best_scale(screened)[0])
         return [fitted(best.template, ungated, self.method, gate, self.mapper), *rivals]
 
+    def _needs_log(self, best: Candidate, screened: Candidate) -> bool:
+        """Say whether a logarithm wins without the outliers too, and makes them mild. It has no heavy-tailed form."""
+        if not isinstance(best.model.observation, LogNormal) or best.has_outliers(BLATANT_ERROR):
+            return False
+        data = [dataclasses.replace(series, jumps=None) for series in screened.data]
+        logged, plain = (fitted(each.template, data, self.method, None, self.mapper) for each in (best, screened))
+        return logged.aic < plain.aic
+
     def winners(self, gate: Any) -> list[Candidate]:
         """Return the best candidate, and then any others that its forecasts are to draw on."""
         if "exposure" in self.rows or "trials" in self.rows:
@@ -171,7 +179,7 @@ class _Contest:
         may_have_outliers = "R" not in self.rows and not has_counts(best.model) and np.median(np.diff(self.values) ** 2)
         if may_have_outliers and best.has_outliers():
             screened = self._screened(_seasons_of(best), OUTLIER_GATE)
-            if screened.aic + outliers_cost(screened.data, self.data) < aic:
+            if screened.aic + outliers_cost(screened.data, self.data) < aic and not self._needs_log(best, screened):
                 self.data = screened.data
                 return [with_heavy_tails(candidate) for candidate in self._trends(screened)]
         return self._trends(best)

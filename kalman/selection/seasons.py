@@ -19,7 +19,7 @@ FEWEST_CYCLES, FEWEST_FOUND_CYCLES = 2.0, 3.0
 MOST_HARMONICS = 12
 """Enough for any pattern in the hours of a day. Each costs two states."""
 FAMILIAR = (4, 7, 12, 24)
-"""Periods in rows that are tried whatever the periodogram says, since series often come without their dates."""
+"""Periods in rows that are tried first whatever the periodogram says, since series often come without dates."""
 CALENDAR_PENALTY, FAMILIAR_PENALTY = 6.0, 10.0
 """What such periods must gain in deviance, so that a few in a hundred series that have no season are given one."""
 SEARCH_PENALTY, FRACTION_PENALTY = 5.0, 10.0
@@ -154,7 +154,7 @@ class _Screen:
         penalties: dict[float, float] = {}
         if rows := self.suggestion():
             penalties = {float(f"{rows:.5g}"): penalty + FRACTION_PENALTY, round(rows): penalty}
-        penalties |= {rows: FAMILIAR_PENALTY for rows in FAMILIAR if rows <= longest}
+        penalties |= {rows: FAMILIAR_PENALTY for rows in FAMILIAR if rows <= longest and not self.seasons}
         found = [(self.weigh(rows * self.step), cost) for rows, cost in penalties.items()]
         best = max((season._replace(gain=season.gain - cost) for season, cost in found), key=_worth, default=None)
         return self._fundamental(best, penalty) if best and best.gain > 0 else None

@@ -94,6 +94,14 @@ def test_a_forecast_is_the_median_of_the_three_trends():
     assert_allclose(kalman.smooth(y).forecast(6).signal.mean, np.median(each, axis=0), rtol=1e-6)
 
 
+def test_an_outlier_does_not_cost_growth_its_logarithm():
+    y, truth = draw("growth")
+    y[100] *= 1.6
+    estimate = kalman.smooth(y)
+    assert isinstance(estimate.model.observation, observe.LogNormal)
+    assert rms(estimate.signal.mean / truth - 1) < 0.03
+
+
 def test_hours_have_a_day_and_a_week():
     rows, rng = 24 * 7 * 4, np.random.default_rng(0)
     truth = 3 * wave(rows + 48, 24) + 2 * wave(rows + 48, 168)
