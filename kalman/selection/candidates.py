@@ -31,6 +31,10 @@ WILD_ERROR = 8.0
 """A one-step error is wild if it is so many robust standard deviations, which a short series gives only roughly."""
 BLATANT_ERROR, NEIGHBOURS = 25.0, 5
 """A wild error may be growth or a change of pace. It counts if so many values come back after it, or it is so large."""
+FEW_ROWS = 40
+"""Among fewer, one outlier spoils the errors of all the rest, so a blatant one is also sought in the values."""
+WILDEST_DRIFT = 2.0
+"""A log-rate that gains more variance than this in a step has forecasts whose mean grows e-fold in each."""
 WILD_SHARE = 0.2
 """Wild errors matter once they make up this share of the sum of squares."""
 STUDENT_SCALE = 0.8
@@ -75,6 +79,9 @@ class Candidate(NamedTuple):
             return False
         sizes = np.where(is_known, sizes, 0.0) / (np.median(sizes[is_known]) / MEDIAN_SIZE)
         y = np.concatenate([series.y[:, 0] for series in self.data])
+        distances = np.abs(y - np.nanmedian(y))
+        if len(y) < FEW_ROWS and np.nanmax(distances) > BLATANT_ERROR * np.nanmedian(distances) / MEDIAN_SIZE:
+            return _is_spike(y, np.nanargmax(distances)) or sizes.max() > BLATANT_ERROR
         wild = [sizes[t] for t in np.flatnonzero(sizes > least) if sizes[t] > BLATANT_ERROR or _is_spike(y, t)]
         return bool(np.dot(wild, wild) > WILD_SHARE * (sizes @ sizes))
 
@@ -111,7 +118,9 @@ def fitted(template: Model, data: list[Series], method: Any, gate: Any, mapper: 
     model = _with_some_noise(found.model, found.data)
     criteria = Criteria(model, found.likelihood.method, found.data, parameterised.size)
     is_sound = criteria.observations > parameterised.size + criteria.diffuse() + 1 and criteria.aic() < math.inf
-    is_sound &= found.peak.converged or not has_counts(model)
+    if has_counts(model):
+        drift = model.dynamics.parts[0].transition(middle_step(data))[1][0, 0]
+        is_sound &= found.peak.converged and drift < WILDEST_DRIFT
     return Candidate(template, model, criteria.aic() if is_sound else math.inf, found.data)
 
 

@@ -27,8 +27,8 @@ LEVEL, DRIFT, TREND = Level(), Trend(None, 0.0, continuous=True), Trend(continuo
 """The trends: no slope, a steady one, and one that drifts. Observations for amounts are compared under the second."""
 SMALL_COUNT = 10
 """Whole numbers that are never below this are as good as continuous."""
-EVENTS_PER_WAVE = 5
-"""A season of counts needs so many rows that are not zero for each of its states."""
+EVENTS_PER_STATE = 5
+"""Counts need so many rows that are not zero for each state, or the rate's posterior has a mean far out in its tail."""
 ROUNDING_VARIANCE = 1 / 12
 """That of rounding to whole numbers."""
 FEW = 3.0
@@ -64,7 +64,10 @@ class _Contest:
     def __init__(self, whole: list[Series], unit: str | None, method: Any, mapper: Any) -> None:
         self.whole, self.unit, self.method, self.mapper = representatives(whole), unit, method, mapper
         self.data, self.values, self.rows = excerpts(self.whole), observed(whole), whole[0].rows
-        self.has_seasons = True
+        self.has_seasons, self.mostly_repeats = (
+            True,
+            len(self.values) < 2 or not np.median(np.abs(np.diff(self.values))),
+        )
 
     def seasons(self, scale: Any = np.positive, data: list[Series] | None = None) -> list[Seasonal]:
         """Return the seasons that at least half of the series have, once y has been put on a scale."""
@@ -98,10 +101,15 @@ class _Contest:
         twos = len(self.values) * self.values.mean() ** 2 / 2  # So many a Poisson would give.
         is_share = "trials" in self.rows or ("exposure" not in self.rows and self.values.max() == 1 and twos > FEW)
         sensors: list[Observation] = [Binomial()] if is_share else [Poisson(), NegativeBinomial()]
-        seasons, constant = self.seasons(np.sqrt), self.fit(Level(0.0), [], sensors[0])
-        is_rich = np.count_nonzero(observed(self.data)) > EVENTS_PER_WAVE * sum(len(s.names) for s in seasons)
+        constant, events = self.fit(Level(0.0), [], sensors[0]), np.count_nonzero(observed(self.data))
+        if events < EVENTS_PER_STATE:
+            return constant
+        seasons = self.seasons(np.sqrt)
+        is_rich = events > EVENTS_PER_STATE * sum(len(season.names) for season in seasons)
         each = [(LEVEL, own, sensor) for own in ([[], seasons] if seasons and is_rich else [[]]) for sensor in sensors]
-        return min([constant, *self.trials(*each)], key=_AIC)
+        if len(found := self.trials(*each)) < len(each):  # Bursts that no level can follow may be plain overdispersion.
+            found += self.trials(*((Level(0.0), [], sensor) for sensor in sensors[1:]))
+        return min([constant, *found], key=_AIC)
 
     def _for_positive_values(self, plain: Candidate) -> Iterator[tuple[Candidate, float]]:
         """Yield candidates for counts and for logarithms, if the values allow, each with what to add to its AIC."""
@@ -111,7 +119,7 @@ class _Contest:
             flattery = rows * math.log1p(ROUNDING_VARIANCE / plain.typical_variance())
             with contextlib.suppress(ValueError):
                 yield self._for_counts(), -flattery
-        if values.max() > NARROWEST_LOG * values.min() > 0:
+        if values.max() > NARROWEST_LOG * values.min() > 0 and not self.mostly_repeats:
             handicap = 0.0 if (seasons := self.seasons(np.log)) else LOG_PENALTY
             logs = np.log(values)
             likely_gain = rows * np.log(np.exp(2 * (logs - logs.mean())).mean())  # If noise grows with the values.
@@ -138,7 +146,8 @@ class _Contest:
 
     def _best_scale(self, plain: Candidate) -> tuple[Candidate, float]:
         """Return the best of the plain candidate and those for counts and logarithms, and its AIC with its handicap."""
-        is_plain = "R" in self.rows or "offset" in self.rows or plain.aic == math.inf
+        is_too_short = plain.aic == math.inf and self.values.min() != 0  # Only a zero then speaks for counts.
+        is_plain = "R" in self.rows or "offset" in self.rows or is_too_short
         entries = [(plain, 0.0), *([] if is_plain else self._for_positive_values(plain))]
         return min(((each, each.aic + handicap) for each, handicap in entries), key=operator.itemgetter(1))
 
@@ -149,6 +158,7 @@ class _Contest:
         trends = (LEVEL, DRIFT, TREND) if type(sensor) is Normal else (LEVEL, DRIFT)
         found = self.trials(*((trend, seasons, sensor) for trend in trends if trend is not own))
         if has_counts(first.model):
+            found = found if np.count_nonzero(observed(self.data)) > 2 * EVENTS_PER_STATE else []
             return [min([first, *found], key=_AIC)]
         return sorted([first, *found], key=_AIC) if first.aic < math.inf else found or [self.fit(LEVEL, [], sensor)]
 
@@ -176,7 +186,7 @@ class _Contest:
             return self._gated(plain, gate)
         best, aic = self._best_scale(plain)
         # Where values mostly repeat, as from an idle machine, all that happens would be an outlier.
-        may_have_outliers = "R" not in self.rows and not has_counts(best.model) and np.median(np.diff(self.values) ** 2)
+        may_have_outliers = "R" not in self.rows and not has_counts(best.model) and not self.mostly_repeats
         if may_have_outliers and best.has_outliers():
             screened = self._screened(_seasons_of(best), OUTLIER_GATE)
             if screened.aic + outliers_cost(screened.data, self.data) < aic and not self._needs_log(best, screened):

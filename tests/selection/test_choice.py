@@ -133,6 +133,20 @@ def test_counts_have_no_negative_bound():
     assert kalman.smooth(draw("counts")[0]).forecast(12).interval(0.99)[0].min() == 0
 
 
+@pytest.mark.parametrize(
+    "y", [7 * np.eye(100)[40], [0, 1, 0, 0, 2], np.random.default_rng(0).binomial(1, 0.08, 150) * 40]
+)
+def test_the_sparsest_counts_are_forecast_near_their_mean(y):
+    ahead = kalman.smooth(y).forecast(10)
+    assert_allclose(ahead.signal.mean, np.mean(y), rtol=0.5)
+    assert ahead.interval()[0].min() == 0
+
+
+def test_one_outlier_does_not_drag_a_short_series():
+    y = 10 + np.random.default_rng(0).normal(size=15) + 1000 * np.eye(15)[7]
+    assert_allclose(kalman.smooth(y).signal.mean, 10, atol=1.5)
+
+
 def test_a_random_walk_is_not_called_exact():
     assert kalman.smooth(np.random.default_rng(1).normal(size=200).cumsum()).signal.std.min() > 0.1
 
