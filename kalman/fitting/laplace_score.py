@@ -78,17 +78,6 @@ class _Mode(LaplaceSmoother):
         if not self.disturbances.backward(self.signals, with_variances=False):
             raise Inexact
 
-    def _respond(self, variances: bool = False, state: Any = None, is_near: bool = False) -> None:
-        """Where the filter caps an outlier's weight, its steps fall short and may take hundreds. Make them Newton's."""
-        super()._respond(variances, state, is_near)
-        sites = self.sites
-        if not (is_near and sites.floored) or sites.diffuse:
-            return
-        excess = self.excess.clip(0.0)
-        if excess.any() and (pulls := self.undo_excess(sites.target - sites.point)) is not None:
-            sites.target[:] += self.shift_under(pulls)
-            sites.weight[:] -= excess
-
 
 class LaplaceScore(Score):
     """Each search for a series' mode starts from the one that has given it the highest evidence so far."""

@@ -31,6 +31,8 @@ EVENTS_PER_STATE = 5
 """Counts need so many rows that are not zero for each state, or the rate's posterior has a mean far out in its tail."""
 ROUNDING_VARIANCE = 1 / 12
 """That of rounding to whole numbers."""
+REFUTED = 100.0
+"""A trend whose AIC is this far above the best has no say in forecasts. On M3, nearer ones still helped."""
 FEW = 3.0
 """Values of 0 and 1 are outcomes, and not counts, if counts would have had a 2 more often than this."""
 OUTLIER_GATE = 1 - 1e-5
@@ -167,7 +169,7 @@ class _Contest:
         ungated, screened = self.data, self._screened(_seasons_of(plain), gate)
         self.data = screened.data
         best, *rivals = self._trends(self._best_scale(screened)[0])
-        return [fitted(best.template, ungated, self.method, gate, self.mapper), *rivals]
+        return [fitted(best.template, ungated, self.method, gate, self.mapper)._replace(aic=best.aic), *rivals]
 
     def _needs_log(self, best: Candidate, screened: Candidate) -> bool:
         """Say whether a logarithm wins without the outliers too, and makes them mild. It has no heavy-tailed form."""
@@ -203,4 +205,5 @@ def choose(data: list[Series], unit: str | None, method: Any, gate: Any, mapper:
     if not len(observed(data)):
         raise ValueError("y has no observations from which to choose a model")
     best, *rivals = _Contest(data, unit, method, mapper).winners(gate)
-    return Choice(best.model, best.template, tuple(rival.model for rival in rivals)).with_unit(unit)
+    plausible = tuple(rival.model for rival in rivals if rival.aic < best.aic + REFUTED)
+    return Choice(best.model, best.template, plausible).with_unit(unit)

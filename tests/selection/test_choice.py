@@ -94,6 +94,13 @@ def test_a_forecast_is_the_median_of_the_three_trends():
     assert_allclose(kalman.smooth(y).forecast(6).signal.mean, np.median(each, axis=0), rtol=1e-6)
 
 
+@pytest.mark.parametrize("curve", [np.square, lambda t: 300 - 2 * np.abs(t - 150)])
+def test_a_plain_slope_is_carried_on(curve):
+    truth = curve(np.arange(205.0))
+    ahead = kalman.smooth(truth[:200] + np.random.default_rng(0).normal(size=200)).forecast(5).signal.mean
+    assert ahead[-1] - truth[199] == pytest.approx(truth[-1] - truth[199], rel=0.2)
+
+
 def test_an_outlier_does_not_cost_growth_its_logarithm():
     y, truth = draw("growth")
     y[100] *= 1.6
