@@ -77,9 +77,11 @@ def smooth(
         return smooth_by_default(dataset, method, gate, shared, executor)
     if has_unknowns(model):
         if not shared:
-            from .many.parallel import map_series
+            from .many.parallel import FIT_WORTH_A_THREAD, map_series
 
-            models = map_series(partial(_fit_alone, model, method, gate), dataset.items, executor)
+            models = map_series(
+                partial(_fit_alone, model, method, gate), dataset.items, executor, worth=FIT_WORTH_A_THREAD
+            )
             return _estimate(dataset, model, True, method, gate, executor, models)
         model = _fit(model, dataset, method, gate, executor)
     return _estimate(dataset, model, True, method, gate, executor)

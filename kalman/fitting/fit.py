@@ -175,7 +175,8 @@ def fit(
         return request.run_alone(dataset.only(executor, shared))
     if shared:
         return request.run(dataset, parallel.checked_executor(executor))
-    results = dict(zip(dataset.keys, parallel.map_series(request.run_alone, dataset.items, executor), strict=True))
+    each = parallel.map_series(request.run_alone, dataset.items, executor, worth=parallel.FIT_WORTH_A_THREAD)
+    results = dict(zip(dataset.keys, each, strict=True))
     parallel.report({key: error for key, error in results.items() if isinstance(error, Exception)}, len(results))
     return Fits(results)
 

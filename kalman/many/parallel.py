@@ -16,6 +16,8 @@ BATCHES = 200
 """The most tasks that a call is split into."""
 _WORTH_A_THREAD = 3e-4
 """Seconds. A shorter item is mostly Python, for which threads only contend."""
+FIT_WORTH_A_THREAD, CHOICE_WORTH_A_THREAD = 2.5e-3, 4e-2
+"""The same for a fit and for the choice of a model, which take much more Python to set up."""
 
 
 def cores() -> int:
@@ -50,7 +52,7 @@ def _cancel(futures: Any) -> None:
 
 
 def _finished(
-    function: Callable[[Any], Any], items: Sequence[Any], executor: Any, threads: bool | None
+    function: Callable[[Any], Any], items: Sequence[Any], executor: Any, threads: bool | None, worth: float
 ) -> Iterator[tuple[int, list[Any]]]:
     """Yield the position and the results of each batch, as it ends."""
 
@@ -66,7 +68,7 @@ def _finished(
             while done < len(items) and (slow < 2 or workers == 1 or done == len(items) - 1):
                 began = time.perf_counter()
                 yield done, _each(function, batch(done, 1))
-                done, slow = done + 1, slow + 1 if time.perf_counter() - began > _WORTH_A_THREAD else 0
+                done, slow = done + 1, slow + 1 if time.perf_counter() - began > worth else 0
             if done == len(items):
                 return
             executor = stack.enter_context(ThreadPoolExecutor(workers, "kalman"))
@@ -80,18 +82,22 @@ def _finished(
 
 
 def map_series(
-    function: Callable[[Any], Any], items: Sequence[Any], executor: Any = None, threads: bool | None = None
+    function: Callable[[Any], Any],
+    items: Sequence[Any],
+    executor: Any = None,
+    threads: bool | None = None,
+    worth: float = _WORTH_A_THREAD,
 ) -> list[Any]:
     """Return `function(item)` for each item, or in its place the exception that it raised.
 
     Without an executor the work goes to threads that end with the call, so it is safe under the user's own threads and
     after a fork. With one that has worker processes, the function and the items must pickle. `threads` says
-    whether threads pay, if that is known.
+    whether threads pay, if that is known. Otherwise they are used for items that take longer than `worth` seconds.
     """
     results: list[Any] = [None] * len(items)
     began, done, bar = time.perf_counter(), 0, None
     with ExitStack() as stack:
-        batches: Any = _finished(function, items, checked_executor(executor), threads)
+        batches: Any = _finished(function, items, checked_executor(executor), threads, worth)
         stack.callback(batches.close)
         for start, batch in batches:
             results[start : start + len(batch)], done = batch, done + len(batch)

@@ -73,7 +73,7 @@ def smooth_by_default(dataset: Dataset, method: Any, gate: Any, shared: bool, ex
         mapper = parallel.checked_executor(executor) and executor.map
         choices = _choices(list(readable(dataset)[0].values()), dataset.unit, method, gate, mapper)
         run = partial(_smoothed, choices, method, gate)
-    each = parallel.map_series(run, dataset.items, executor)
+    each = parallel.map_series(run, dataset.items, executor, worth=parallel.CHOICE_WORTH_A_THREAD)
     parallel.report(parallel.failures(dataset.keys, each), len(each))
     models = [getattr(one, "model", one) for one in each] if not shared else None
     model = side_by_side([choice.model for choice in choices]) if shared else None
