@@ -1,7 +1,5 @@
 """Reading the arguments that all verbs share. pandas is imported only for tables and timestamps."""
 
-import copy
-import dataclasses
 import datetime
 import sys
 from collections.abc import Sequence
@@ -11,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array, floats
 from ..inference.series import UNIT_STEP, Series, row_value
-from ..model.model import Model
+from ..model.model import Model, altered, with_sensors
 from ..model.parameters import original
 from ..models import Regression
 from ..observe import Normal, StudentT
@@ -251,7 +249,7 @@ def checked_model(model: Any, rows: dict[str, Any]) -> Model:
 
     if not rows or not any(map(is_brought, model.sensors)):
         return model
-    sensors = [copy.copy(sensor) for sensor in model.sensors]
-    for sensor in filter(is_brought, sensors):
-        object.__setattr__(sensor, noise_name(sensor), np.nan)
-    return dataclasses.replace(model, observation=sensors if isinstance(model.observation, tuple) else sensors[0])
+    sensors = [
+        altered(sensor, noise_name(sensor), np.nan) if is_brought(sensor) else sensor for sensor in model.sensors
+    ]
+    return with_sensors(model, sensors)

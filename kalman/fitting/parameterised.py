@@ -1,7 +1,6 @@
 """A model as a function of its free parameters: which numbers are unknown, of what kind, and where they go."""
 
 import contextlib
-import dataclasses
 import inspect
 import math
 import types
@@ -14,7 +13,7 @@ from ..arrays import Array, floats, root
 from ..inference.series import Series
 from ..inference.system import system_of
 from ..model.dynamics import Sum
-from ..model.model import Model
+from ..model.model import Model, with_sensors
 from ..model.parameters import (
     LeftOut,
     Stacked,
@@ -264,11 +263,7 @@ def _with_values(model: Model, components: dict[str, Any], values: dict[str, Any
         changes.setdefault(label, {})[name] = value
     pieces = [with_values(p, changes[label]) if label in changes else p for label, p in components.items()]
     parts, sensors = pieces[: len(model.dynamics.parts)], pieces[len(model.dynamics.parts) :]
-    return dataclasses.replace(
-        model,
-        dynamics=Sum(tuple(parts)) if len(parts) > 1 else parts[0],
-        observation=sensors if isinstance(model.observation, tuple) else sensors[0],
-    )
+    return with_sensors(model, sensors, dynamics=Sum(tuple(parts)) if len(parts) > 1 else parts[0])
 
 
 def _signal_columns(model: Model, series: Series) -> int:

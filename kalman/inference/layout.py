@@ -67,6 +67,11 @@ class SensorLayout(NamedTuple):
         return self.edges[-1]
 
     @property
+    def counters(self) -> int:
+        """How many numbers their gate remembers: two for each sensor and two for each element, or none."""
+        return 2 * (len(self.edges) - 1 + self.m) if self.is_gated else 0
+
+    @property
     def is_gated(self) -> bool:
         return self.gate is not None or any(self.heavy)
 

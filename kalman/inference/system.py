@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import dataclasses
 import functools
 import operator
 from typing import Any
@@ -14,7 +13,7 @@ from ..kernels.packing import DIFFUSE, HEADER
 from ..kernels.transition import TransitionValues
 from ..model.dynamics import Dynamics, power_series
 from ..model.gaussian import Gaussian
-from ..model.model import Model
+from ..model.model import Model, with_sensors
 from ..model.parameters import is_built_in, original
 from ..model.structure import Structure
 from ..observe import Observation, family_of
@@ -147,9 +146,7 @@ def snapshot(model: Model) -> Model:
         functools.reduce(operator.add, map(_as_it_is_now, model.dynamics.parts)),
         tuple(map(_as_it_is_now, model.sensors)),
     )
-    return dataclasses.replace(
-        model, dynamics=dynamics, observation=sensors if isinstance(model.observation, tuple) else sensors[0]
-    )
+    return with_sensors(model, sensors, dynamics=dynamics)
 
 
 def width_of(model: Model, rows: dict[str, Any] | None = None) -> int:

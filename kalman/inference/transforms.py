@@ -4,14 +4,13 @@ A verb transforms y on its way in, and all of inference then sees ordinary Gauss
 here is that of the transformed y, and whatever hands one to the user adds `log_jacobian`. `Readout` is the way back.
 """
 
-import copy
 import dataclasses
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
-from ..model.model import Model
+from ..model.model import Model, altered, with_sensors
 from ..observe import LatLon, family_of
 from .job import Job
 from .measurement import Measurement
@@ -36,9 +35,13 @@ def refuse_maps(models: tuple[Model, ...], what: str) -> None:
         raise TypeError(f"{what} does not take LatLon. Give it metres: observe.LatLon(R, origin).forward(fixes)")
 
 
+def _waits(sensor: Any) -> bool:
+    return isinstance(sensor, LatLon) and sensor.origin is None
+
+
 def lacks_origin(model: Model) -> bool:
     """Say whether some `LatLon` of a model waits for a first fix."""
-    return any(isinstance(sensor, LatLon) and sensor.origin is None for sensor in model.sensors)
+    return any(map(_waits, model.sensors))
 
 
 def with_origin(job: Job) -> Job:
@@ -50,13 +53,8 @@ def with_origin(job: Job) -> Job:
     given = [sensor.origin for sensor, _ in measurement.maps if sensor.origin]
     is_fix = (np.abs(fixes) <= (90, 360)).all(axis=1) & fixes.any(axis=1)  # A receiver that has none may log zeros.
     origin = tuple([*given, *fixes[is_fix][:1].tolist(), (0.0, 0.0)][0])
-    sensors = list(job.model.sensors)
-    for k, sensor in enumerate(sensors):
-        if isinstance(sensor, LatLon) and sensor.origin is None:
-            sensors[k] = copy.copy(sensor)  # Not made anew, which would refuse the NaN that stands for a call's R.
-            object.__setattr__(sensors[k], "origin", origin)
-    observation = sensors if isinstance(job.model.observation, tuple) else sensors[0]
-    return job._replace(model=dataclasses.replace(job.model, observation=observation))
+    sensors = [altered(sensor, "origin", origin) if _waits(sensor) else sensor for sensor in job.model.sensors]
+    return job._replace(model=with_sensors(job.model, sensors))
 
 
 def transformed(job: Job) -> Job:

@@ -1,6 +1,7 @@
 """A model: dynamics, observations and a prior."""
 
-from dataclasses import KW_ONLY, dataclass
+import copy
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from ..observe import Observation
@@ -81,3 +82,15 @@ class Model:
                 "kalman.fit(y, model).model"
             )
         return Structure(self.dynamics, self.prior)
+
+
+def with_sensors(model: Model, sensors: Any, **changes: Any) -> Model:
+    """Return a model with other sensors, which stay a list or a lone observation as its own were."""
+    return replace(model, observation=sensors if isinstance(model.observation, tuple) else sensors[0], **changes)
+
+
+def altered(sensor: Observation, name: str, value: Any) -> Observation:
+    """Return a copy of a sensor with one field changed. Its constructor would refuse the NaN that marks a call's R."""
+    sensor = copy.copy(sensor)
+    object.__setattr__(sensor, name, value)
+    return sensor

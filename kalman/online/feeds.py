@@ -49,7 +49,7 @@ class Feed:
 
     def __init__(self, engine: Engine, channel: Channel, rows: dict[str, Any], memory: Array | None = None) -> None:
         self.channel, self.rows, self.n, shape = channel, rows, engine.system.n, channel.shape
-        counters = 2 * (len(shape.edges) - 1 + shape.m) * shape.is_gated
+        counters = shape.counters
         self.memory = (
             np.zeros(brought.memory_size(shape.m, self.n, shape.correlated, counters)) if memory is None else memory
         )

@@ -1,6 +1,5 @@
 """The model that was chosen for a column, in words and as code."""
 
-import copy
 import dataclasses
 import functools
 import itertools
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import models
-from ..model.model import Model
+from ..model.model import Model, altered
 from ..pickling import register_classes
 
 DIGITS = 4
@@ -108,9 +107,8 @@ def side_by_side(each: list[Model]) -> Model:
     signals = [np.hstack([[[1.0]] if p.signal is None else p.signal for p in m.dynamics.parts]) for m in each]
     edges, sensors = np.cumsum([0, *(signal.size for signal in signals)]), []
     for model, signal, start in zip(each, signals, edges, strict=False):
-        sensor = copy.copy(model.observation)  # Not made anew, which would refuse the NaN that stands for a call's R.
-        object.__setattr__(sensor, "H", np.pad(signal, ((0, 0), (start, edges[-1] - start - signal.size))))
-        sensors.append(sensor)
+        H = np.pad(signal, ((0, 0), (start, edges[-1] - start - signal.size)))
+        sensors.append(altered(model.observation, "H", H))
     return Model(functools.reduce(operator.add, (model.dynamics for model in each)), sensors, unit=each[0].unit)
 
 

@@ -26,8 +26,8 @@ ABOUT_THE_STATE = ("H", "Q", "context")
 def _check(series: Series) -> None:
     if not (columns := series.y.shape[1]):
         raise ValueError(f"y must have at least one column, but has shape {series.y.shape}")
-    for name in [name for name in ABOUT_THE_STATE if name in series.rows] + ["u"] * (series.u is not None):
-        raise ValueError(f"{name}= describes a model's state, so it needs a model")
+    if names := [name for name in ABOUT_THE_STATE if name in series.rows] + ["u"] * (series.u is not None):
+        raise ValueError(f"{names[0]}= describes a model's state, so it needs a model")
     if "X" in series.rows and columns > 1:
         raise ValueError("with no model, X= goes with one column. For more, use models.Each with a models.Regression")
 

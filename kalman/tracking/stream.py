@@ -33,7 +33,7 @@ class TrackStream(Stream):
         shape = self.engine.channel.shape if self.system.plain_measurement else None
         if gate is not None and shape is None:
             raise ValueError("a bank with a gate needs sensors that can do without keywords")
-        self.counters = 2 * (len(shape.edges) - 1 + shape.m) if shape and shape.is_gated else 0
+        self.counters = shape.counters if shape else 0
         self.tracks = kernels.Tracks(counters=self.counters, length=self.counters + HEADER + (1 + n) * n)
         self.hold(np.empty((0, self.tracks.length)))
 
