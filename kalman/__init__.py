@@ -9,6 +9,7 @@ if os.path.isfile(os.path.join(__path__[0], os.pardir, "models", "structural.py"
     __path__.append(os.path.dirname(__path__[0]))
 
 from . import models, observe
+from .inference.gates import Gate
 from .inference.method import Unscented
 from .model.dynamics import Dynamics
 from .model.gaussian import Gaussian
@@ -57,6 +58,7 @@ __all__ = [
     "Estimate",
     "Filter",
     "FixedLagSmoother",
+    "Gate",
     "Gaussian",
     "Model",
     "Unknown",

@@ -164,10 +164,3 @@ def block_diagonal(blocks: list[Array]) -> Array:
         end = at + block.shape[-1]
         joined[..., at:end, at:end], at = block, end
     return joined
-
-
-def wrapped(values: Array, angles: Any) -> Array:
-    """Bring the elements that `angles` marks between -π and π. Those that are there already keep every digit."""
-    if angles is None or not angles.any():
-        return values
-    return values - 2 * np.pi * np.where(angles == 1, np.round(values / (2 * np.pi)), 0.0)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, wrapped
+from .angles import difference, displaced
+from .arrays import Array
 
 HALVINGS = 5
 """Of the step, in an extrapolation. By then a second difference has lost three digits to rounding."""
@@ -20,9 +21,9 @@ ROUNDING = 1e-15
 """The relative error of a function's value: a few units in its last place."""
 
 
-def central(f: Callable[[Array], Any], x: Array, step: Array, angles: Any = None) -> Any:
-    """Return the central difference. `angles` marks the elements of f that wrap around."""
-    return wrapped(f(x + step) - f(x - step), angles) / 2
+def central(f: Callable[[Array], Any], x: Array, step: Array, angles: Any = None, x_angles: Any = None) -> Any:
+    """Return the central difference. `angles` marks the angles and rotations of f, and `x_angles` those of x."""
+    return difference(f(displaced(x, step, x_angles)), f(displaced(x, -step, x_angles)), angles) / 2
 
 
 def one_sided(f: Callable[[Array], float], x: Array, step: Array, value: float) -> tuple[float, float]:
@@ -60,18 +61,20 @@ def extrapolated(quotient: Callable[[float], Any]) -> Any:
     return best
 
 
-def jacobian(f: Callable[[Array], Array], x: Array, scale: Array, angles: Array) -> tuple[Array, Array]:
+def jacobian(
+    f: Callable[[Array], Array], x: Array, scale: Array, angles: Array, x_angles: Any = None
+) -> tuple[Array, Array]:
     """Return a Jacobian and the error of each entry. The steps shrink from `scale` until the entries converge."""
 
     def quotient(step: Array) -> Array:
         step = (x + step) - x  # The step that rounding will really take.
         try:
-            return central(f, x, step, angles) / step.sum()
+            return central(f, x, step, angles, x_angles) / step.sum()
         except (ValueError, ArithmeticError):  # Outside the domain, so a shorter step is needed.
             return angles * np.nan
 
     slopes, errors = np.zeros((len(angles), len(x))), np.full((len(angles), len(x)), np.inf)
-    size = np.abs(f(x))
+    size = np.where(np.equal(angles, 0), np.abs(f(x)), np.maximum(np.abs(f(x)), 1.0))
     for j, axis in enumerate(np.diag(scale)):
         pending = np.ones(len(angles), bool)
         for step in STEP_SHARES[:, None] * axis:

@@ -10,6 +10,7 @@ import numba
 import numpy as np
 
 from . import geodesy
+from .angles import exp, inverse, rotate, rotations_in, triple
 from .arrays import Array, finite, floats, frozen, kinds_in
 from .kernels import families
 from .kernels.numbers import INFINITE, NAN, NEGATIVE
@@ -18,6 +19,7 @@ from .model.parameters import check_parameter, holds_unknown, noise, parameter
 __all__ = [
     "Binomial",
     "Custom",
+    "Direction",
     "Gamma",
     "LatLon",
     "LogNormal",
@@ -204,6 +206,11 @@ def _built_in_given(sensor: Any, signal: Any, size: Any) -> Any:
     return built_in.given(sensor, signal, size)
 
 
+def _keep_angles(sensor: Any) -> None:
+    if type(sensor.angles) is not tuple or sensor.angles:
+        object.__setattr__(sensor, "angles", tuple(np.atleast_1d(sensor.angles).tolist()))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Normal(_BuiltIn):
     """Gaussian noise.
@@ -220,8 +227,7 @@ class Normal(_BuiltIn):
     def __post_init__(self) -> None:
         Observation.__post_init__(self)
         check_parameter(self, "R", "variance", 3)
-        if type(self.angles) is not tuple or self.angles:
-            object.__setattr__(self, "angles", tuple(np.atleast_1d(self.angles).tolist()))
+        _keep_angles(self)
 
     def moments(self, mean: Array, variance: Array, size: Array) -> tuple[Array, Array, Array]:
         """For a Gaussian signal, return the mean and variance of the response, and the mean variance of y about it."""
@@ -230,6 +236,32 @@ class Normal(_BuiltIn):
     def given(self, signal: Array, size: Array) -> Any:
         """Return the distribution of y at a signal. Here the size is the variance."""
         return _stats().norm(signal, np.sqrt(size))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Geometric(Normal):
+    """A sensor whose `H` is a built-in function of the state and of a row of its `geometry`."""
+
+    elements: ClassVar[int]
+    functions: ClassVar[tuple[Any, Any]]
+    """Its `H` and its `jacobian`."""
+    angles: ClassVar[tuple[int, ...]] = ()  # type: ignore[misc]
+    H: Any = field(default=None, init=False, repr=False)
+    jacobian: Any = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.__setstate__({})
+        super().__post_init__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("H", "jacobian")}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved, H=self.functions[0], jacobian=self.functions[1])
+
+    def geometry(self, structure: Any, contexts: Any) -> Array:
+        """Return what `H` takes in each row, or in all rows if there are no contexts."""
+        raise NotImplementedError
 
 
 @numba.njit
@@ -247,7 +279,7 @@ def _range_and_bearing(x: Array, geometry: Array) -> tuple[float, float]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RangeBearing(Normal):
+class RangeBearing(Geometric):
     """The distance of a position in the plane from a sensor, and then its direction, `atan2(dy, dx)`, in radians.
 
     The position is the dynamics' natural signal.
@@ -259,8 +291,7 @@ class RangeBearing(Normal):
 
     at: Any = (0.0, 0.0)
     angles: ClassVar[tuple[int, ...]] = (1,)  # type: ignore[misc]
-    H: Any = field(default_factory=lambda: _range_and_bearing, init=False, repr=False)
-    jacobian: Any = field(default=None, init=False, repr=False)
+    elements, functions = 2, (_range_and_bearing, None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -268,14 +299,9 @@ class RangeBearing(Normal):
             raise ValueError(f"RangeBearing's at must be (x, y), but has shape {at.shape}. To move it, pass context=")
         object.__setattr__(self, "at", tuple(at.tolist()))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "H"}
-
-    def __setstate__(self, saved: dict[str, Any]) -> None:
-        vars(self).update(saved, H=_range_and_bearing)
-
-    def geometry(self, signal: Array, contexts: Any) -> Array:
-        """Return what `H` takes in each row: the matrix that reads the position, with the sensor's own beside it."""
+    def geometry(self, structure: Any, contexts: Any) -> Array:
+        """Return the matrix that reads the position, with the sensor's own beside it."""
+        signal = structure.signal()
         places = np.array([self.at]) if contexts is None else floats(contexts, "context")
         if signal.shape[:2] != (1, 2):
             raise ValueError(
@@ -284,6 +310,61 @@ class RangeBearing(Normal):
         if places.shape[1:] != (2,):
             raise ValueError(f"context must be the sensor's (x, y) in each row, but has shape {places.shape[1:]}")
         return np.concatenate([np.repeat(signal, len(places), axis=0), places[:, :, None]], axis=2)
+
+
+@numba.njit
+def _seen_from_body(x: Array, geometry: Array) -> tuple[float, float, float]:
+    return rotate(inverse(exp(triple(x, int(geometry[3])))), triple(geometry, 0))
+
+
+@numba.njit
+def _slopes_from_body(x: Array, geometry: Array) -> Array:
+    (a, b, c), i, slopes = _seen_from_body(x, geometry), int(geometry[3]), np.zeros((3, len(x)))
+    slopes[1, i], slopes[2, i + 1], slopes[0, i + 2] = c, a, b
+    slopes[0, i + 1], slopes[1, i + 2], slopes[2, i] = -c, -a, -b
+    return slopes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Reference(_BuiltIn):
+    reference: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Direction(Geometric, _Reference):
+    """A vector that is fixed in the world, such as gravity or the magnetic field, as it is seen from a rotating body.
+
+    Args:
+        reference: The vector in the world's frame, in the units of y. An accelerometer at rest reads (0, 0, 9.81) if
+            z is up. A `context=` of shape (T, 3) takes its place, for one that changes.
+        R: The variance of the noise along the body's axes, in any form that `Normal` takes.
+        rotation: The first index of the body's rotation in the state, if the state has several.
+    """
+
+    rotation: int | None = field(default=None, kw_only=True)
+    elements, functions = 3, (_seen_from_body, _slopes_from_body)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (reference := finite(self.reference, "Direction's reference")).shape != (3,) or not reference.any():
+            raise ValueError(f"Direction's reference must be a vector (x, y, z) that is not zero, not {self.reference}")
+        object.__setattr__(self, "reference", tuple(reference.tolist()))
+
+    def geometry(self, structure: Any, contexts: Any) -> Array:
+        """Return the reference, and then the index of the rotation."""
+        references = np.array([self.reference]) if contexts is None else floats(contexts, "context")
+        if references.shape[1:] != (3,):
+            raise ValueError(
+                f"context must be the reference (x, y, z) in each row, but has shape {references.shape[1:]}"
+            )
+        if not (firsts := rotations_in(structure.angles)):
+            raise ValueError(
+                "Direction needs a rotation in the state: models.Attitude, Nonlinear(rotations=[i]), or for "
+                "kalman.update a Gaussian(mean, cov, rotations=[i])"
+            )
+        if self.rotation not in firsts and (self.rotation is not None or len(firsts) > 1):
+            raise ValueError(f"Direction's rotation must be one of {list(firsts)}, where the state's rotations start")
+        return np.insert(references, 3, firsts[0] if self.rotation is None else self.rotation, axis=1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -468,15 +549,17 @@ class Binomial(_BuiltIn):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StudentT(_BuiltIn):
-    """Heavy-tailed noise: `scale` times Student's t with `df` degrees of freedom."""
+    """Heavy-tailed noise: `scale` times Student's t with `df` degrees of freedom. `angles` is as in `Normal`."""
 
     df: Any = parameter("df", 4.0)
     scale: Any = noise("scale")
+    angles: tuple[int, ...] = ()
     _family = Family(families.STUDENT, "identity", "scale", "df")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_parameter(self, "scale", "positive", 1)
+        _keep_angles(self)
 
     def given(self, signal: Array, size: Array) -> Any:
         return _stats().t(self.df, signal, size)
@@ -508,5 +591,17 @@ class Custom(_BuiltIn):
 
 _FAMILIES: dict[type, Family] = {
     kind: kind._family
-    for kind in (Normal, RangeBearing, LatLon, LogNormal, Poisson, NegativeBinomial, Gamma, Binomial, StudentT, Custom)
+    for kind in (
+        Normal,
+        RangeBearing,
+        Direction,
+        LatLon,
+        LogNormal,
+        Poisson,
+        NegativeBinomial,
+        Gamma,
+        Binomial,
+        StudentT,
+        Custom,
+    )
 }

@@ -39,7 +39,8 @@ def filter(
         by: The column, columns or index level that says which series each row of a long table belongs to.
         method: For nonlinear models "unscented", "cubature", "extended" or "iterated"; the default is the first, and
             the last where the prior is too vague for it. For non-Gaussian ones "laplace" (the default) or "moments".
-        gate: A probability such as 0.999. Observations beyond it are left out, and marked in `.rejected`.
+        gate: A probability such as 0.999. Observations beyond it are left out, and marked in `.rejected`. It may
+            also be a `Gate`, or a list with one of those or None for each sensor.
         executor: A `concurrent.futures` executor for many series. By default they share this machine's cores.
         **rows: What changes from row to row: `Q`, `R`, `H`, `X`, `offset`, `exposure`, `trials` or `context`. Like
             `times` and `u`, each may name columns of a DataFrame.

@@ -1,6 +1,7 @@
 """Ready-made dynamics. They use nothing that your own subclass of `kalman.Dynamics` could not."""
 
 from .arima import ARIMA, ARMA
+from .attitude import Attitude
 from .each import Each
 from .effects import Effects, Intercept
 from .factors import Factors
@@ -11,6 +12,7 @@ from .structural import Cycle, Level, Regression, Seasonal, Trend
 __all__ = [
     "ARIMA",
     "ARMA",
+    "Attitude",
     "ConstantAcceleration",
     "ConstantVelocity",
     "Continuous",

@@ -320,6 +320,10 @@ class Each(Dynamics, Wrapper):
     def angles(self) -> tuple[int, ...]:
         return tuple(i * self._n + index for i in range(self.columns) for index in self.part.angles)
 
+    @property
+    def rotations(self) -> tuple[int, ...]:
+        return tuple(i * self._n + index for i in range(self.columns) for index in self.part.rotations)
+
     label = property(operator.attrgetter("part.label"))
     period = property(operator.attrgetter("part.period"))
     regressors = property(operator.attrgetter("part.regressors"))

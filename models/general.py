@@ -93,7 +93,7 @@ class Continuous(Dynamics):
 
 @dataclass(frozen=True, eq=False)
 class Nonlinear(Dynamics):
-    """x[t] = f(x[t-1], dt) + noise, or `f(x, dt, u)` when there is a control. The model needs a prior.
+    """x[t] = f(x[t-1], dt) + noise, or `f(x, dt, u)` when there is a control.
 
     Args:
         f: A plain function, or one under `numba.njit`, which then runs inside the compiled loop.
@@ -101,12 +101,15 @@ class Nonlinear(Dynamics):
             arguments, when it is asked at the mean before the step.
         jacobian: The derivative of f, with the same arguments. By default it is found numerically.
         angles: The indices of the elements that are angles, in radians.
+        rotations: The first index of each rotation vector, as in `scipy.spatial.transform`. Its noise, its covariance
+            and its rows and columns of a Jacobian are those of a small rotation in the body's frame.
     """
 
     f: Callable[..., Any]
     Q: Any = noise()
     jacobian: Any = None
     angles: Any = ()
+    rotations: Any = ()
     names: Any = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
@@ -114,7 +117,8 @@ class Nonlinear(Dynamics):
             raise TypeError("f, and jacobian if it is given, must be functions of (x, dt) or (x, dt, u)")
         if not callable(self.Q):
             check_parameter(self, "Q", "variance", 3)
-        object.__setattr__(self, "angles", tuple(np.atleast_1d(self.angles).tolist()))
+        for name in ("angles", "rotations"):
+            object.__setattr__(self, name, tuple(np.atleast_1d(getattr(self, name)).tolist()))
 
     @property
     def function(self) -> Callable[..., Any]:

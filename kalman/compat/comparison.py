@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from .. import verbs
-from ..arrays import Array, wrapped
+from ..angles import wrapped
+from ..arrays import Array
 from ..data import inputs
 from ..inference.infer import infer
 from ..inference.job import Job, Moments

@@ -7,7 +7,8 @@ from typing import Any
 import filterpy.kalman
 import numpy as np
 
-from ..arrays import Array, at, floats, square, wrapped
+from ..angles import wrapped
+from ..arrays import Array, at, floats, square
 from ..differences import central
 from ..inference.job import Job, Moments
 from ..inference.measurement import further_arguments, noise_matrix

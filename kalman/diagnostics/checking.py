@@ -93,7 +93,7 @@ class _Inspection:
         mean, prior_root, diffuse = self.structure.start(model.prior)
         self.is_nonlinear = bool(self.structure.nonlinear) or any(callable(s.H) for s in model.sensors)
         if self.is_nonlinear and diffuse.any():
-            raise needs_prior("a nonlinear model")
+            raise needs_prior("to be checked, a nonlinear model", "its functions are tried at states drawn from that")
         std = np.linalg.norm(prior_root, axis=0)
         self.scale = np.where(std > 0, std, np.where(mean != 0, np.abs(mean), 1))
         self.points = [
@@ -109,7 +109,9 @@ class _Inspection:
                 self.structure.check(dt, row=1 if self.structure.rows else 0)
         angles = self.structure.angles
         self.transitions = [
-            UserFunction(f"{p.name}'s f", p.dynamics.function, p.dynamics.jacobian, p.span, p.span, angles[p.span])
+            UserFunction(
+                f"{p.name}'s f", p.dynamics.function, p.dynamics.jacobian, p.span, p.span, angles[p.span], angles
+            )
             for p in self.structure.nonlinear
         ]
         for function in self.transitions:
@@ -148,7 +150,9 @@ class _Inspection:
         for number, (sensor, span) in enumerate(zip(sensors, measurement.spans, strict=True), 1):
             name = f"sensor {number}'s" if len(sensors) > 1 else "the sensor's"
             if callable(sensor.H):
-                function = UserFunction(f"{name} H", sensor.H, sensor.jacobian, slice(None), span, angles[span])
+                function = UserFunction(
+                    f"{name} H", sensor.H, sensor.jacobian, slice(None), span, angles[span], self.structure.angles
+                )
                 self._check_function(function, [self._sensor_arguments(sensor, t) for t in range(2)])
                 self.measurements.append((function, sensor))
             if isinstance(sensor, Custom):

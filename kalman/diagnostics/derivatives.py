@@ -32,12 +32,14 @@ class UserFunction(NamedTuple):
     reads: slice
     gives: slice
     angles: Any
+    state_angles: Any
 
     def value(self, x: Array, rest: tuple[Any, ...]) -> Array:
         return shaped_result(_call(self.f, x, rest), self.angles.shape, "it")
 
     def _differentiate(self, x: Array, rest: tuple[Any, ...], scale: Array) -> tuple[Array, Array]:
-        return differences.jacobian(lambda point: self.value(point, rest), x, scale[self.reads], self.angles)
+        angles = self.angles, self.state_angles[self.reads]
+        return differences.jacobian(lambda point: self.value(point, rest), x, scale[self.reads], *angles)
 
     def slopes(self, state: Array, rest: tuple[Any, ...], scale: Array) -> Array:
         """Return the Jacobian by differences, with zero for any entry that is within its error of that."""

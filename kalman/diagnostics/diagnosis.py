@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from ..arrays import Array, floats, wrapped
+from ..angles import difference
+from ..arrays import Array, floats
+from ..inference.gates import gates_of
 from ..inference.infer import screened
 from ..inference.job import Job
 from ..pickling import register_classes
@@ -136,7 +138,7 @@ def _residuals(estimate: Any, job: Job) -> tuple[Array, Array]:
     readout, y = estimate.readout.for_transformed_y(), job.series.y
     if readout.measurement.is_gaussian:
         predicted = estimate.output("predicted_signal", True)
-        errors = wrapped(y - predicted.mean, readout.angles)
+        errors = difference(y, predicted.mean, readout.angles)
         return statistics.standardised(errors, readout.covariance(*predicted, True))
     # At low counts a mode lies above the mean, which would look like a bias in the model.
     job = job._replace(method=job.method or "moments")
@@ -165,7 +167,7 @@ def _state_errors(estimate: Any, truth: Any) -> Consistency:
     truth = truth[:, None] if truth.ndim == 1 and estimate.mean.shape[1] == 1 else truth
     if truth.shape != estimate.mean.shape:
         raise ValueError(f"truth must be the states, shape {estimate.mean.shape}, but has shape {truth.shape}")
-    errors = wrapped(truth - estimate.mean, estimate.readout.measurement.structure.angles)
+    errors = difference(truth, estimate.mean, estimate.readout.measurement.structure.angles)
     white = statistics.whiten(errors, estimate.cov)
     if np.isnan(white).all():
         raise ValueError("truth must have a value for some state that is determined and not known exactly")
@@ -250,7 +252,8 @@ def diagnose(estimate: Any, truth: Any = None) -> Diagnosis:
     findings += _event_findings(estimate, events.get("outliers", []), events.get("breaks", []))
     if rejected is not None:
         left_out, rows = int(rejected.any(axis=1).sum()), int(np.isfinite(job.series.y).any(axis=1).sum())
-        if left_out and special.pdtrc(left_out - 1, rows * len(job.model.sensors) * (1 - job.gate)) < alpha:
+        chance = sum(1 - gate.probability for gate in gates_of(job.gate, job.model.sensors, job.model.sensors) if gate)
+        if left_out and special.pdtrc(left_out - 1, rows * chance) < alpha:
             findings.append(f"the gate rejected {left_out} of {rows} rows, which is more than chance explains")
     errors = None if truth is None else _state_errors(estimate, truth)
     if errors is not None and is_off(errors.ratio, errors.freedom, alpha):

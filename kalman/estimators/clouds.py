@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, at, root, wrapped
+from ..angles import difference, displaced, rotations_in, wrapped
+from ..arrays import Array, at, root
 from ..inference.channel import Channel
 from ..inference.errors import Failure
 from ..inference.job import Moments
@@ -18,7 +19,8 @@ from ..inference.mixtures import centred, moments_of
 from ..inference.propagation import Propagator
 from ..inference.system import System, needs_prior
 from ..kernels import status
-from ..kernels.families import GAUSSIAN
+from ..kernels.angles import ANGLE
+from ..kernels.families import GAUSSIAN, STUDENT
 from ..kernels.sensors import SensorValues
 from ..many.parallel import caller_level
 from ..model.gaussian import SquareRoot
@@ -68,6 +70,15 @@ def _equal(size: int) -> Array:
     return np.full(size, -math.log(size))
 
 
+def _changed(states: Array, mean: Array, changes: Array, angles: Any) -> Array:
+    """Return states with changes that were worked out in the chart about their mean."""
+    if not rotations_in(angles):
+        return states + changes
+    return np.where(
+        angles > ANGLE, displaced(mean, difference(states, mean, angles) + changes, angles), states + changes
+    )
+
+
 class Row(NamedTuple):
     """Row t of some sensors, with the values that they have in it."""
 
@@ -92,7 +103,12 @@ class Row(NamedTuple):
     def observed_signal(self, states: Array) -> Array:
         """Return each state's signal, which is finite beside each element that is present."""
         signal = self.signal(states, every=False)
-        if np.isinf(self.y).any() or not (np.isfinite(signal).all() or (np.isfinite(signal) | np.isnan(self.y)).all()):
+        is_broken = any(0 < np.isnan(self.y[i : i + 3]).sum() < 3 for i in rotations_in(self.values.angles))
+        if (
+            is_broken
+            or np.isinf(self.y).any()
+            or not (np.isfinite(signal).all() or (np.isfinite(signal) | np.isnan(self.y)).all())
+        ):
             raise self.error(status.NOT_FINITE)
         return signal
 
@@ -130,7 +146,7 @@ class Sampler:
         if system.is_diffuse:
             raise needs_prior("the model")
         prior = SquareRoot.unpacked(system.start)
-        return Cloud(prior.mean + self.noise(rng, prior.factor), _equal(self.size), rng)
+        return Cloud(displaced(prior.mean, self.noise(rng, prior.factor), system.angles), _equal(self.size), rng)
 
     def noise(self, rng: np.random.Generator, factor: Array) -> Array:
         """Draw a vector for each state, with the covariance factorᵀ factor. Each may have a factor of its own."""
@@ -149,7 +165,7 @@ class Sampler:
         if at(model.engine.dt, t)[0] > 0 or model.engine.F is not None or model.engine.Q is not None:
             self.renew(cloud, model.engine.system.angles)
             moved, factor = model.moved(cloud.states, t)
-            cloud.states = moved + self.noise(cloud.rng, factor)
+            cloud.states = displaced(moved, self.noise(cloud.rng, factor), model.engine.system.angles)
 
     def update(self, cloud: Cloud, row: Row) -> None:
         """Take in a row."""
@@ -182,7 +198,7 @@ class Particles(Sampler):
         They are shrunk towards the mean and given noise, which leaves the mean and the covariance as they were.
         """
         states, weights = cloud.states, cloud.weights
-        gaps = centred(states, weights, angles)[1]
+        mean, gaps = centred(states, weights, angles)
         # Systematic resampling leaves copies side by side. Whole numbers are labels, which must stay as they are.
         is_copy = np.abs(np.diff(states, axis=0)) < COPY_DISTANCE * np.sqrt(weights @ gaps**2)
         lacks_variety = is_copy.mean(axis=0) > MOST_COPIES
@@ -192,7 +208,8 @@ class Particles(Sampler):
         if not (lacks_variety & is_free).any():
             return states[chosen]
         noise = self.noise(cloud.rng, np.linalg.qr(np.sqrt(weights)[:, None] * gaps).R)
-        return states[chosen] + is_free * (BANDWIDTH * noise - (1 - math.sqrt(1 - BANDWIDTH**2)) * gaps[chosen])
+        changes = is_free * (BANDWIDTH * noise - (1 - math.sqrt(1 - BANDWIDTH**2)) * gaps[chosen])
+        return _changed(states[chosen], mean, changes, angles)
 
     def update(self, cloud: Cloud, row: Row) -> None:
         y, t, values = row.y, row.t, row.values
@@ -202,11 +219,12 @@ class Particles(Sampler):
         seen, R, _ = row.gaussian_noise()
         if seen.any():
             lower = _cholesky(R, f"in row {t}, R is singular, so no particle can match. Use EnsembleFilter or Filter")
-            log_weights += _log_normal(wrapped(y - signal, values.angles)[:, seen], lower)
+            log_weights += _log_normal(difference(y, signal, values.angles)[:, seen], lower)
         for i in np.flatnonzero(~np.isnan(y) & ~seen):
             evidence = Evidence(count=self.size, family=values.family[0, i], y=y[i], log_weights=log_weights)
             evidence.size, evidence.shape = at(values.size, t)[i], values.shape[0, i]
-            evidence.signal = np.ascontiguousarray(signal[:, i])
+            is_angle = values.angles is not None and values.family[0, i] == STUDENT
+            evidence.signal = y[i] - wrapped(y - signal, values.angles)[:, i] if is_angle else signal[:, i].copy()
             evidence.density = row.channel.densities and row.channel.densities.call
             if outcome := add_evidence.call(evidence.address):
                 raise row.error(outcome)
@@ -254,8 +272,8 @@ class Ensemble(Sampler):
     def predict(self, cloud: Cloud, model: Propagator, t: int) -> None:
         super().predict(cloud, model, t)
         if self.inflation != 1 and at(model.engine.dt, t)[0] > 0:
-            gaps = centred(cloud.states, cloud.weights, model.engine.system.angles)[1]
-            cloud.states = cloud.states + (self.inflation - 1) * gaps
+            mean, gaps = centred(cloud.states, cloud.weights, angles := model.engine.system.angles)
+            cloud.states = _changed(cloud.states, mean, (self.inflation - 1) * gaps, angles)
 
     def update(self, cloud: Cloud, row: Row) -> None:
         y, t, weights = row.y, row.t, cloud.weights
@@ -264,12 +282,12 @@ class Ensemble(Sampler):
             return
         angles = None if row.values.angles is None else row.values.angles[seen]
         expected, spread = centred(row.observed_signal(cloud.states)[:, seen], weights, angles)
-        error = wrapped(y[seen] - expected, angles)
-        gaps = centred(cloud.states, weights, row.model.engine.system.angles)[1]
+        error = difference(y[seen], expected, angles)
+        mean, gaps = centred(cloud.states, weights, state_angles := row.model.engine.system.angles)
         S = spread.T @ spread / (self.size - 1) + R
         lower = _cholesky(S, f"in row {t}, the ensemble has no spread in a direction where R is zero")
         gain = np.linalg.solve(S, spread.T @ gaps / (self.size - 1))
-        states = cloud.states + (error - spread + self.noise(cloud.rng, factor)) @ gain
+        states = _changed(cloud.states, mean, (error - spread + self.noise(cloud.rng, factor)) @ gain, state_angles)
         loglik = cloud.loglik + float(_log_normal(error, lower))
         if not (math.isfinite(loglik) and np.isfinite(states).all()):
             raise row.error(status.NOT_FINITE)

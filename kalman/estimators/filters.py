@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array, finite, frozen, whole, wrapped
+from ..angles import wrapped
+from ..arrays import Array, finite, frozen, whole
 from ..data.dataset import Dataset
 from ..data.inputs import checked_model, gather
 from ..fitting.parameterised import Composite

@@ -21,7 +21,7 @@ def draw_forecast(switching: Switching, job: Job, start: Standing, count: int, r
     jobs = [job._replace(model=model, start=own) for model, own in zip(switching.models, start.beliefs, strict=True)]
     models = [Propagator(each.engine()) for each in jobs]
     places, bounds = matched([model.engine.system for model in models]), switching.transition.cumsum(axis=1)[:, :-1]
-    states = [simulation.draw_states(belief, count, rng) for belief in start.beliefs]
+    states = [simulation.draw_start(each, count, rng) for each in jobs]
     mode = rng.choice(len(jobs), count, p=np.exp(start.log_probability))
     modes = np.zeros((len(job.series), 1, count), int)
     paths = [np.empty((count, len(modes), own.shape[1])) for own in states]

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, whole, wrapped
+from ..angles import difference
+from ..arrays import Array, whole
 from ..data import inputs
 from ..data.dataset import Data, Dataset
 from ..data.horizon import future
@@ -169,7 +170,7 @@ class _MixedExpected(Expected):
 class _MixedInnovation(_MixedExpected, Innovation):  # type: ignore[misc]
     def _marginals(self) -> tuple[Array, Array]:
         expected, variance = super()._marginals()
-        return wrapped(self._source.y - expected, self._source.readout.angles), variance
+        return difference(self._source.y, expected, self._source.readout.angles), variance
 
     def _quantile(self, probability: float) -> Array:
         return Innovation._quantile(self, probability)
@@ -247,7 +248,7 @@ class ModesEstimate(_Replayed):
     def _quantile(self, probability: float) -> Array:
         """Bisect between the least and the greatest of the modes' own quantiles."""
         (weights, modes), centre = self._modes("signal"), self._details.outputs["signal"].mean
-        each = [(r, own._replace(mean=centre + wrapped(own.mean - centre, r.angles))) for r, own, _ in modes]
+        each = [(r, own._replace(mean=centre + difference(own.mean, centre, r.angles))) for r, own, _ in modes]
         ends = [readout.quantile(probability, *own) for readout, own in each]
 
         def cdf(y: Array) -> Any:

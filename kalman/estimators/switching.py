@@ -22,7 +22,7 @@ from ..kernels import newton
 from ..kernels.belief import Belief
 from ..kernels.outputs import Output
 from ..kernels.records import Records, record_size
-from ..model.model import Model
+from ..model.model import Model, with_sensors
 from .kernels.mixing import Mode, ModeBank, run_modes
 from .kernels.unmixing import SmoothedMode, Unmixing, smooth_modes
 from .transitions import is_unknown
@@ -79,8 +79,7 @@ def sharing(models: list[Model], labels: list[dict[str, str]]) -> list[Model]:
     for model, own in zip(models, labels, strict=True):
         pieces = [known.setdefault(own[label], part) for label, part in checked_model(model, {}).components.items()]
         parts, sensors = pieces[: len(model.dynamics.parts)], pieces[len(model.dynamics.parts) :]
-        observation = sensors if isinstance(model.observation, tuple) else sensors[0]
-        joined.append(replace(model, dynamics=sum(parts[1:], parts[0]), observation=observation))
+        joined.append(with_sensors(model, sensors, dynamics=sum(parts[1:], parts[0])))
     return joined
 
 
@@ -164,10 +163,12 @@ class Switching:
             # An element is an angle if any model says so.
             n, angles = sizes[index], np.zeros(sizes[index], np.int64)
             for other, at in zip(engines, places[index], strict=True):
+                if tuple(at[list(engine.system.rotations)]) != other.system.rotations:
+                    raise ValueError("the models must all have the same rotations")
                 if other.system.angles is not None:
                     angles |= other.system.angles[at] * (at >= 0)
             bank.first = Mode(next=bank.first, index=index, scratch=engine.scratch, angles=angles, places=places[index])
-            bank.first.earlier = Belief(n, n)
+            bank.first.earlier, bank.first.anchor = Belief(n, n), np.zeros(n)
             if n == least:
                 bank.smallest, bank.state = bank.first, Output(angles=angles if angles.any() else None)
         bank.state.mean, bank.state.cov = np.empty((rows, least)), np.empty((rows, least, least))

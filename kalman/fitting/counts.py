@@ -33,7 +33,7 @@ def _is_confirmed(found: Estimation, mapper: Mapper | None) -> bool:
 
 @np.errstate(all="ignore")
 def estimate_checked(
-    parameterised: ParameterisedModel, data: list[Series], method: Any, gate: float | None, mapper: Mapper | None
+    parameterised: ParameterisedModel, data: list[Series], method: Any, gate: Any, mapper: Mapper | None
 ) -> Estimation:
     """Do as `estimate` does. If no method was chosen and Laplace's has misled it, do so by expectation propagation."""
     found = estimate(parameterised, data, method, gate, mapper)

@@ -100,7 +100,7 @@ def _search(parameterised: ParameterisedModel, data: list[Series], method: Any, 
     return Estimation(model, loglik, likelihood, Peak(loglik, sizes, np.zeros((0, 0)), sizes > 0, True), data, {})
 
 
-def _judged(model: Model, data: list[Series], method: Any, gate: float | None) -> list[Series]:
+def _judged(model: Model, data: list[Series], method: Any, gate: Any) -> list[Series]:
     """Return the series less what a smoother would reject, and with the jumps that it would find."""
     jobs = [Job(model, series, True, method, gate) for series in data]
     return [screened(job, *judge(job)).series if has_hindsight(job) else job.series for job in jobs]
@@ -131,7 +131,7 @@ def estimate(
     parameterised: ParameterisedModel,
     data: list[Series],
     method: Any = None,
-    gate: float | None = None,
+    gate: Any = None,
     mapper: Mapper | None = None,
 ) -> Estimation:
     """Find the parameters that some series share.

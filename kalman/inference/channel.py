@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._compiled.lanes import aligned
+from ..angles import rotations_in
 from ..arrays import Array
 from ..kernels.belief import Belief
 from ..kernels.functions import Linearisation
@@ -15,16 +16,20 @@ from .measurement import Measurement, further_arguments, has_context
 from .method import Method
 
 
-def linearisation(functions: list[UserFunction], state_angles: Any, angles: Any, method: Method) -> Linearisation:
-    """Make room to linearise some functions, whose outputs `angles` describes."""
-    n, m = len(state_angles), len(angles)
+def linearisation(
+    functions: list[UserFunction], n: int, state_angles: Any, m: int, angles: Any, method: Method
+) -> Linearisation:
+    """Make room to linearise some functions of n states with m outputs. Each has its `angles`, or None."""
     lin = Linearisation(first=chained(functions), n=n, m=m, state_angles=state_angles, angles=angles)
+    lin.has_rotations = bool(rotations_in(state_angles))
     if method.points:
         lin.spread, lin.alpha, lin.beta = method.points.spread(n), method.points.alpha, method.points.beta
-        lin.belief = Belief(n, 3 * n)
+    if method.points or lin.has_rotations:
+        lin.belief = Belief(n, n, spare=3 * n)  # A smoother's marginal belief has that many rows more.
     lin.slope, lin.error_root, lin.changes = aligned(3, n, m)
     lin.point, lin.stds, lin.steps, lin.last_step = aligned(4, n)
-    lin.value, lin.offset = aligned(2, m)
+    lin.centre = aligned(n) if lin.has_rotations else lin.point
+    lin.value, lin.anchor, lin.offset = aligned(3, m)
     return lin
 
 
@@ -65,15 +70,16 @@ class Channel:
                 for sensor, span in zip(measurement.sensors, measurement.spans, strict=True)
                 if callable(sensor.H)
             ]
-            angles = np.zeros(m, np.int64) if self.values.angles is None else self.values.angles
-            self._lin = sensors.linearisation = linearisation(
-                self.functions, measurement.structure.angles, angles, self.method
-            )
+            state_angles = measurement.structure.angles if measurement.structure.angles.any() else None
+            self._lin = linearisation(self.functions, n, state_angles, m, self.values.angles, self.method)
+            sensors.linearisation = self._lin
             self._lin.H, self._lin.iterates = aligned(m, n), self.method.iterated
             self._lin.R = aligned(m, m) if self.method.points else None
             self.set_context(rows.get("context"))
         if measurement.own:
-            if self.shape.gate is not None:
+            if any(
+                gate and family.is_own for gate, family in zip(self.shape.gates, measurement.families, strict=False)
+            ):
                 raise ValueError(
                     "gate= cannot judge a Custom observation or your own, because its best possible fit is not known"
                 )

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, wrapped
+from ..angles import difference
+from ..arrays import Array
 from ..kernels.deletion import LEAST_REDUNDANCY, add_deviances
 from .job import Job, Moments
 
@@ -42,7 +43,7 @@ def deletion_nis(job: Job, signal: Moments, used: Any) -> Array:
     """
     measurement, y = job.measurement, job.series.y
     values, R = measurement.values(job.series.rows), measurement.noise(job.series.rows)
-    errors, nis = wrapped(y - signal.mean, values.angles), np.zeros(used.shape)
+    errors, nis = difference(y, signal.mean, values.angles), np.zeros(used.shape)
     for sensor, (span, family) in enumerate(zip(measurement.spans, measurement.families, strict=True)):
         if family.is_gaussian:
             noise = R[:, span, span] if R.ndim == 3 else R[:, span, None] * np.eye(span.stop - span.start)
@@ -52,7 +53,8 @@ def deletion_nis(job: Job, signal: Moments, used: Any) -> Array:
         for i in range(span.start, span.stop):
             size = np.broadcast_to(values.size[:, i], len(y))
             rows = np.flatnonzero(np.isfinite(errors[:, i] + signal.variance[:, i]) & (size > 0))
-            columns = (y[:, i], size, signal.mean[:, i], signal.variance[:, i], used[:, sensor].astype(float))
+            mean = y[:, i] - errors[:, i] if family.has_heavy_tails else signal.mean[:, i]  # Beside y, if an angle.
+            columns = (y[:, i], size, mean, signal.variance[:, i], used[:, sensor].astype(float))
             total = np.zeros(len(rows))
             add_deviances.call(total, len(rows), family.code, values.shape[0, i], *(c[rows] for c in columns))
             nis[rows, sensor] += total

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, at, fraction
+from ..arrays import Array, at
 from ..kernels import status
 from ..kernels.filter import attach, conclude, filter_rows, restart
 from ..kernels.packing import DIFFUSE, packed_size
@@ -16,6 +16,7 @@ from ..model.dynamics import checked_transition
 from .callbacks import Callback, NoiseFunction, UserFunction
 from .channel import Channel, chained, linearisation
 from .errors import Failure
+from .gates import checked_gate, gates_of
 from .layout import scratch_blueprint
 from .measurement import Measurement
 from .method import choose
@@ -90,7 +91,7 @@ class Engine:
         measurement: Measurement | None,
         rows: dict[str, Any],
         method: Any = None,
-        gate: float | None = None,
+        gate: Any = None,
         *,
         start: Array | None = None,
         smooths: bool = False,
@@ -98,7 +99,7 @@ class Engine:
     ) -> None:
         """`rows` are the keywords of the call, and `start` a packed belief to use in place of the model's."""
         self.system, self.method, self.start = system, method, system.start if start is None else start
-        self.gate = gate if gate is None else fraction(gate, "gate")
+        self.gate = gate if gate is None else checked_gate(gate, len(system.sensors))
         self.layout = system.layout(system.is_diffuse if start is None else bool(start[DIFFUSE]), smooths, streams)
         self.channel: Any
         self.channel = self.new_channel(measurement, rows) if measurement else None
@@ -108,12 +109,11 @@ class Engine:
         if self.channel and measurement and (measurement.is_nonlinear or measurement.own):
             self.channel.add_users_code(self.scratch.sensors, rows)
 
-    def new_channel(self, measurement: Measurement, rows: dict[str, Any], diffuse: bool | None = None) -> Channel:
+    def new_channel(self, measurement: Measurement, rows: dict[str, Any]) -> Channel:
         """Return some sensors' values and shape, for calls that bring such rows."""
-        if measurement.is_nonlinear and (self.layout.diffuse if diffuse is None else diffuse):
-            raise needs_prior("a nonlinear model")
         method, values = choose(self.method, measurement.is_gaussian), measurement.values(rows)
-        shape = measurement.layout(values, method.points is not None, method.moments, self.gate, self.layout.streams)
+        gates = gates_of(self.gate, measurement.sensors, self.system.sensors)
+        shape = measurement.layout(values, method.points is not None, method.moments, gates, self.layout.streams)
         return Channel(measurement, values, shape, method)
 
     def _add_users_code(self) -> None:
@@ -121,8 +121,10 @@ class Engine:
         supply = Callback("the transition", functools.partial(_supply, system, scratch.transition))
         scratch.transition.supply, parts = supply.hook, system.structure.nonlinear
         if parts:
-            if self.layout.diffuse:
-                raise needs_prior("a nonlinear model")
+            if system.rotations:
+                if self.layout.diffuse:
+                    raise needs_prior("a model with a rotation")
+                scratch.rotations, scratch.anchor = system.angles, np.zeros(system.n)
             self.functions = [
                 UserFunction("the dynamics' function f", d.function, d.jacobian, True, span, span, system.n)
                 for d, span in parts
@@ -130,11 +132,9 @@ class Engine:
             self.noises = [
                 NoiseFunction(d.noise_function, d.noise_parameters, span) for d, span in parts if d.noise_function
             ]
-            angles, method = system.structure.angles, choose(self.method, system.is_gaussian)
-            scratch.dynamics, scratch.noises = (
-                linearisation(self.functions, angles, angles, method),
-                chained(self.noises),
-            )
+            n, angles, method = system.n, system.angles, choose(self.method, system.is_gaussian)
+            scratch.dynamics = linearisation(self.functions, n, angles, n, angles, method)
+            scratch.noises = chained(self.noises)
         self.callbacks = [supply, *self.functions, *self.noises]
 
     def set_control(self, u: Array | None) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..angles import rotations_in
 from ..arrays import at, check_covariance, row_error
 from ..kernels import status
 from ..kernels.families import GAUSSIAN, is_possible
@@ -39,6 +40,7 @@ class Failure:
             status.BAD_NOISE: self._bad_noise,
             status.BAD_OBSERVATION: self._bad_observation,
             status.CONTRADICTION: self._contradiction,
+            status.NO_PRIOR: self._no_prior,
         }[outcome]
         try:
             return row_error(self.t, explain())
@@ -83,6 +85,9 @@ class Failure:
             for name, table in (("H (or X)", self.values.H), ("offset", self.values.offset)):
                 if not np.isfinite(values := at(table, t)[~np.isnan(self.y)]).all():
                     return f"{name} must be finite beside an observation, but is {values}"
+            for first in rotations_in(self.values.angles):
+                if 0 < np.isnan(rotation := self.y[first : first + 3]).sum() < 3:
+                    return f"{self.name} must have all of a rotation or none of it, but has {rotation}"
             if self.channel.available is not None and not at(self.channel.available, t):
                 return "context is missing beside an observation"
         return "the estimate overflowed. The dynamics may be explosive, or the data on too large a scale"
@@ -105,6 +110,12 @@ class Failure:
                     kind = type(sensor).__name__
                     return f"{self.name} is {value:g}{beside}, but a {kind} observation must be {family.support}"
         return f"{self.name} is not a possible observation"
+
+    def _no_prior(self) -> str:
+        return (
+            "a function is needed before the linear sensors have determined the whole state, so this nonlinear model "
+            "needs a prior with finite variances: Model(..., Gaussian(mean, cov))"
+        )
 
     def _contradiction(self) -> str:
         return f"{self.name} is {self.y}, which is impossible: R is zero, and the model is certain of another value"

@@ -46,7 +46,7 @@ class _Review:
         self.job, self.jumps, self.seen = job._replace(smooth=True), jumps, ~np.isnan(job.series.y)
         self.firsts = [span.start for span in job.measurement.spans]
         self.sensor_of = job.measurement.each(list(range(len(self.firsts))))
-        self.thresholds = thresholds[np.maximum(np.add.reduceat(self.seen, self.firsts, axis=1), 1)]
+        self.thresholds = thresholds[range(len(thresholds)), np.add.reduceat(self.seen, self.firsts, axis=1).clip(1)]
         measurement = job.measurement
         self.is_exact = measurement.is_gaussian and not (measurement.is_nonlinear or measurement.structure.nonlinear)
 
@@ -96,8 +96,8 @@ def judge(job: Job) -> tuple[Any, Any]:
     jumps = all_jumps if all_jumps.any() else None
     if job.gate is None:
         return None, jumps
-    review = _Review(job, jumps, streaks.gate.thresholds)
-    rejected, excess = review.refine(review.by_sensor(failed))
+    review = _Review(job, jumps, np.where(streaks.is_gated[:, None], streaks.gate.thresholds, np.inf))
+    rejected, excess = review.refine(review.by_sensor(failed) & streaks.is_gated)
     in_streaks = review.by_sensor(np.isnan(streaks.y) & review.seen)
     if streaks.engine.layout.diffuse and np.count_nonzero(excess[rejected & ~in_streaks] > MARGINAL) > 1:
         # With no prior, a bad reading can be the first of its season. Then the later ones fail, and make no streak.

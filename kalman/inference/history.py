@@ -93,7 +93,7 @@ class _Scalars:
     def values(self, rows: Any) -> SensorValues:
         return self._values
 
-    def layout(self, values: Any, sigma_points: bool, moments: bool, gate: Any, streams: bool) -> SensorLayout:
+    def layout(self, values: Any, sigma_points: bool, moments: bool, gates: Any, streams: bool) -> SensorLayout:
         return SensorLayout((0, 1), True, False, False, False, (False,), (0, 0, 0), moments)
 
 

@@ -36,7 +36,7 @@ class Job(NamedTuple):
     series: Series
     smooth: bool = False
     method: Any = None
-    gate: float | None = None
+    gate: Any = None
     start: Array | None = None
 
     @property

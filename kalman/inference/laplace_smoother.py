@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, row_error, wrapped
+from ..angles import difference, displaced, wrapped
+from ..arrays import Array, row_error
 from ..kernels import newton, status
+from ..kernels.angles import ANGLE
 from ..kernels.families import ABSENT, GAUSSIAN, STUDENT
 from ..kernels.laplace import take_series
 from ..kernels.moments import match_moments
@@ -98,6 +100,14 @@ class LaplaceSmoother:
         self.engine.restart()
         self.smoother.forward()
         self.smoother.backward(state, signal, mean_only=not variances)
+        self._turn_targets_to(sites.point)
+
+    def _turn_targets_to(self, anchors: Array) -> None:
+        """Move the targets that are angles with heavy tails by whole turns, to lie beside the anchors."""
+        if (angles := self.engine.channel.values.angles) is not None:
+            targets, anchors = self.sites.target.reshape(-1, self.m), anchors.reshape(-1, self.m)
+            is_angle = (angles == ANGLE) & (self.sites.family.reshape(-1, self.m) == STUDENT)
+            targets[:] = np.where(is_angle, anchors + wrapped(targets - anchors, angles), targets)
 
     def _give_up(self, verdict: int, what: str) -> None:
         if verdict == FAILED and self.engine.channel.densities:
@@ -111,6 +121,7 @@ class LaplaceSmoother:
         """Iterate to the mode, from those signals or from the data. Observations that have none are held back."""
         sites, verdict = self.sites, MOVING
         sites.target[:] = np.nan if start is None else start.reshape(-1)
+        self._turn_targets_to(sites.y)
         newton.begin.call(sites.address)
         most = MOST_ITERATIONS // 10 if self.engine.channel.densities else MOST_ITERATIONS  # Those are slow to fail.
         while verdict == MOVING and sites.iterations < most:
@@ -118,6 +129,10 @@ class LaplaceSmoother:
                 verdict = FAILED
                 break
             self._respond(is_near=sites.change < newton.NEARER)
+            if (
+                self.engine.system.rotations
+            ):  # Each change of chart bends the prior, which a line search takes as known.
+                sites.anchored = False
             verdict = newton.newton.call(sites.address)
             if verdict == NO_MODE:
                 was_in_use, verdict = sites.family != ABSENT, MOVING
@@ -179,18 +194,18 @@ class LaplaceSmoother:
         """For a nonlinear model, find the mode again and again, each time linearising along the last: Gauss-Newton."""
         scratch, angles = self.engine.scratch, self.engine.system.angles
         path = Output(mean=np.empty_like(around), variance=np.empty_like(around))
-        damping, last = 1.0, None
+        damping, last, around = 1.0, None, np.nan_to_num(around)  # No function is needed where it is not determined.
         for _ in range(MOST_LINEARISATIONS):
             scratch.around = around
             self.climb(start)
             self._respond(True, path)
-            step = wrapped(path.mean - around, angles)
+            step = np.nan_to_num(difference(path.mean, around, angles))
             scaled = step / (np.sqrt(path.variance) + RESOLUTION * np.abs(around) + 1e-300)
             if np.abs(scaled).max() < PATH_TOLERANCE:
                 return
             if last is not None:
                 damping = aitken(damping, np.vdot(last, last - scaled), np.vdot(last - scaled, last - scaled))
-            around, start, last = around + damping * step, self.sites.point.copy(), scaled
+            around, start, last = displaced(around, damping * step, angles), self.sites.point.copy(), scaled
         self._give_up(MOVING, "the search for the most probable path")
 
     def propagate(self) -> None:

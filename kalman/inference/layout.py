@@ -11,7 +11,7 @@ from .._compiled.structs import UNSET
 from ..kernels.arguments import Readings, Stream
 from ..kernels.belief import Belief
 from ..kernels.diffuse import DiffuseWork
-from ..kernels.gate import Gate
+from ..kernels.gate import Gates, counters_size
 from ..kernels.least_squares import LeastSquares
 from ..kernels.outputs import Output
 from ..kernels.packing import packed_size
@@ -21,9 +21,10 @@ from ..kernels.sites import Sites
 from ..kernels.smoother import Backward
 from ..kernels.stream import BELIEF
 from ..kernels.transition import MOST_SLOTS, Transition
+from .gates import Gate
 
-HEAVY_TAILED_GATE = 0.999
-"""With no gate, this is the quantile beyond which a run of heavy-tailed readings means that the track is lost."""
+HEAVY_TAILED_GATE = Gate(0.999)
+"""With no gate, a run of heavy-tailed readings that fail this one means that the track is lost."""
 
 
 class Layout(NamedTuple):
@@ -49,6 +50,7 @@ class SensorLayout(NamedTuple):
 
     Attributes:
         heavy: Which of the sensors have heavy tails.
+        gates: The gate of each or None, or nothing if the call has no `gate=`.
         keywords: For a stream, the `allowed`, `required` and `size_key` of its `Readings`.
     """
 
@@ -60,7 +62,7 @@ class SensorLayout(NamedTuple):
     heavy: tuple[bool, ...]
     keywords: tuple[int, int, int]
     moments: bool = False
-    gate: float | None = None
+    gates: tuple[Gate | None, ...] = ()
 
     @property
     def m(self) -> int:
@@ -68,26 +70,27 @@ class SensorLayout(NamedTuple):
 
     @property
     def counters(self) -> int:
-        """How many numbers their gate remembers: two for each sensor and two for each element, or none."""
-        return 2 * (len(self.edges) - 1 + self.m) if self.is_gated else 0
+        """How many numbers their gates remember."""
+        return counters_size(len(self.heavy), self.m) if self.is_gated else 0
 
     @property
     def is_gated(self) -> bool:
-        return self.gate is not None or any(self.heavy)
+        return bool(self.gates) or any(self.heavy)
 
     @property
     def is_plain(self) -> bool:
         """Whether an update is linear and Gaussian, and nothing else."""
-        return self.all_gaussian and not self.nonlinear and self.gate is None
+        return self.all_gaussian and not (self.nonlinear or self.gates)
 
 
-def _gate(shape: SensorLayout, n: int) -> Gate:
+def _gate(shape: SensorLayout, n: int) -> Gates:
     from scipy.special import chdtri
 
-    gate = Gate(shape.edges, n)
-    gate.rejects = shape.gate is not None
-    gate.watched = np.array([gate.rejects or heavy for heavy in shape.heavy], np.int64)
-    gate.thresholds = chdtri(np.arange(shape.m + 1), 1 - (shape.gate or HEAVY_TAILED_GATE))
+    gate, given = Gates(shape.edges, n), shape.gates or (None,) * len(shape.heavy)
+    each = [own or HEAVY_TAILED_GATE for own in given]
+    gate.rejects = np.array([own is not None for own in given], np.int64)
+    gate.watched, gate.patience = gate.rejects | shape.heavy, np.array([own.reopen or 0 for own in each], np.int64)
+    gate.thresholds = chdtri(np.arange(max(np.diff(shape.edges)) + 1), [[1 - own.probability] for own in each])
     return gate
 
 
@@ -125,7 +128,7 @@ def new_scratch(layout: Layout, shape: SensorLayout | None, slots: int = MOST_SL
     scratch.sensors = _sensors(layout, shape) if shape else UNSET
     if diffuse:
         scratch.solution, scratch.diffuse_work = LeastSquares(n, columns), DiffuseWork(n)
-    if layout.streams or not (shape and shape.is_plain):
+    if layout.streams or layout.nonlinear or not (shape and shape.is_plain):
         scratch.prior, scratch.trial, scratch.site_trial = (Belief(n, columns, diffuse) for _ in range(3))
     if layout.streams:
         scratch.stream, scratch.transition.dt = _stream(layout), np.ones((1, 1))

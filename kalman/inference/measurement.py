@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from .._compiled import objects
+from ..angles import marks_of, rotations_in
 from ..arrays import MOST_SENSORS, Array, at, block_diagonal, floats, square, whole
 from ..kernels import arguments as brought
+from ..kernels.angles import ANGLE
 from ..kernels.sensors import SensorValues
 from ..model.structure import Structure, arguments, side_by_side
-from ..observe import LatLon, Observation, RangeBearing, family_of
+from ..observe import Geometric, LatLon, Observation, family_of
 from .layout import SensorLayout
 from .series import SIZES, has_sizes
 
@@ -26,7 +28,7 @@ def takes_context(observation: Observation, given: bool) -> bool:
     """Say whether a sensor's function is to be passed the context."""
     if not callable(observation.H):
         return False
-    if isinstance(observation, RangeBearing):
+    if isinstance(observation, Geometric):
         return given
     fewest, most = arguments(observation.H)
     if fewest > 1 and not given:
@@ -36,8 +38,8 @@ def takes_context(observation: Observation, given: bool) -> bool:
 
 def further_arguments(observation: Observation, structure: Structure, contexts: Any) -> Any:
     """Return what a sensor's function takes after the state, as a table over time, or None."""
-    if isinstance(observation, RangeBearing):
-        return observation.geometry(structure.signal(), contexts)
+    if isinstance(observation, Geometric):
+        return observation.geometry(structure, contexts)
     return contexts if takes_context(observation, contexts is not None) else None
 
 
@@ -91,7 +93,7 @@ class Measurement:
         if rows:
             self._check_keywords(rows)
         for sensor in sensors:
-            sets_own_size = (callable(sensor.H) and not isinstance(sensor, RangeBearing)) or "H" in rows
+            sets_own_size = (callable(sensor.H) and not isinstance(sensor, Geometric)) or "H" in rows
             size = m if sets_own_size and len(sensors) == 1 and m else self._size(sensor, state, rows)
             self.spans.append(slice(self.m, self.m + size))
             self.m += size
@@ -134,7 +136,7 @@ class Measurement:
         return self.each([family.is_gaussian for family in self.families])
 
     def layout(
-        self, values: SensorValues, sigma_points: bool, moments: bool, gate: float | None, streams: bool
+        self, values: SensorValues, sigma_points: bool, moments: bool, gates: tuple[Any, ...], streams: bool
     ) -> SensorLayout:
         """Return the shape of these sensors."""
         families, any_gaussian = self.families, any(family.is_gaussian for family in self.families)
@@ -152,7 +154,7 @@ class Measurement:
             keywords = allowed + brought.HAS_SIZE * bool(size_key), required, size_key
         edges, heavy = (0, *(span.stop for span in self.spans)), tuple(family.has_heavy_tails for family in families)
         return SensorLayout(
-            edges, any_gaussian, self.is_gaussian, correlated, self.is_nonlinear, heavy, keywords, moments, gate
+            edges, any_gaussian, self.is_gaussian, correlated, self.is_nonlinear, heavy, keywords, moments, gates
         )
 
     def values(self, rows: Any) -> SensorValues:
@@ -206,8 +208,8 @@ class Measurement:
                 if "H" not in rows or len(self.sensors) > 1
                 else self.design(rows).shape[1]
             )
-        if isinstance(sensor, RangeBearing):
-            return 2
+        if isinstance(sensor, Geometric):
+            return sensor.elements
         if family_of(sensor).is_gaussian and np.ndim(sensor.R):
             return sensor.R.shape[-1]
         context = []
@@ -309,15 +311,34 @@ class Measurement:
         return ""
 
     def angles(self, H: Array) -> Any:
-        """Mark the elements that are said to be angles, and those that read nothing but an angle in the state."""
-        marks = np.zeros(self.m, np.int64)
-        for sensor, span in zip(self.sensors, self.spans, strict=True):
-            for index in sensor.angles if family_of(sensor).is_gaussian else ():
-                marks[span.start + whole(index, "an index in Normal's angles", 0, span.stop - span.start - 1)] = 1
-        if self.structure.angles.any():
+        """Mark the elements that are said to be angles, and those that read just an angle or rotation of the state."""
+        marks, of_state = np.zeros(self.m, np.int64), self.structure.angles
+        for sensor, family, span in zip(self.sensors, self.families, self.spans, strict=True):
+            if family.link == "identity" and sensor.angles:
+                marks[span] = marks_of(span.stop - span.start, sensor.angles, (), type(sensor).__name__)
+        if of_state.any():
             reads = np.nan_to_num(np.abs(H)).max(axis=0, initial=0.0)
-            marks |= (reads @ self.structure.angles == 1) & (reads.sum(axis=1) == 1)
+            marks |= (reads @ (of_state == ANGLE) == 1) & (reads.sum(axis=1) == 1)
+            for first in rotations_in(of_state):
+                for place in self._readers(H, reads, first):
+                    marks[place : place + 3] = of_state[first : first + 3]
         return marks
+
+    def _readers(self, H: Array, reads: Array, first: int) -> list[int]:
+        """Return where each linear reading of a rotation starts. Only one of the whole of it has a meaning."""
+        elements, whole_rotation = np.flatnonzero(reads[:, first : first + 3].any(axis=1)), np.eye(3, H.shape[2], first)
+        for place in elements[::3].tolist():
+            rows = H[:, place : place + 3]
+            if len(elements) % 3 or rows.shape[1] < 3 or not ((rows == whole_rotation) | np.isnan(rows)).all():
+                raise ValueError(
+                    f"states {first} to {first + 2} are a rotation, so a matrix H must read all three in order, and "
+                    "nothing else with them. To see some part or function of it, make H a function"
+                )
+            if not self.gaussian[place : place + 3].all() or any(
+                span.start <= place < span.stop for _, span in self.transforms
+            ):
+                raise ValueError("a reading of a rotation needs Normal noise. For outliers, give it a gate")
+        return elements[::3].tolist()
 
 
 def has_context(contexts: Any) -> Any:

@@ -1,11 +1,17 @@
-"""The moments of weighted points, some of whose elements may be angles."""
+"""The moments of weighted points, some of whose elements may be angles or rotations."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, wrapped
+from ..angles import difference, displaced, rotations_in, wrapped
+from ..arrays import Array
+from ..kernels.angles import ANGLE
 from .job import Moments
+
+AVERAGINGS = 3
+"""The mean of rotations is found in the chart about the last guess. Each time leaves about a sixth of their variance
+as a share of the error, so this is ample for any cloud that a mean can describe."""
 
 
 class Found(NamedTuple):
@@ -22,10 +28,15 @@ def centred(points: Array, weights: Array, angles: Any) -> tuple[Array, Array]:
     weights = weights[..., None, :]
     reference = weights @ points
     if angles is not None and angles.any():
-        reference = np.where(angles == 1, np.arctan2(weights @ np.sin(points), weights @ np.cos(points)), reference)
-    gaps = wrapped(points - reference, angles)
+        reference = np.where(angles == ANGLE, np.arctan2(weights @ np.sin(points), weights @ np.cos(points)), reference)
+    if rotations_in(angles):
+        heaviest = np.take_along_axis(points, weights.argmax(axis=-1)[..., None], axis=-2)
+        reference = np.where(angles > ANGLE, heaviest, reference)
+        for _ in range(AVERAGINGS):
+            reference = displaced(reference, weights @ difference(points, reference, angles), angles)
+    gaps = difference(points, reference, angles)
     shift = weights @ gaps
-    return wrapped(reference + shift, angles)[..., 0, :], gaps - shift
+    return wrapped(displaced(reference, shift, angles), angles)[..., 0, :], gaps - shift
 
 
 def moments_of(points: Array, weights: Array, angles: Any) -> Moments:

@@ -98,11 +98,8 @@ def run(job: Job, wanted: tuple[str, ...], full: bool = True, approximation: Any
     """
     is_joint, rows = _is_joint(job), len(job.series.y)
     engine = job.engine(smooths=is_joint or (job.smooth and bool(wanted)))
-    outputs, moments, gate = (
-        {},
-        {},
-        engine.scratch.sensors.gate if engine.channel.shape.is_gated and not is_joint else None,
-    )
+    outputs, moments = {}, {}
+    gate = engine.scratch.sensors.gate if engine.channel.shape.is_gated and not is_joint else None
     for name in wanted:
         if not (is_joint and name.startswith("predicted")):
             outputs[name], moments[name] = new_output(engine, name, rows, full or name in STATES)
@@ -124,7 +121,11 @@ def run(job: Job, wanted: tuple[str, ...], full: bool = True, approximation: Any
     if gate is None:
         return Outcome(loglik, moments, last, None, None, approximation)
     return Outcome(
-        loglik, moments, last, gate.rejected == 1 if gate.rejects else None, gate.jumps if gate.jumps.any() else None
+        loglik,
+        moments,
+        last,
+        None if job.gate is None else gate.rejected == 1,
+        gate.jumps if gate.jumps.any() else None,
     )
 
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, wrapped
+from ..angles import difference, displaced, rotations_in
+from ..arrays import Array
 from ..model.structure import arguments
 from ..observe import Family, Normal, family_of, normal_grid, own_given
 from .measurement import Measurement
@@ -127,7 +128,7 @@ class Readout:
 
     def errors(self, y: Array, expected: Array) -> Array:
         """Return y less its prediction. Angles wrap, and degrees are the error in metres times the slopes."""
-        errors = wrapped(y - expected, self.angles)
+        errors = difference(y, expected, self.angles)
         for sensor, span in self.maps:
             centre = sensor.forward(expected[:, span])
             errors[:, span] = (sensor.slopes(centre) @ (sensor.forward(y[:, span]) - centre)[:, :, None])[:, :, 0]
@@ -274,7 +275,10 @@ class Readout:
                 self.measurement.families, self._each(signal, noise), strict=True
             )
         ]
-        return self.measurement.inverse(np.hstack(draws))
+        y = np.hstack(draws)
+        if rotations_in(self.angles):
+            y = displaced(signal.mT, (y - signal).mT, self.angles).mT
+        return self.measurement.inverse(y)
 
 
 def _drawn(sensor: Any, family: Family, signal: Array, size: Array, rng: np.random.Generator) -> Array:

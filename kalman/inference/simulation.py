@@ -1,8 +1,10 @@
 """Drawing states and observations from a model."""
 
+
 import numpy as np
 
-from ..arrays import Array, at, wrapped
+from ..angles import displaced, wrapped
+from ..arrays import Array, at
 from ..model.gaussian import SquareRoot
 from . import passes
 from .job import Job, Moments
@@ -17,7 +19,7 @@ def moved(model: Propagator, states: Array, t: int, rng: np.random.Generator) ->
         return states
     means, factor = model.moved(states, t)
     draws = rng.standard_normal(states.shape)[:, None, : factor.shape[-2]]
-    return means + (draws @ factor)[:, 0]
+    return displaced(means, (draws @ factor)[:, 0], model.engine.system.angles)
 
 
 def paths_from(job: Job, states: Array, rng: np.random.Generator) -> Array:
@@ -29,16 +31,16 @@ def paths_from(job: Job, states: Array, rng: np.random.Generator) -> Array:
     return wrapped(paths, model.engine.system.angles)
 
 
-def draw_states(packed: Array, count: int, rng: np.random.Generator) -> Array:
-    """Draw from a packed belief that is not diffuse."""
-    belief = SquareRoot.unpacked(packed)
-    return belief.mean + rng.standard_normal((count, len(belief.factor))) @ belief.factor
+def draw_start(job: Job, count: int, rng: np.random.Generator) -> Array:
+    """Draw states from a job's start, or else from the prior, which is not diffuse."""
+    system = system_of(job.model)
+    mean, factor, _ = SquareRoot.unpacked(system.start if job.start is None else job.start)
+    return displaced(mean, rng.standard_normal((count, len(factor))) @ factor, system.angles)
 
 
 def paths_from_start(job: Job, count: int, rng: np.random.Generator) -> Array:
-    """Do as `paths_from` does, with draws from the job's start or else from the prior."""
-    start = system_of(job.model).start if job.start is None else job.start
-    return paths_from(job, draw_states(start, count, rng), rng)
+    """Do as `paths_from` does, with such draws."""
+    return paths_from(job, draw_start(job, count, rng), rng)
 
 
 def signals(job: Job, paths: Array) -> Array:

@@ -14,17 +14,18 @@ import numpy as np
 
 from ..arrays import Array
 from ..kernels.filter import restart
-from ..kernels.gate import PATIENCE, SCATTERED
+from ..kernels.gate import SCATTERED
 from .job import Job
 
 LONGEST_BURST = 30
-"""The stretch goes on for twice as many readings, so after a longer burst too few are left to outvote it."""
+"""Or a gate's `reopen`, if that is more. The stretch is twice as long, so too few are left to outvote a longer one."""
+SHORT_RUN = 5
+"""So many readings show whether a track is lost or found. No more of them are suspected of having misled the gate."""
 LOOK_BACK = 8
 """A change of slope takes some readings to show, so a jump may lie this many before its streak."""
-JUMP_COST = PATIENCE - 1
-"""In thresholds. With the next, it makes as many readings a jump at either end of the record as it does in a filter."""
 STATE_COST = 2.0
-"""For each state that a jump sets free, as in Akaike's criterion."""
+"""For each state that a jump sets free, as in Akaike's criterion. The jump itself costs one threshold less than the
+gate's `reopen`, so as many readings make a jump at either end of the record as in a filter."""
 DELAY_COST = 0.5
 """In thresholds, for each reading by which a jump follows its streak's start. A noisy first one still belongs to it."""
 SHORTEST_SCAN, LONGEST_SCAN = 256, 8192
@@ -44,6 +45,7 @@ class Streaks:
 
     Attributes:
         y, jumps: The series as it has been explained so far, with NaN for the bad readings.
+        is_gated, longest: For each sensor, whether it has a gate and not just heavy tails, and its longest burst.
         anchor, belief: A row before which nothing will change, and the belief on reaching it.
     """
 
@@ -54,7 +56,8 @@ class Streaks:
         known = job.series.jumps
         self.jumps = np.zeros((len(self.y), self.engine.system.n)) if known is None else known.copy()
         self.engine.scratch.jumps = self.jumps
-        self.gate.rejects, self.gate.has_hindsight, self.gate.jumps = True, True, np.zeros_like(self.jumps)
+        self.is_gated, self.longest = self.gate.rejects == 1, np.maximum(self.gate.patience, LONGEST_BURST)
+        self.gate.rejects, self.gate.has_hindsight, self.gate.jumps = self.gate.watched, True, np.zeros_like(self.jumps)
         self.gate.rejected = self.failed = np.zeros(self.y.shape, np.int64)
         self.seen = ~np.isnan(self.y)
         self.readings = [np.flatnonzero(self.seen[:, span].any(axis=1)) for span in self.spans]
@@ -110,58 +113,61 @@ class Streaks:
     def _settle(self, sensor: int, first: int) -> int:
         """Adopt the best explanation of a streak, and return the row from which to look for the next."""
         rows, span = self.readings[sensor], self.spans[sensor]
-        before, after = rows[rows.searchsorted(self.anchor) : first], rows[first : first + 2 * LONGEST_BURST]
+        before, after = rows[rows.searchsorted(self.anchor) : first], rows[first : first + 2 * self.longest[sensor]]
 
         def cost(hypothesis: Hypothesis) -> float:
-            return self._cost(hypothesis, after, span)
+            return self._cost(hypothesis, after, sensor)
 
         best = min(
-            [*self._bad_readings(before, after, span), *self._jumps(before[-LOOK_BACK:], after, sensor)], key=cost
+            [*self._bad_readings(before, after, sensor), *self._jumps(before[-LOOK_BACK:], after, sensor)], key=cost
         )
         if best.jump is not None:
             single_states = [best._replace(jump=jump) for jump in np.diag(best.jump) if jump.any()]
             best = min([best, *single_states], key=cost)
-            best = self._burst_instead(best, after, span) or best
-        left_out = ~self._try(best, after)[1][:LONGEST_BURST, span].any(axis=1)
+            best = self._burst_instead(best, after, sensor) or best
+        left_out = ~self._try(best, after)[1][: self.longest[sensor], span].any(axis=1)
         self._adopt(best)
         length = len(left_out) if left_out.all() else left_out.argmin()
         settled = int(max(after[max(length - 1, 0)], best.row)) + 1
         self.y[self.anchor : settled][self.failed[self.anchor : settled] != 0] = np.nan
         return settled
 
-    def _bad_readings(self, before: Any, after: Any, span: slice) -> Iterator[Hypothesis]:
+    def _bad_readings(self, before: Any, after: Any, sensor: int) -> Iterator[Hypothesis]:
         """Yield the hypotheses with no jump: the gate is right, a few readings misled it, or there is a burst."""
+        span = self.spans[sensor]
         yield Hypothesis()
         for row in before:
             yield Hypothesis(([row], span))
-        for rows, suspect in zip(self.readings, self.spans, strict=True):  # Any sensor may have misled it.
+        for other in np.flatnonzero(self.gate.watched):  # Any sensor may have misled it.
+            rows, suspect = self.readings[other], self.spans[other]
             now, earliest = rows.searchsorted([after[0], self.anchor])
-            for first in range(max(now - PATIENCE, earliest), min(now + 1, len(rows))):
-                for last in range(max(first + 1, now), min(first + PATIENCE, len(rows)) + 1):
+            for first in range(max(now - SHORT_RUN, earliest), min(now + 1, len(rows))):
+                for last in range(max(first + 1, now), min(first + SHORT_RUN, len(rows)) + 1):
                     yield Hypothesis((rows[first:last], suspect))
-        if len(self.spans) > 1:
-            yield from (Hypothesis((before[-count:], slice(None))) for count in range(1, PATIENCE))
+        if len(self.spans) > 1 and self.gate.watched.all():
+            yield from (Hypothesis((before[-count:], slice(None))) for count in range(1, SHORT_RUN))
         # Left alone, the gate would widen during a burst until it let some of it in.
-        for count in range(2, min(len(after), LONGEST_BURST) + 1):
+        for count in range(2, min(len(after), self.longest[sensor]) + 1):
             yield Hypothesis((after[:count], span))
 
     def _jumps(self, before: Any, after: Any, sensor: int) -> Iterator[Hypothesis]:
         """Yield jumps at the rows near the start of a streak: in the states that the sensor reads, and in them all."""
         for whole_state in (False, True):
-            jump = np.max([self._reopening(row, sensor, whole_state) for row in after[:PATIENCE]], axis=0)
+            jump = np.max([self._reopening(row, sensor, whole_state) for row in after[:SHORT_RUN]], axis=0)
             if jump.any():
-                yield from (Hypothesis(row=row, jump=jump) for row in (*after[:PATIENCE], *before[::-1]) if row > 0)
+                yield from (Hypothesis(row=row, jump=jump) for row in (*after[:SHORT_RUN], *before[::-1]) if row > 0)
 
-    def _burst_instead(self, jump: Hypothesis, after: Any, span: slice) -> Hypothesis | None:
+    def _burst_instead(self, jump: Hypothesis, after: Any, sensor: int) -> Hypothesis | None:
         """If the readings soon jump back to where the track would have been, return the burst that this makes.
 
         By cost alone a long burst can lose, because loose dynamics follow the return before many readings have failed.
         """
+        span = self.spans[sensor]
         passed = self._try(jump, after)[1][:, span].any(axis=1)
-        for count in range(PATIENCE, min(LONGEST_BURST, len(after) - PATIENCE) + 1):
-            if passed[count - 1] and not passed[count : count + PATIENCE].any():
+        for count in range(SHORT_RUN, min(self.longest[sensor], len(after) - SHORT_RUN) + 1):
+            if passed[count - 1] and not passed[count : count + SHORT_RUN].any():
                 burst = Hypothesis((after[:count], span))
-                is_back = self._try(burst, after)[1][count : count + PATIENCE, span].any(axis=1).all()
+                is_back = self._try(burst, after)[1][count : count + SHORT_RUN, span].any(axis=1).all()
                 return burst if is_back else None
         return None
 
@@ -169,7 +175,7 @@ class Streaks:
         """Return the jump that the gate would make to let a reading in."""
         self._filter(row)
         self.gate.streak[:] = 0
-        self.gate.streak[sensor], self.gate.probation[sensor] = SCATTERED * PATIENCE, whole_state
+        self.gate.streak[sensor], self.gate.probation[sensor] = SCATTERED * self.gate.patience[sensor], whole_state
         self.gate.reopens = True
         self._go_on(row + 1)
         return self.gate.jumps[row].copy()
@@ -190,16 +196,27 @@ class Streaks:
             return math.inf, np.zeros_like(self.seen[after])
         finally:
             self.y[hypothesis.bad], self.jumps[hypothesis.row] = bad, jump
-        sizes = np.count_nonzero(~np.isnan(bad), axis=1)
-        return self.gate.cost + self.gate.thresholds[sizes[sizes > 0]].sum(), passed
+        return self.gate.cost + self._cost_of_leaving_out(hypothesis), passed
 
-    def _cost(self, hypothesis: Hypothesis, after: Any, span: slice) -> float:
+    def _cost_of_leaving_out(self, hypothesis: Hypothesis) -> float:
+        rows, columns = hypothesis.bad
+        cost, present = 0.0, ~np.isnan(self.y[rows])
+        for span, thresholds in zip(self.spans, self.gate.thresholds, strict=True):
+            if columns in (span, slice(None)):
+                sizes = np.count_nonzero(present[:, span], axis=1)
+                cost += thresholds[sizes[sizes > 0]].sum()
+        return cost
+
+    def _cost(self, hypothesis: Hypothesis, after: Any, sensor: int) -> float:
         """Return the whole cost of a hypothesis. `after` are the rows of the sensor's readings, from the streak on."""
-        (cost, passed), threshold = self._try(hypothesis, after), self.gate.thresholds[span.stop - span.start]
-        if len(after) >= PATIENCE and not passed[-PATIENCE:, span].any():
+        span, patience, longest = self.spans[sensor], self.gate.patience[sensor], self.longest[sensor]
+        (cost, passed), threshold = self._try(hypothesis, after), self.gate.thresholds[sensor, span.stop - span.start]
+        if not patience:  # No jump is allowed, so there may be nothing better than to reject everything.
+            return cost
+        if len(after) >= patience and not passed[-patience:, span].any():
             # The track is lost, and would stay so for the part of the stretch that the record's end cuts off.
-            cost += threshold * (2 * LONGEST_BURST - len(after))
+            cost += threshold * (2 * longest - len(after))
         if hypothesis.jump is None:  # To reject everything explains nothing.
-            return cost if len(after) <= LONGEST_BURST or passed.any() else math.inf
+            return cost if len(after) <= longest or passed.any() else math.inf
         delay = after.searchsorted(hypothesis.row)
-        return cost + (JUMP_COST + DELAY_COST * delay) * threshold + STATE_COST * np.count_nonzero(hypothesis.jump)
+        return cost + (patience - 1 + DELAY_COST * delay) * threshold + STATE_COST * np.count_nonzero(hypothesis.jump)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..angles import rotations_in
 from ..arrays import Array
 from ..kernels.packing import DIFFUSE, HEADER
 from ..kernels.transition import TransitionValues
@@ -46,7 +47,8 @@ class System:
 
     Attributes:
         start: The belief at the first row, packed.
-        angles: Which states are angles, or None if none is.
+        angles: Which states are angles or rotations, or None if none is.
+        rotations: The first index of each rotation.
         may_be_edited: Whether a stream must ask for each step afresh.
         is_varying: Whether steps of one length may differ.
     """
@@ -62,6 +64,7 @@ class System:
         self.start, self.is_diffuse = prior.packed, bool(prior.packed[DIFFUSE])
         angles = tuple(structure.angles.tolist())
         self.angles = structure.angles if any(angles) else None
+        self.rotations = rotations_in(self.angles)
         self._shape = self.n, structure.controls, bool(structure.nonlinear), structure.needs_control, angles
         self.may_be_edited = not (
             structure.rates or structure.rows or all(_is_frozen(p.dynamics) for p in structure.parts)

@@ -78,12 +78,6 @@ def swap(a: Vector, b: Vector, n: int) -> None:
 
 
 @inline
-def wrap(angle: float) -> float:
-    """Return the same angle between -π and π."""
-    return angle if abs(angle) <= math.pi else angle - 2 * math.pi * math.floor(angle / (2 * math.pi) + 0.5)
-
-
-@inline
 def log_sum(a: float, b: float) -> float:
     """Return log(exp(a) + exp(b))."""
     return a if b == -math.inf else max(a, b) + math.log1p(math.exp(-abs(a - b)))

@@ -177,6 +177,15 @@ def is_undetermined(marginal: Belief, i: int) -> bool:
     return found
 
 
+@kernel
+def is_determined(marginal: Belief) -> bool:
+    """Say whether they leave none open."""
+    found = True
+    for i in range(marginal.n if marginal.d else 0):
+        found &= not is_undetermined(marginal, i)
+    return found
+
+
 @inline
 def variance_given_start(belief: Belief, h: Vector) -> float:
     """Return the variance of h · x, given δ."""

@@ -6,9 +6,11 @@ the values would show, and a step shrinks where their curvature does.
 
 import math
 
-from .._compiled.jit import kernel, quick_entry
+from .._compiled.jit import inline, kernel, quick_entry
+from .._compiled.views import given
 from .algebra import EPSILON, copy, scale
-from .functions import Function, Linearisation, evaluate, odd_and_even
+from .angles import ROTATION
+from .functions import Function, Linearisation, evaluate_around, odd_and_even
 
 SINGLE = 6e-8
 """The precision of a function that rounds to 32 bits, as jax and torch do by default."""
@@ -24,28 +26,40 @@ PROBE = 1e-7
 """A step this much shorter than an ordinary one changes a double, and all but never a single."""
 
 
+@inline
+def _is_rotation(lin: Linearisation, function: Function, j: int) -> bool:
+    """Say whether an input is part of a rotation. Its unit is the radian, so one step suits them all."""
+    return lin.has_rotations != 0 and lin.state_angles[function.start + j] >= ROTATION
+
+
+@inline
+def _size(lin: Linearisation, function: Function, i: int) -> float:
+    """Return the number whose rounding an output bears. The elements of a rotation share theirs."""
+    return 1.0 if given(lin.angles) and lin.angles[function.place + i] >= ROTATION else abs(function.values[0, i])
+
+
 @kernel
 def _surround(lin: Linearisation, function: Function, backwards: float) -> bool:
     """Evaluate at the point, and for each state one step forwards and `backwards` steps back."""
-    n, x, steps = function.inputs, lin.point[function.start :], lin.steps
+    n, x, steps = function.inputs, lin.centre[function.start :], lin.steps
     for p in range(2 * n + 1):
         copy(function.points[p], x, n)
     for j in range(n):
         steps[j] = (x[j] + steps[j]) - x[j]
         function.points[2 * j + 1, j] += steps[j]
         function.points[2 * j + 2, j] -= backwards * steps[j]
-    return evaluate(function, 2 * n + 1, False)
+    return evaluate_around(lin, function, 2 * n + 1)
 
 
 @kernel
 def _probe_precision(lin: Linearisation, function: Function) -> float:
     """Look for an output that ignores a tiny step which a longer one says it should feel."""
     for j in range(function.inputs):
-        lin.steps[j] = SINGLE_SHARE * lin.stds[function.start + j] + SHARE * abs(lin.point[function.start + j])
+        lin.steps[j] = SINGLE_SHARE * lin.stds[function.start + j] + SHARE * abs(lin.centre[function.start + j])
     for j in range(function.inputs if _surround(lin, function, -PROBE) else 0):
         for i in range(function.outputs):
             centre, far, near = function.values[0, i], function.values[2 * j + 1, i], function.values[2 * j + 2, i]
-            if near == centre and PROBE * abs(far - centre) > 100.0 * EPSILON * abs(centre):
+            if near == centre and PROBE * abs(far - centre) > 100.0 * EPSILON * _size(lin, function, i):
                 return SINGLE
     return EPSILON
 
@@ -59,11 +73,11 @@ def _difference(lin: Linearisation, function: Function) -> float:
     for i in range(function.outputs):
         variance = 0.0
         for j in range(function.inputs):
-            slope = odd_and_even(lin, function, j, i)[0] / lin.steps[j] if lin.steps[j] else 0.0
+            slope = odd_and_even(function, j, i)[0] / lin.steps[j] if lin.steps[j] else 0.0
             lin.slope[function.start + j, function.place + i] = slope
             variance += (slope * lin.stds[function.start + j]) ** 2
         if variance:
-            rounding = max(rounding, function.precision * abs(function.values[0, i]) / math.sqrt(variance))
+            rounding = max(rounding, function.precision * _size(lin, function, i) / math.sqrt(variance))
     return rounding
 
 
@@ -73,11 +87,11 @@ def _shrink_curved_steps(lin: Linearisation, function: Function) -> bool:
     shrunk, noise = False, max(1e4 * EPSILON, 8.0 * function.precision)
     shortest = max(1e-10, 100.0 * function.precision / SHRINK)  # As a share of the state, which is rounded too.
     for j in range(function.inputs):
-        for i in range(function.outputs):
-            odd, even = odd_and_even(lin, function, j, i)
+        for i in range(0 if _is_rotation(lin, function, j) else function.outputs):
+            odd, even = odd_and_even(function, j, i)
             # An output with no slope at all is at its peak, where central differences are already right.
-            visible = odd != 0.0 and abs(even) > VISIBLE_CURVATURE * abs(odd) + noise * abs(function.values[0, i])
-            if visible and lin.steps[j] > shortest * abs(lin.point[function.start + j]):
+            visible = odd != 0.0 and abs(even) > VISIBLE_CURVATURE * abs(odd) + noise * _size(lin, function, i)
+            if visible and lin.steps[j] > shortest * abs(lin.centre[function.start + j]):
                 lin.steps[j] *= SHRINK
                 shrunk = True
                 break
@@ -94,7 +108,9 @@ def by_differences(lin: Linearisation, function: Function) -> bool:
     least = 0.7 * math.sqrt(function.precision)
     for _ in range(2):
         for j in range(function.inputs):
-            lin.steps[j] = max(share * lin.stds[function.start + j], least * abs(lin.point[function.start + j]))
+            lin.steps[j] = max(share * lin.stds[function.start + j], least * abs(lin.centre[function.start + j]))
+            if _is_rotation(lin, function, j):
+                lin.steps[j] = function.precision ** (1 / 3)
         rounding = _difference(lin, function)
         if not rounding > HARMLESS_ROUNDING:
             break

@@ -5,15 +5,16 @@ import math
 from .._compiled.jit import entry, inline, kernel, quick_entry
 from .._compiled.views import Matrix, Vector, given, nothing
 from . import status
-from .algebra import fill
+from .algebra import copy, fill
+from .angles import settle
 from .belief import STEADY, Belief, assign, is_steady, widen
 from .diffuse import renew
 from .families import GAUSSIAN
 from .gate import apply_gate
 from .history import log_move, log_update, step_size
 from .laplace import update
-from .least_squares import collapse_if_safe, diffuse_loglik, marginal_of, solve
-from .nonlinear import linearise_dynamics, linearise_sensors, update_iterated
+from .least_squares import collapse_if_determined, collapse_if_safe, diffuse_loglik, marginal_of, solve
+from .nonlinear import linearise_dynamics, linearise_sensors, linearise_with_no_prior, update_iterated
 from .outputs import Output, write, write_signal
 from .packing import pack, unpack
 from .predict import predict
@@ -36,8 +37,10 @@ def _start_diffuse(scratch: Scratch) -> None:
 
 @quick_entry
 def _after_predict(scratch: Scratch) -> None:
-    """Log the prediction, and add the row's jump."""
+    """Settle the rotations, log the prediction, and add the row's jump."""
     transition, n, lin = scratch.transition, scratch.belief.n, scratch.dynamics
+    if given(scratch.rotations):
+        settle(scratch.belief, lin.anchor, scratch.rotations)
     if given(scratch.history):
         F, rank = transition.slots[transition.slot], transition.ranks[transition.slot]
         log_move(scratch.history, F, noise_root(transition), rank, transition.drift, n)
@@ -65,8 +68,12 @@ def write_beliefs(scratch: Scratch, state: Output, signal: Output, marginal: Bel
 def _before_update(scratch: Scratch, mean_only: bool) -> int:
     """Linearise the sensors, write the predictions, and leave out what fails the gate."""
     sensors, t = scratch.sensors, scratch.t
-    if given(sensors.linearisation) and linearise_sensors(scratch, scratch.belief) != status.DONE:
-        return status.FUNCTION_FAILED
+    if given(scratch.rotations):
+        copy(scratch.anchor, scratch.belief.mean, scratch.belief.n)
+    if given(sensors.linearisation):
+        outcome = linearise_with_no_prior(scratch) if scratch.belief.d else linearise_sensors(scratch, scratch.belief)
+        if outcome != status.DONE:
+            return outcome
     if given(scratch.predicted) or given(scratch.predicted_signal):
         marginal, like = marginal_of(scratch.solution, scratch.belief), t - 1 if mean_only else -1
         write_beliefs(scratch, scratch.predicted, nothing(scratch.signal), marginal, like)
@@ -102,13 +109,13 @@ def step(scratch: Scratch, move: bool, observe: bool) -> int:
         if outcome != status.DONE:
             return outcome
         predict(scratch, mean_only)
-        if given(scratch.history) or given(scratch.jumps):
+        if given(scratch.history) or given(scratch.jumps) or given(scratch.rotations):
             _after_predict(scratch)
     elif belief.d and not scratch.started:
         _start_diffuse(scratch)
     if not observe:
         return status.DONE
-    is_plain = not (given(sensors.linearisation) or given(sensors.gate))
+    is_plain = not (given(sensors.linearisation) or given(sensors.gate) or given(scratch.rotations))
     if not is_plain or given(scratch.predicted) or given(scratch.predicted_signal):
         outcome = _before_update(scratch, mean_only)
         if outcome != status.DONE:
@@ -128,8 +135,12 @@ def step(scratch: Scratch, move: bool, observe: bool) -> int:
     if given(scratch.history) and status.is_done(outcome):
         log_update(scratch.history, sensors, t)
     if belief.d:
-        if belief.due <= 0 and status.is_done(outcome):
+        if given(scratch.dynamics) and status.is_done(outcome):
+            collapse_if_determined(scratch.solution, belief)
+        elif belief.due <= 0 and status.is_done(outcome):
             collapse_if_safe(scratch.solution, belief, t >= scratch.alike_from)
+    elif given(scratch.rotations):
+        settle(belief, scratch.anchor, scratch.rotations)
     elif alike and scratch.may_be_steady and not mean_only:
         scratch.steady = _has_become_steady(scratch)
     return outcome
@@ -222,7 +233,7 @@ def restart(scratch: Scratch, start: Vector, t: int, started: bool) -> None:
     scratch.belief.loglik = scratch.belief.nis = 0.0
     scratch.t, scratch.started, scratch.steady, scratch.last_dt = t, started, False, math.nan
     gate = scratch.sensors.gate
-    for i in range(2 * (gate.sensors + scratch.sensors.m) if given(gate) else 0):
+    for i in range(gate.size if given(gate) else 0):
         gate.counters[i] = 0.0
 
 

@@ -4,9 +4,9 @@ import math
 
 from .._compiled.jit import call, inline, quick_entry
 from .._compiled.structs import Struct
-from .._compiled.views import Integers, Matrix, Vector
+from .._compiled.views import Integers, Matrix, Vector, given
 from . import status
-from .algebra import wrap
+from .angles import into_chart, out_of_chart
 from .belief import Belief
 
 
@@ -45,14 +45,22 @@ class Linearisation(Struct):
     m: int
     spread: float
     """How many standard deviations out the sigma points lie, or zero to use derivatives."""
+    narrowing: float
+    """The share of that which they last could, without going far round an angle."""
     alpha: float
     beta: float
     state_angles: Integers
     angles: Integers
+    """Those of the states and of the outputs, each if there are any."""
+    has_rotations: bool
     point: Vector
+    centre: Vector
+    """The point, in the belief's chart and as the functions take it. Only with rotations are they two."""
     held: bool
     """Whether `point` has been set by an iteration, and is not to be the belief's mean."""
     value: Vector
+    anchor: Vector
+    """The value, in the chart about the functions' own result at the centre; and that result."""
     slope: Matrix
     error_root: Matrix
     error_rank: int
@@ -92,12 +100,23 @@ def evaluate(function: Function, count: int, differentiate: bool) -> bool:
 
 
 @inline
-def odd_and_even(lin: Linearisation, function: Function, j: int, i: int) -> tuple[float, float]:
+def evaluate_around(lin: Linearisation, function: Function, count: int) -> bool:
+    """Do so at points that surround the first. They are in the chart about it, and their values about its own."""
+    points, values = function.points, function.values
+    if lin.has_rotations:
+        out_of_chart(points[1:], count - 1, points[0], lin.state_angles[function.start :], function.inputs)
+    if not evaluate(function, count, False):
+        return False
+    if given(lin.angles):
+        into_chart(values[1:], count - 1, values[0], lin.angles[function.place :], function.outputs)
+    return True
+
+
+@inline
+def odd_and_even(function: Function, j: int, i: int) -> tuple[float, float]:
     """Return the odd and even parts of output i's change, between the centre and pair j of points."""
     centre = function.values[0, i]
     up, down = function.values[2 * j + 1, i] - centre, function.values[2 * j + 2, i] - centre
-    if lin.angles[function.place + i]:
-        up, down = wrap(up), wrap(down)
     return 0.5 * (up - down), 0.5 * (up + down)
 
 

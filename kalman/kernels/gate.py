@@ -4,25 +4,24 @@ import math
 
 import numpy as np
 
-from .._compiled.jit import kernel, quick_entry
+from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.lanes import aligned
 from .._compiled.objects import address
 from .._compiled.structs import Struct
 from .._compiled.views import IntegerMatrix, Integers, Matrix, Vector, given, nothing
 from . import status
-from .algebra import add, dot, fill, scale, wrap
+from .algebra import add, dot, fill, scale
+from .angles import subtract
 from .belief import Belief, assign, std_of, variance_of, widen
-from .families import ABSENT, GAUSSIAN, guess
+from .families import ABSENT, GAUSSIAN, guess, is_site
 from .history import log_move
 from .laplace import update
 from .least_squares import marginal_of
 from .scratch import Scratch
 from .sensors import Sensors
 
-PATIENCE = 5
-"""So many improbable readings in a row, all on one side of the track, mean that it has jumped."""
-PATIENCE_ON_PROBATION = 3
-"""So many are enough on probation, when they cast doubt on the whole state and not just on what the sensor reads."""
+ON_PROBATION = 0.6
+"""This share of a sensor's patience is enough on probation, when failures cast doubt on the whole state."""
 SCATTERED = 3
 """Readings that fall on different sides count for this many times less."""
 AFTER_JUMP, AFTER_UNCHECKED = 30, 3
@@ -41,15 +40,27 @@ GROWTH, LARGEST_JUMP = 4.0, 1e60
 """A jump is sought in powers of the first, in standard deviations, and then given one more to spare."""
 
 
-class Gate(Struct):
+def counters_size(sensors: int, m: int) -> int:
+    """Return how many numbers the gates remember: two for each sensor, and two for each of the m elements."""
+    return 2 * (sensors + m)
+
+
+def split_counters(counters: Vector, sensors: int, m: int) -> list[Vector]:
+    """Return views of the streaks, the probations, the innovations and the variances."""
+    return np.split(counters, [sensors, 2 * sensors, 2 * sensors + m])
+
+
+class Gates(Struct):
     """Sensor s has the elements from `edges[s]` to `edges[s + 1]`, which pass or fail together."""
 
     sensors: int
     edges: Integers
     watched: Integers
-    thresholds: Vector
-    """The largest NIS that passes, for each number of elements."""
-    rejects: bool
+    thresholds: Matrix
+    """The largest NIS that passes, for each sensor and each number of its elements."""
+    patience: Integers
+    """So many failures in a row, all on one side of the track, mean that it has jumped. With zero, none do."""
+    rejects: Integers
     """False for heavy tails, which discount outliers by themselves but can still lose the track."""
     reopens: bool
     has_hindsight: bool
@@ -63,7 +74,8 @@ class Gate(Struct):
     """The sum of the NIS of the readings that it has tested, with the threshold for each that failed."""
 
     counters: Vector
-    """All that it remembers: the next four, end to end."""
+    size: int
+    """All that it remembers, which is the next four end to end, and its length."""
     streak: Vector
     probation: Vector
     innovation: Vector
@@ -84,12 +96,19 @@ class Gate(Struct):
 
     def __init__(self, edges: tuple[int, ...], n: int) -> None:
         k, m = len(edges) - 1, edges[-1]
-        super().__init__(sensors=k, edges=np.array(edges), counters=np.zeros(2 * k + 2 * m), reopens=True)
-        self.streak, self.probation, self.innovation, self.variance = np.split(self.counters, [k, 2 * k, 2 * k + m])
+        super().__init__(sensors=k, edges=np.array(edges), size=counters_size(k, m), reopens=True)
+        self.counters = np.zeros(self.size)
+        self.streak, self.probation, self.innovation, self.variance = split_counters(self.counters, k, m)
         self.family, self.rejected = np.zeros(m, np.int64), np.zeros((1, m), np.int64)
         self.errors, self.nis, self.inherited = np.zeros(m), np.zeros(k), np.zeros(k)
         self.freedom, self.extrapolates = np.zeros((2, k), np.int64)
         self.jumps, self.jump, self.root = np.zeros((1, n)), aligned(n), aligned(n, n)
+
+
+@inline
+def _threshold(gate: Gates, sensor: int) -> float:
+    """Return the largest NIS that passes in the present row."""
+    return gate.thresholds[sensor, gate.freedom[sensor]]
 
 
 @kernel
@@ -138,10 +157,10 @@ def _nis(scratch: Scratch, sensor: int, jump: float) -> float:
 
 
 @kernel
-def _has_passed(gate: Gate, sensor: int) -> bool:
+def _has_passed(gate: Gates, sensor: int) -> bool:
     """Say whether a sensor was tested in this row, and passed."""
     leniency = LENIENCY if gate.extrapolates[sensor] else 1.0
-    return gate.freedom[sensor] > 0 and gate.nis[sensor] <= leniency * gate.thresholds[gate.freedom[sensor]]
+    return gate.freedom[sensor] > 0 and gate.nis[sensor] <= leniency * _threshold(gate, sensor)
 
 
 @kernel
@@ -150,7 +169,7 @@ def _is_outvoted(scratch: Scratch, sensor: int, jump: float) -> bool:
     gate = scratch.sensors.gate
     _nis(scratch, sensor, jump)
     for other in range(gate.sensors):
-        if _has_passed(gate, other) and _update_trial(scratch, other) > gate.thresholds[gate.freedom[other]]:
+        if _has_passed(gate, other) and _update_trial(scratch, other) > _threshold(gate, other):
             return True
     return False
 
@@ -195,7 +214,7 @@ def _refutes(scratch: Scratch, witness: int, h: Vector, error: float) -> bool:
     assign(scratch.trial, scratch.belief)
     for j in range(n):
         scratch.trial.mean[j] += h[j] * error / length
-    return _update_trial(scratch, witness) > gate.thresholds[gate.freedom[witness]]
+    return _update_trial(scratch, witness) > _threshold(gate, witness)
 
 
 @kernel
@@ -225,7 +244,7 @@ def _bear_witness(scratch: Scratch, witness: int) -> None:
 def _reopen(scratch: Scratch, sensor: int, size: float) -> bool:
     """Add as much noise as the sensor's reading needs to pass easily, if any will do and the other sensors agree."""
     gate = scratch.sensors.gate
-    threshold, gate.streak[sensor] = gate.thresholds[gate.freedom[sensor]], 0
+    threshold, gate.streak[sensor] = _threshold(gate, sensor), 0
     _select(scratch.sensors, sensor)
     while size < LARGEST_JUMP and _nis(scratch, sensor, size) > 0.5 * threshold:
         size *= GROWTH
@@ -242,11 +261,14 @@ def _reopen(scratch: Scratch, sensor: int, size: float) -> bool:
 
 
 @kernel
-def _error(sensors: Sensors, t: int, i: int, predicted: float) -> float:
-    """Return how far an element lies from its predicted signal, on the scale of the link."""
-    family, y = sensors.family[i], sensors.y[t, i]
-    error = (y if family == GAUSSIAN else guess(family, y, sensors.values.size[t, i])) - predicted
-    return wrap(error) if given(sensors.values.angles) and sensors.values.angles[i] else error
+def _find_errors(sensors: Sensors, t: int, marginal: Belief) -> None:
+    """Find how far each element that is present lies from its predicted signal, on the scale of the link."""
+    errors, predicted = sensors.gate.errors, sensors.signal.mean
+    for i in range(sensors.m):
+        family, y = sensors.gate.family[i], sensors.y[t, i]
+        errors[i] = guess(family, y, sensors.values.size[t, i]) if is_site(family) else y
+        predicted[i] = dot(sensors.H[i], marginal.mean, sensors.n) + sensors.offset[i]
+    subtract(errors, predicted, sensors.values.angles, sensors.m)
 
 
 @kernel
@@ -276,15 +298,15 @@ def _test(scratch: Scratch, sensor: int) -> None:
             if is_loose and (is_unchecked or gate.probation[sensor] > 0):
                 extrapolates |= _is_barely_determined(marginal, sensors.H[i], variance)
             gate.variance[i], freedom = min(variance, 1e300), freedom + (variance < math.inf)
-            gate.errors[i] = _error(sensors, t, i, dot(sensors.H[i], marginal.mean, sensors.n) + sensors.offset[i])
     nis = _nis(scratch, sensor, 0.0) if freedom else 0.0
-    gate.cost += min(nis, gate.thresholds[freedom]) if freedom else 0.0
+    gate.cost += min(nis, gate.thresholds[sensor, freedom]) if freedom else 0.0
     gate.nis[sensor], gate.freedom[sensor], gate.extrapolates[sensor] = nis, freedom, extrapolates
     if freedom == 0 or _has_passed(gate, sensor):
         if freedom or is_unchecked:
             least = AFTER_UNCHECKED if is_unchecked or extrapolates else 0
             gate.streak[sensor], gate.probation[sensor] = 0, max(gate.probation[sensor] - 1, least)
         return
+    _find_errors(sensors, t, marginal_of(scratch.solution, scratch.belief))
     for i in range(gate.edges[sensor], gate.edges[sensor + 1]):
         if gate.family[i] != ABSENT:
             innovation, last = gate.errors[i], gate.innovation[i]
@@ -299,14 +321,16 @@ def _is_let_in(scratch: Scratch, sensor: int, has_jumped: bool) -> bool:
     gate = scratch.sensors.gate
     if not gate.reopens or gate.streak[sensor] == 0:
         return False
-    if has_jumped and _nis(scratch, sensor, 0.0) <= gate.thresholds[gate.freedom[sensor]]:
+    if has_jumped and _nis(scratch, sensor, 0.0) <= _threshold(gate, sensor):
         gate.streak[sensor] = 0
         return True
-    patience = PATIENCE_ON_PROBATION if gate.probation[sensor] else PATIENCE
+    if not gate.patience[sensor]:
+        return False
+    patience = math.ceil(ON_PROBATION * gate.patience[sensor]) if gate.probation[sensor] else gate.patience[sensor]
     is_due = gate.streak[sensor] >= SCATTERED * patience
     if not gate.extrapolates[sensor] or gate.has_hindsight:
         return is_due and _reopen(scratch, sensor, 1.0)
-    if not is_due and gate.nis[sensor] > gate.inherited[sensor] * gate.thresholds[gate.freedom[sensor]]:
+    if not is_due and gate.nis[sensor] > gate.inherited[sensor] * _threshold(gate, sensor):
         return False
     # Any of the few readings so far may be the bad one, and have put every state as far off as this prediction.
     gate.probation[sensor] = AFTER_JUMP
@@ -333,7 +357,7 @@ def apply_gate(scratch: Scratch) -> None:
         if fails and _is_let_in(scratch, sensor, jumped):
             fails, jumped = False, True
         for i in range(gate.edges[sensor], gate.edges[sensor + 1]):
-            gate.rejected[t, i] = fails and gate.rejects != 0 and gate.family[i] != ABSENT
+            gate.rejected[t, i] = fails and gate.rejects[sensor] != 0 and gate.family[i] != ABSENT
     for i in range(sensors.m):
         sensors.family[i] = ABSENT if gate.rejected[t, i] else gate.family[i]
     for j in range(n):

@@ -8,7 +8,7 @@ from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.structs import Struct
 from .._compiled.views import Matrix, Vector, given
 from .algebra import copy
-from .families import ABSENT, GAUSSIAN, OWN
+from .families import ABSENT, GAUSSIAN, OWN, STUDENT
 from .sensors import Sensors
 
 KIND, Y, OFFSET, SIZE, SHAPE, VECTOR = range(6)
@@ -65,7 +65,7 @@ def log_update(history: History, sensors: Sensors, t: int) -> None:
         if family == GAUSSIAN:
             row[Y], row[OFFSET], row[SIZE], row[SHAPE] = sensors.value[i], 0.0, sensors.noise[i], 0.0
         elif family != ABSENT:
-            row[Y], row[OFFSET] = sensors.y[t, i], sensors.offset[i]
+            row[Y], row[OFFSET] = sensors.sites.y[i] if family == STUDENT else sensors.y[t, i], sensors.offset[i]
             row[SIZE], row[SHAPE] = sensors.values.size[t, i], sensors.values.shape[t, i]
             row[SHAPE] += sensors.stream.first_density if family == OWN and given(sensors.stream) else 0
         else:

@@ -14,9 +14,10 @@ from .._compiled.jit import entry, inline, kernel, quick_entry
 from .._compiled.views import Vector, given
 from . import families, status
 from .algebra import dot
+from .angles import wrap
 from .belief import Belief, assign, variance_given_start, variance_of
 from .diffuse import update_diffuse
-from .families import ABSENT, is_log_concave, is_site
+from .families import ABSENT, STUDENT, is_log_concave, is_site
 from .least_squares import marginal_of
 from .moments import match_moments
 from .newton import begin, hold_back, newton
@@ -34,6 +35,12 @@ VAGUE, FAR_OUT = 4.0, 25.0
 MOST_NEWTON_STEPS, MOST_MATCHES = 1000, 200
 SAME_HEIGHT = 1e-9
 """Two searches whose log-posteriors differ by less than this share have found the same mode."""
+
+
+@inline
+def _is_angle(sensors: Sensors, i: int) -> bool:
+    """Say whether an element is an angle with heavy tails."""
+    return given(sensors.values.angles) and sensors.values.angles[i] != 0 and sensors.family[i] == STUDENT
 
 
 @kernel
@@ -83,6 +90,8 @@ def _update_by_site(scratch: Scratch, belief: Belief, i: int, k: int, scoring: b
     sensors, sites, t = scratch.sensors, scratch.sensors.sites, scratch.t
     h, gain, slope, weight = sensors.H[i], sensors.gain[t, i], sites.slope[k], sites.weight[k]
     gap = dot(h, belief.mean, sensors.n) + sensors.offset[i] - sites.point[k]
+    if sites.fixed and _is_angle(sensors, i):  # The site lies by y, whatever turn the state is on.
+        gap = wrap(gap)
     if scoring and sites.curvature[k] < 0.0:
         weight = _outliers_weight(scratch, belief, h, k)
     least = max(abs(slope) / (FARTHEST * sites.unit[k]), LEAST_WEIGHT) if belief.d else LEAST_WEIGHT
@@ -205,6 +214,8 @@ def _choose_sites(scratch: Scratch, belief: Belief) -> int:
             sites.prior_variance[i] = variance_of(marginal, sensors.H[i])
             if not math.isfinite(sites.prior_mean[i]):
                 return status.NOT_FINITE
+            if _is_angle(sensors, i):
+                sites.y[i] = sites.centre[i] = sites.prior_mean[i] + wrap(sites.y[i] - sites.prior_mean[i])
             if sites.prior_variance[i] == math.inf and is_log_concave(sites.family[i]):
                 outcome = status.UNDETERMINED
     found = _find_mode(scratch, belief, count)

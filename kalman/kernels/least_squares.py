@@ -13,7 +13,7 @@ from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.structs import Struct
 from .._compiled.views import Integers, Vector, given
 from .algebra import EPSILON, LOG_TWO_PI, add, fill, multiply, padded, scale, triangularise
-from .belief import Belief, assign, assign_root, clean, compress, is_undetermined, map_undetermined, std_of
+from .belief import Belief, assign, assign_root, clean, compress, is_determined, map_undetermined, std_of
 from .origin import log_volume, mix_origins, reset_origin
 from .packing import pack
 
@@ -171,15 +171,22 @@ def collapse_if_safe(solution: LeastSquares, belief: Belief, more_of_the_same: b
     """
     marginal = marginalise(solution, belief, belief.n)
     belief.rank, belief.due = solution.rank, max(marginal.d, belief.age // 16)
+    if not is_determined(marginal):
+        return False
     is_harmless = True
     for i in range(belief.n):
-        if is_undetermined(marginal, i):
-            return False
         is_harmless &= std_of(marginal, i) <= HARMLESS * std_of(belief, i)
     if is_harmless or (more_of_the_same and solution.smallest > WELL_CONDITIONED):
         collapse(solution, belief)
         return True
     return False
+
+
+@quick_entry
+def collapse_if_determined(solution: LeastSquares, belief: Belief) -> None:
+    """End it as soon as the state is determined, for the sake of a function that must be linearised there."""
+    if is_determined(marginalise(solution, belief, belief.n)):
+        collapse(solution, belief)
 
 
 @quick_entry

@@ -8,11 +8,13 @@ covariance, which counts as extra noise. No covariance is ever subtracted.
 import math
 
 from .._compiled.jit import inline, kernel, quick_entry
-from .._compiled.views import Matrix, given
-from .algebra import add, copy, fill, scale, triangularise, wrap
-from .belief import Belief, assign, std_of
+from .._compiled.views import Matrix, for_all_time, given, transposed
+from .algebra import add, copy, fill, scale, triangularise
+from .angles import ROTATION, ZERO, into_chart, offset_from, rotate_rows, settle
+from .belief import Belief, assign_root, std_of
 from .differences import by_differences
-from .functions import Function, Linearisation, evaluate, odd_and_even
+from .functions import Function, Linearisation, evaluate, evaluate_around, odd_and_even
+from .quaternions import exp
 
 DEPENDENT = 1e-26
 """A state whose variance the others explain to within this share gets no sigma points of its own."""
@@ -21,13 +23,13 @@ DEPENDENT = 1e-26
 @kernel
 def _by_sigma_points(lin: Linearisation, function: Function, spread: float, alpha: float) -> bool:
     """Evaluate at the mean and at ± spread along each row of the root."""
-    n, inputs, x = lin.n, function.inputs, lin.point[function.start :]
+    n, inputs, x = lin.n, function.inputs, lin.centre[function.start :]
     copy(function.points[0], x, inputs)
     for j in range(n):
         row, up, down = lin.belief.root[j][function.start :], function.points[2 * j + 1], function.points[2 * j + 2]
         for k in range(inputs):
             up[k], down[k] = x[k] + spread * row[k], x[k] - spread * row[k]
-    if not evaluate(function, 2 * n + 1, False):
+    if not evaluate_around(lin, function, 2 * n + 1):
         return False
     # Taking this share of the mean's shift from each row of the error does the work of the centre point's weight.
     squared = spread * spread
@@ -35,7 +37,7 @@ def _by_sigma_points(lin: Linearisation, function: Function, spread: float, alph
     for i in range(function.outputs):
         column, shift = function.place + i, 0.0
         for j in range(n):
-            odd, even = odd_and_even(lin, function, j, i)
+            odd, even = odd_and_even(function, j, i)
             lin.changes[j, column], lin.error_root[j, column] = odd / spread, even
             shift += even / squared
         for j in range(n):
@@ -66,7 +68,7 @@ def _regress(lin: Linearisation) -> None:
 def _by_derivatives(lin: Linearisation, function: Function, belief: Belief) -> bool:
     if function.has_jacobian:
         for p in range(2):
-            copy(function.points[p], lin.point[function.start :], function.inputs)
+            copy(function.points[p], lin.centre[function.start :], function.inputs)
         if not evaluate(function, 1, True):
             return False
         for i in range(function.outputs):
@@ -82,33 +84,57 @@ def _by_derivatives(lin: Linearisation, function: Function, belief: Belief) -> b
     return True
 
 
+@kernel
+def _find_centre(lin: Linearisation, belief: Belief) -> None:
+    """Settle a copy of the belief that has been moved to the point."""
+    assign_root(lin.belief, belief, lin.n)
+    copy(lin.belief.mean, lin.point, lin.n)
+    settle(lin.belief, belief.mean, lin.state_angles)
+    copy(lin.centre, lin.belief.mean, lin.n)
+
+
+@kernel
+def _rotate_slopes(lin: Linearisation, belief: Belief) -> None:
+    """Take the slopes from the chart about the centre to the belief's."""
+    for i in range(lin.n):
+        if lin.state_angles[i] == ROTATION and offset_from(belief.mean, lin.point, i) != ZERO:
+            rotate_rows(transposed(lin.slope), lin.m, i, exp(offset_from(belief.mean, lin.point, i)))
+
+
 @quick_entry
 def linearise(lin: Linearisation, belief: Belief, around: Matrix, t: int, spread: float) -> bool:
     """Linearise the wanted functions at the belief's mean, or at `around[t]` if that is given. Say whether they ran."""
-    n, narrowing = lin.n, 1.0
+    n, lin.narrowing = lin.n, 1.0
     if not lin.held:
         fill(lin.point, belief.mean, n, n)
-    for j in range(n if given(around) else 0):
-        gap = around[t, j] - belief.mean[j]
-        lin.point[j] = around[t, j] + (wrap(gap) - gap if lin.state_angles[j] else 0.0)
+    if given(around):
+        copy(lin.point, around[t], n)
+        if given(lin.state_angles):
+            into_chart(for_all_time(lin.point), 1, belief.mean, lin.state_angles, n)
+    if lin.has_rotations:
+        _find_centre(lin, belief)
+    elif spread:
+        assign_root(lin.belief, belief, n)
     if spread:
-        assign(lin.belief, belief)
         triangularise(lin.belief.root, belief.count, 0, n, n, lin.belief.column, DEPENDENT)
         # Points that went far round a circle would seem to be near.
-        for j in range(n):
+        for j in range(n if given(lin.state_angles) else 0):
             if lin.state_angles[j]:
-                narrowing = min(narrowing, 0.5 * math.pi / (spread * std_of(belief, j)))
+                lin.narrowing = min(lin.narrowing, 0.5 * math.pi / (spread * std_of(belief, j)))
     function = lin.first
     while given(function):
         if function.wanted:
             if spread:
-                if not _by_sigma_points(lin, function, narrowing * spread, narrowing * lin.alpha):
+                if not _by_sigma_points(lin, function, lin.narrowing * spread, lin.narrowing * lin.alpha):
                     return False
             elif not _by_derivatives(lin, function, belief):
                 return False
+            copy(lin.anchor[function.place :], function.values[0], function.outputs)
         function = function.next
     if spread:
         _regress(lin)
+    if lin.has_rotations:
+        _rotate_slopes(lin, belief)
     lin.error_rank = n if spread else 0
     return True
 

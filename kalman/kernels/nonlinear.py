@@ -6,13 +6,15 @@ from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.views import given, transposed
 from . import status
 from .algebra import copy, fill, multiply
-from .belief import Belief, assign, std_of
+from .angles import step_in_chart
+from .belief import Belief, assign, is_determined, std_of
 from .families import ABSENT
 from .functions import evaluate
 from .laplace import update
+from .least_squares import collapse_if_determined, marginal_of
 from .linearise import intercept, linearise
 from .scratch import Scratch
-from .sensors import Sensors
+from .sensors import Sensors, read
 from .transition import load_noise
 
 DROWNING, SIGNIFICANT = 100.0, 0.01
@@ -59,11 +61,15 @@ def linearise_dynamics(scratch: Scratch) -> int:
     lin, transition, t = scratch.dynamics, scratch.transition, scratch.t
     dt, lin.error_rank = transition.dt[t, 0], 0
     if dt == 0.0:
+        copy(lin.anchor, scratch.belief.mean, lin.n)
         return status.DONE
+    belief = marginal_of(scratch.solution, scratch.belief)
+    if not is_determined(belief):
+        return status.NO_PRIOR
     function = lin.first
     while given(function):
         function.t, function.dt, function = t, dt, function.next
-    if not linearise(lin, scratch.belief, scratch.around, t - 1, lin.spread):
+    if not linearise(lin, belief, scratch.around, t - 1, lin.spread):
         return status.FUNCTION_FAILED
     transposed_F, function = transition.slots[transition.slot], lin.first
     while given(function):
@@ -79,6 +85,8 @@ def linearise_dynamics(scratch: Scratch) -> int:
 def _is_too_curved(sensors: Sensors, t: int) -> bool:
     """Say whether some sensor bends so much between the sigma points that its reading would be drowned."""
     lin, values = sensors.linearisation, sensors.values
+    if lin.has_rotations and lin.narrowing < 1.0:  # They cannot even reach as far as the belief does.
+        return True
     for i in range(lin.m):
         error, change = 0.0, 0.0
         for j in range(lin.n):
@@ -91,16 +99,16 @@ def _is_too_curved(sensors: Sensors, t: int) -> bool:
 
 @quick_entry
 def linearise_sensors(scratch: Scratch, belief: Belief) -> int:
-    """Give the present row the H, offset and R that hold about a belief."""
+    """Give the present row the H, offset and R that hold about a marginal belief."""
     sensors, t = scratch.sensors, scratch.t
     lin, values = sensors.linearisation, sensors.values
-    m, n, function = lin.m, lin.n, lin.first
+    m, n, function, can_be = lin.m, lin.n, lin.first, is_determined(belief)
     while given(function):
         wanted = lin.every != 0
         for i in range(function.place, function.place + function.outputs):
             wanted |= sensors.family[i] != ABSENT
         lacks_context = given(function.extra) and lin.available[t, 0] == 0.0
-        function.t, function.wanted, function = t, wanted and not lacks_context, function.next
+        function.t, function.wanted, function = t, wanted and can_be and not lacks_context, function.next
     spread = 0.0 if lin.held and lin.iterates else lin.spread
     for _ in range(2):
         if not linearise(lin, belief, scratch.around, t, spread):
@@ -132,24 +140,38 @@ def linearise_sensors(scratch: Scratch, belief: Belief) -> int:
 
 
 @quick_entry
+def linearise_with_no_prior(scratch: Scratch) -> int:
+    """Do so in the diffuse phase, about the state that the earlier rows and this row's linear sensors determine."""
+    sensors, function, is_needed = scratch.sensors, scratch.sensors.linearisation.first, False
+    while given(function):
+        for i in range(function.place, function.place + function.outputs):
+            is_needed, sensors.family[i] = is_needed or sensors.family[i] != ABSENT, ABSENT
+        function = function.next
+    if is_needed:
+        collapse_if_determined(scratch.solution, scratch.belief)
+    assign(scratch.trial, scratch.belief)
+    outcome = update(scratch, scratch.trial) if is_needed and scratch.trial.d else status.DONE
+    read(sensors, scratch.t)
+    if not status.is_done(outcome):
+        return outcome
+    marginal = marginal_of(scratch.solution, scratch.trial)
+    return status.NO_PRIOR if is_needed and not is_determined(marginal) else linearise_sensors(scratch, marginal)
+
+
+@quick_entry
 def update_iterated(scratch: Scratch) -> int:
     """Update again and again from the same prior, each time linearising at the last result: Gauss-Newton."""
-    lin, belief, prior, damping, outcome = (
-        scratch.sensors.linearisation,
-        scratch.belief,
-        scratch.trial,
-        1.0,
-        status.DONE,
-    )
+    lin, belief, prior = scratch.sensors.linearisation, scratch.belief, scratch.trial
+    damping, outcome = 1.0, status.DONE
     assign(prior, belief)
     for iteration in range(MOST_ITERATIONS):
         outcome = update(scratch, belief)
         if outcome != status.DONE:
             break
-        size, along, turn = 0.0, 0.0, 0.0
-        for j in range(lin.n):
-            step, last = belief.mean[j] - lin.point[j], lin.last_step[j]
-            unit = std_of(belief, j) + RESOLUTION * (abs(lin.point[j]) + std_of(prior, j))
+        size, along, turn, posterior = 0.0, 0.0, 0.0, marginal_of(scratch.solution, belief)
+        for j in range(lin.n if is_determined(posterior) else 0):
+            step, last = posterior.mean[j] - lin.point[j], lin.last_step[j]
+            unit = std_of(posterior, j) + RESOLUTION * (abs(lin.point[j]) + std_of(prior, j))
             if unit:
                 size = max(size, abs(step) / unit)
                 along, turn = along - last * (step - last) / unit**2, turn + ((step - last) / unit) ** 2
@@ -161,11 +183,10 @@ def update_iterated(scratch: Scratch) -> int:
             break
         if iteration and turn:
             damping = aitken(damping, along, turn)
-        for j in range(lin.n):
-            lin.point[j] += damping * lin.last_step[j]
+        step_in_chart(lin.point, damping, lin.last_step, prior.mean, lin.state_angles, lin.n)
         assign(belief, prior)
         lin.held = True
-        outcome = linearise_sensors(scratch, belief)
+        outcome = linearise_sensors(scratch, posterior if belief.d else belief)
         lin.held = False
         if outcome != status.DONE:
             break

@@ -5,7 +5,8 @@ import math
 from .._compiled.jit import inline, quick_entry
 from .._compiled.structs import Struct
 from .._compiled.views import Integers, Matrix, Stack, given, transposed
-from .algebra import copy, dot, multiply, wrap
+from .algebra import copy, dot, multiply
+from .angles import wrap_all
 from .belief import Belief, append, is_undetermined, std_of, variance_of
 from .sensors import Sensors
 
@@ -23,12 +24,11 @@ class Output(Struct):
 @quick_entry
 def _finish(output: Output, t: int, marginal: Belief, n: int, like: int) -> None:
     """Fill in variances, wrap angles, and mark what the data have not determined."""
-    for i in range(n):
-        if given(output.angles) and output.angles[i]:
-            output.mean[t, i] = wrap(output.mean[t, i])
+    if given(output.angles):
+        wrap_all(output.mean[t], output.angles, n)
+    for i in range(n if given(output.variance) or like < 0 else 0):
         if like >= 0:
-            if given(output.variance):
-                output.variance[t, i] = output.variance[like, i]
+            output.variance[t, i] = output.variance[like, i]
             continue
         variance = math.inf if marginal.d and is_undetermined(marginal, i) else std_of(marginal, i) ** 2
         if given(output.variance):
@@ -67,7 +67,7 @@ def write_signal(output: Output, t: int, marginal: Belief, sensors: Sensors, lik
             for j in range(marginal.count):
                 signal.root[j, i] = dot(sensors.H[i], marginal.root[j], n)
             if marginal.d:
-                signal.diffuse[0, i] = variance_of(marginal, sensors.H[i]) == math.inf
+                signal.diffuse[0, i] = variance_of(marginal, sensors.H[i]) == math.inf or math.isnan(signal.mean[i])
         if given(sensors.linearisation):
             append(signal, sensors.linearisation.error_root, sensors.linearisation.error_rank)
     write(output, t, signal, m, like)

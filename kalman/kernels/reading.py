@@ -5,13 +5,14 @@ from .._compiled.objects import address, dict_size
 from .._compiled.references import Object
 from .._compiled.views import Integers, Matrix, Stack, Vector, for_all_time, given, nothing
 from . import status
-from .algebra import fill, wrap
+from .algebra import copy, fill
+from .angles import subtract, wrap_all
 from .arguments import REJECTED, VECTORS, read_reading, recall, remember
 from .belief import Belief, assign
 from .families import ABSENT
 from .filter import conclude, write_beliefs
 from .least_squares import marginal_of, pack_marginal
-from .nonlinear import linearise_sensors
+from .nonlinear import linearise_sensors, linearise_with_no_prior
 from .outputs import Output, write
 from .packing import unpack
 from .records import record
@@ -61,8 +62,8 @@ def read_loglik(scratch: Scratch) -> float:
 def read_gaussian(scratch: Scratch, packed: Vector) -> None:
     """Write the belief as a packed Gaussian."""
     belief, angles = _load(scratch, False), scratch.stream.angles
-    for i in range(belief.n if given(angles) else 0):
-        belief.mean[i] = wrap(belief.mean[i]) if angles[i] else belief.mean[i]
+    if given(angles):
+        wrap_all(belief.mean, angles, belief.n)
     pack_marginal(packed, belief, scratch.solution)
 
 
@@ -109,9 +110,10 @@ def read_innovation(scratch: Scratch, mean: Vector, cov: Matrix, m: int) -> bool
     if not given(sensors) or sensors.m != m or given(sensors.linearisation) or given(sensors.sites):
         return False
     read_signal(scratch, sensors, sensors.stream.memory, True, mean, cov, nothing(mean))
+    copy(sensors.value, mean, m)
+    copy(mean, sensors.y[0], m)
+    subtract(mean, sensors.value, sensors.values.angles, m)
     for i in range(m):
-        error = sensors.y[0, i] - mean[i]
-        mean[i] = wrap(error) if given(sensors.values.angles) and sensors.values.angles[i] else error
         if given(sensors.R):
             for k in range(m):
                 cov[i, k] += sensors.R[i, k]
@@ -127,8 +129,12 @@ def read_gain(scratch: Scratch, columns: Matrix) -> int:
     memory, t, scratch.sensors, scratch.stream.has_gains = sensors.stream.memory, scratch.t, sensors, False
     recall(sensors, memory)
     read(sensors, t)
-    if given(sensors.linearisation) and linearise_sensors(scratch, prior) != status.DONE:
-        return status.FUNCTION_FAILED
+    if given(sensors.linearisation):
+        assign(belief, prior)
+        outcome = linearise_with_no_prior(scratch) if prior.d else linearise_sensors(scratch, prior)
+        if outcome != status.DONE:
+            return outcome
+        prior = _load(scratch, True)
     sensors.values.angles = nothing(sensors.values.angles)
     fill(prior.mean, prior.mean, 0, prior.width)
     for j in range(prior.d):

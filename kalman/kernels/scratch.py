@@ -1,7 +1,7 @@
 """The work space of one pass or one stream. What lasts between calls is in a packed state, and not here."""
 
 from .._compiled.structs import Struct
-from .._compiled.views import Matrix
+from .._compiled.views import Integers, Matrix, Vector
 from .belief import Belief
 from .diffuse import DiffuseWork
 from .functions import Function, Linearisation
@@ -48,6 +48,9 @@ class Scratch(Struct):
     """The functions that give some part's Q."""
     around: Matrix
     """The states at which to linearise."""
+    rotations: Integers
+    anchor: Vector
+    """The state's `angles` if it has a rotation, and the mean before the update in hand."""
     jumps: Matrix
     """The standard deviations of extra noise that enters each row."""
     stalls: int

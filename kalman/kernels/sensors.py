@@ -10,9 +10,10 @@ import numpy as np
 from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.lanes import aligned
 from .._compiled.structs import Struct
-from .._compiled.views import IntegerMatrix, Integers, Matrix, Stack, Vector, given
+from .._compiled.views import IntegerMatrix, Integers, Matrix, Stack, Vector, for_all_time, given
 from . import status
-from .algebra import LOG_TWO_PI, add, dot, fill, wrap
+from .algebra import LOG_TWO_PI, add, dot, fill
+from .angles import into_chart
 from .belief import Belief
 from .cholesky import Cholesky, factor
 from .diffuse import constrain, update_diffuse
@@ -74,7 +75,7 @@ class Sensors(Struct):
     # Each of these is given only if the sensors need it.
     whitening: Whitening
     linearisation: Linearisation
-    gate: "Gate"  # type: ignore[name-defined]  # noqa: F821
+    gate: "Gates"  # type: ignore[name-defined]  # noqa: F821
     sites: Sites
     stream: "Readings"  # type: ignore[name-defined]  # noqa: F821
     signal: Belief
@@ -101,9 +102,8 @@ class Sensors(Struct):
     """See `update_diffuse`."""
 
     def __init__(self, m: int, n: int, columns: int, diffuse: bool) -> None:
-        super().__init__(
-            m=m, n=n, value=aligned(m), family=np.zeros(m, np.int64), signal=Belief(1, m, True, columns + n)
-        )
+        super().__init__(m=m, n=n, value=aligned(m), family=np.zeros(m, np.int64))
+        self.signal = Belief(1, m, True, columns + 2 * n)  # A belief's rows, those of δ, and a linearisation's error.
         self.keep_gains(1, columns, diffuse)
 
     def keep_gains(self, rows: int, columns: int, diffuse: bool) -> None:
@@ -172,11 +172,11 @@ def whiten(sensors: Sensors) -> int:
 
 @kernel
 def _unwrap(sensors: Sensors, marginal: Belief) -> None:
-    """Move each observed angle by whole turns, to lie beside its prediction."""
+    """Put each observed angle or rotation in the chart about its prediction."""
+    predicted = sensors.signal.mean
     for i in range(sensors.m):
-        if sensors.values.angles[i] and sensors.family[i] == GAUSSIAN:
-            predicted = dot(sensors.H[i], marginal.mean, sensors.n)
-            sensors.value[i] = predicted + wrap(sensors.value[i] - predicted)
+        predicted[i] = dot(sensors.H[i], marginal.mean, sensors.n)
+    into_chart(for_all_time(sensors.value), 1, predicted, sensors.values.angles, sensors.m)
 
 
 @kernel

@@ -13,6 +13,7 @@ from .._compiled.structs import Struct
 from .._compiled.views import Matrix, Vector, as_matrix, given
 from . import status
 from .algebra import add, fill
+from .angles import settle
 from .belief import Belief, append, assign_root, compress, is_steady, map_mean, map_root, map_undetermined
 from .exact import CANCELLED
 from .filter import write_beliefs
@@ -123,7 +124,8 @@ def smooth_rows(backward: Backward, scratch: Scratch, records: Records) -> int:
             _extend(noises, n + d, n)
 
         map_mean(joint, noises, link, width)
-        add(joint.mean, 1.0, records.data[end - 1 - width :], width)
+        filtered_mean = records.data[end - 1 - width :]
+        add(joint.mean, 1.0, filtered_mean, width)
         fill(noises.mean, joint.mean[n:], width - n, width - n)
         joint.d = 0 if backward.mean_only else noises.d
         if backward.mean_only:
@@ -136,6 +138,8 @@ def smooth_rows(backward: Backward, scratch: Scratch, records: Records) -> int:
             map_root(joint, noises, link, width)
             if noises.d:
                 _map_undetermined(joint, noises, link, n, width)
+        if given(scratch.rotations):
+            settle(joint, filtered_mean, scratch.rotations)
 
         like = scratch.t + 1 if steady else -1
         if given(backward.signal):

@@ -15,19 +15,21 @@ BAD_OBSERVATION = 5
 """A value that its distribution cannot produce, such as a negative count."""
 FUNCTION_FAILED = 6
 """A user's function raised an exception, or returned the wrong shape or a value that is not finite."""
+NO_PRIOR = 7
+"""A function is needed, but the data have not yet determined the state at which to linearise it."""
 
 # With these the row is done, but the caller has more to do.
-STALLED = 7
+STALLED = 8
 """A stream's update did not converge."""
-UNDETERMINED = 8
+UNDETERMINED = 9
 """A count was the first to bear on some state, so it should be weighed again together with those that follow."""
-HELD_BACK = 9
+HELD_BACK = 10
 """Some counts have no mode yet, and were left out."""
 
 # With these nothing was done.
-UNREADABLE = 10
+UNREADABLE = 11
 """A stream's arguments must be converted first, or are wrong."""
-FULL = 11
+FULL = 12
 """There is no room to record another step."""
 
 

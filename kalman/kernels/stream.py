@@ -59,7 +59,7 @@ def repeat_update(scratch: Scratch) -> None:
 @kernel
 def _commit_gate(sensors: Sensors) -> None:
     memory, gate, m = sensors.stream.memory, sensors.gate, sensors.m
-    copy(memory[sensors.stream.counters_at :], gate.counters, 2 * (gate.sensors + m))
+    copy(memory[sensors.stream.counters_at :], gate.counters, gate.size)
     for i in range(m):
         memory[VECTORS + REJECTED * m + i] = gate.rejected[0, i]
 
@@ -80,11 +80,7 @@ def begin_call(scratch: Scratch, sensors: Sensors, action: int, z: int, dt: int,
         is_unlike |= sensors.stream.has != 0 or address(sensors) != address(scratch.stream.updated)
         scratch.sensors, scratch.may_be_steady = sensors, sensors.stream.may_be_steady and not is_unlike
         if given(sensors.gate):
-            copy(
-                sensors.gate.counters,
-                sensors.stream.memory[sensors.stream.counters_at :],
-                2 * (sensors.gate.sensors + sensors.m),
-            )
+            copy(sensors.gate.counters, sensors.stream.memory[sensors.stream.counters_at :], sensors.gate.size)
     scratch.steady, scratch.last_constant = state[STEADY] != 0.0, state[LAST_CONSTANT]
     scratch.last_dt = math.nan if is_unlike else state[LAST_DT]
     scratch.alike_from = NEVER if state[UNLIKE] or dt != known(NONE) or _brings_more(scratch, action) else 0

@@ -33,6 +33,7 @@ class Dynamics:
         noise_parameters: Numbers that `noise_function` takes as an array in place of u, so that it compiles only once.
             It must then return the whole matrix, and `needs_control` be false.
         angles: The indices of the elements that are angles, in radians.
+        rotations: Beside `function`, the first index of each rotation vector, which takes three elements.
         regressors: How many columns of `X=` the method `signal_for` takes.
         advice: What to tell the user when `transition` gives a Q that is not a covariance.
     """
@@ -47,6 +48,7 @@ class Dynamics:
     noise_function: Any = None
     noise_parameters: Any = None
     angles: Any = ()
+    rotations: Any = ()
     regressors: Any = 0
     advice: Any = ""
 

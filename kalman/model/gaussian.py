@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..angles import difference, displaced, marks_of, rotations_in
 from ..arrays import MOST_STATES, Array, cholesky_room, finite, floats, frozen, root, set_writable, square, whole
 from ..kernels import status
 from ..kernels.belief import Belief
@@ -42,11 +43,15 @@ class Gaussian:
         mean: A number, or n of them.
         cov: The variance: a scalar (times the identity), n variances, or a matrix, which may be singular. An infinite
             variance says that nothing is known of that element.
+        rotations: The first index of each rotation vector. `kalman.update` needs to know, having no dynamics to ask.
     """
 
-    __slots__ = ("_cov", "_mean", "_packed", "_scalar", "size")
+    __slots__ = ("_cov", "_mean", "_packed", "_scalar", "rotations", "size")
 
-    def __init__(self, mean: Any, cov: Any) -> None:
+    def __init__(self, mean: Any, cov: Any, *, rotations: Any = ()) -> None:
+        self.rotations: tuple[int, ...] = ()
+        if type(rotations) is not tuple or rotations:
+            self.rotations = rotations_in(marks_of(np.size(mean), (), np.atleast_1d(rotations), "the Gaussian"))
         self._scalar = isinstance(mean, (float, int, np.int64))
         self.size = n = 1 if self._scalar else len(mean) if type(mean) in (list, tuple) else getattr(mean, "size", 0)
         self._mean: Any = None
@@ -76,15 +81,16 @@ class Gaussian:
         self._mean, self._cov = frozen(mean.reshape(n)), frozen(cov)
 
     @classmethod
-    def from_packed(cls, packed: Array, size: int, scalar: bool = False) -> "Gaussian":
+    def from_packed(cls, packed: Array, size: int, scalar: bool = False, rotations: Any = ()) -> "Gaussian":
         """Wrap what a kernel wrote, and will not write again."""
         self = object.__new__(cls)
         self._packed, self.size, self._scalar, self._mean, self._cov = packed, size, scalar, None, None
+        self.rotations = rotations
         return self
 
     def like(self, packed: Array) -> "Gaussian":
         """Wrap a belief of the same size, which is a scalar if this is."""
-        return Gaussian.from_packed(packed, self.size, self._scalar)
+        return Gaussian.from_packed(packed, self.size, self._scalar, self.rotations)
 
     @classmethod
     def from_root(cls, belief: Any, scalar: bool = False) -> "Gaussian":
@@ -92,10 +98,10 @@ class Gaussian:
         return cls.from_packed(SquareRoot(*belief).packed(), len(belief[0]), scalar)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return tuple(self.root), self._scalar, self._means(), self._covariances()
+        return tuple(self.root), self._scalar, self._means(), self._covariances(), *self.rotations
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        belief, self._scalar, mean, cov = state
+        (belief, self._scalar, mean, cov), self.rotations = state[:4], tuple(state[4:])
         self._packed, self.size, self._mean, self._cov = (
             SquareRoot(*belief).packed(),
             len(mean),
@@ -178,6 +184,10 @@ class Gaussian:
         except np.linalg.LinAlgError:
             raise ValueError(f"this Gaussian has no {wanted}, because its covariance is singular") from None
 
+    @property
+    def _angles(self) -> Any:
+        return marks_of(self.size, (), self.rotations, "the Gaussian") if self.rotations else None
+
     def _proper(self, wanted: str) -> SquareRoot:
         if self.root.diffuse.any():
             raise ValueError(f"this Gaussian has no {wanted}, because a variance is infinite")
@@ -189,14 +199,15 @@ class Gaussian:
         x = floats(x, "x")[..., None] if self._scalar else floats(x, "x")
         if x.shape[-1:] != mean.shape:
             raise ValueError(f"x must have {mean.size} elements in its last axis, but has shape {x.shape}")
-        sources = self._solve(factor.T, (x - mean).reshape(-1, mean.size).T, "density")
+        sources = self._solve(factor.T, difference(x, mean, self._angles).reshape(-1, mean.size).T, "density")
         density = -0.5 * ((sources**2).sum(axis=0) + mean.size * math.log(2 * math.pi)) - np.linalg.slogdet(factor)[1]
         return density.reshape(x.shape[:-1]) if x.ndim > 1 else float(density[0])
 
     def sample(self, n: int = 1, rng: Any = None) -> Array:
         """Draw n points, with a NumPy generator or a seed."""
         mean, factor, _ = self._proper("samples")
-        points = mean + np.random.default_rng(rng).standard_normal((whole(n, "n"), mean.size)) @ factor
+        steps = np.random.default_rng(rng).standard_normal((whole(n, "n"), mean.size)) @ factor
+        points = displaced(mean, steps, self._angles)
         return points[:, 0] if self._scalar else points
 
     def _as_observation(self) -> tuple[Array, Array, Array]:
@@ -219,6 +230,10 @@ class Gaussian:
         """
         if not isinstance(other, Gaussian):
             return NotImplemented
+        if self.rotations or other.rotations:
+            raise ValueError(
+                "rotations are not averaged as numbers. Use kalman.update(one, other.mean, Normal(other.cov))"
+            )
         n = self.size
         if other.size != n:
             raise ValueError(f"cannot multiply Gaussians of {n} and {other.size} elements")
@@ -248,4 +263,5 @@ class Gaussian:
         return hash(tuple(self._covariances().flat))
 
     def __repr__(self) -> str:
-        return f"Gaussian(mean={np.asarray(self.mean).tolist()}, cov={np.asarray(self.cov).tolist()})"
+        turns = f", rotations={list(self.rotations)}" if self.rotations else ""
+        return f"Gaussian(mean={np.asarray(self.mean).tolist()}, cov={np.asarray(self.cov).tolist()}{turns})"

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..angles import marks_of
 from ..arrays import MOST_STATES, Array, block_diagonal, check_covariance, floats, whole
 from .dynamics import Dynamics, checked_transition, discretised, distinct, long_run, power_series
 from .gaussian import Gaussian, SquareRoot
@@ -143,8 +144,10 @@ class Structure:
         self.regressors = sum(part.dynamics.regressors for part in self.parts)
         self.angles: Any = np.zeros(self.n, np.int64)
         for part in self.parts:
-            for index in part.dynamics.angles:
-                self.angles[part.span.start + whole(index, f"an index in {part.name}'s angles", 0, part.n - 1)] = 1
+            if len(part.dynamics.rotations) and part.dynamics.function is None:
+                raise ValueError(f"{part.name} has rotations, which no matrix F can move. Give it a function")
+            if len(part.dynamics.angles) or len(part.dynamics.rotations):
+                self.angles[part.span] = marks_of(part.n, part.dynamics.angles, part.dynamics.rotations, part.name)
         self.rates = None
         if len(rates) == 1:
             self.rates = rates[0] and (*rates[0][:2], self._stack_controls([rates[0][2]]))
@@ -229,8 +232,8 @@ class Structure:
             return self.checked(prior, "the prior").root
         mean, factor, diffuse = np.zeros(self.n), np.zeros((self.n, self.n)), np.ones(self.n, bool)
         for part in self.parts:
-            marked, given = declared_start(part)
-            given = _long_run(part, marked) if marked.any() else given
+            is_stationary, given = declared_start(part)
+            given = _long_run(part, is_stationary) if is_stationary.any() else given
             if given is not None:
                 belief = given if isinstance(given, Gaussian) else Gaussian(mean[part.span], given)
                 if belief.size != part.n:

@@ -13,6 +13,7 @@ from ..inference.layout import sensors_blueprint
 from ..inference.measurement import SMALL
 from ..inference.series import has_sizes
 from ..kernels import arguments as brought
+from ..kernels.gate import split_counters
 from ..kernels.stream import connect
 from ..observe import Normal, Observation
 
@@ -101,7 +102,7 @@ class Feed:
         """Views of what the gate remembers: each sensor's streak and probation, and each innovation and variance."""
         k, m = len(self.channel.measurement.sensors), self.channel.m
         counters = self.memory[brought.memory_size(m, self.n, self.channel.shape.correlated, 0) :]
-        return np.split(counters, [k, 2 * k, 2 * k + m])
+        return split_counters(counters, k, m)
 
     def values_brought(self, memory: Array | None = None) -> dict[str, Array]:
         """Return a copy of the values that came with the remembered reading, by the names that the kernel reads."""

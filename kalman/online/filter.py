@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..angles import rotations_in
 from ..arrays import Array, check_covariance, finite, floats, frozen, set_writable, whole
 from ..data.inputs import checked_model
 from ..inference.layout import belief_size
@@ -46,7 +47,7 @@ class Filter:
         belief: Gaussian | None = None,
         *,
         method: Any = None,
-        gate: float | None = None,
+        gate: Any = None,
         history: Any = None,
     ) -> None:
         model = checked_model(model, {})
@@ -54,7 +55,7 @@ class Filter:
             self._timeline = Timeline(history, model)
         self._stream = self._new_stream(model, method, gate, None if belief is None else _checked(belief, model))
 
-    def _new_stream(self, model: Model, method: Any, gate: float | None, start: Array | None) -> Stream:
+    def _new_stream(self, model: Model, method: Any, gate: Any, start: Array | None) -> Stream:
         return Stream(model, method, gate, start)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -124,7 +125,8 @@ class Filter:
 
     def expect(self, observation: Any = None, **rows: Any) -> Gaussian:
         """Return the reading that an update would now expect, noise included."""
-        return Gaussian(*self._expect(observation, rows)[:2])
+        mean, cov, readout = self._expect(observation, rows)
+        return Gaussian(mean, cov, rotations=rotations_in(readout.angles))
 
     def _expect(self, observation: Any, rows: dict[str, Any]) -> tuple[Array, Array, Any]:
         if rows.get("Q") is not None:
@@ -156,7 +158,7 @@ class Filter:
         return self._stream.engine.method
 
     @property
-    def gate(self) -> float | None:
+    def gate(self) -> Any:
         """As it was given."""
         return self._stream.engine.gate
 
@@ -214,7 +216,7 @@ class Filter:
         read_gaussian.call(
             stream.address, packed := np.zeros(belief_size(stream.engine.layout._replace(smooths=False)))
         )
-        return Gaussian.from_packed(packed, stream.n)
+        return Gaussian.from_packed(packed, stream.n, False, stream.system.rotations)
 
     @belief.setter
     def belief(self, belief: Gaussian) -> None:
@@ -286,13 +288,13 @@ class FixedLagSmoother(Filter):
         belief: Gaussian | None = None,
         *,
         method: Any = None,
-        gate: float | None = None,
+        gate: Any = None,
         history: Any = None,
     ) -> None:
         vars(self)["lag"] = lag
         super().__init__(model, belief, method=method, gate=gate, history=history)
 
-    def _new_stream(self, model: Model, method: Any, gate: float | None, start: Array | None) -> Stream:
+    def _new_stream(self, model: Model, method: Any, gate: Any, start: Array | None) -> Stream:
         vars(self)["lag"] = whole(self.lag, "lag", 0, 10_000_000)
         return Window(model, method, gate, start, self.lag)
 
@@ -309,4 +311,4 @@ class FixedLagSmoother(Filter):
     def smoothed(self) -> Gaussian:
         """The state `lag` steps ago, or at the first step if there have been fewer."""
         means, covs = self._stream.smooth()
-        return Gaussian(means[0], covs[0])
+        return Gaussian(means[0], covs[0], rotations=self._stream.system.rotations)

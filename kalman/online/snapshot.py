@@ -148,6 +148,8 @@ def for_another_model(stream: Stream, model: Model) -> dict[str, Any]:
 
     def is_gone(place: int) -> bool:
         H = sensors[place].H
+        if type(stream.engine.gate) is tuple:  # A list of gates has none for them.
+            return True
         if callable(H) and place < len(old.sensors) and not family_of(sensors[place]).is_own:
             return not any(H is sensor.H for sensor in new.sensors)
         return H is None and not same_signal

@@ -19,7 +19,7 @@ from ..kernels.transition import TransitionValues
 from ..model.dynamics import Dynamics
 from ..model.gaussian import Gaussian
 from ..model.model import Model
-from ..models import Linear
+from ..models import Linear, Nonlinear
 from ..observe import Normal
 from .feeds import plain_normal
 from .filter import Filter
@@ -36,9 +36,7 @@ def _blueprint(n: int, m: int, controls: int) -> Any:
     """Return the plan of the scratch for one step. With m = 0 there are no sensors."""
     layout = Layout(n, controls, False, controls > 0, (0,) * n, False, False, True)
     measurement = system_of(Model(_unchanging(n), Normal(1.0, H=np.eye(max(m, 1), n)))).measurement({}, None)
-    scratch = new_scratch(
-        layout, measurement.layout(measurement.values({}), False, False, None, True) if m else None, 2
-    )
+    scratch = new_scratch(layout, measurement.layout(measurement.values({}), False, False, (), True) if m else None, 2)
     scratch.transition.values = TransitionValues(B=np.zeros((1, n, controls)) if controls else None)
     if m:
         scratch.sensors.stream.own = measurement.values({})
@@ -63,9 +61,11 @@ def predict(
     if isinstance(F, Dynamics):
         if B is not None:
             raise TypeError("dynamics have their own B. Pass the length of the step as dt=, and the control as u=")
-        live = Filter(Model(F, Normal(1.0, H=np.eye(1, n)), belief), method=method)
+        live = Filter(Model(F, Normal(1.0, H=np.zeros((1, n))), belief), method=method)
         live.predict(dt, u, Q=Q)
-        return belief.like(live.belief.packed)
+        return moved if (moved := live.belief).rotations else belief.like(moved.packed)
+    if belief.rotations:
+        raise ValueError("the belief has a rotation, which no matrix F can move. Give a Dynamics in its place")
     if Q is None or dt is not None or method is not None:
         raise TypeError("a matrix F needs a Q, and takes no dt= or method=. Those go with a Dynamics in its place")
     if not belief.packed[DIFFUSE] and (
@@ -89,15 +89,15 @@ def predict(
 def update(belief: Gaussian, z: Any, observation: Any, *, method: Any = None, **rows: Any) -> Gaussian:
     """Return the belief after seeing z. Unless the observation has an `H`, it is of the whole state."""
     n = _size(belief)
-    if method is None and not belief.packed[DIFFUSE] and (plain := plain_normal(observation, n)):
+    if method is None and not (belief.packed[DIFFUSE] or belief.rotations) and (plain := plain_normal(observation, n)):
         m = n if observation.H is None else plain[0]
         if m and (result := _advance(belief, _blueprint(n, m, 0).build(), UPDATE, z, None, plain[1], rows)):
             return result
-    live = Filter(Model(_unchanging(n), observation, belief), method=method)
+    live = Filter(Model(_unchanging(n, belief.rotations), observation, belief), method=method)
     live.update(z, **rows)
     return belief.like(live.belief.packed)
 
 
 @functools.lru_cache(maxsize=64)
-def _unchanging(n: int) -> Linear:
-    return Linear(np.eye(n), 0.0)
+def _unchanging(n: int, rotations: tuple[int, ...] = ()) -> Dynamics:
+    return Nonlinear(lambda x, dt: x, np.zeros(n), rotations=rotations) if rotations else Linear(np.eye(n), 0.0)

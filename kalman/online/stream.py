@@ -48,7 +48,7 @@ class Stream:
     transforms = False
     log_jacobian = 0.0
 
-    def __init__(self, model: Model, method: Any, gate: float | None, start: Array | None = None) -> None:
+    def __init__(self, model: Model, method: Any, gate: Any, start: Array | None = None) -> None:
         self.model, self.system = model, (system := system_of(model))
         measurement, self.n = system.plain_measurement, system.n
         self.engine = engine = Engine(
@@ -115,9 +115,10 @@ class Stream:
         """Get ready to log the steps of non-Gaussian sensors."""
         if own := feed.channel.measurement.own if self.belief[DIFFUSE] or self.opening else []:
             feed.sensors.stream.first_density, self.densities = len(self.densities), [*self.densities, *own]
-        if self.log is None and not all(
+        is_skewed = not all(
             family.is_gaussian or family.has_heavy_tails for family in feed.channel.measurement.families
-        ):
+        )
+        if self.log is None and is_skewed and not self.system.rotations:  # A log has no place for a change of chart.
             self.log = Log(self.engine.scratch, self.n)
 
     def feed(self, sensors: Any, rows: dict[str, Any], width: int | None, key: Any = None) -> Feed:
@@ -136,7 +137,7 @@ class Stream:
         measurement = self.system.measurement(rows, width, sensors)
         if measurement.m != width:
             raise ValueError(f"z must have {measurement.m} element(s), one for each in the signal, but has {width}")
-        channel = engine.new_channel(measurement, rows, bool(self.belief[DIFFUSE]))
+        channel = engine.new_channel(measurement, rows)
         alike = [feed for feed in self.feeds.values() if feed.reads_the_same(channel)] if channel.shape.is_gated else []
         return self._add(key, Feed(engine, channel, dict(rows), alike[-1].memory if alike else None))
 
@@ -150,7 +151,7 @@ class Stream:
             return 0, None, None
         (m, values), H = plain, observation.H
         tells_apart = H is not None and (self.engine.gate is not None or self.system.angles is not None)
-        key = ("normal", H is None, m, tells_apart and H.tobytes())
+        key = ("normal", H is None, m, tells_apart and H.tobytes(), type(self.engine.gate) is tuple and id(observation))
         feed = self.feeds.get((key, m)) or self.feed((observation,), {}, m, key)
         return self._remember(observation, feed, values)
 

@@ -25,7 +25,7 @@ class Window(Stream):
     smooths = True
     records: Any = None
 
-    def __init__(self, model: Model, method: Any, gate: float | None, start: Array | None, lag: int) -> None:
+    def __init__(self, model: Model, method: Any, gate: Any, start: Array | None, lag: int) -> None:
         super().__init__(model, method, gate, start)
         self.lag, self._backward = lag, backward_blueprint(self.n, self.engine.layout.diffuse).build()
         self.keep(np.zeros(0))

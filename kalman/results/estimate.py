@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, whole, wrapped
+from ..angles import wrapped
+from ..arrays import Array, whole
 from ..data.dataset import Data
 from ..data.horizon import future
 from ..data.inputs import missing_noise

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from .. import models, observe
+from ..angles import marks_of, rotations_in
 from ..arrays import MOST_STATES, floats, whole
 from ..data.inputs import is_pandas, lacks_noise, noise_name
 from ..fitting.parameterised import Composite
 from ..fitting.results import Fit, Fits
+from ..inference.gates import Gate
 from ..inference.method import Unscented
 from ..model.dynamics import Dynamics, Sum
 from ..model.gaussian import Gaussian
@@ -30,7 +32,7 @@ MOST_SPELLED = 400
 """Arrays with more numbers than this are stored as bytes."""
 
 _PARTS = [getattr(module, name) for module in (models, observe) for name in module.__all__ if name != "Observation"]
-_DATACLASSES = {kind.__name__: kind for kind in (Model, Unknown, Unscented, *_PARTS)}
+_DATACLASSES = {kind.__name__: kind for kind in (Gate, Model, Unknown, Unscented, *_PARTS)}
 
 
 def encode(value: Any, where: str) -> Any:
@@ -98,10 +100,11 @@ def _gaussian_members(belief: Gaussian) -> dict[str, Any]:
         is_plain = all(map(np.array_equal, Gaussian(belief.mean, belief.cov).root, belief.root))
     except ValueError:
         is_plain = False
+    turns = {"rotations": belief.rotations} if belief.rotations else {}
     if is_plain:
-        return {"mean": belief.mean, "cov": belief.cov}
+        return {"mean": belief.mean, "cov": belief.cov} | turns
     mean, root, diffuse = belief.root
-    return {"belief": {"mean": mean, "root": root, "diffuse": diffuse}, "scalar": np.ndim(belief.mean) == 0}
+    return {"belief": {"mean": mean, "root": root, "diffuse": diffuse}, "scalar": np.ndim(belief.mean) == 0} | turns
 
 
 def decode(value: Any, version: int, depth: int = 0) -> Any:
@@ -133,12 +136,15 @@ def _array(shape: list[int], **content: Any) -> Any:
     return numbers.reshape(lengths)
 
 
-def _gaussian(mean: Any = None, cov: Any = None, belief: Any = None, scalar: bool = False) -> Gaussian:
+def _gaussian(
+    mean: Any = None, cov: Any = None, belief: Any = None, scalar: bool = False, rotations: Any = ()
+) -> Gaussian:
     n = whole(np.size(mean if belief is None else belief["mean"]), "a Gaussian's size", 1, MOST_STATES)
     if belief is None:
-        return Gaussian(mean, cov)
+        return Gaussian(mean, cov, rotations=rotations)
     parts = {name: belief[name] for name in ("mean", "root", "diffuse")}
-    return Gaussian.from_packed(restore_belief(parts, n, "a Gaussian"), n, bool(scalar) and n == 1)
+    firsts = rotations_in(marks_of(n, (), rotations, "a Gaussian"))
+    return Gaussian.from_packed(restore_belief(parts, n, "a Gaussian"), n, bool(scalar) and n == 1, firsts)
 
 
 def _sum(terms: list[Any]) -> Sum:

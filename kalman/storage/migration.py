@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, root, whole, wrapped
+from ..angles import wrapped
+from ..arrays import Array, root, whole
 from ..inference.predictive import Readout
 from ..kernels import history
 from ..kernels.families import GAUSSIAN

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array, finite, floats, frozen, whole, wrapped
+from ..angles import wrapped
+from ..arrays import Array, finite, floats, frozen, whole
 from ..data.inputs import checked_model
 from ..kernels.packing import DIFFUSE, HEADER
 from ..kernels.stream import ROW, TIMED
@@ -33,7 +34,7 @@ class FilterBank:
         gate: As for `kalman.filter`. Each track has a gate of its own.
     """
 
-    def __init__(self, model: Model, *, method: Any = None, gate: float | None = None) -> None:
+    def __init__(self, model: Model, *, method: Any = None, gate: Any = None) -> None:
         self._stream = TrackStream(checked_model(model, {}), method, gate)
         self._ids, self._next_id = np.empty(0, np.int64), 0
 
@@ -197,6 +198,7 @@ class FilterBank:
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         self._stream = stream = TrackStream(checked_model(saved["model"], {}), saved["method"], saved["gate"])
+        stream.keep_counters(sized(saved["counters"], (None, None), "the gates", finite=False).shape[1])
         self._next_id, ids, n = (
             whole(saved["next_id"], "the next id", 0, LAST_ID),
             sized(saved["ids"], (None,), "the ids"),

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from .._compiled.lanes import aligned
-from ..arrays import Array, check_covariance, finite, floats, wrapped
+from ..angles import difference
+from ..arrays import Array, check_covariance, finite, floats
 from ..inference.measurement import noise_matrix
 from ..kernels import status
 from ..kernels.arguments import PREDICT
@@ -14,7 +15,7 @@ from ..kernels.stream import TIMED
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..online.arguments import step_length, take_matrices
-from ..online.feeds import Feed
+from ..online.feeds import Feed, identity
 from ..online.stream import Stream
 from ..results.quantities import squared_distances
 from .kernels import tracks as kernels
@@ -30,12 +31,16 @@ class TrackStream(Stream):
     def __init__(self, model: Model, method: Any, gate: Any) -> None:
         n = len(model.names)
         super().__init__(model, method, gate, Gaussian(np.zeros(n), 1.0).packed)
-        shape = self.engine.channel.shape if self.system.plain_measurement else None
-        if gate is not None and shape is None:
-            raise ValueError("a bank with a gate needs sensors that can do without keywords")
-        self.counters = shape.counters if shape else 0
-        self.tracks = kernels.Tracks(counters=self.counters, length=self.counters + HEADER + (1 + n) * n)
+        self.counters, self.tracks = 0, kernels.Tracks(length=HEADER + (1 + n) * n)
         self.hold(np.empty((0, self.tracks.length)))
+
+    def keep_counters(self, count: int) -> None:
+        """Give each track room for what its gates remember, once the sensors' size is known."""
+        if count != self.counters:
+            if self.counters:
+                raise ValueError("under a gate or heavy tails, every reading of a bank must have as many elements")
+            self.counters, self.tracks.counters, self.tracks.length = count, count, count + self.tracks.length
+            self.hold(np.hstack([np.zeros((len(self.rows), count)), self.rows]))
 
     def _take_sites(self, feed: Feed) -> None:
         """Keep no log. It would be of one track, and every track starts from a proper prior."""
@@ -88,8 +93,12 @@ class TrackStream(Stream):
                 raise ValueError(f"R must be one matrix, or have shape {(*z.shape, z.shape[1])}, not {each.shape}")
             rows = rows | {"R": each[0]}
         feed, values, context = self._feed_for(z, observation, rows)
-        if feed.channel.shape.is_gated and feed.channel is not self.engine.channel:
-            raise ValueError("under a gate or heavy tails, a bank takes readings from its model's own sensors alone")
+        if feed.channel.shape.is_gated:
+            if identity(feed.channel.measurement.sensors) != identity(self.system.sensors):
+                raise ValueError(
+                    "under a gate or heavy tails, a bank takes readings from its model's own sensors alone"
+                )
+            self.keep_counters(feed.channel.shape.counters)
         z, rejected = np.ascontiguousarray(feed.channel.measurement.forward(z)), np.zeros(z.shape)
         feed.set_context(context)
         outcome = kernels.update_tracks.call(
@@ -116,7 +125,7 @@ class TrackStream(Stream):
         self._check(outcome, feed, None, None, values, {})
         columns, work = np.ascontiguousarray(z.T), (aligned(m, max(readings, 1)), np.empty((m, m)))
         if not kernels.write_distances.call(distances, count, readings, m, means, covs, columns, angles, *work):
-            # Some readings lack an element, or some tracks are sure of one.
+            # Some readings lack an element, some tracks are sure of one, or they are rotations.
             tracks, lacking = np.nonzero(np.isnan(distances))
-            distances[tracks, lacking] = squared_distances(wrapped(z[lacking] - means[tracks], angles), covs[tracks])
+            distances[tracks, lacking] = squared_distances(difference(z[lacking], means[tracks], angles), covs[tracks])
         return distances

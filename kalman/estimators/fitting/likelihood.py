@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import Array, wrapped
+from ...angles import difference
+from ...arrays import Array
 from ...fitting.likelihood import IMPOSSIBLE, Likelihood, Mapper
 from ...fitting.space import Space
 from ...inference.job import Job
@@ -72,7 +73,9 @@ class ModesLikelihood(Likelihood):
             job = Job(recipe.models[0], series, method=recipe.method)
             predicted, measurement = recipe.run(job, None, True).outputs["predicted_signal"].mean, job.measurement
             is_direct = measurement.each([family.link == "identity" for family in measurement.families])
-            each.append(wrapped(series.y - np.where(is_direct, predicted, 0.0), measurement.values(series.rows).angles))
+            each.append(
+                difference(series.y, np.where(is_direct, predicted, 0.0), measurement.values(series.rows).angles)
+            )
         return np.concatenate(each)
 
     def regressors(self) -> Array:

@@ -11,7 +11,8 @@ from ..._compiled.references import Object
 from ..._compiled.structs import Struct
 from ..._compiled.views import IntegerMatrix, Integers, Matrix, Vector, given
 from ...kernels import status
-from ...kernels.algebra import copy, wrap
+from ...kernels.algebra import copy
+from ...kernels.angles import ANGLE, settle, unsettle, wrap
 from ...kernels.arguments import PREDICT
 from ...kernels.belief import Belief, assign, assign_root, compress
 from ...kernels.filter import filter_rows, step_once
@@ -32,7 +33,8 @@ class Mode(Struct):
     places: IntegerMatrix
     """For each mode and each element of this one's state, where that mode has the element, or -1."""
     earlier: Belief
-    """The belief before the present step."""
+    anchor: Vector
+    """The belief before the present step, and the point in whose chart that has its rotations."""
     action: int
     timed: bool
     """In a stream, the call that waits to be committed, or zero; and whether it had a dt."""
@@ -95,18 +97,41 @@ def element(mode: Mode, other: Mode, c: int) -> float:
 
 
 @kernel
+def align(bank: ModeBank) -> None:
+    """Put the earlier beliefs' rotations in one chart, that of the most probable mode, where they mix as numbers do."""
+    if not given(bank.first.scratch.rotations):
+        return
+    leader = mode = bank.first
+    while given(mode):
+        leader = mode if bank.log_probability[mode.index] > bank.log_probability[leader.index] else leader
+        mode = mode.next
+    mode = bank.first
+    while given(mode):
+        for c in range(mode.earlier.n):
+            mode.anchor[c] = element(mode, leader, c) if mode.angles[c] > ANGLE else mode.earlier.mean[c]
+        unsettle(mode.earlier, mode.anchor, mode.angles)
+        mode = mode.next
+
+
+@kernel
+def _settle_blend(bank: ModeBank, mode: Mode) -> None:
+    if given(mode.scratch.rotations):
+        settle(bank.blend, mode.anchor, mode.angles)
+
+
+@kernel
 def _centre(bank: ModeBank, mode: Mode, c: int) -> float:
     """Return the weighted mean of element c. Angles are averaged about their mean direction."""
     reference, sine, cosine, shift, other = 0.0, 0.0, 0.0, 0.0, bank.first
     while given(other):
         weight, value, other = bank.weights[other.index], element(mode, other, c), other.next
         reference += weight * value
-        if mode.angles[c]:
+        if mode.angles[c] == ANGLE:
             sine, cosine = sine + weight * math.sin(value), cosine + weight * math.cos(value)
-    reference, other = math.atan2(sine, cosine) if mode.angles[c] else reference, bank.first
+    reference, other = math.atan2(sine, cosine) if mode.angles[c] == ANGLE else reference, bank.first
     while given(other):
         gap = element(mode, other, c) - reference
-        shift, other = shift + bank.weights[other.index] * (wrap(gap) if mode.angles[c] else gap), other.next
+        shift, other = shift + bank.weights[other.index] * (wrap(gap) if mode.angles[c] == ANGLE else gap), other.next
     return reference + shift
 
 
@@ -134,7 +159,7 @@ def blend(bank: ModeBank, mode: Mode) -> None:
                 compress(target)
             for c in range(n):
                 gap, lacks = element(mode, other, c) - target.mean[c], lacks or places[c] < 0
-                target.root[target.count, c] = weight * (wrap(gap) if mode.angles[c] else gap)
+                target.root[target.count, c] = weight * (wrap(gap) if mode.angles[c] == ANGLE else gap)
             target.count += 1
             _stack(target, other.earlier, places, places, True, weight)
             if lacks:
@@ -159,6 +184,7 @@ def _mix(bank: ModeBank, mode: Mode, may_switch: bool) -> None:
         log_predicted = weigh_origins(bank, mode)
         if log_predicted > -math.inf:
             blend(bank, mode)
+            _settle_blend(bank, mode)
             assign(scratch.belief, bank.blend)
     bank.log_predicted[mode.index], scratch.belief.loglik = log_predicted, 0.0
     scratch.may_be_steady = scratch.steady = False  # Mixing makes the covariance depend on the data.
@@ -181,6 +207,7 @@ def combine(bank: ModeBank, t: int) -> None:
     for i in range(bank.count):
         bank.weights[i] = math.exp(bank.log_probability[i])
     blend(bank, bank.smallest)
+    _settle_blend(bank, bank.smallest)
     write(bank.state, t, bank.blend, bank.blend.n, -1)
 
 
@@ -192,6 +219,7 @@ def load(bank: ModeBank) -> None:
         unpack(mode.earlier, mode.scratch.stream.state[BELIEF:])
         mode.action = 0
         mode = mode.next
+    align(bank)
 
 
 @quick_entry
@@ -246,6 +274,7 @@ def _remember(bank: ModeBank) -> None:
     while given(mode):
         assign_root(mode.earlier, mode.scratch.belief, mode.earlier.n)
         mode = mode.next
+    align(bank)
 
 
 @entry

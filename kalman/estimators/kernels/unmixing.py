@@ -15,12 +15,13 @@ from ..._compiled.lanes import aligned
 from ..._compiled.structs import Struct
 from ..._compiled.views import Matrix, Vector, as_matrix, given
 from ...kernels import status
-from ...kernels.algebra import EPSILON, add, dot, fill, log_sum, scale, triangularise, wrap
+from ...kernels.algebra import EPSILON, add, dot, fill, log_sum, scale, triangularise
+from ...kernels.angles import ANGLE, wrap
 from ...kernels.belief import Belief, assign, assign_root, compress
 from ...kernels.records import Records, locate
 from ...kernels.smoother import Backward, begin_backward, smooth_rows
 from ...kernels.update import update_mean, update_root
-from .mixing import Mode, ModeBank, blend, combine, element, normalise, weigh_origins
+from .mixing import Mode, ModeBank, align, blend, combine, element, normalise, weigh_origins
 
 FARTHEST = 3.0
 """In standard deviations. Merging can make a posterior move without narrowing, as if by a reading infinitely far off,
@@ -143,7 +144,7 @@ def _project(h: Vector, design: Vector, mean: Vector, mode: Mode, origin: Mode) 
     fill(h, h, 0, theirs.n + own.n)
     for c in range(own.n):
         place, gap = mode.places[origin.index, c], element(mode, origin, c) - mean[c]
-        constant += design[c] * (wrap(gap) if mode.angles[c] else gap)
+        constant += design[c] * (wrap(gap) if mode.angles[c] == ANGLE else gap)
         for j in range(theirs.n if place >= 0 else 0):
             h[j] += design[c] * theirs.root[j, place]
         for j in range(own.n if place < 0 else 0):
@@ -231,6 +232,7 @@ def _unmix(unmixing: Unmixing) -> None:
         _standard(each.merged, each.mode.earlier.n)
         bank.log_probability[each.mode.index] = bank.log_filtered[unmixing.t - 1, each.mode.index]
         each.log_merged, each = -math.inf, each.next
+    align(bank)
     each = unmixing.first
     while given(each):
         _share_out(unmixing, each)
@@ -262,6 +264,7 @@ def smooth_modes(unmixing: Unmixing, stop: int) -> int:
             assign_root(mode.earlier, each.backward.joint, n)
             bank.log_probability[mode.index], each = each.log_probability, each.next
         normalise(bank, bank.log_probability)
+        align(bank)
         combine(bank, t)
         for i in range(bank.count):
             bank.probabilities[t, i] = bank.weights[i]

@@ -8,7 +8,8 @@ from ..._compiled.references import Object
 from ..._compiled.structs import Struct
 from ..._compiled.views import Integers, Matrix, Stack, for_all_time, given, nothing
 from ...kernels import status
-from ...kernels.algebra import add, copy, wrap
+from ...kernels.algebra import add, copy
+from ...kernels.angles import ROTATION, wrap
 from ...kernels.arguments import PREDICT, UPDATE, read_arguments
 from ...kernels.filter import step_once, write_beliefs
 from ...kernels.packing import pack, unpack
@@ -181,14 +182,16 @@ def write_distances(
 ) -> bool:
     """Write each track's squared distance from each column of z, by whitening them all at once.
 
-    `work` has the shape of z, and `lower` is m by m. Say whether none is NaN, as for a singular track or a gap in z.
+    `work` has the shape of z, and `lower` is m by m. Say whether none is NaN, as for a singular track, a gap in z
+    or a reading of a rotation.
     """
-    is_whole = True
+    is_whole, is_flat = True, True
     for i in range(m):
         for r in range(readings):
             is_whole &= math.isfinite(z[i, r])
+        is_flat &= not (given(angles) and angles[i] == ROTATION)
     for track in range(count):
-        total, is_regular = distances[track], _factor(lower, covs[track], m)
+        total, is_regular = distances[track], is_flat and _factor(lower, covs[track], m)
         is_whole &= is_regular
         for r in range(readings):
             total[r] = 0.0 if is_regular else math.nan
