@@ -24,6 +24,7 @@ nav:
       - own-model.md
       - sensors.md
       - gps.md
+      - attitude.md
       - many-objects.md
       - counts.md
       - tuning.md

@@ -427,7 +427,7 @@ class LatLon(_Transformed):
 
     Args:
         R: The variance of the noise east and north, in square metres, in any form that `Normal` takes.
-        origin: Its latitude and longitude. By default a series' first fix, which its result's `.model` then has.
+        origin: Its latitude and longitude. By default the first fix, which the `.model` of a result or filter then has.
     """
 
     origin: Any = None
@@ -447,20 +447,18 @@ class LatLon(_Transformed):
 
     def _origin(self) -> geodesy.Origin:
         if self.origin is None:
-            raise ValueError(
-                "this call has no series whose first fix could be the origin, so give LatLon(origin=(lat, lon))"
-            )
+            raise ValueError("there has been no fix that could be the origin, so give LatLon(origin=(lat, lon))")
         return self.origin
 
     def forward(self, y: Array) -> Array:
-        return geodesy.to_plane(y, self._origin())
+        return y if np.isnan(y).all() else geodesy.to_plane(y, self._origin())
 
     def log_jacobian(self, y: Array) -> Array:
         """Return zero: the likelihood is that of the metres, since a degree of longitude has no length at a pole."""
         return np.zeros_like(y)
 
     def inverse(self, transformed: Array) -> Array:
-        return geodesy.to_degrees(transformed, self._origin())
+        return transformed if np.isnan(transformed).all() else geodesy.to_degrees(transformed, self._origin())
 
     def slopes(self, signal: Array) -> Array:
         """Return the derivative of `inverse` in each row, shape (T, 2, 2)."""

@@ -62,6 +62,7 @@ class Attitude(Dynamics):
     names, in_seconds, rotations = ("rx", "ry", "rz", "bias_x", "bias_y", "bias_z"), True, (0,)
     signal = tuple(map(tuple, np.eye(3, 6).tolist()))
     function, jacobian = staticmethod(_integrate), staticmethod(_integration_slopes)
+    nearly_linear = True  # In an error in the rotation, however large, it is exactly so.
 
     def __post_init__(self) -> None:
         check_parameter(self, "q_gyro", "variance", 2)

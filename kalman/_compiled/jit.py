@@ -202,6 +202,15 @@ def quick_entry(function: Callable[..., Any]) -> Entry:
     return Entry(function, nogil=False)
 
 
+def cached_hook(function: Any, signature: Any, name: str, package: str) -> Any:
+    """Compile a function that has no closure, or load it. Its name and a package's sources must fix its code."""
+    function.__qualname__ = f"{name}_{_fingerprint(package)}"
+    try:
+        return _jit(signature, cache=True, no_cpython_wrapper=True)(function)
+    except (RuntimeError, OSError):  # Nowhere to write a cache.
+        return _jit(signature, no_cpython_wrapper=True)(function)
+
+
 def compiled_hook(compiled: Any) -> int:
     """Return the hook for one compiled signature of a function of a struct."""
     return int(types.CompileResultWAP(compiled).__wrapper_address__())

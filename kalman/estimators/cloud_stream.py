@@ -19,7 +19,7 @@ from ..online.readings import Reading
 from ..online.snapshot import sensors_at, sized
 from ..online.stream import Stream
 from .clouds import Cloud, Row
-from .particle_signals import Summary, responses
+from .particle_signals import Summary
 from .sampling import Sampling
 
 
@@ -39,6 +39,7 @@ class CloudState(NamedTuple):
         predicted: The cloud before the last update.
         draws: The state of the random generator, to which each call first returns.
         timed: Whether a dt is needed from now on.
+        origin: The first fix, if a `LatLon` has taken it as its origin.
     """
 
     cloud: Cloud
@@ -48,6 +49,7 @@ class CloudState(NamedTuple):
     started: bool = False
     timed: bool = False
     last: Update | None = None
+    origin: Any = None
 
 
 class CloudReading(Reading):
@@ -60,18 +62,17 @@ class CloudReading(Reading):
     points: Array
     weights: Array
 
-    def _summarised(self, points: Array) -> Summary:
-        summary = Summary.empty(1, points.shape[1])
-        summary.put(0, points, self.weights, self.readout.angles)
+    @cached_property
+    def _signals(self) -> Summary:
+        summary = Summary.empty(1, self.points.shape[1])
+        summary.put(0, self.points, self.weights, self.readout.angles)
         return summary
 
     @cached_property
-    def _signals(self) -> Summary:
-        return self._summarised(self.points)
-
-    @cached_property
     def _responses(self) -> Summary:
-        return self._summarised(responses(self.readout, 0, self.points))
+        summary = Summary.empty(1, self.points.shape[1])
+        summary.put_responses(0, self.points, self.weights, self.readout)
+        return summary
 
 
 class CloudStream:
@@ -89,7 +90,8 @@ class CloudStream:
         keywords = keywords_of(rows, self._stream.model)
         if z is None:
             z = np.full(self._stream.feed(sensors, keywords, None).channel.m, np.nan)
-        return Update(sensors, keywords, vector(z, "z").copy(), t)
+        z, self._stream.origin = vector(z, "z").copy(), self.state.origin
+        return Update(self._stream.locate(sensors, z, keywords), keywords, z, t)
 
     def _connect(self, update: Update, t: int) -> tuple[Feed, Row]:
         """Give an update's sensors its values, for use in row t."""
@@ -109,7 +111,7 @@ class CloudStream:
         stream.set_step(step_length(dt, state.timed, stream.model, moves), matrices)
         if moves or u is not None:
             stream.engine.set_control(None if u is None else vector(u, "u")[None].copy())
-        cloud, predicted, last = copy.copy(state.cloud), state.predicted, state.last
+        cloud, predicted, last, origin = copy.copy(state.cloud), state.predicted, state.last, state.origin
         cloud.rng.bit_generator.state = state.draws
         if moves:
             self.sampler.predict(cloud, self._model, t)
@@ -117,13 +119,13 @@ class CloudStream:
             predicted, last = cloud, last and last._replace(z=np.full_like(last.z, np.nan), row=t)
         elif action != PREDICT:
             predicted, last = copy.copy(cloud), self._read(z, observation, rows, t)
-            feed, row = self._connect(last, t)
+            (feed, row), origin = self._connect(last, t), stream.origin
             self.sampler.update(cloud, row)
             if (measurement := feed.channel.measurement).transforms:
                 cloud.loglik += float(row_log_jacobians(measurement, last.z[None], ~np.isnan(last.z[None]))[0])
             self.sampler.warn(np.array([cloud.ess]), t)
         timed = state.timed or dt is not None
-        self.state = CloudState(cloud, predicted, cloud.rng.bit_generator.state, t, True, timed, last)
+        self.state = CloudState(cloud, predicted, cloud.rng.bit_generator.state, t, True, timed, last, origin)
 
     def moments(self) -> Moments:
         """Return the mean and covariance of the state."""
@@ -147,7 +149,7 @@ class CloudStream:
     def capture(self) -> dict[str, Any]:
         """Return the state as it is pickled. Sensors are given by their place among the model's and then the others."""
         state, own = self.state, self.system.sensors
-        live: dict[str, Any] = {"row": state.row, "started": state.started, "sensors": []}
+        live: dict[str, Any] = {"row": state.row, "started": state.started, "sensors": [], "origin": state.origin}
         if (last := state.last) is not None:
             live["sensors"] = list(last.sensors)
             live["last"] = last._asdict() | {"sensors": [len(own) + place for place in range(len(last.sensors))]}
@@ -169,4 +171,5 @@ class CloudStream:
                 sized(last["z"], (None,), "the last observation", finite=False),
                 whole(last["row"], "the row of the last update", 0, t),
             )
-        self.state = CloudState(*clouds, clouds[0].rng.bit_generator.state, t, live["started"], timed, update)
+        draws = clouds[0].rng.bit_generator.state
+        self.state = CloudState(*clouds, draws, t, live["started"], timed, update, live.get("origin"))

@@ -7,15 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..angles import wrapped
+from ..angles import rotations_in, wrapped
 from ..arrays import Array, finite, frozen, whole
 from ..data.dataset import Dataset
 from ..data.inputs import checked_model, gather
 from ..fitting.parameterised import Composite
 from ..inference.method import choose
 from ..inference.mixtures import centred
+from ..inference.origins import model_at
 from ..inference.system import has_unknowns, needs_prior, system_of
-from ..inference.transforms import refuse_maps, require_same_transforms
+from ..inference.transforms import require_same_transforms
 from ..kernels.arguments import PREDICT, STEP, UPDATE
 from ..kernels.packing import packed_size
 from ..model.gaussian import Gaussian
@@ -95,7 +96,6 @@ class MultipleModels(_Estimator, Composite):
         if len(units := {model.unit for model in self.models}) > 1:
             raise ValueError(f"the models must count time in one unit, but have {units}")
         require_same_transforms(self.models)
-        refuse_maps(self.models, "MultipleModels")
         transition = checked_transition(transition, count)
         first = checked_start(probabilities, transition, count)
         self._recipe = Switching(self.models, transition, first, method)
@@ -232,7 +232,7 @@ class MultipleModels(_Estimator, Composite):
         """The `Gaussian` with that mean and covariance."""
         n = self._bank.smallest.earlier.n
         read_mixture.call(self._stream.address, packed := np.zeros(packed_size(n, n, 0)))
-        return Gaussian.from_packed(packed, n)
+        return Gaussian.from_packed(packed, n, False, rotations_in(self._bank.state.angles))
 
     @property
     def loglik(self) -> float:
@@ -253,7 +253,6 @@ class _CloudFilter(_Estimator):
     _stream: CloudStream
 
     def __init__(self, model: Model, sampler: Sampler, rng: Any) -> None:
-        refuse_maps((checked_model(model, {}),), type(self).__name__)
         own = np.random.default_rng(np.random.default_rng(rng).integers(2**63, size=2))
         self._recipe = Sampling(checked_model(model, {}), sampler, own)
         sampler.check(model.sensors)
@@ -273,12 +272,12 @@ class _CloudFilter(_Estimator):
         from .results import CloudEstimate, ParticleEstimate, estimate
 
         kind = ParticleEstimate if isinstance(self._recipe.sampler, Particles) else CloudEstimate
-        return estimate(kind, self._recipe, self.model, gather(y, self.model, times, u, by, rows))
+        return estimate(kind, self._recipe, self._recipe.model, gather(y, self.model, times, u, by, rows))
 
     @property
     def model(self) -> Model:
-        """As it was given."""
-        return self._recipe.model
+        """As it was given, with any origin that the first fix has set."""
+        return model_at(self._recipe.model, self._stream.state.origin)
 
     @property
     def mean(self) -> Array:
@@ -294,7 +293,7 @@ class _CloudFilter(_Estimator):
     @property
     def belief(self) -> Gaussian:
         """The `Gaussian` with the cloud's mean and covariance."""
-        return Gaussian(*self._stream.moments())
+        return Gaussian(*self._stream.moments(), rotations=self._stream.system.rotations)
 
     @property
     def loglik(self) -> float:

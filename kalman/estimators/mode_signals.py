@@ -48,4 +48,6 @@ def shaped_by(y: Array, signal: ModeSignal) -> ModeSignal:
     """Give a mode's counted signals their skew."""
     readout, (mean, variance, *_) = signal.readout, signal.marginal
     y = np.where(readout.is_skewed & (variance > NARROW), y, np.nan)
-    return signal._replace(marginal=Marginal(mean, variance, Skew(readout.shapes(y, mean, variance), ~np.isnan(y))))
+    return signal._replace(
+        marginal=signal.marginal._replace(skew=Skew(readout.shapes(y, mean, variance), ~np.isnan(y)))
+    )

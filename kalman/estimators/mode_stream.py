@@ -41,7 +41,7 @@ class ModeStream:
             for feed in stream.feeds.values()
             if "context" in feed.rows
         ]
-        log_jacobians = [stream.log_jacobian for stream in self._streams]
+        before = [(stream.log_jacobian, stream.origin) for stream in self._streams]
         try:
             for index, (stream, attempt_mode) in enumerate(self._attempts[first:], first):
                 advance = stream.advance
@@ -54,8 +54,8 @@ class ModeStream:
                 finally:
                     stream.advance = advance
         except BaseException:
-            for stream, log_jacobian in zip(self._streams, log_jacobians, strict=True):
-                stream.log_jacobian = log_jacobian
+            for stream, old in zip(self._streams, before, strict=True):
+                stream.log_jacobian, stream.origin = old
             for feed, context in contexts:
                 feed.rows["context"] = context
                 feed.recall_context()

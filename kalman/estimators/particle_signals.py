@@ -9,8 +9,6 @@ import numpy as np
 from ..arrays import Array, at
 from ..inference.mixtures import centred, moments_of
 from ..inference.predictive import Readout, normal_quantile
-from ..model.structure import arguments
-from ..observe import family_of, own_given
 from ..pickling import register_classes
 from ..results.quantities import Expected, Quantity
 from .bisection import least_reaching
@@ -41,26 +39,23 @@ class Summary(NamedTuple):
             points = np.where(angles, mean + gaps, points)
         self.quantiles[t] = np.quantile(points, PROBABILITIES, axis=0, weights=weights, method="inverted_cdf").T
 
+    def put_responses(self, t: int, signals: Array, weights: Array, readout: Readout) -> None:
+        """Summarise the mean of y at each particle's signal (N, m). Longitudes are unwrapped about their mean."""
+        row = copy.copy(readout)
+        row.sizes = at(readout.sizes, t)[None]
+        points = row.response(signals)
+        if readout.maps:
+            points = readout.beside(points, points[weights.argmax()])
+            mean = weights @ points
+            points += readout.beside(mean, 0.0) - mean
+        self.put(t, points, weights, readout.angles if readout.angles.any() else None)
+
     def quantile(self, probability: float) -> Array:
         """Interpolate between the quantiles that were kept."""
         place = float(np.interp(normal_quantile(probability), SCORES, np.arange(len(SCORES))))
         below = min(int(place), len(SCORES) - 2)
         low, high = self.quantiles[..., below], self.quantiles[..., below + 1]
         return low + (place - below) * (high - low)
-
-
-def responses(readout: Readout, t: int, signals: Array) -> Array:
-    """Return the mean of y at each particle's signal (N, m), in row t."""
-    row = copy.copy(readout)
-    row.sizes = at(readout.sizes, t)[None]
-    return row.response(signals)
-
-
-def _given(sensor: Any, signals: Array, size: Array) -> Any:
-    """Return the distribution of y at some signals. A user's own observation need not take a size."""
-    if family_of(sensor).is_own and arguments(own_given(sensor))[0] < 2:
-        return sensor.given(signals)
-    return sensor.given(signals, size)
 
 
 def quantile_of_y(readout: Readout, signal: Summary, probability: float) -> Array:
@@ -70,7 +65,7 @@ def quantile_of_y(readout: Readout, signal: Summary, probability: float) -> Arra
 
     def of_sensor(sensor: Any, span: slice) -> Array:
         size = readout.sizes[:, span, None].clip(np.finfo(float).tiny)
-        given, at_ends = _given(sensor, signal.quantiles[:, span], size), _given(sensor, ends[:, span], size)
+        given, at_ends = sensor.given(signal.quantiles[:, span], size), sensor.given(ends[:, span], size)
         # scipy finds no quantile for counts above about 1e11, whose noise is far within a factor of two.
         bounds = np.concatenate([at_ends.ppf(tail) for tail in tails], axis=-1)
         bounds = np.where(np.isnan(bounds), np.tile(at_ends.mean(), 2) * [0.5, 0.5, 2, 2], bounds)
@@ -78,7 +73,7 @@ def quantile_of_y(readout: Readout, signal: Summary, probability: float) -> Arra
         return least_reaching(probability, lambda y: given.cdf(y[..., None]) @ WEIGHTS, low, high, discrete)
 
     with np.errstate(all="ignore"):
-        return np.hstack(list(map(of_sensor, readout.measurement.sensors, readout.measurement.spans)))
+        return np.hstack(list(map(of_sensor, readout.distributions, readout.measurement.spans)))
 
 
 class ParticleSignal(Quantity):

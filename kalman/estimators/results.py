@@ -19,6 +19,7 @@ from ..inference.infer import REPRODUCED
 from ..inference.job import Job, Moments, Outcome
 from ..inference.marginals import NARROW
 from ..inference.mixtures import Found, mixture
+from ..inference.origins import origins_of
 from ..inference.predictive import Marginal, Readout
 from ..inference.transforms import transformed
 from ..many import batch
@@ -33,7 +34,7 @@ from .bisection import least_reaching
 from .clouds import Row
 from .mode_draws import draw_forecast
 from .mode_signals import ModeSignal, last_observed_variance, require_narrow, shaped_by
-from .particle_signals import ParticleExpected, ParticleSignal, Summary, quantile_of_y, responses
+from .particle_signals import ParticleExpected, ParticleSignal, Summary, quantile_of_y
 
 
 class _Replayed(Estimate):
@@ -125,7 +126,7 @@ class ParticleEstimate(CloudEstimate):
             signals.put(row.t, points, weights, row.values.angles)
             if is_skewed:
                 with contextlib.suppress(TypeError):  # A user's own observation may not give the mean of y.
-                    means.put(row.t, responses(self.readout, row.t, points), weights, row.values.angles)
+                    means.put_responses(row.t, points, weights, self.readout)
 
         return self._replay(watch)._replace(extras={"signals": signals, "responses": means})
 
@@ -150,7 +151,14 @@ class ParticleEstimate(CloudEstimate):
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper bounds on a new y at each row: quantiles of the mixture over the particles."""
-        return self._interval(level, partial(quantile_of_y, self.readout, self._signals), [self.model])
+        readout, signals = self.readout, self._signals
+        if readout.maps:  # In degrees, the noise is added to the mean of y.
+            is_map = readout.measurement.each([family.transform == "map" for family in readout.measurement.families])
+            readout = readout.in_degrees(signals.mean, signals.cov.diagonal(0, 1, 2), signals.cov)[0]
+            signals = signals._replace(
+                quantiles=np.where(is_map[:, None], self._responses.quantiles, signals.quantiles)
+            )
+        return self._interval(level, partial(quantile_of_y, readout, signals), [self.model])
 
 
 class _MixedExpected(Expected):
@@ -170,7 +178,7 @@ class _MixedExpected(Expected):
 class _MixedInnovation(_MixedExpected, Innovation):  # type: ignore[misc]
     def _marginals(self) -> tuple[Array, Array]:
         expected, variance = super()._marginals()
-        return difference(self._source.y, expected, self._source.readout.angles), variance
+        return self._source.readout.errors(self._source.y, expected), variance
 
     def _quantile(self, probability: float) -> Array:
         return Innovation._quantile(self, probability)
@@ -180,6 +188,10 @@ class ModesEstimate(_Replayed):
     """An `Estimate` from multiple models. Each quantity has the mean and covariance of the mixture of the modes."""
 
     _origin: "ModesEstimate | None"
+
+    def __init__(self, recipe: Any, job: Job, data: Data, start: Any = None) -> None:
+        origins = origins_of(job.model.sensors)
+        super().__init__(recipe.at(origins[0]) if origins else recipe, job, data, start)
 
     @property
     def probabilities(self) -> Array:
@@ -203,17 +215,19 @@ class ModesEstimate(_Replayed):
         require_narrow(widths[1:][np.isnan(self.y)] if name == "signal" else widths[:-1])
         for model, moments in zip(self._recipe.models, found.extras[name], strict=True):
             readout = Readout(self._job._replace(model=model).measurement, self._job.series.rows)
-            signal = ModeSignal(readout, Marginal(moments.mean, moments.variance), moments.spread)
+            signal = ModeSignal(readout, Marginal(moments.mean, moments.variance, cov=moments.spread), moments.spread)
             signals.append(shaped_by(self.y, signal) if is_matched and name == "signal" else signal)
         return found.extras[name.replace("signal", "probabilities")], signals
 
     def mixed_response(self, name: str) -> Moments:
         """Return the moments of y's mean for the output "signal", and of y itself for "predicted_signal"."""
-        (weights, modes), parts = self._modes(name), []
+        (weights, modes), parts = self._modes(name), list[Moments]()
         for readout, marginal, cov in modes:
             spread = readout.covariance(marginal.mean, cov, name == "predicted_signal", marginal)
-            parts.append(Moments(readout.moments(*marginal)[0], spread))
-        return mixture(parts, weights, self.readout.angles)
+            mean = readout.moments(*marginal)[0]
+            parts.append(Moments(readout.beside(mean, parts[0].mean) if parts else mean, spread))
+        mean, cov = mixture(parts, weights, self.readout.angles)
+        return Moments(self.readout.beside(mean, 0.0), cov)
 
     @cached_property
     def expected(self) -> Expected:
@@ -248,7 +262,11 @@ class ModesEstimate(_Replayed):
     def _quantile(self, probability: float) -> Array:
         """Bisect between the least and the greatest of the modes' own quantiles."""
         (weights, modes), centre = self._modes("signal"), self._details.outputs["signal"].mean
-        each = [(r, own._replace(mean=centre + difference(own.mean, centre, r.angles))) for r, own, _ in modes]
+        each, in_degrees = [], self.readout.response(centre) if self.readout.maps else centre
+        for readout, own, cov in modes:
+            turned = centre + difference(own.mean, centre, readout.angles)
+            plain, mean, variance = readout.in_degrees(turned, own.variance, cov)
+            each.append((plain, own._replace(mean=readout.beside(mean, in_degrees), variance=variance)))
         ends = [readout.quantile(probability, *own) for readout, own in each]
 
         def cdf(y: Array) -> Any:

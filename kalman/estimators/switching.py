@@ -15,6 +15,7 @@ from ..inference.job import SIGNALS, Job, Moments
 from ..inference.laplace_smoother import LaplaceSmoother
 from ..inference.layout import backward_blueprint
 from ..inference.mixtures import Found, mixture
+from ..inference.origins import model_at
 from ..inference.passes import new_output
 from ..inference.series import Series
 from ..inference.system import System, has_unknowns, needs_prior, snapshot
@@ -143,6 +144,10 @@ class Switching:
     def for_rows(self, rows: dict[str, Any]) -> "Switching":
         """Return it for a call with those keywords, which may bring an R that was left out."""
         return replace(self, models=tuple(checked_model(model, rows) for model in self.models))
+
+    def at(self, origin: Any) -> "Switching":
+        """Return it with that origin for each `LatLon` that has none."""
+        return replace(self, models=tuple(model_at(model, origin) for model in self.models))
 
     def snapshot(self) -> "Switching":
         """Return one that later edits to a user's own parts do not reach."""

@@ -2,7 +2,9 @@
 
 import functools
 import math
+import re
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -10,7 +12,7 @@ import numpy as np
 from numba import types
 from numba.extending import is_jitted, overload
 
-from .._compiled.jit import compiled_hook, python_hook
+from .._compiled.jit import cached_hook, compiled_hook, python_hook
 from .._compiled.references import numba_type
 from .._compiled.views import pointer
 from ..arrays import Array, at, floats, square
@@ -44,18 +46,26 @@ class Callback:
         return self._errors.pop() if self._errors else None
 
 
-def compile_hook(body: Callable[[Any], int], struct: type) -> Any:
-    """Compile a function of a struct, such that an exception becomes a status. Keep the result alive."""
-    inner = _njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)(body)
+_body: Any = None
+"""Each copy of `_guarded` has its own. As a closure it would change from process to process, and never be cached."""
 
-    @_njit((numba_type(struct),), no_cpython_wrapper=True)
-    def guarded(argument: Any) -> int:
-        try:
-            return inner(argument)
-        except Exception:
-            return status.FUNCTION_FAILED
 
-    return next(iter(guarded.overloads.values()))
+def _guarded(argument: Any) -> int:
+    try:
+        return _body(argument)
+    except Exception:
+        return status.FUNCTION_FAILED
+
+
+def compile_hook(body: Callable[[Any], int], struct: type, cache: tuple[str, str] | None = None) -> Any:
+    """Compile a function of a struct, such that an exception becomes a status. Keep the result alive.
+
+    For the library's own functions, `cache` has a name to keep it on disk by, and the package that it comes from.
+    """
+    inner, signature = _njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)(body), (numba_type(struct),)
+    guarded = FunctionType(_guarded.__code__, globals() | {"_body": inner})
+    compiled = cached_hook(guarded, signature, *cache) if cache else _njit(signature, no_cpython_wrapper=True)(guarded)
+    return next(iter(compiled.overloads.values()))
 
 
 def _put(target: Any, result: Any, rows: int, columns: int) -> bool:
@@ -96,6 +106,15 @@ def _with_bounds_checked(function: Any) -> Any:
     return _njit(locals=function.locals, **options | {"boundscheck": True})(function.py_func)
 
 
+def _cache_key(f: Any, jacobian: Any, *arguments: Any) -> tuple[str, str] | None:
+    """Name the hook of a built-in function. A user's may read globals that differ next time, so it has no name."""
+    functions = [f, *filter(None, [jacobian])]
+    if not f.__module__.startswith("kalman.") or functions[-1].__module__ != f.__module__:
+        return None
+    name = "_".join([f.__module__, *(each.__name__ for each in functions), *map(str, arguments)])
+    return re.sub(r"\W", "_", name), f.__module__.rpartition(".")[0]
+
+
 @functools.lru_cache(maxsize=256)
 def _compiled(f: Any, jacobian: Any, timed: bool, extra: tuple[int, ...] | None, integers: bool, matrix: bool) -> Any:
     """Compile the hook for a function whose last argument, if it has one, has that shape."""
@@ -109,6 +128,7 @@ def _compiled(f: Any, jacobian: Any, timed: bool, extra: tuple[int, ...] | None,
         tail = inlined(lambda call: (numba.carray(pointer(call.argument), extra).astype(np.int64),))
     else:
         tail = inlined(lambda call: (numba.carray(pointer(call.argument), extra),))
+    cache = _cache_key(f, jacobian, timed, extra, integers, matrix)
     f, count = _with_bounds_checked(f), 0 if extra is None else size
     derivative = _with_bounds_checked(jacobian) if jacobian else f
 
@@ -128,7 +148,7 @@ def _compiled(f: Any, jacobian: Any, timed: bool, extra: tuple[int, ...] | None,
             fits &= _put(call.jacobian[0], derivative(x, *rest(call)), call.outputs, call.inputs)
         return status.DONE if fits else status.FUNCTION_FAILED
 
-    return compile_hook(evaluate, Function)
+    return compile_hook(evaluate, Function, cache)
 
 
 def shaped_result(result: Any, shape: tuple[int, ...], name: str) -> Any:

@@ -74,6 +74,7 @@ class Channel:
             self._lin = linearisation(self.functions, n, state_angles, m, self.values.angles, self.method)
             sensors.linearisation = self._lin
             self._lin.H, self._lin.iterates = aligned(m, n), self.method.iterated
+            self._lin.as_needed = self.method.as_needed
             self._lin.R = aligned(m, m) if self.method.points else None
             self.set_context(rows.get("context"))
         if measurement.own:

@@ -111,8 +111,9 @@ class Engine:
 
     def new_channel(self, measurement: Measurement, rows: dict[str, Any]) -> Channel:
         """Return some sensors' values and shape, for calls that bring such rows."""
-        method, values = choose(self.method, measurement.is_gaussian), measurement.values(rows)
-        gates = gates_of(self.gate, measurement.sensors, self.system.sensors)
+        method = choose(self.method, measurement.is_gaussian, measurement.sees_only_directions)
+        values = measurement.values(rows)
+        gates = () if self.gate is None else gates_of(self.gate, measurement.sensors, self.system.sensors)
         shape = measurement.layout(values, method.points is not None, method.moments, gates, self.layout.streams)
         return Channel(measurement, values, shape, method)
 
@@ -132,7 +133,8 @@ class Engine:
             self.noises = [
                 NoiseFunction(d.noise_function, d.noise_parameters, span) for d, span in parts if d.noise_function
             ]
-            n, angles, method = system.n, system.angles, choose(self.method, system.is_gaussian)
+            method = choose(self.method, system.is_gaussian, all(part.dynamics.nearly_linear for part in parts))
+            n, angles = system.n, system.angles
             scratch.dynamics = linearisation(self.functions, n, angles, n, angles, method)
             scratch.noises = chained(self.noises)
         self.callbacks = [supply, *self.functions, *self.noises]

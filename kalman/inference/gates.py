@@ -44,17 +44,19 @@ def checked_gate(gate: Any, sensors: int) -> Any:
 
 
 def gates_of(gate: Any, sensors: tuple[Any, ...], own: tuple[Any, ...]) -> tuple[Gate | None, ...]:
-    """Return the gate of each of some sensors, or nothing if there is no `gate=`. `own` are the model's sensors."""
+    """Return the gate of each of some sensors. `own` are the model's sensors."""
     if not isinstance(gate, list | tuple):
-        return () if gate is None else (_as_gate(gate),) * len(sensors)
+        return (_as_gate(gate),) * len(sensors)
     if sensors is own:
         return tuple(map(_as_gate, gate))
     return tuple(_gate_for(sensor, list(zip(own, map(_as_gate, gate), strict=True))) for sensor in sensors)
 
 
 def _is_copy(one: Any, other: Any) -> bool:
+    """Say whether two sensors are the same, but for any origin that a first fix has given them."""
+    names = vars(one).keys() - {"origin"}
     return type(one) is type(other) and all(
-        np.array_equal(value, getattr(other, name, None)) for name, value in vars(one).items()
+        np.array_equal(vars(one)[name], vars(other).get(name, ())) for name in names
     )
 
 

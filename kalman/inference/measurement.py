@@ -14,7 +14,7 @@ from ..kernels import arguments as brought
 from ..kernels.angles import ANGLE
 from ..kernels.sensors import SensorValues
 from ..model.structure import Structure, arguments, side_by_side
-from ..observe import Geometric, LatLon, Observation, family_of
+from ..observe import Direction, Geometric, LatLon, Observation, family_of
 from .layout import SensorLayout
 from .series import SIZES, has_sizes
 
@@ -75,6 +75,7 @@ class Measurement:
         spans: The columns of y that each sensor has.
         m: How many columns there are in all.
         is_gaussian: Whether every sensor is.
+        sees_only_directions: Whether there are functions, all of which are those of a `Direction`.
         own: The sensors whose density is a user's.
         transforms: The sensors that transform y, each with its columns.
         maps: Those of them that are `LatLon`, whose two columns depend on both elements of the signal.
@@ -86,6 +87,9 @@ class Measurement:
         self.structure, self.families = structure, [family_of(sensor) for sensor in sensors]
         self.is_gaussian = all(family.is_gaussian for family in self.families)
         self.is_nonlinear = any(callable(sensor.H) for sensor in sensors)
+        self.sees_only_directions = self.is_nonlinear and all(
+            isinstance(s, Direction) for s in sensors if callable(s.H)
+        )
         self.own = [sensor for sensor, family in zip(sensors, self.families, strict=True) if family.is_own]
         self.spans: list[slice] = []
         self.m, self._keywords = 0, tuple(rows)

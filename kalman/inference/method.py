@@ -26,11 +26,13 @@ class Method(NamedTuple):
 
     With no `points` it is by derivatives. With both `points` and `iterated`, iterated derivatives take over in any row
     where a sensor bends too much between the points.
+    With `as_needed`, only a row that turns a rotation far is iterated.
     """
 
     points: Unscented | None = None
     iterated: bool = False
     moments: bool = False
+    as_needed: bool = False
 
 
 _METHODS = {
@@ -43,12 +45,14 @@ _METHODS = {
 }
 
 
-def choose(method: Any, gaussian: bool) -> Method:
+def choose(method: Any, gaussian: bool, nearly_linear: bool = False) -> Method:
     """Interpret `method=`. On a linear Gaussian model they are all the same, and exact."""
     if isinstance(method, Unscented):
         return Method(method)
     if method is not None and not (isinstance(method, str) and method in _METHODS):
         raise ValueError(f"method must be one of {', '.join(map(repr, _METHODS))}, not {method!r}")
+    if method is None and nearly_linear and gaussian:
+        return Method(iterated=True, as_needed=True)
     if method is None:
         return Method(Unscented(), iterated=True) if gaussian else _METHODS["laplace"]
     return _METHODS[method]

@@ -83,6 +83,7 @@ class Readout:
 
     Attributes:
         R: The Gaussian noise, as `Measurement.noise` gives it.
+        distributions: For each sensor, what has its `response`, `moments` and `given`.
         sizes: For each row and element, the exposure, trials or scale, or for a Gaussian one its variance.
     """
 
@@ -94,19 +95,19 @@ class Readout:
         self.measurement, self.R, self.angles = measurement, R, measurement.angles(measurement.design(rows))
         self.sizes = np.where(measurement.gaussian, R if R.ndim == 2 else np.diagonal(R, axis1=1, axis2=2), size)
         pairs = zip(measurement.sensors, measurement.families, strict=True)
-        self._distributions: list[Any] = [
+        self.distributions: list[Any] = [
             _OwnDistribution(sensor) if family.is_own else sensor for sensor, family in pairs
         ]
         self._transforms, self.maps = measurement.transforms, measurement.maps
 
     def for_transformed_y(self) -> "Readout":
         """Return the readout of y as inference sees it, in which a sensor that transforms y is a plain `Normal`."""
-        plain, pairs = copy.copy(self), zip(self._distributions, self.measurement.families, strict=True)
-        plain._distributions = [Normal() if family.transform else own for own, family in pairs]
+        plain, pairs = copy.copy(self), zip(self.distributions, self.measurement.families, strict=True)
+        plain.distributions = [Normal() if family.transform else own for own, family in pairs]
         plain._transforms, plain.maps = [], []
         return plain
 
-    def _in_degrees(self, mean: Array, variance: Array, cov: Array | None) -> tuple["Readout", Array, Array]:
+    def in_degrees(self, mean: Array, variance: Array, cov: Array | None) -> tuple["Readout", Array, Array]:
         """Return a readout and signals in which each `LatLon` is a plain `Normal` of degrees, by its slopes."""
         if not self.maps:
             return self, mean, variance
@@ -114,9 +115,9 @@ class Readout:
             copy.copy(self),
             mean.copy(),
             variance.copy(),
-            zip(self._distributions, self.measurement.families, strict=True),
+            zip(self.distributions, self.measurement.families, strict=True),
         )
-        plain._distributions = [Normal() if family.transform == "map" else own for own, family in pairs]
+        plain.distributions = [Normal() if family.transform == "map" else own for own, family in pairs]
         plain.maps, plain.sizes = [], np.array(np.broadcast_to(self.sizes, mean.shape))
         for sensor, span in self.maps:
             slopes, is_open = sensor.slopes(mean[:, span]), np.isinf(variance[:, span]).any(axis=1, keepdims=True)
@@ -125,6 +126,13 @@ class Readout:
                 variances[:, span] = np.where(is_open, np.inf, ((slopes @ block) * slopes).sum(axis=2))
             mean[:, span] = sensor.inverse(mean[:, span])
         return plain, mean, variance
+
+    def beside(self, values: Array, anchors: Any) -> Array:
+        """Return values (..., m) with their longitudes moved by whole turns, to lie beside those of the anchors."""
+        is_longitude = np.isin(np.arange(self.measurement.m), [span.stop - 1 for _, span in self.maps])
+        return (
+            np.where(is_longitude, values - 360 * np.round((values - anchors) / 360), values) if self.maps else values
+        )
 
     def errors(self, y: Array, expected: Array) -> Array:
         """Return y less its prediction. Angles wrap, and degrees are the error in metres times the slopes."""
@@ -137,12 +145,12 @@ class Readout:
     def response_at(self, score: float, signal: Marginal) -> Array:
         """Return the quantile of the mean of y at a normal score."""
         with np.errstate(invalid="ignore"):
-            plain, mean, variance = self._in_degrees(signal.mean, signal.variance, signal.cov)
+            plain, mean, variance = self.in_degrees(signal.mean, signal.variance, signal.cov)
         return plain.response(signal._replace(mean=mean, variance=variance).at(score))
 
     @property
     def _families(self) -> list[Family]:
-        pairs = zip(self._distributions, self.measurement.families, strict=True)
+        pairs = zip(self.distributions, self.measurement.families, strict=True)
         return [family._replace(discrete=own.discrete) if family.is_own else family_of(own) for own, family in pairs]
 
     @property
@@ -158,7 +166,7 @@ class Readout:
     def _each(self, *arrays: Array) -> Iterator[tuple[Any, ...]]:
         """Yield each sensor with its columns of the arrays, and then of the sizes."""
         sizes = np.broadcast_to(self.sizes if arrays[0].ndim == 2 else self.sizes[..., None], arrays[0].shape)
-        for sensor, span in zip(self._distributions, self.measurement.spans, strict=True):
+        for sensor, span in zip(self.distributions, self.measurement.spans, strict=True):
             yield sensor, *(array[:, span] for array in (*arrays, sizes))
 
     def response(self, signal: Array) -> Array:
@@ -180,7 +188,7 @@ class Readout:
     ) -> tuple[Array, Array, Array]:
         """Return the mean and variance of the response, and the mean variance of y about it."""
         with np.errstate(all="ignore"):
-            plain, mean, variance = self._in_degrees(mean, variance, cov)
+            plain, mean, variance = self.in_degrees(mean, variance, cov)
             gaussians = (mean, variance) if skew is None else skew.components(mean, variance)
             each = [sensor.moments(*rest) for sensor, *rest in plain._each(*gaussians)]
             expected, spread, noise = map(np.hstack, zip(*each, strict=True))
@@ -243,7 +251,7 @@ class Readout:
     ) -> Iterator[tuple["_Mixture", slice]]:
         """Yield each sensor's distribution of y, with its columns."""
         with np.errstate(invalid="ignore"):
-            plain, mean, variance = self._in_degrees(mean, variance, cov)
+            plain, mean, variance = self.in_degrees(mean, variance, cov)
         for family, span, each in zip(
             plain._families, self.measurement.spans, plain._each(mean, variance), strict=True
         ):

@@ -1,6 +1,5 @@
 """Drawing states and observations from a model."""
 
-
 import numpy as np
 
 from ..angles import displaced, wrapped

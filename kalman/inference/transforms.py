@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..model.model import Model, altered, with_sensors
-from ..observe import LatLon, family_of
+from ..model.model import Model
+from ..observe import family_of
 from .job import Job
 from .measurement import Measurement
+from .origins import origins_of, with_origin
 
 
 def transforms_y(model: Model) -> bool:
@@ -27,34 +28,8 @@ def require_same_transforms(models: tuple[Model, ...]) -> None:
     if any(map(any, each)) and any(transforms != each[0] for transforms in each):
         kinds = [[type(sensor).__name__ for sensor in model.sensors] for model in models]
         raise ValueError(f"the models must all see y on one scale, but their observations are {kinds}")
-
-
-def refuse_maps(models: tuple[Model, ...], what: str) -> None:
-    """Refuse latitudes and longitudes, for an estimator that would average them as plain numbers."""
-    if any(isinstance(sensor, LatLon) for model in models for sensor in model.sensors):
-        raise TypeError(f"{what} does not take LatLon. Give it metres: observe.LatLon(R, origin).forward(fixes)")
-
-
-def _waits(sensor: Any) -> bool:
-    return isinstance(sensor, LatLon) and sensor.origin is None
-
-
-def lacks_origin(model: Model) -> bool:
-    """Say whether some `LatLon` of a model waits for a first fix."""
-    return any(map(_waits, model.sensors))
-
-
-def with_origin(job: Job) -> Job:
-    """Give each `LatLon` that has no origin that of another, or else the series' first fix."""
-    if not lacks_origin(job.model) or (measurement := job.measurement).m != job.series.y.shape[1]:
-        return job
-    y = job.series.y if job.series.original is None else job.series.original
-    fixes = np.stack([y[:, span] for _, span in measurement.maps], axis=1).reshape(-1, 2)
-    given = [sensor.origin for sensor, _ in measurement.maps if sensor.origin]
-    is_fix = (np.abs(fixes) <= (90, 360)).all(axis=1) & fixes.any(axis=1)  # A receiver that has none may log zeros.
-    origin = tuple([*given, *fixes[is_fix][:1].tolist(), (0.0, 0.0)][0])
-    sensors = [altered(sensor, "origin", origin) if _waits(sensor) else sensor for sensor in job.model.sensors]
-    return job._replace(model=with_sensors(job.model, sensors))
+    if len(origins := {origins_of(model.sensors)[:1] for model in models}) > 1:
+        raise ValueError(f"the models must all have one origin, or all leave it to the first fix, but have {origins}")
 
 
 def transformed(job: Job) -> Job:

@@ -106,7 +106,7 @@ def rotate_rows(rows: Matrix, count: int, i: int, q: Quaternion) -> None:
 
 @kernel
 def step_in_chart(point: Vector, share: float, step: Vector, anchor: Vector, angles: Integers, n: int) -> None:
-    """Move a point in a chart by a share of a step. A rotation's step is about the anchor's axes, as `settle` has it."""
+    """Move a point in a chart by a share of a step. A rotation steps about the anchor's axes, as `settle` has it."""
     for i in range(n):
         if not given(angles) or angles[i] < ROTATION:
             point[i] += share * step[i]

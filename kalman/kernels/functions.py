@@ -80,6 +80,8 @@ class Linearisation(Struct):
     """If given, zero in the rows that have no context."""
     iterates: bool
     """Whether an update is iterated: always, or with sigma points only in a row where they lie too far apart."""
+    as_needed: bool
+    """Whether the functions bend only as rotations do, so that after a short turn one update is enough."""
     last_step: Vector
 
 

@@ -5,8 +5,8 @@ import math
 from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.views import given, transposed
 from . import status
-from .algebra import copy, fill, multiply
-from .angles import step_in_chart
+from .algebra import copy, dot, fill, multiply
+from .angles import ROTATION, step_in_chart
 from .belief import Belief, assign, is_determined, std_of
 from .families import ABSENT
 from .functions import evaluate
@@ -25,6 +25,8 @@ TOLERANCE, QUICK_ITERATIONS, LOOSE_TOLERANCE = 1e-8, 20, 1e-4
 RESOLUTION = 1e-6
 """A state that is all but known is judged against this share of its size instead."""
 LEAST_DAMPING = 0.02
+HARMLESS_BEND = 0.01
+"""A linearisation that errs by less than this share of the noise's standard deviation need not be repeated."""
 
 
 @inline
@@ -158,6 +160,22 @@ def linearise_with_no_prior(scratch: Scratch) -> int:
     return status.NO_PRIOR if is_needed and not is_determined(marginal) else linearise_sensors(scratch, marginal)
 
 
+@kernel
+def _is_short_turn(sensors: Sensors, belief: Belief, t: int) -> bool:
+    """Say whether an update's error is harmless. Over a turn of δ a direction strays from its line by slope δ² / 2."""
+    lin, values, turn = sensors.linearisation, sensors.values, 0.0
+    for j in range(lin.n):
+        turn += (belief.mean[j] - lin.point[j]) ** 2 if lin.state_angles[j] >= ROTATION else 0.0
+    function, is_short = lin.first, True
+    while given(function):
+        slope, noise = 0.0, math.inf
+        for i in range(function.place, function.place + function.outputs * function.wanted):
+            slope = max(slope, dot(lin.H[i], lin.H[i], lin.n))
+            noise = min(noise, values.R[t, i, i] if given(values.R) else values.variance[t, i])
+        is_short, function = is_short and slope * (turn / 2) ** 2 < HARMLESS_BEND**2 * noise, function.next
+    return is_short
+
+
 @quick_entry
 def update_iterated(scratch: Scratch) -> int:
     """Update again and again from the same prior, each time linearising at the last result: Gauss-Newton."""
@@ -166,7 +184,7 @@ def update_iterated(scratch: Scratch) -> int:
     assign(prior, belief)
     for iteration in range(MOST_ITERATIONS):
         outcome = update(scratch, belief)
-        if outcome != status.DONE:
+        if outcome != status.DONE or (lin.as_needed and _is_short_turn(scratch.sensors, belief, scratch.t)):
             break
         size, along, turn, posterior = 0.0, 0.0, 0.0, marginal_of(scratch.solution, belief)
         for j in range(lin.n if is_determined(posterior) else 0):

@@ -12,7 +12,8 @@ from ..arrays import Array
 from ..data.dataset import Dataset
 from ..inference.infer import infer
 from ..inference.job import Job, Moments, Outcome
-from ..inference.transforms import lacks_origin, log_jacobian, row_log_jacobians, transformed, transforms_y, with_origin
+from ..inference.origins import lacks_origin, with_origin
+from ..inference.transforms import log_jacobian, row_log_jacobians, transformed, transforms_y
 from . import groups
 from .parallel import cores, map_series, report
 
@@ -146,11 +147,11 @@ def jobs_for(dataset: Dataset, model: Any, smooth: bool, method: Any, gate: Any,
     packed: Any = dataset.items
     faults = {position: error for position, error in enumerate(models or ()) if isinstance(error, Exception)}
     template = Job(model, packed.whole.series, smooth, method, gate)
-    if models is None and model is not None and lacks_origin(model):
+    if models is None and model is not None and lacks_origin(model.sensors):
         models = [model] * len(packed)
     if models is not None:  # Series may lie far apart, so each has an origin of its own.
         for position, own in enumerate(models := list(models)):
-            if position not in faults and lacks_origin(own):
+            if position not in faults and lacks_origin(own.sensors):
                 models[position] = with_origin(Job(own, template.series[packed.span(position)])).model
     return Jobs(transformed(template) if models is None else template, packed.bounds, faults | packed.faults, models)
 

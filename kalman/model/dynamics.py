@@ -29,6 +29,7 @@ class Dynamics:
         in_seconds: Whether timestamps count in seconds when the model names no unit.
         function: For nonlinear dynamics, `f(x, dt)` or `f(x, dt, u)`, which takes the place of F and of `control`.
         jacobian: Its derivative, with the same arguments, if it is known.
+        nearly_linear: True if `function` hardly bends over a belief, so that by default it needs no sigma points.
         noise_function: Beside `function`, `Q(x, dt)` or `Q(x, dt, u)`, which takes the place of Q.
         noise_parameters: Numbers that `noise_function` takes as an array in place of u, so that it compiles only once.
             It must then return the whole matrix, and `needs_control` be false.
@@ -45,6 +46,7 @@ class Dynamics:
     in_seconds: Any = False
     function: Any = None
     jacobian: Any = None
+    nearly_linear: Any = False
     noise_function: Any = None
     noise_parameters: Any = None
     angles: Any = ()

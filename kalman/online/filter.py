@@ -10,6 +10,7 @@ from ..arrays import Array, check_covariance, finite, floats, frozen, set_writab
 from ..data.inputs import checked_model
 from ..inference.layout import belief_size
 from ..inference.measurement import SMALL, noise_matrix
+from ..inference.origins import model_at, origins_of
 from ..inference.system import system_of
 from ..kernels.arguments import PREDICT, REJECTED, STEP, UPDATE
 from ..kernels.packing import DIFFUSE
@@ -165,12 +166,13 @@ class Filter:
     @property
     def model(self) -> Model:
         """The model. Another may be assigned, with as many states. Its prior is not used."""
-        return self._stream.model
+        return model_at(self._stream.model, self._stream.origin)
 
     @model.setter
     def model(self, model: Model) -> None:
         if (n := system_of(model := checked_model(model, {})).n) != self._stream.n:
             raise ValueError(f"the model has {n} state(s), but this filter has {self._stream.n}")
+        model = model_at(model, next(iter(origins_of(self.model.sensors)), None))
         state = snapshot.for_another_model(self._stream, model)
         self._stream = snapshot.restore(self._new_stream, model, self.method, self.gate, state)
 

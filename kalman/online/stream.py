@@ -15,6 +15,7 @@ from ..inference.errors import Failure
 from ..inference.history import Log
 from ..inference.layout import belief_size, prior_at
 from ..inference.opening import Opening
+from ..inference.origins import first_fix, lacks_origin, located, origins_of
 from ..inference.system import system_of
 from ..inference.transforms import row_log_jacobians
 from ..kernels import status, stream
@@ -38,6 +39,7 @@ class Stream:
         log: With non-Gaussian sensors, the recent steps.
         densities: The users' own observations that the log refers to.
         transforms: Whether some feed transforms its readings. The kernel is never given those as they came.
+        origin: That of a `LatLon` which has none of its own, once it is known.
         log_jacobian: What that has added to the kernel's log-likelihood.
     """
 
@@ -47,6 +49,7 @@ class Stream:
     densities: list[Any] = []
     transforms = False
     log_jacobian = 0.0
+    origin: Any = None
 
     def __init__(self, model: Model, method: Any, gate: Any, start: Array | None = None) -> None:
         self.model, self.system = model, (system := system_of(model))
@@ -161,11 +164,25 @@ class Stream:
         self.known[id(observation)] = entry = feed.address, values, observation
         return entry
 
+    def locate(self, sensors: Any, z: Array | None, rows: dict[str, Any]) -> Any:
+        """Return some sensors with an origin for each `LatLon`. If there is none yet, a fix in z becomes it."""
+        if not lacks_origin(sensors):
+            return sensors
+        origins = (self.origin,) if self.origin else origins_of(self.system.sensors)
+        if not origins and z is not None and lacks_origin(self.system.sensors):
+            measurement = self.feed(sensors, rows, len(z)).channel.measurement
+            origins = first_fix(measurement, z[None])
+        if not origins:
+            return sensors
+        self.origin = origins[0]
+        return located(sensors, self.origin)
+
     def convert(self, z: Any, observation: Any, rows: dict[str, Any]) -> tuple[Feed, Array | None, dict[str, Any], Any]:
         """Check a reading. Return its feed, z, the values that it brings, and its context or None."""
         sensors = self.system.sensors if observation is None else sensors_of(observation)
         z = None if z is None else vector(z, "z")
         rows = keywords_of(rows, self.model)
+        sensors = self.locate(sensors, z, rows)
         feed = self.feed(sensors, rows, None if z is None else len(z))
         if not feed.channel.shape.correlated and np.ndim(rows.get("R", 0.0)) == 3:  # It has kept no room for a matrix.
             feed = self.feed(sensors, rows, feed.channel.m, ("correlated", identity(sensors)))
@@ -188,6 +205,15 @@ class Stream:
         if outcome == status.FUNCTION_FAILED:  # A user's code is not run again to learn why.
             feed = self._feed_at(self.engine.scratch._sensors)
             raise Failure(self.engine, self.engine.scratch.t, feed and feed.channel).error(outcome)
+        origin = self.origin
+        try:
+            self._call_again(action, z, dt, u, observation, rows)
+        except BaseException:
+            self.origin = origin
+            raise
+
+    def _call_again(self, action: int, z: Any, dt: Any, u: Any, observation: Any, rows: dict[str, Any]) -> None:
+        """Convert a call's arguments, and make it."""
         moves = action == PREDICT or (action == STEP and bool(self.state[STARTED]))
         length, t = step_length(dt, bool(self.state[TIMED]), self.model, moves), self.row + moves
         matrices = take_matrices(self.system, action, rows, t)
@@ -195,6 +221,7 @@ class Stream:
             u = self._set_control(u)
         dt = None if dt is None else length
         is_empty = action == PREDICT or is_empty_scan(z, observation, rows, self.model)
+        feed: Feed | None
         if not is_empty:
             feed, z, values, context = self.convert(z, observation, rows)
         elif action != PREDICT and (feed := self._last_if_any()) and feed.has_row(t):

@@ -1,4 +1,4 @@
-"""Many boxes in a video, as SORT tracks them with 7 states, and a stream whose readings come late."""
+"""Many boxes in a video, as SORT tracks them with 7 states, a stream whose readings come late, and an IMU."""
 
 from functools import partial
 
@@ -76,8 +76,55 @@ def late_readings():
     return {"kalman": ours, "filterpy, sorted": filterpy}
 
 
+def _cross_matrix(v):
+    return np.array([[0, -v[2], v[1]], [v[2], 0, -v[0]], [-v[1], v[0], 0]])
+
+
+def _rotation_matrix(turn):
+    angle, cross = np.sqrt(turn @ turn) + 1e-300, _cross_matrix(turn)
+    return np.eye(3) + np.sin(angle) / angle * cross + 2 * (np.sin(angle / 2) / angle) ** 2 * (cross @ cross)
+
+
+def attitude(streaming):
+    """A gyroscope and an accelerometer. The peer is a multiplicative filter, with its rotations in plain NumPy."""
+    dt, gravity, rows = 0.01, np.array([0, 0, 9.81]), 2000
+    prior = kalman.Gaussian(np.zeros(6), [0.01] * 3 + [1e-4] * 3)
+    model = kalman.Model(models.Attitude(1e-6, 1e-9), observe.Direction(gravity, 1.0), prior)
+    times = dt * np.arange(rows)
+    rates = 2 * np.sin(np.outer(times, [0.5, 0.8, 1.3]))
+    y = kalman.simulate(model, times=times, u=rates, rng=0).observations
+
+    def whole():
+        return _rotation_matrix(kalman.filter(y, model, times=times, u=rates).mean[-1, :3])[2]
+
+    def stream():
+        live = kalman.Filter(model)
+        for z, u in zip(y, rates, strict=True):
+            live.step(z, dt, u)
+        return _rotation_matrix(live.mean[:3])[2]
+
+    def filterpy():
+        peer, rotation, bias = KalmanFilter(6, 3), np.eye(3), np.zeros(3)
+        peer.x, peer.P, peer.Q = np.zeros(6), prior.cov.copy(), model.dynamics.transition(dt)[1]
+        peer.F[:3, 3:] = -dt * np.eye(3)
+        for t in range(rows):
+            if t:
+                turn = _rotation_matrix((rates[t] - bias) * dt)
+                rotation, peer.F[:3, :3] = rotation @ turn, turn.T
+                peer.predict()
+            expected = gravity @ rotation
+            peer.H[:, :3] = _cross_matrix(expected)
+            peer.update(y[t] - expected)
+            rotation, bias, peer.x = rotation @ _rotation_matrix(peer.x[:3]), bias + peer.x[3:], np.zeros(6)
+        return rotation[2]
+
+    return {"kalman": stream if streaming else whole, "filterpy": filterpy}
+
+
 JOBS = [
     Job("a bank of 400 tracks (7 x 4), with all distances, 20 frames", 2, partial(frames, 400)),
     Job("a bank of 5 tracks (7 x 4), with all distances, 20 frames", 3, partial(frames, 5)),
     Job("stream (4 x 2), a tenth of the readings late, 2,000 steps", 3, late_readings),
+    Job("attitude from an IMU, 2,000 rows", 20, partial(attitude, False), 0.01),
+    Job("attitude from an IMU, 2,000 steps of a stream", 20, partial(attitude, True), 0.01),
 ]

@@ -88,7 +88,12 @@ CASES = {
         {},
         "row 0.*Key",
     ),
-    "nonlinear with no prior": ([0], Model(models.CoordinatedTurn(1, 1), observe.Normal(1)), {}, "needs a prior"),
+    "nonlinear with no prior": (
+        np.zeros((2, 2)),
+        Model(models.CoordinatedTurn(1, 1), observe.Normal(1)),
+        {},
+        "needs a prior",
+    ),
 }
 
 

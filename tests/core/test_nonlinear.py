@@ -278,7 +278,7 @@ def test_errors_are_as_large_as_the_covariances_say(method):
 
 def test_a_nonlinear_model_asks_for_a_prior():
     with pytest.raises(ValueError, match="prior"):
-        kalman.filter(Y, Model(models.Nonlinear(swing, Q), observe.Normal(R)))
+        kalman.filter(Y[:, 0], Model(models.Nonlinear(swing, Q), observe.Normal(1.0, H=[1, 0])))
 
 
 @pytest.mark.parametrize("h", [lambda x: np.ones(3), lambda x: np.array([np.nan, 1.0])])

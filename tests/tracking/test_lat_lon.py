@@ -96,13 +96,75 @@ def test_a_stream_and_a_bank_equal_the_filter(tmp_path):
     "call, message",
     [
         (lambda model: kalman.smooth([[53.0, 1.0], [120.0, 53.0]], model), "row 1, y is 120, .* latitude"),
-        (lambda model: kalman.Filter(model).step([53.0, 1.0]), "origin="),
+        (lambda model: kalman.Filter(model).step([0.0, 0.0]), "origin="),
         (lambda model: kalman.smooth([[1.0]], Model(models.Level(1.0), model.observation)), "east and north"),
         (lambda model: observe.LatLon(1.0, (100, 0)), "origin must be"),
-        (lambda model: kalman.MultipleModels([model, model], 0.9), "does not take LatLon"),
-        (lambda model: kalman.ParticleFilter(model), "does not take LatLon"),
+        (lambda model: kalman.MultipleModels([model, Model(PLANE, observe.LatLon(R, (1, 1)))], 0.9), "one origin"),
     ],
 )
 def test_bad_input_is_explained(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(Model(PLANE, observe.LatLon(R)))
+
+
+NEAR = kalman.Gaussian(np.zeros(4), 400.0)
+ESTIMATORS = {
+    "filter": kalman.Filter,
+    "modes": lambda model: kalman.MultipleModels(
+        [model, Model(PLANE, model.observation, kalman.Gaussian(np.ones(4), 1.0))], 0.9
+    ),
+    "particles": lambda model: kalman.ParticleFilter(model, 2000, rng=0),
+    "ensemble": lambda model: kalman.EnsembleFilter(model, 200, rng=0),
+}
+
+
+def along_the_seam():
+    """Return some metres and their fixes, which fall on both sides of longitude 180."""
+    metres = np.column_stack([np.zeros(30), 3.0 * np.arange(30)]) + np.random.default_rng(0).normal(0, 20, (30, 2))
+    metres[0] = 0.0
+    return metres, observe.LatLon(origin=(10.0, 179.99999)).inverse(metres)
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_running_filters_take_the_first_fix_as_their_origin(kind):
+    (metres, fixes), sensor = along_the_seam(), observe.LatLon(400.0)
+    live, plain = (ESTIMATORS[kind](Model(PLANE, each, NEAR)) for each in (sensor, observe.Normal(400.0)))
+    for each in (live, plain):
+        each.step([np.nan, np.nan])
+    with pytest.raises(ValueError, match="R"):
+        live.step([50.0, 50.0], R=-1.0)
+    for fix, position in zip(fixes, metres, strict=True):
+        live.predict()
+        live.update(fix, sensor)
+        plain.step(position)
+        live = pickle.loads(pickle.dumps(live))
+    assert_allclose(live.mean, plain.mean, atol=1e-5)
+    assert (live.filters[0] if kind == "modes" else live).model.observation.origin == tuple(fixes[0])
+
+
+@pytest.mark.parametrize("kind", ["modes", "particles", "ensemble"])
+def test_other_estimators_give_degrees_across_the_seam(kind):
+    metres, fixes = along_the_seam()
+    found, plain = (
+        ESTIMATORS[kind](Model(PLANE, sensor, NEAR)).filter(y)
+        for sensor, y in ((observe.LatLon(400.0), fixes), (observe.Normal(400.0), metres))
+    )
+    in_metres = found.model.observation.forward
+    assert_allclose(in_metres(found.expected.mean), plain.expected.mean, atol=0.01)
+    assert np.abs(found.expected.mean[:, 1]).max() <= 180
+    assert_allclose(found.expected.std * [110_608, 109_640], plain.expected.std[:, ::-1], rtol=1e-3)
+    assert_allclose(found.innovation.nis, plain.innovation.nis, rtol=1e-3, atol=1e-6)
+    for ours, theirs in ((found, plain), (found.forecast(3), plain.forecast(3))):
+        (low, high), wanted = ours.interval(), theirs.interval()
+        assert_allclose(in_metres(low), wanted[0], atol=0.1)
+        assert_allclose(in_metres(high), wanted[1], atol=0.1)
+        assert ((low < ours.expected.mean) & (ours.expected.mean < high)).all()
+
+
+def test_multiple_models_of_fixes_can_be_fitted():
+    metres, fixes = along_the_seam()
+    found, plain = (
+        ESTIMATORS["modes"](Model(PLANE, sensor, NEAR)).smooth(y)
+        for sensor, y in ((observe.LatLon(), fixes), (observe.Normal(), metres))
+    )
+    assert_allclose(found.mean, plain.mean, atol=0.01)
