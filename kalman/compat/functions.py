@@ -1,14 +1,16 @@
 """filterpy's procedural forms. Where x is a number, so are the results."""
 
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..arrays import MOST_STATES, Array, floats, whole
 from . import shapes, steady
 from .attributes import log_density
 from .batch import Results, smooth_epochs
-from .linear import KalmanFilter
+from .linear import KalmanFilter, Saves
+from .shapes import PerRow, Reading
 from .workspace import INV, Workspace
 
 
@@ -33,14 +35,36 @@ def _results(work: Workspace, *others: Any) -> tuple[Any, ...]:
     return results if work.shape else tuple(np.ravel(result)[0] for result in results)
 
 
-def predict(x: Any, P: Any, F: Any = 1, Q: Any = 0, u: Any = 0, B: Any = 1, alpha: float = 1.0) -> tuple[Any, ...]:
+def predict(
+    x: ArrayLike,
+    P: ArrayLike,
+    F: ArrayLike = 1,
+    Q: ArrayLike = 0,
+    u: ArrayLike | None = 0,
+    B: ArrayLike = 1,
+    alpha: float = 1.0,
+) -> tuple[Array, Array]:
     """Return x and P one step on."""
     work = _workspace(x, P, 1)
     work.predict(F, Q, shapes.drift(B, u, work.n), shapes.fading(alpha))
     return _results(work)
 
 
-def update(x: Any, P: Any, z: Any, R: Any, H: Any = None, return_all: bool = False) -> tuple[Any, ...]:
+@overload
+def update(
+    x: ArrayLike, P: ArrayLike, z: Reading, R: ArrayLike, H: ArrayLike | None = None, return_all: Literal[False] = False
+) -> tuple[Array, Array]: ...
+
+
+@overload
+def update(
+    x: ArrayLike, P: ArrayLike, z: Reading, R: ArrayLike, H: ArrayLike | None = None, return_all: bool = False
+) -> tuple[Array, Array, Array, Array, Array, float]: ...
+
+
+def update(
+    x: ArrayLike, P: ArrayLike, z: Reading, R: ArrayLike, H: ArrayLike | None = None, return_all: bool = False
+) -> tuple[Any, ...]:
     """Return x and P after a measurement, and with `return_all` also y, K, S and the log-likelihood."""
     H = 1 if H is None else H
     work = _workspace(x, P, H)
@@ -52,41 +76,44 @@ def update(x: Any, P: Any, z: Any, R: Any, H: Any = None, return_all: bool = Fal
     return _results(work, y, K, S, log_density(y, S))
 
 
-def predict_steadystate(x: Any, F: Any = 1, u: Any = 0, B: Any = 1) -> Any:
+def predict_steadystate(x: ArrayLike, F: ArrayLike = 1, u: ArrayLike | None = 0, B: ArrayLike = 1) -> Array:
     """Return F x + B u."""
     return steady.predicted(x, F, shapes.drift(B, u, _state(x)[0].size))[()]
 
 
-def update_steadystate(x: Any, z: Any, K: Any, H: Any = None) -> Any:
+def update_steadystate(x: ArrayLike, z: Reading, K: ArrayLike, H: ArrayLike | None = None) -> Array:
     """Return x + K (z - H x)."""
     if z is None:
-        return x
+        return x  # type: ignore[return-value]
     mean, H = _state(x)[0], 1 if H is None else H
     predicted = shapes.matrix(H, (shapes.height(H, mean.size), mean.size), "H") @ mean
     return steady.updated(x, K, shapes.elements(z, len(predicted), "z") - predicted)[()]
 
 
 def batch_filter(
-    x: Any,
-    P: Any,
-    zs: Any,
-    Fs: Any,
-    Qs: Any,
-    Hs: Any,
-    Rs: Any,
-    Bs: Any = None,
-    us: Any = None,
+    x: ArrayLike,
+    P: ArrayLike,
+    zs: PerRow,
+    Fs: PerRow,
+    Qs: PerRow,
+    Hs: PerRow,
+    Rs: PerRow,
+    Bs: PerRow | None = None,
+    us: PerRow | None = None,
     update_first: bool = False,
-    saver: Any = None,
+    saver: Saves | None = None,
 ) -> Results:
     """Run `KalmanFilter.batch_filter` from x and P."""
     n = np.size(x)
-    kf = KalmanFilter(n, shapes.height(Hs[0], n) if len(Hs) else 1)
+    kf = KalmanFilter(n, shapes.height(shapes.first(Hs, 1), n))
     kf.x, kf.P = x, P
     return kf.batch_filter(zs, Fs, Qs, Hs, Rs, Bs, us, update_first, saver)
 
 
-def rts_smoother(Xs: Any, Ps: Any, Fs: Any, Qs: Any, *, Bs: Any = None, us: Any = None) -> Results:
+def rts_smoother(
+    Xs: PerRow, Ps: PerRow, Fs: PerRow, Qs: PerRow, *, Bs: PerRow | None = None, us: PerRow | None = None
+) -> Results:
     """Smooth as `KalmanFilter.rts_smoother` does: entry t of `Fs` and `Qs` leads from row t - 1 to t."""
-    drift = shapes.drifts(Bs, us, None, len(Xs), np.size(Xs[0]) if len(Xs) else 1)
-    return smooth_epochs(Xs, Ps, Fs, Qs, (None, None), drift, INV)
+    means = floats(Xs, "Xs")
+    drift = shapes.drifts(Bs, us, None, len(means), np.size(shapes.first(means, 0)))
+    return smooth_epochs(means, Ps, Fs, Qs, (None, None), drift, INV)

@@ -1,25 +1,33 @@
 """filterpy's `KalmanFilter`."""
 
 import copy
-import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..arrays import Array, finite, floats, whole
+from ..arrays import Array, finite, floats, vector, whole
 from ..pickling import register_classes
 from . import shapes, steady
-from .attributes import LEAST, PREDICTED, SCORES, UPDATED, Attributes, log_density
+from .attributes import LOG_LEAST, PREDICTED, SCORES, UPDATED, Attributes, log_density
 from .batch import Results, filter_epochs, smooth_epochs
-from .shapes import elements, matrix
+from .controls import recalled, recorded
+from .shapes import PerRow, Reading, elements, matrix
 from .workspace import INV
+
+
+class Saves(Protocol):
+    """Such as filterpy's `Saver`."""
+
+    def save(self) -> object: ...
 
 
 class KalmanFilter(Attributes):
     """A linear Kalman filter with filterpy's interface. Set its attributes, then call `predict` and `update`.
 
     Any attribute may be assigned or edited in place at any time. A scalar `P`, `Q` or `R` is that times the identity.
-    A call that raises an error changes nothing.
+    To change the number of states, assign x, P and the matrices. A call that raises an error changes nothing.
 
     Args:
         dim_x: The number of states.
@@ -36,17 +44,28 @@ class KalmanFilter(Attributes):
         z, y, K, S, SI: The last measurement, its residual, the gain, the residual's covariance, and its inverse.
     """
 
-    def predict(self, u: Any = None, B: Any = None, F: Any = None, Q: Any = None) -> None:
+    def predict(
+        self,
+        u: ArrayLike | None = None,
+        B: ArrayLike | None = None,
+        F: ArrayLike | None = None,
+        Q: ArrayLike | None = None,
+    ) -> None:
         """Move the state one step on, under the control u. B, F and Q stand in for the attributes in this call."""
         work, held = self._work, self._held
         if len(held) > self._bare:
             work.load_state(held)
-        drift = None if u is None else shapes.drift(self.B if B is None else B, u, work.n)
+        drift, controls = None, self._controls
+        if u is not None or controls:
+            drift = shapes.drift(self.B if B is None else B, u, work.n)
+            controls = recorded(controls, work.x, drift)
         work.predict(self.F if F is None else F, self.Q if Q is None else Q, drift, self._alpha_sq)
+        if controls:
+            self._controls = controls
         if len(held) > self._bare:
             self._release(PREDICTED)
 
-    def update(self, z: Any, R: Any = None, H: Any = None) -> None:
+    def update(self, z: Reading, R: ArrayLike | None = None, H: ArrayLike | None = None) -> None:
         """Take in a measurement. None, or NaN in an element, is missing. R and H stand in for the attributes."""
         work, held = self._work, self._held
         if len(held) > self._bare:
@@ -65,18 +84,20 @@ class KalmanFilter(Attributes):
         self.z, self.y = np.full((self.dim_z, 1), None), np.zeros((self.dim_z, 1))
         self._release(SCORES)
 
-    def update_correlated(self, z: Any, R: Any = None, H: Any = None) -> None:
+    def update_correlated(self, z: Reading, R: ArrayLike | None = None, H: ArrayLike | None = None) -> None:
         """Update, where the measurement's noise has the covariance `M` with the process noise."""
-        step = self._work.step_for(self.H if H is None else H)
+        step = self._loaded().step_for(self.H if H is None else H)
         step.M = finite(matrix(self.M, (step.n, step.m), "M"), "M")
         try:
             KalmanFilter.update(self, z, R, H)
         finally:
             step.M = None
 
-    def update_sequential(self, start: int, z_i: Any, R_i: Any = None, H_i: Any = None) -> None:
+    def update_sequential(
+        self, start: int, z_i: Reading, R_i: ArrayLike | None = None, H_i: ArrayLike | None = None
+    ) -> None:
         """Update by the elements of a measurement from `start` on. Their parts of z, y and K are filled in."""
-        n, m, size = self._work.n, self.dim_z, np.size(z_i)
+        n, m, size = self._loaded().n, self.dim_z, floats(z_i, "z_i").size
         first = whole(start, "start", 0, m - size)
         part = slice(first, first + size)
         R_i = matrix(self.R, (m, m), "R")[part, part] if R_i is None else R_i
@@ -91,13 +112,15 @@ class KalmanFilter(Attributes):
             kept["K"][:, part] = self.K
         self._held.update(kept)
 
-    def predict_steadystate(self, u: Any = 0, B: Any = None) -> None:
+    def predict_steadystate(self, u: ArrayLike | None = 0, B: ArrayLike | None = None) -> None:
         """Move x one step on, and leave P as it is."""
-        drift = shapes.drift(self.B if B is None else B, u, self._work.n)
+        start = vector(self.x, "x")
+        drift = shapes.drift(self.B if B is None else B, u, len(start))
         self.x = steady.predicted(self.x, self.F, drift)
+        self._controls = recorded(self._controls, start, drift)
         self.x_prior, self.P_prior = self.x.copy(), copy.copy(self.P)
 
-    def update_steadystate(self, z: Any) -> None:
+    def update_steadystate(self, z: Reading) -> None:
         """Update x with the gain `K` as it stands, and leave P as it is."""
         if z is None:
             return self._skip()
@@ -107,42 +130,55 @@ class KalmanFilter(Attributes):
         self.x_post, self.P_post = self.x.copy(), copy.copy(self.P)
         self._release(SCORES)
 
-    def get_prediction(self, u: Any = None, B: Any = None, F: Any = None, Q: Any = None) -> tuple[Array, Array]:
+    def get_prediction(
+        self,
+        u: ArrayLike | None = None,
+        B: ArrayLike | None = None,
+        F: ArrayLike | None = None,
+        Q: ArrayLike | None = None,
+    ) -> tuple[Array, Array]:
         """Return the x and P that `predict` would give, and change nothing."""
         trial = copy.copy(self)
         KalmanFilter.predict(trial, u, B, F, Q)
         return trial.x, trial.P
 
-    def get_update(self, z: Any = None) -> tuple[Array, Array]:
+    def get_update(self, z: Reading = None) -> tuple[Array, Array]:
         """Return the x and P that `update` would give, and change nothing."""
         trial = copy.copy(self)
         KalmanFilter.update(trial, z)
         return trial.x, trial.P
 
-    def measurement_of_state(self, x: Any) -> Array:
+    def measurement_of_state(self, x: ArrayLike) -> Array:
         """Return H x."""
-        n = self._work.n
+        n = np.size(self.x)
         return matrix(self.H, (shapes.height(self.H, n), n), "H") @ np.atleast_1d(floats(x, "x"))
 
-    def residual_of(self, z: Any, x: Any = None) -> Array:
+    def residual_of(self, z: Reading, x: ArrayLike | None = None) -> Array:
         """Return z less what x, by default `x_prior`, predicts for it."""
-        state = elements(self.x_prior if x is None else x, self._work.n, "x")
+        state = elements(self.x_prior if x is None else x, np.size(self.x), "x")
         predicted = self.measurement_of_state(state)
         residual = elements(z, len(predicted), "z") - predicted
         return residual[:, None] if np.ndim(self.x) == 2 else residual
 
-    def log_likelihood_of(self, z: Any) -> float:
+    def log_likelihood_of(self, z: Reading) -> float:
         """Return the log-density of z about H x, with the covariance `S` of the last update."""
-        return math.log(LEAST) if z is None else log_density(self.residual_of(z, self.x), self.S)
+        return LOG_LEAST if z is None else log_density(self.residual_of(z, self.x), self.S)
 
-    def test_matrix_dimensions(self, z: Any = None, H: Any = None, R: Any = None, F: Any = None, Q: Any = None) -> None:
+    def test_matrix_dimensions(
+        self,
+        z: Reading = None,
+        H: ArrayLike | None = None,
+        R: ArrayLike | None = None,
+        F: ArrayLike | None = None,
+        Q: ArrayLike | None = None,
+    ) -> None:
         """Raise an `AssertionError` if an attribute, or an argument in its place, has a shape that cannot be used."""
-        n, H = self._work.n, self.H if H is None else H
-        m = shapes.height(H, n)
+        H = self.H if H is None else H
         try:
-            elements(self.x, n, "x")
+            n = self._loaded().n
+            m = shapes.height(H, n)
             matrix(H, (m, n), "H")
-            for name, value, size in (("P", None, n), ("F", F, n), ("Q", Q, n), ("R", R, m)):
+            for name, value, size in (("F", F, n), ("Q", Q, n), ("R", R, m)):
                 matrix(getattr(self, name) if value is None else value, (size, size), name)
             if z is not None:
                 elements(z, m, "z")
@@ -151,15 +187,15 @@ class KalmanFilter(Attributes):
 
     def batch_filter(
         self,
-        zs: Any,
-        Fs: Any = None,
-        Qs: Any = None,
-        Hs: Any = None,
-        Rs: Any = None,
-        Bs: Any = None,
-        us: Any = None,
+        zs: PerRow,
+        Fs: PerRow | None = None,
+        Qs: PerRow | None = None,
+        Hs: PerRow | None = None,
+        Rs: PerRow | None = None,
+        Bs: PerRow | None = None,
+        us: PerRow | None = None,
         update_first: bool = False,
-        saver: Any = None,
+        saver: Saves | None = None,
     ) -> Results:
         """Predict and update for each of `zs`, in which None is missing, carrying on from the present state.
 
@@ -168,9 +204,9 @@ class KalmanFilter(Attributes):
         Returns:
             The means and covariances after each update, and then those after each prediction.
         """
-        work, T = self._work, len(zs)
-        n, zs = work.n, zs if isinstance(zs, np.ndarray | list) else list(getattr(zs, "values", zs))
-        work.load_state(self._held)
+        readings = zs if isinstance(zs, np.ndarray | list) else list(getattr(zs, "values", zs))  # type: ignore[arg-type]
+        work, T = self._loaded(), len(readings)
+        n, start, controls = work.n, work.x.copy(), self._controls
         F, Q = shapes.stack(Fs, self.F, T, (n, n), "Fs"), shapes.stack(Qs, self.Q, T, (n, n), "Qs")
         drift = shapes.drifts(Bs, us, self.B, T, n)
         is_list = Hs is not None and not shapes.is_single(Hs, (self.dim_z, n))
@@ -182,7 +218,7 @@ class KalmanFilter(Attributes):
         if T and saver is None and is_plain and len(sizes) == 1:
             (m,) = sizes
             H, R = shapes.stack(Hs, self.H, T, (m, n), "Hs"), shapes.stack(Rs, self.R, T, (m, m), "Rs")
-            z = shapes.measurements(zs, m)
+            z = shapes.measurements(readings, m)
             results, observed = filter_epochs(
                 work, self._alpha_sq, bool(update_first), z=z, F=F, Q=Q, H=H, R=R, drift=drift
             )
@@ -190,14 +226,18 @@ class KalmanFilter(Attributes):
             if np.isnan(z[-1]).all():
                 self._record_gap()
         else:
-            given = {"z": zs, "F": Fs, "Q": Qs, "H": Hs, "R": Rs, "B": Bs, "u": us}
-            results = self._one_by_one(given, update_first, saver)
-        self._controls = (results[0].copy(), np.roll(drift, bool(update_first), axis=0)) if drift.any() else None
+            given = {"z": readings, "F": Fs, "Q": Qs, "H": Hs, "R": Rs, "B": Bs, "u": us}
+            with self._undone_on_error():
+                results = self._one_by_one(given, update_first, saver)
+        if T and self._controls is controls and (controls or drift.any()):  # Unless `predict` has recorded them.
+            means = results[0].reshape(T, n)
+            starts = means if update_first else np.vstack([start, means[:-1]])
+            self._controls = recorded(controls, starts, np.broadcast_to(drift, starts.shape))
         return results
 
     def _one_by_one(self, given: dict[str, Any], update_first: bool, saver: Any) -> Results:
         """Go through `predict` and `update`, for a saver, a subclass, or measurements of different sizes."""
-        T, n, m, before = len(given["z"]), self._work.n, self.dim_z, copy.copy(self)
+        T, n, m = len(given["z"]), self._work.n, self.dim_z
         single = {"F": (n, n), "Q": (n, n), "H": (m, n), "R": (m, m), "B": (n, self.dim_u)}
         for name, values in given.items():
             is_shared = values is None or (name in single and shapes.is_single(values, single[name]))
@@ -209,8 +249,6 @@ class KalmanFilter(Attributes):
                     self.predict(u=u, B=B, F=F, Q=Q) if predicting else self.update(z, R=R, H=H)
                     means[predicting, t], covariances[predicting, t] = self.x, matrix(self.P, (n, n), "P")
             except (ValueError, TypeError) as error:
-                self._release(SCORES)
-                self._held.update(vars(before))
                 error.add_note(f"in row {t}")
                 raise
             if saver is not None:
@@ -218,19 +256,30 @@ class KalmanFilter(Attributes):
         return means[0], covariances[0], means[1], covariances[1]
 
     def rts_smoother(
-        self, Xs: Any, Ps: Any, Fs: Any = None, Qs: Any = None, inv: Any = INV, *, Bs: Any = None, us: Any = None
+        self,
+        Xs: PerRow,
+        Ps: PerRow,
+        Fs: PerRow | None = None,
+        Qs: PerRow | None = None,
+        inv: Callable[[Array], ArrayLike] = INV,
+        *,
+        Bs: PerRow | None = None,
+        us: PerRow | None = None,
     ) -> Results:
         """Smooth a filter's means and covariances. Entry t of `Fs`, `Qs`, `Bs` and `us` leads from row t - 1 to t.
 
-        If `Xs` came from this filter's last `batch_filter`, its controls are remembered.
+        If `Xs` came from this filter, by `batch_filter` or by a loop, their controls are remembered.
 
         Returns:
             The smoothed means and covariances, the gains, and the covariance that each row predicts for the next.
         """
-        drift = shapes.drifts(Bs, us, self.B, len(Xs), self._work.n)
-        if us is None and self._controls and np.array_equal(Xs, self._controls[0]):
-            drift = self._controls[1]
-        return smooth_epochs(Xs, Ps, Fs, Qs, (self.F, self.Q), drift, inv)
+        means, n = finite(Xs, "Xs"), np.size(self.x)
+        T, controls = len(means), self._controls
+        if us is None and controls and T > 1 and controls.n == n and means.size == T * n:
+            drift = recalled(controls, means.reshape(T, n), vector(self.x, "x"))
+        else:
+            drift = shapes.drifts(Bs, us, self.B, T, n)
+        return smooth_epochs(means, Ps, Fs, Qs, (self.F, self.Q), drift, inv)
 
 
 register_classes()

@@ -14,6 +14,7 @@ from ..inference.measurement import further_arguments, noise_matrix
 from ..inference.method import Unscented, choose
 from ..inference.propagation import in_row
 from ..model.structure import arguments
+from .originals import EXTENDED, LINEAR, UNSCENTED, state_of
 
 STEP_IN_STDS, LEAST_STEP = 1e-4, 1e-8
 """A difference's step is small beside a state's standard deviation, but at least this share of its value."""
@@ -23,7 +24,7 @@ def _value(function: Any, x: Array, extra: tuple[Any, ...]) -> Array:
     return floats(function(x.copy(), *extra), "the result of a function").ravel()
 
 
-def _slope(function: Any, jacobian: Any, x: Array, P: Array, extra: tuple[Any, ...], angles: Array) -> Array:
+def slope(function: Any, jacobian: Any, x: Array, P: Array, extra: tuple[Any, ...], angles: Array) -> Array:
     """Return a Jacobian. filterpy needs one, so central differences stand in if the model has none."""
     if jacobian is not None:
         return _value(jacobian, x, extra).reshape(-1, len(x))
@@ -42,22 +43,80 @@ def _average(angles: Array) -> Any:
     return lambda points, weights: points[0] + weights @ wrapped(points - points[0], angles)
 
 
-class FilterpyRunner:
-    """A job, set up for filterpy. Its matrices are worked out beforehand, so that filterpy is not timed on them.
+class Runner:
+    """filterpy's loop over one series.
 
     Attributes:
         kind: The name of the filterpy class that does the job.
         first: The first row that filterpy can estimate.
+        is_handed_over: Whether it starts from our estimate of that row.
+        predicts_first: Whether a prediction leads into that row.
+        seen: The elements that are present in each row, or None if there are none.
         obstacle: Why filterpy cannot smooth this series, if it cannot.
+        notes: Where filterpy does something else than we do. A run may add to them.
     """
 
-    def __init__(self, job: Job, filtered: Moments) -> None:
+    kind: str
+    seen: list[Any]
+    state_angles: Array
+    first, is_handed_over, predicts_first, obstacle = 0, False, False, ""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+
+    def note(self, text: str) -> None:
+        """Add a note, unless it is there."""
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def _new_filter(self) -> Any:
+        raise NotImplementedError
+
+    def _predict(self, kf: Any, t: int) -> None:
+        raise NotImplementedError
+
+    def _update(self, kf: Any, t: int) -> None:
+        raise NotImplementedError
+
+    def _skip(self, kf: Any) -> None:
+        """Do what a row with no measurement needs."""
+
+    def filter(self) -> Moments:
+        """Return filterpy's estimates, from row `first` on."""
+        kf, n, rows = self._new_filter(), len(self.state_angles), range(self.first, len(self.seen))
+        means, covariances = np.empty((len(rows), n)), np.empty((len(rows), n, n))
+        for t in rows:
+            try:
+                if t > self.first or self.predicts_first:
+                    self._predict(kf, t)
+                if self.seen[t] is None:
+                    self._skip(kf)
+                elif t > self.first or not self.is_handed_over:
+                    self._update(kf, t)
+            except np.linalg.LinAlgError as error:
+                raise type(error)(f"filterpy cannot do this job: in row {t} it failed with: {error}") from error
+            means[t - self.first], covariances[t - self.first] = state_of(kf)
+        return Moments(means, covariances)
+
+    def smooth(self) -> Moments:
+        """Return filterpy's smoothed estimates of the same rows, if there is no obstacle."""
+        raise NotImplementedError
+
+
+class FilterpyRunner(Runner):
+    """A job, set up for filterpy. Its matrices are worked out beforehand, so that filterpy is not timed on them.
+
+    `filtered` has our own estimates, which only a model with no prior needs.
+    """
+
+    def __init__(self, job: Job, filtered: Moments | None) -> None:
+        super().__init__()
         series, self.measurement = job.series, job.measurement
         self.structure = structure = self.measurement.structure
         self.y, self.u, self.dt = series.y, series.u, np.broadcast_to(series.dt[:, 0], len(series)).tolist()
         self.H, self.offset = self.measurement.design(series.rows), self.measurement.offset(series.rows)
         self.R = self.measurement.noise(series.rows)
-        self.angles = self.measurement.angles(self.H)
+        self.angles, self.state_angles = self.measurement.angles(self.H), structure.angles
         self.contexts = np.atleast_1d(series.rows["context"]) if "context" in series.rows else None
         self._start(job, filtered)
         functions = [part.dynamics.function for part in structure.nonlinear]
@@ -68,20 +127,21 @@ class FilterpyRunner:
         self.transitions = {t: self._transition(t, transition(self.dt[t])) for t in range(self.first + 1, len(series))}
         self.seen = [slice(None) if row.all() else row if row.any() else None for row in ~np.isnan(self.y)]
         self.readings = {t: self._reading(t, seen) for t, seen in enumerate(self.seen) if seen is not None}
-        self._choose(job)
+        self.kind = self._kind(job)
+        self.obstacle, self._has_seen_points = self._obstacle(), False
 
-    def _start(self, job: Job, filtered: Moments) -> None:
+    def _start(self, job: Job, filtered: Moments | None) -> None:
         prior = self.structure.start(job.model.prior)
-        self.first, self.is_handed_over = 0, bool(len(prior.diffuse))
         self.x, self.P = prior.mean, prior.factor.T @ prior.factor
-        if self.is_handed_over:
-            self.first = int(np.isnan(filtered.mean).any(axis=1).sum())
+        if filtered is not None and len(prior.diffuse):
+            self.first, self.is_handed_over = int(np.isnan(filtered.mean).any(axis=1).sum()), True
             if self.first >= len(self.y) - 1:
                 raise ValueError(
                     "filterpy cannot do this job: it has no diffuse start, and the data do not determine the state "
                     "before their last row. Give the model a prior"
                 )
             self.x, self.P = filtered.mean[self.first], filtered.spread[self.first]
+            self.note(f"filterpy has no diffuse start, so it was started from our estimate of row {self.first}.")
 
     def _transition(self, t: int, matrices: tuple[Any, ...]) -> tuple[Array, Array, Any]:
         F, Q, B = in_row(matrices, t)
@@ -93,21 +153,24 @@ class FilterpyRunner:
         """Return z less its offset, R and H, for the elements that are present in row t."""
         return (self.y[t] - at(self.offset, t))[seen], noise_matrix(self.R, t)[seen][:, seen], at(self.H, t)[seen]
 
-    def _choose(self, job: Job) -> None:
+    def _kind(self, job: Job) -> str:
         method, structure = choose(job.method, True), self.structure
         if job.method in ("iterated", "laplace") or method.moments:
             raise ValueError(f"filterpy cannot do this job: it has no method like {job.method!r}")
         is_linear = not (structure.nonlinear or self.measurement.is_nonlinear)
         self.points: Unscented | None = None if is_linear and job.method is None else method.points
         is_plain = is_linear and job.method is None and not (self.angles.any() or structure.angles.any())
-        self.kind = "KalmanFilter" if is_plain else "UnscentedKalmanFilter" if self.points else "ExtendedKalmanFilter"
-        self.obstacle, varies = "", structure.rows or self.Q is not None
-        if self.kind == "ExtendedKalmanFilter":
-            self.obstacle = "filterpy has no extended smoother"
-        elif self.u is not None:
-            self.obstacle = "filterpy's smoothers take no control"
-        elif self.points and (varies or len(set(self.dt[self.first + 1 :]) | {0}) > 2 or 0 in self.dt[1:]):
-            self.obstacle = "filterpy's unscented smoother needs every step to be alike"
+        return LINEAR if is_plain else UNSCENTED if self.points else EXTENDED
+
+    def _obstacle(self) -> str:
+        steps = set(self.dt[self.first + 1 :])
+        if self.kind == EXTENDED:
+            return "filterpy has no extended smoother"
+        if self.u is not None:
+            return "filterpy's smoothers take no control"
+        if self.kind == UNSCENTED and (self.structure.rows or self.Q is not None or len(steps) > 1 or 0 in steps):
+            return "filterpy's unscented smoother needs every step to be alike"
+        return ""
 
     def _parts(self, t: int) -> list[tuple[Any, slice, tuple[Any, ...]]]:
         """Return each nonlinear part of the dynamics, with its place and its further arguments in row t."""
@@ -165,55 +228,56 @@ class FilterpyRunner:
 
     def _predict(self, kf: Any, t: int) -> None:
         F, kf.Q, B = self.transitions[t]
-        if self.kind == "KalmanFilter":
+        if self.kind == LINEAR:
             return kf.predict(u=None if B is None else self.u[t], B=B, F=F)  # type: ignore[index]
         parts, kf.Q = self._parts(t), self._noise(kf.x, t)
         if self.points:
-            return kf.predict(t=t, parts=parts)
+            return self._predict_by_points(kf, t, t=t, parts=parts)
         kf.F, moved = F.copy(), self._f(kf.x, self.dt[t], t, parts)
         for part, span, extra in parts:
             state = kf.x[span], kf.P[span, span]
-            kf.F[span, span] = _slope(part.function, part.jacobian, *state, extra, self.structure.angles[span])
+            kf.F[span, span] = slope(part.function, part.jacobian, *state, extra, self.structure.angles[span])
         kf.predict()
         kf.x = moved
 
-    def _update(self, kf: Any, t: int, seen: Any) -> None:
-        z, R, H = self.readings[t]
+    def _predict_by_points(self, kf: Any, row: int, **keywords: Any) -> None:
+        """Predict in an unscented filter, and the first time, see which points it leaves for the update."""
+        kf.predict(**keywords)
+        if self._has_seen_points or (row and not self.dt[row]):
+            return
+        self._has_seen_points = True
+        if not np.array_equal(kf.sigmas_f, kf.points_fn.sigma_points(kf.x, kf.P)):
+            self.note(
+                f"filterpy {filterpy.__version__} updates with the sigma points that it predicted with, which leave "
+                "out Q, so it is not exact even on a linear model. We draw them afresh, as filterpy 2.0 does."
+            )
+
+    def _draw_points(self, kf: Any) -> None:
+        """Give an unscented filter the points for an update that no prediction has led to."""
+        if self.kind == UNSCENTED:
+            kf.sigmas_f = kf.points_fn.sigma_points(kf.x, kf.P)
+
+    def _update(self, kf: Any, t: int) -> None:
+        (z, R, H), seen = self.readings[t], self.seen[t]
         kf.dim_z = len(z)
-        if self.kind == "KalmanFilter":
+        if self.kind == LINEAR:
             return kf.update(z, R, H)
         sensors, residual = self._sensors(t), _difference(self.angles[seen])
         if self.points:
             if t == self.first:
-                kf.sigmas_f = kf.points_fn.sigma_points(kf.x, kf.P)
+                self._draw_points(kf)
             kf.residual_z, kf.z_mean = residual, _average(self.angles[seen])
             return kf.update(z, R, t=t, sensors=sensors)
         H = at(self.H, t).copy()
         for sensor, span, extra in sensors:
-            H[span] = _slope(sensor.H, sensor.jacobian, kf.x, kf.P, extra, self.angles[span])
+            H[span] = slope(sensor.H, sensor.jacobian, kf.x, kf.P, extra, self.angles[span])
         kf.update(z, lambda x: H[seen], self._h, R, hx_args=(t, sensors), residual=residual)
 
-    def filter(self) -> Moments:
-        """Return filterpy's estimates, from row `first` on."""
-        kf, n, rows = self._new_filter(), self.structure.n, range(self.first, len(self.y))
-        means, covariances = np.empty((len(rows), n)), np.empty((len(rows), n, n))
-        for t in rows:
-            try:
-                if t > self.first:
-                    self._predict(kf, t)
-                if self.seen[t] is not None and (t > self.first or not self.is_handed_over):
-                    self._update(kf, t, self.seen[t])
-            except np.linalg.LinAlgError as error:
-                raise type(error)(f"filterpy cannot do this job: in row {t} it failed with: {error}") from error
-            means[t - self.first], covariances[t - self.first] = kf.x, kf.P
-        return Moments(means, covariances)
-
     def smooth(self) -> Moments:
-        """Return filterpy's smoothed estimates of the same rows."""
         kf, filtered, t = self._new_filter(), self.filter(), self.first + 1
         if not self.transitions:
             return filtered
-        if self.points:
+        if self.kind == UNSCENTED:
             kf.fx, kf.Q = functools.partial(self._f, t=t, parts=self._parts(t)), self.transitions[t][1]
             if any(part.noise_function for part, _ in self.structure.nonlinear):
                 return self._smooth_in_pairs(kf, *filtered)

@@ -2,11 +2,19 @@
 
 import math
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..arrays import Array, floats
+
+Reading = ArrayLike | Sequence[float | None] | None
+"""A measurement, which may be missing as a whole or in part."""
+PerRow = ArrayLike | Sequence[Reading]
+"""An entry for each row of a series."""
+Function = Callable[..., ArrayLike]
 
 
 def matrix(value: Any, shape: tuple[int, int], name: str) -> Array:
@@ -54,7 +62,7 @@ def drift(B: Any, u: Any, n: int) -> Array:
     if np.count_nonzero(u):
         if B is not None:
             return matrix(B, (n, u.size), "B") @ elements(u, u.size, "u")
-        warnings.warn("u has no effect, because B is None", stacklevel=3)
+        warnings.warn("u has no effect, because B is None or 0", stacklevel=3)
     return np.zeros(n)
 
 
@@ -64,6 +72,11 @@ def per_epoch(values: Any, rows: int, name: str) -> Any:
         came = f"has {len(values)}" if hasattr(values, "__len__") else f"is {values!r}"
         raise ValueError(f"{name} must have an entry for each of the {rows} rows, but {came}")
     return values[:rows] if isinstance(values, np.ndarray | list) else list(values)[:rows]
+
+
+def first(values: Any, default: Any) -> Any:
+    """Return the entry for the first row, if there is one."""
+    return values[0] if len(values) else default
 
 
 def is_single(values: Any, shape: tuple[int, int]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._compiled.blueprints import Blueprint
-from ..arrays import Array, floats
+from ..arrays import MOST_STATES, Array, vector, whole
 from .kernels import steps
 from .shapes import elements, form, height, matrix
 
@@ -28,6 +28,9 @@ class Workspace:
     """
 
     def __init__(self, shape: tuple[int, ...], n: int, m: int) -> None:
+        self._allocate(shape, n, m)
+
+    def _allocate(self, shape: tuple[int, ...], n: int, m: int) -> None:
         self.shape, self.n, self.step = shape, n, _blueprint(n, m).build()
         self._steps, self.states = {m: self.step}, self.step.states
         self.x, self.P = self.states[steps.PRESENT, n, :n], self.states[steps.PRESENT, :n, :n]
@@ -68,14 +71,27 @@ class Workspace:
             self.P[...] = matrix(held["P"], (self.n, self.n), "P")
 
     def _adopt(self, x: Any, held: dict[str, Any]) -> Array:
-        """Check an x, and take on its form. Earlier results keep theirs."""
-        shape = form(floats(x, "x"))
-        x = elements(x, self.n, "x").reshape(shape)
-        if shape != self.shape:
+        """Check an x, and take on its form and its length. Earlier results keep theirs."""
+        x = vector(x, "x").reshape(shape := form(np.asarray(x)))
+        if x.size != self.n:
+            self._resize(shape, whole(x.size, "the length of x", 1, MOST_STATES), held)
+        elif shape != self.shape:
             for name in ("x_prior", "x_post", "y", "z"):
                 held.setdefault(name, self.views[name].copy())
             self.arrange(shape, self.step)
         return x
+
+    def _resize(self, shape: tuple[int, ...], n: int, held: dict[str, Any]) -> None:
+        """Make room for a state that the user has lengthened or shortened."""
+        if (came := np.shape(held.get("P", self.P))) not in ((), (n,), (n, n)):
+            raise ValueError(
+                f"x must have shape ({self.n},) or ({self.n}, 1), but has shape {shape}. To change the number of "
+                f"states, also give P shape {n, n}, in place of {came}"
+            )
+        for name, view in self.views.items():
+            held.setdefault(name, view.copy())
+        self._allocate(shape, n, self.step.m)
+        self.arrange(shape, self.step)
 
     def predict(self, F: Any, Q: Any, drift: Array | None, fading: float) -> None:
         """Move the state one step on."""
@@ -85,6 +101,12 @@ class Workspace:
             self.predict(matrix(F, (self.n, self.n), "F"), matrix(Q, (self.n, self.n), "Q"), drift, fading)
         elif outcome:
             raise self.failure(outcome, {"F": step.F, "Q": step.Q, "B u": 0.0 if drift is None else drift})
+
+    def predict_covariance(self, F: Any, Q: Any, fading: float) -> None:
+        """Move P one step on, to join an x that has been moved already."""
+        x = self.x.copy()
+        self.predict(F, Q, None, fading)
+        self.x[:] = self.states[steps.PRIOR, self.n, : self.n] = x
 
     def update(self, z: Any, H: Any, R: Any, inv: Any = INV) -> bool:
         """Take in z, and say whether any of it was present."""
@@ -103,6 +125,20 @@ class Workspace:
         if step is not self.step:
             self.arrange(self.shape, step)
         return True
+
+    def update_by_residual(self, y: Array, H: Array, R: Any, inv: Any) -> None:
+        """Take in a measurement whose residual is y, and not z - H x. Some of it must be present."""
+        step = self.step_for(H)
+        outcome = steps.update.call(step.address, y, H, matrix(R, (step.m, step.m), "R"), False)
+        step.found[self.n + 2 * step.m, : step.m] = y
+        if inv is not INV:
+            outcome = _finish_with(inv, step)
+        elif not outcome:
+            outcome = steps.finish_update.call(step.address)
+        if outcome:
+            raise self.failure(outcome, {"the result of HJacobian": step.H, "R": step.R})
+        if step is not self.step:
+            self.arrange(self.shape, step)
 
     def failure(self, outcome: int, inputs: dict[str, Any], where: str = "") -> ValueError:
         """Return the error for a step that had those inputs."""

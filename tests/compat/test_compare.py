@@ -7,11 +7,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from filterpy_cases import IS_OLD, untimed  # noqa: F401
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kalman
 from kalman import Gaussian, Model, compat, models, observe
-from kalman.compat import comparison
 
 CAR = Model(models.ConstantVelocity(2, 0.5), observe.Normal([[4, 1], [1, 3]]), Gaussian([50, 1, 20, 0], 10.0))
 RNG = np.random.default_rng(0)
@@ -27,11 +27,6 @@ RADAR = Model(
     observe.Normal([1.0, 1e-4], H=radar, angles=[1]),
     Gaussian([-100, 0, 20, -2, 0.01], [4, 1, 4, 1, 1e-4]),
 )
-
-
-@pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    monkeypatch.setattr(comparison, "TIMING_SECONDS", 1e-9)
 
 
 def data(model, **keywords):
@@ -55,7 +50,9 @@ def data(model, **keywords):
 )
 def test_the_libraries_agree(model, method, keywords, against, smooths):
     result = kalman.compare(data(model, **keywords), model, method=method, **keywords)
-    assert result.max_difference < (1e-6 if method == "extended" else 1e-9)
+    differs = IS_OLD and against == "UnscentedKalmanFilter"
+    assert (result.max_difference > (1e-6 if method == "extended" else 1e-9)) == differs
+    assert ("filterpy 1.4.5 updates with the sigma points" in str(result)) == differs
     assert result.against == against and result.speedup > 0
     assert ("smoother" in result.trials) == smooths != ("not compared" in str(result))
 
@@ -65,7 +62,13 @@ def test_functions_with_a_control_a_context_and_jacobians():
     sensor = observe.Normal(1.0, H=lambda x, c: c * x**2, jacobian=lambda x, c: 2 * c * x)
     for method in ("extended", "unscented"):
         model = Model(swing, sensor, Gaussian(1, 1))
-        assert kalman.compare(U[:, 0], model, u=U[:, 1], context=1 + TIMES, method=method).max_difference < 1e-9
+        result = kalman.compare(U[:, 0], model, u=U[:, 1], context=1 + TIMES, method=method)
+        assert (result.max_difference > 1e-9) == (IS_OLD and method == "unscented")
+
+
+def test_with_no_process_noise_every_version_of_the_unscented_filter_agrees():
+    model = replace(CAR, dynamics=models.ConstantVelocity(2, 0.0))
+    assert kalman.compare(data(model), model, method="unscented").trials["filter"].max_difference < 1e-9
 
 
 def test_with_no_prior_filterpy_starts_where_the_state_is_known(nile):
@@ -97,6 +100,7 @@ def test_a_smoother_that_fails_in_filterpy_is_noted():
     "model, keywords, reason",
     [
         (Model(models.Level(1.0), observe.Poisson()), {}, "Poisson"),
+        (Model(models.Level(1.0), observe.LogNormal(1.0)), {}, "LogNormal observation transforms"),
         (Model(models.Level(1.0), observe.Normal(1.0)), {"gate": 0.99}, "gate"),
         (Model(models.Level(1.0), observe.Normal(1.0)), {"method": "iterated"}, "iterated"),
         (Model(models.Seasonal(12, 1.0), observe.Normal(1.0)), {}, "diffuse"),

@@ -7,6 +7,7 @@ import filterpy.common
 import filterpy.kalman
 import numpy as np
 import pytest
+from filterpy_cases import IS_OLD
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kalman import compat
@@ -41,11 +42,16 @@ def both(*args, **keywords):
     return [build(kind, *args, **keywords) for kind in (compat.KalmanFilter, filterpy.kalman.KalmanFilter)]
 
 
+def ragged(rows):
+    """Return rows of different shapes in a form that filterpy can count. Under NumPy 2, 1.4.5 cannot count a list."""
+    return np.fromiter(rows, object) if IS_OLD else rows
+
+
 def act(kf, rng):
     """Make one random call or edit, and return what it returns."""
     n, m, column = kf.dim_x, kf.dim_z, kf.x.ndim == 2
     z, u, k = rng.normal(size=m), rng.normal(size=(2, 1) if column else 2), rng.integers(n)
-    zs = [None if rng.random() < 0.3 else rng.normal(size=(m, 1) if column else m) for _ in range(4)]
+    zs = ragged([None if rng.random() < 0.3 else rng.normal(size=(m, 1) if column else m) for _ in range(4)])
     F, Q, R = 0.3 * rng.normal(size=(n, n)), covariance(rng, n), covariance(rng, m)
     Fs = [F, kf.F] * 2
 
@@ -100,15 +106,18 @@ def test_random_calls_and_edits_equal_filterpy(seed):
 def test_scores_equal_filterpy(column):
     filters = both(0, column=column)
     for z in ([1.0, 2.0], None, [500.0, 0.0]):
-        same(*((kf.log_likelihood, kf.likelihood, kf.mahalanobis) for kf in filters))
+        same(*((kf.log_likelihood, kf.likelihood) for kf in filters))
+        y = filters[1].y.ravel()
+        same(filters[0].mahalanobis, np.sqrt(y @ filters[1].SI @ y))
         for kf in filters:
             kf.predict()
             kf.update(z)
         same(*((kf.residual_of([3, 4]), kf.log_likelihood_of(None)) for kf in filters))
     same(*((kf.log_likelihood, kf.log_likelihood_of(kf.H @ kf.x + 1)) for kf in filters))
-    assert filters[0].likelihood == filters[1].likelihood > 0
+    assert 0 < filters[0].likelihood < filters[1].likelihood  # filterpy's has stopped at the least normal float.
 
 
+@pytest.mark.skipif(IS_OLD, reason="filterpy 1.4.5 has no update_sequential")
 def test_sequential_updates_equal_filterpy():
     ours, theirs = both(1, 4, 3)
     for kf in (ours, theirs):
@@ -117,6 +126,15 @@ def test_sequential_updates_equal_filterpy():
         kf.update_sequential(1, np.array([2.0, 3.0]), R_i=2.0)
     for name in ARRAYS:
         same(getattr(ours, name), getattr(theirs, name), name)
+
+
+def test_sequential_updates_equal_one_update():
+    ours, theirs = both(1, 4, 3)
+    ours.R = theirs.R = np.diag([1.0, 2.0, 3.0])
+    ours.update_sequential(0, 1.5)
+    ours.update_sequential(1, [2.0, 3.0])
+    theirs.update([1.5, 2.0, 3.0])
+    same(*((kf.x, kf.P, kf.z) for kf in (ours, theirs)))
 
 
 def test_a_matrix_that_is_no_longer_a_covariance_gives_filterpys_numbers():
@@ -176,15 +194,21 @@ def test_measurements_may_change_size():
     filters, Hs = both(3, column=False), [np.eye(4)[:3], np.eye(4)[:1]]
     for kf in filters:
         kf.B = None
-    same(*(kf.batch_filter([np.ones(3), np.ones(1)], Hs=Hs, Rs=[np.eye(3), np.eye(1)]) for kf in filters))
+    zs, Rs = [np.ones(3), np.ones(1)], [np.eye(3), np.eye(1)]
+    means, covariances, _, _ = filters[0].batch_filter(zs, Hs=Hs, Rs=Rs)
+    for t, (z, H, R) in enumerate(zip(zs, Hs, Rs, strict=True)):
+        filters[1].dim_z = len(z)
+        filters[1].predict()
+        filters[1].update(z, R, H)
+        same((means[t], covariances[t]), (filters[1].x, filters[1].P))
     same(*((kf.K, kf.y) for kf in filters))
 
 
 def test_filterpys_own_tools_accept_it():
     savers = []
-    for kf in both(4):
+    for kf in both(4, column=not IS_OLD):  # Under NumPy 2, 1.4.5 cannot give the mahalanobis of a column.
         savers.append(filterpy.common.Saver(kf))
-        kf.batch_filter(np.ones((2, 2, 1)), us=np.ones((2, 2, 1)), saver=savers[-1])
+        kf.batch_filter(ones := np.ones((2, *kf.x[:2].shape)), us=ones, saver=savers[-1])
         kf.x[0] = 100.0
         savers[-1].to_array()
     for name in [*ARRAYS, "F", "log_likelihood"]:
@@ -262,7 +286,7 @@ def test_a_control_with_no_matrix_warns():
 
 
 def test_procedural_forms_equal_filterpy():
-    kf, z, zs = build(compat.KalmanFilter, 0), np.array([[1.0], [2.0]]), [[[1], [2]], None, [[3], [4]]]
+    kf, z, zs = build(compat.KalmanFilter, 0), np.array([[1.0], [2.0]]), ragged([[[1], [2]], None, [[3], [4]]])
     means, covs, _, _ = copy.deepcopy(kf).batch_filter(zs)
     calls = [
         ("predict", (10.0, 3.0, 1, 4.0, 1.0)),
