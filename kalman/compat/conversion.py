@@ -266,8 +266,8 @@ def require_expressible(model: Model) -> None:
         family, name = family_of(sensor), type(sensor).__name__
         if family.transform:
             raise ValueError(
-                f"filterpy cannot do this job: it takes y as it is, and a {name} observation transforms it first. "
-                "Transform y yourself, and use a Normal observation"
+                f"filterpy cannot do this job: it takes y as it is, and not a {name} observation, which transforms y "
+                "first. Transform y yourself, and use a Normal observation"
             )
         if not family.is_gaussian:
             raise ValueError(f"filterpy cannot do this job: it takes Gaussian noise only, not a {name} observation")

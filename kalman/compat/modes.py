@@ -27,6 +27,8 @@ def _weighed(probabilities: Array, filters: Sequence[Any], z: Reading) -> Array:
 class IMMEstimator(filterpy.kalman.IMMEstimator):
     """filterpy's interacting multiple-model filter, `IMMEstimator(filters, mu, M)`, with its own `update`."""
 
+    Q: None  # It has none. filterpy has no types, so a checker would otherwise take this for a single filter.
+
     def update(self, z: Reading) -> None:
         """Update each filter, and then the modes' probabilities `mu` and their mixture."""
         for i, each in enumerate(self.filters):
@@ -43,6 +45,7 @@ class MMAEFilterBank(filterpy.kalman.MMAEFilterBank):
     """filterpy's bank of filters of which one is right throughout, `MMAEFilterBank(filters, p, dim_x, H)`."""
 
     p: Array
+    Q: None
 
     def update(self, z: Reading, R: ArrayLike | None = None, H: ArrayLike | None = None) -> None:
         """Update each filter, and then the modes' probabilities `p` and their mixture."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..arrays import Array, finite
 from ..inference.job import Moments
@@ -32,7 +33,7 @@ class OneFilter(Protocol):
     """A linear, extended or unscented filter with filterpy's interface."""
 
     @property
-    def Q(self) -> Any: ...
+    def Q(self) -> ArrayLike: ...
 
 
 class ManyFilters(Protocol):

@@ -100,7 +100,7 @@ def test_a_smoother_that_fails_in_filterpy_is_noted():
     "model, keywords, reason",
     [
         (Model(models.Level(1.0), observe.Poisson()), {}, "Poisson"),
-        (Model(models.Level(1.0), observe.LogNormal(1.0)), {}, "LogNormal observation transforms"),
+        (Model(models.Level(1.0), observe.LogNormal(1.0)), {}, "LogNormal observation, which transforms"),
         (Model(models.Level(1.0), observe.Normal(1.0)), {"gate": 0.99}, "gate"),
         (Model(models.Level(1.0), observe.Normal(1.0)), {"method": "iterated"}, "iterated"),
         (Model(models.Seasonal(12, 1.0), observe.Normal(1.0)), {}, "diffuse"),

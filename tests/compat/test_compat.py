@@ -112,8 +112,9 @@ def test_scores_equal_filterpy(column):
         for kf in filters:
             kf.predict()
             kf.update(z)
-        same(*((kf.residual_of([3, 4]), kf.log_likelihood_of(None)) for kf in filters))
+        same(*((kf.residual_of([[3], [4]] if column else [3, 4]), kf.log_likelihood_of(None)) for kf in filters))
     same(*((kf.log_likelihood, kf.log_likelihood_of(kf.H @ kf.x + 1)) for kf in filters))
+    same(filters[0].residual_of([3, 4]), filters[0].residual_of([[3], [4]]))
     assert 0 < filters[0].likelihood < filters[1].likelihood  # filterpy's has stopped at the least normal float.
 
 
