@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filterpy.kalman
 import numpy as np
@@ -15,6 +15,22 @@ from .attributes import LEAST
 from .originals import mixed
 from .shapes import Reading
 
+if TYPE_CHECKING:  # filterpy has no types, and a class with an untyped base passes for anything, such as one filter.
+
+    class _Interacting:
+        filters: Sequence[Any]
+        x: Array
+        P: Array
+        Q: None
+
+        def __init__(self, filters: Sequence[Any], *arguments: Any, **keywords: Any) -> None: ...
+        def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
+    _Bank = _Interacting
+else:
+    _Interacting, _Bank = filterpy.kalman.IMMEstimator, filterpy.kalman.MMAEFilterBank
+
 
 def _weighed(probabilities: Array, filters: Sequence[Any], z: Reading) -> Array:
     """Return the modes' probabilities once their filters have taken in z. A gap says nothing of them."""
@@ -24,10 +40,8 @@ def _weighed(probabilities: Array, filters: Sequence[Any], z: Reading) -> Array:
         return softmax(np.log(probabilities) + [each.log_likelihood for each in filters])
 
 
-class IMMEstimator(filterpy.kalman.IMMEstimator):
+class IMMEstimator(_Interacting):
     """filterpy's interacting multiple-model filter, `IMMEstimator(filters, mu, M)`, with its own `update`."""
-
-    Q: None  # It has none. filterpy has no types, so a checker would otherwise take this for a single filter.
 
     def update(self, z: Reading) -> None:
         """Update each filter, and then the modes' probabilities `mu` and their mixture."""
@@ -41,11 +55,10 @@ class IMMEstimator(filterpy.kalman.IMMEstimator):
         self.x_post, self.P_post = self.x.copy(), self.P.copy()
 
 
-class MMAEFilterBank(filterpy.kalman.MMAEFilterBank):
+class MMAEFilterBank(_Bank):
     """filterpy's bank of filters of which one is right throughout, `MMAEFilterBank(filters, p, dim_x, H)`."""
 
     p: Array
-    Q: None
 
     def update(self, z: Reading, R: ArrayLike | None = None, H: ArrayLike | None = None) -> None:
         """Update each filter, and then the modes' probabilities `p` and their mixture."""
