@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import functools
 import os
+import shlex
 from argparse import Namespace
 from typing import Any
 
@@ -13,6 +14,8 @@ from ..inference.system import width_of
 from ..model.model import Model
 from ..model.parameters import Unknown
 from ..selection.choice import Choice, call_text
+from ..selection.coordinates import grouped, named_pairs
+from ..selection.tracks import ONE_VARIANCE, random_walk
 from ..storage.document import load
 
 _KINEMATIC = {"velocity": models.ConstantVelocity, "acceleration": models.ConstantAcceleration}
@@ -31,6 +34,7 @@ _OBSERVATIONS = {
     "binomial": observe.Binomial,
     "gamma": observe.Gamma,
     "student_t": observe.StudentT,
+    "lat_lon": lambda R=ONE_VARIANCE, origin=None: observe.LatLon(R, origin=origin),
 }
 
 
@@ -88,8 +92,13 @@ def _model(options: Namespace, columns: int) -> tuple[Model | None, bool]:
             raise ValueError(f"the model takes {width} columns, but there are {columns}. Name them with --columns")
         return model, width > 1
     sensor = _parse(options.observe or "normal", "--observe", _OBSERVATIONS)
+    motions = {name: functools.partial(motion, columns) for name, motion in _KINEMATIC.items()}
+    if isinstance(sensor, observe.LatLon):
+        if columns != 2:
+            raise ValueError(f"--observe lat_lon takes 2 columns, but there are {columns}. Name them with --columns")
+        dynamics = _parse(options.model or "velocity", "--model", motions | {"level": random_walk})
+        return Model(dynamics, sensor, unit=options.unit), True
     if options.model:
-        motions = {name: functools.partial(motion, columns) for name, motion in _KINEMATIC.items()}
         dynamics = _parse(options.model, "--model", _PARTS | motions)
         return Model(dynamics, sensor, unit=options.unit), isinstance(dynamics, tuple(_KINEMATIC.values()))
     if options.verb == "changepoints":
@@ -110,14 +119,25 @@ def _model(options: Namespace, columns: int) -> tuple[Model | None, bool]:
 def choose(options: Namespace, names: list[str]) -> tuple[Model | None, list[list[str]]]:
     """Return the model, or None for the verb's default, and the columns in the groups that go through it."""
     model, together = _model(options, len(names))
+    if model is not None and any(isinstance(sensor, observe.LatLon) for sensor in model.sensors):
+        names = [names[i] for group in grouped(len(names), named_pairs(names)) for i in group]  # The latitude first.
     return model, [names] if together else [[name] for name in names]
 
 
-def options_for(choice: Choice) -> str:
-    """Return the options that give the model that was chosen."""
+def _formula(part: Any) -> str:
+    """Write a part for `--model`, where the columns give the number of dimensions."""
+    if isinstance(part, models.Continuous):
+        return call_text(models.Level(part.Qc))
+    return call_text(part).replace("ConstantVelocity(2, ", "ConstantVelocity(")
+
+
+def options_for(choice: Choice, columns: list[str]) -> str:
+    """Return the options that give the model that was chosen. They pick out the `columns`, if there are any."""
     model = choice.model
-    parts = " + ".join(map(call_text, model.dynamics.parts))
-    return f'--model "{parts}" --observe "{call_text(model.observation)}"' + f" --unit {model.unit}" * bool(model.unit)
+    words = [f"--columns {shlex.quote(name)}" for name in columns]
+    words += [f'--model "{" + ".join(map(_formula, model.dynamics.parts))}"']
+    words += [f'--observe "{call_text(model.observation)}"']
+    return " ".join(words + [f"--unit {model.unit}"] * bool(model.unit) + [f"--gate {choice.gate}"] * bool(choice.gate))
 
 
 def describe(model: Model) -> str:

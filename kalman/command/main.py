@@ -95,8 +95,8 @@ def _add_work(parser: argparse.ArgumentParser, verb: str) -> None:
         "--observe",
         "--observation",
         metavar="KIND",
-        help="normal(R), log_normal(R), poisson, negative_binomial(r), binomial(trials), gamma(shape) or "
-        "student_t(df, scale)",
+        help="normal(R), log_normal(R), poisson, negative_binomial(r), binomial(trials), gamma(shape), "
+        "student_t(df, scale) or lat_lon(R)",
     )
     group.add_argument("--unit", help="what a step of 1 is for timestamps: s, min, h, D, B, W, M, Q, Y")
     if verb == "changepoints":

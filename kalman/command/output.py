@@ -37,6 +37,19 @@ def labels(table: Table, with_clock: bool) -> Columns:
     return keys if table.times is None else [(table.times.name, iso_times(table.times, with_clock)), *keys]
 
 
+def in_order(values: list[str], each: list[tuple[list[str], Columns, Columns]]) -> Columns:
+    """Put results in the order of the table's values.
+
+    Each group of values has its names, as many columns for each of those, and some more that follow the last of them.
+    """
+    blocks: dict[str, Columns] = {}
+    for names, own, more in each:
+        width = len(own) // len(names)
+        blocks |= {name: own[i * width : (i + 1) * width] for i, name in enumerate(names)}
+        blocks[max(names, key=values.index)] += more
+    return [column for name in values for column in blocks[name]]
+
+
 def iso_times(times: Any, with_clock: bool) -> Any:
     """Return timestamps as ISO text, those with a zone in UTC. Numbers are left as they are."""
     if isinstance(times, pd.PeriodIndex | pd.TimedeltaIndex):

@@ -9,7 +9,11 @@ import numpy as np
 from .. import verbs
 from ..changes.plots import draw_columns
 from ..results.plots import MOST_PANELS, TEXT, legend, time_axis
-from .verbs import Analysis
+from ..selection.estimates import plot_kind
+from .verbs import Analysis, model_of
+
+PANEL_HEIGHT, TRACK_HEIGHT = 2.6, 6.0
+"""In inches."""
 
 
 def _segmentations(analysis: Analysis, shown: list[tuple[list[str], Any]], width: int) -> Any:
@@ -36,18 +40,22 @@ def _figure(analysis: Analysis) -> Any:
         return _segmentations(analysis, shown, width)
     panels = [None]
     if len(shown) > 1:
-        _, panels = plt.subplots(len(shown), figsize=(9, 2.6 * len(shown)), layout="constrained")
+        heights = [PANEL_HEIGHT if len(names) == 1 else TRACK_HEIGHT for names, _ in shown]
+        _, panels = plt.subplots(len(shown), figsize=(9, sum(heights)), height_ratios=heights, layout="constrained")
     if options.verb == "forecast" and not table.keys.empty:
         analysis.note("the plot shows the first series")
         shown = [(names, result[result.keys[0]]) for names, result in shown]
     for position, ((names, result), panel) in enumerate(zip(shown, panels, strict=True)):
         if options.verb == "fit":
-            result = verbs.smooth(**analysis.arguments(names, table), model=result.model, gate=options.gate)
-        axes = result.plot(panel, options.level)
-        if panel is not None:
+            gate = analysis.gates[tuple(names)]
+            result = verbs.smooth(**analysis.arguments(names, table), model=result.model, gate=gate)
+        is_track = options.verb != "changepoints" and plot_kind(model_of(result), panel, None)
+        style = {"kind": "track"} if is_track else {}
+        axes = result.plot(panel, options.level, **style)
+        if panel is not None and not is_track:
             panel.set_ylabel(", ".join(names), parse_math=False)
         if analysis.forecasts:
-            analysis.forecasts[position].plot(axes, options.level)
+            analysis.forecasts[position].plot(axes, options.level, **style)
     return np.ravel(axes)[0].figure
 
 

@@ -14,7 +14,7 @@ from .header import Header, Note, without_footer
 from .layout import Layout
 from .stream import Stream, filter_stream
 from .table import Table, check_order, oldest_first
-from .verbs import Analysis
+from .verbs import Analysis, model_of
 
 
 def run(options: Namespace, note: Note) -> None:
@@ -43,7 +43,7 @@ def run(options: Namespace, note: Note) -> None:
             plot(analysis, picture)
         if options.save:
             _, result = analysis.results[0]
-            save(result if options.verb == "fit" else result.model, options.save)
+            save(result if options.verb == "fit" else model_of(result), options.save)
         csv_writer.write(output, columns)
 
 

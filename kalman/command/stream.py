@@ -115,7 +115,7 @@ class _Filters:
         """Filter some more rows."""
         self.layout.check_days(table, self.model)
         options, keys = self.options, [tuple(key) for key in table.keys.to_numpy()]
-        dt, columns = self._steps(table, keys), output.labels(table, self.layout.has_clock)
+        dt, each = self._steps(table, keys), []
         for names in self.groups:
             data, keywords, answers = table.values[names].to_numpy(), table.keywords_for(names), []
             for i, key in enumerate(keys):
@@ -129,10 +129,10 @@ class _Filters:
                 state = (live.mean, live.std) if options.states else ()
                 answers.append((live.rejected, *band(live.expected, options.level), *state))
             rejected, mean, std, low, high, *states = map(np.array, zip(*answers, strict=True))
-            columns += bands(names, data, mean, std, low, high)
-            columns += rejections(names, rejected, len(data)) if options.gate is not None else []
-            columns += output.states(names, self.model.names, *states) if options.states else []
-        return columns
+            more = rejections(names, rejected, len(data)) if options.gate is not None else []
+            more += output.states(names, self.model.names, *states) if options.states else []
+            each.append((names, bands(names, data, mean, std, low, high), more))
+        return output.labels(table, self.layout.has_clock) + output.in_order(self.layout.values, each)
 
 
 def filter_stream(stream: Stream, file: BinaryIO, note: Note) -> bool:

@@ -9,8 +9,11 @@ import pandas as pd
 
 from .. import verbs
 from ..fitting.fit import fit
-from ..results.tables import Columns, band, bands, estimate_columns, forecast_columns
-from ..selection.choice import Choice, side_by_side
+from ..model.model import Model, altered, with_sensors
+from ..observe import LatLon
+from ..results.tables import Columns, band, bands, estimate_columns, forecast_columns, rejections
+from ..selection.choice import Choice, Choices, side_by_side
+from ..selection.coordinates import column_groups
 from . import formulas, output
 from .header import Note
 from .layout import Layout
@@ -22,13 +25,17 @@ class Analysis:
 
     Attributes:
         groups: The columns that go through the model together.
+        gates: The gate of each group: that of `--gate`, or one that was chosen with its model.
         results: What the library gave for each group, once a verb has run.
     """
 
     def __init__(self, table: Table, layout: Layout, options: Namespace, note: Note) -> None:
         self.table, self.layout, self.options, self.note = table, layout, options, note
         self.model, self.groups = formulas.choose(options, layout.values)
+        if self.model is None and options.verb != "changepoints":
+            self.groups = self._default_groups()
         layout.check_days(table, self.model)
+        self.gates = {tuple(names): options.gate for names in self.groups}
         self.results: list[tuple[list[str], Any]] = []
         self.forecasts: list[Any] = []
         self.titles: list[str] = []
@@ -36,6 +43,12 @@ class Analysis:
             raise ValueError("each column gets a model of its own, so pick one for --save with --columns")
         if self.model and self.model.unit and not table.has_timestamps:
             note(f"the table has no timestamps, so a step of 1 in it is taken as the model's unit, {self.model.unit}")
+
+    def _default_groups(self) -> list[list[str]]:
+        """Return each track's latitude and longitude, and each other column alone. To be saved, they are all one."""
+        names, values = self.layout.values, self.table.values.to_numpy()
+        groups = [[names[i] for i in group] for group in column_groups(names, [values[r] for r in self.table.series()])]
+        return [sum(groups, [])] if self.options.save else groups
 
     def arguments(self, names: list[str], table: Table) -> dict[str, Any]:
         """Return the arguments that give some columns to a verb of the library."""
@@ -50,31 +63,46 @@ class Analysis:
                 result = verb(**self.arguments(names, table), model=self.model, gate=self.options.gate)
             self.results.append((names, result))
             if self.model is not None:
-                self.note(f"model for {', '.join(map(repr, names))}: {formulas.describe(result.model)}")
+                self.note(f"model for {', '.join(map(repr, names))}: {formulas.describe(model_of(result))}")
 
     def _smooth(self, y: pd.DataFrame, **arguments: Any) -> Any:
         """Smooth some columns. If that chooses their models, say what they are."""
         estimate = verbs.smooth(y, **arguments)
-        for name, choice in zip(y.columns, _choices(estimate), strict=False):
-            self.note(f"model for {name!r}: {choice.words}: {formulas.options_for(choice)}")
+        for choice, names in _choices(estimate, list(y.columns)):
+            own = [name for name in self.layout.values if name in names]
+            options = formulas.options_for(choice, own if len(own) < len(self.layout.values) else [])
+            self.note(f"model for {', '.join(map(repr, own))}: {choice.words}: {options}")
+            if choice.rivals and self.options.verb == "forecast":
+                self.note(
+                    f"the forecast also draws on {len(choice.rivals)} other trend(s), which those options leave out"
+                )
+            if choice.gate:
+                self.gates[tuple(y.columns)] = choice.gate
         return estimate
 
-    def _fit(self, model: Any, **arguments: Any) -> Any:
+    def _fit(self, y: pd.DataFrame, model: Any, gate: Any, **arguments: Any) -> Any:
         """Fit a model, or the one that smoothing would choose."""
         if model is None:
-            model = side_by_side([choice.template for choice in _choices(self._smooth(**arguments))])
-        return fit(model=model, **arguments)
+            choices = _choices(self._smooth(y, gate=gate, **arguments), list(y.columns))
+            model = side_by_side([choice.template for choice, _ in choices])
+        return fit(y, model, gate=self.gates[tuple(y.columns)], **arguments)
+
+    def _filter(self, y: pd.DataFrame, model: Any, gate: Any, **arguments: Any) -> Any:
+        """Filter with the model that smoothing would fit or choose."""
+        model = model_of(self._smooth(y, model=model, gate=gate, **arguments))
+        return verbs.filter(y, model, gate=self.gates[tuple(y.columns)], **arguments)
 
     def _states(self, names: list[str], estimate: Any) -> Columns:
         return output.states(names, estimate.names, estimate.mean, estimate.std) if self.options.states else []
 
     def _estimates(self, verb: Callable[..., Any]) -> Columns:
         self._run(verb)
-        columns = output.labels(self.table, self.layout.has_clock)
+        each = []
         for names, estimate in self.results:
-            columns += estimate_columns(estimate, names, self.options.level, self.options.gate is not None)
-            columns += self._states(names, estimate)
-        return columns
+            more = rejections(names, estimate.rejected, len(self.table.values)) if self.gates[tuple(names)] else []
+            own = estimate_columns(estimate, names, self.options.level, is_gated=False)
+            each.append((names, own, more + self._states(names, estimate)))
+        return output.labels(self.table, self.layout.has_clock) + output.in_order(self.layout.values, each)
 
     def smooth(self) -> Columns:
         """Estimate each row from all the rows."""
@@ -85,9 +113,7 @@ class Analysis:
         if self.model is not None and not self.model.unknowns:
             return self._estimates(verbs.filter)
         self.note("the parameters are estimated from all the rows. To use no later row at all, give a saved --model")
-        return self._estimates(
-            lambda model, **rest: verbs.filter(model=self._smooth(model=model, **rest).model, **rest)
-        )
+        return self._estimates(self._filter)
 
     def fit(self) -> Columns:
         """Estimate the parameters."""
@@ -109,20 +135,19 @@ class Analysis:
         self._run(self._smooth)
         table, options, pieces = self.table, self.options, []
         for position, rows in enumerate(table.series()):
-            columns: Columns = []
+            each = []
             for names, result in self.results:
                 past = result[result.keys[position]] if table.keys.shape[1] else result
                 with output.locating(names, None):
                     ahead = past.forecast(options.steps, dt=options.dt)
-                columns += forecast_columns(ahead, names, options.level)
-                columns += self._states(names, ahead)
+                each.append((names, forecast_columns(ahead, names, options.level), self._states(names, ahead)))
                 self.forecasts += [ahead] if position == 0 else []
             times = ahead.to_frame().index if table.has_timestamps else pd.Index(ahead.times)
             times = (
                 pd.RangeIndex(1, len(ahead) + 1, name="step") if table.times is None else times.rename(table.times.name)
             )
             future = table.take(rows[:1].repeat(len(ahead)))._replace(times=times)
-            pieces.append(output.labels(future, self.layout.has_clock) + columns)
+            pieces.append(output.labels(future, self.layout.has_clock) + output.in_order(self.layout.values, each))
         return _stacked(pieces)
 
     def changepoints(self) -> Columns:
@@ -157,10 +182,19 @@ class Analysis:
         return own + bands(names, table.values[names].to_numpy(), *estimates)
 
 
-def _choices(estimate: Any) -> list[Choice]:
-    """Return what was chosen for each column, which is nothing if there was a model."""
+def model_of(result: Any) -> Model:
+    """Return the model of a result. If many series each took a first fix as their origin, it is left open."""
+    if hasattr(result, "model"):
+        return result.model
+    model = next(iter(result.models.values()))
+    sensors = [altered(each, "origin", None) if isinstance(each, LatLon) else each for each in model.sensors]
+    return with_sensors(model, sensors)
+
+
+def _choices(estimate: Any, names: list[str]) -> list[tuple[Choice, list[str]]]:
+    """Return each thing that was chosen, with its columns. That is nothing if there was a model."""
     choice = getattr(estimate, "choice", {})
-    return [choice] if isinstance(choice, Choice) else list(choice.values())
+    return [(choice, names)] if isinstance(choice, Choice) else Choices(choice).distinct()
 
 
 def _stacked(pieces: list[Columns]) -> Columns:

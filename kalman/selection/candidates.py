@@ -1,4 +1,4 @@
-"""Fitting one candidate for a column, so that its AIC can be compared with any other's."""
+"""Fitting one candidate for a column or a track, so that its AIC can be compared with any other's."""
 
 import dataclasses
 import math
@@ -39,6 +39,10 @@ WILD_SHARE = 0.2
 """Wild errors matter once they make up this share of the sum of squares."""
 STUDENT_SCALE = 0.8
 """The scale of Student's t with 4 degrees of freedom that fits a standard normal best is about this."""
+LARGEST_SCALE = 1e70
+"""Beyond it, the weights that the Laplace smoother gives to Student's noise meet their floor."""
+OUTLIER_GATE = 1 - 1e-5
+"""It passes all of a few thousand Gaussian values."""
 MEDIAN_SIZE = 0.6745
 """That of a standard normal."""
 
@@ -102,14 +106,15 @@ def _with_some_noise(model: Model, data: list[Series]) -> Model:
     step, added = middle_step(data), 0.0
     for part in model.dynamics.parts:
         if not isinstance(part, Regression):
-            signal = np.ravel(1.0 if part.signal is None else part.signal)
-            added += float(signal @ part.transition(step)[1] @ signal)
+            Q = part.transition(step)[1]
+            signal = np.asarray(np.eye(len(Q)) if part.signal is None else part.signal)[0]
+            added += float(signal @ Q @ signal)
     least = max(LEAST_NOISE * added, float(ROUNDING * np.abs(observed(data)).max(initial=0.0)) ** 2)
     return model if least <= sensor.R else dataclasses.replace(model, observation=type(sensor)(least))
 
 
 def fitted(template: Model, data: list[Series], method: Any, gate: Any, mapper: Any) -> Candidate:
-    """Fit a candidate to some series of one column."""
+    """Fit a candidate to some series."""
     parameterised = from_model(checked_model(template, data[0].rows), data[0])
     if transforms_y(template):
         start = parameterised.model(parameterised.initial(1.0))
@@ -133,7 +138,9 @@ def outliers_cost(screened: list[Series], data: list[Series]) -> float:
     outliers = len(values) - len(observed(screened))
     jumps = sum(int(series.jumps.any(axis=1).sum()) for series in screened if series.jumps is not None)
     chance = (outliers + jumps) / len(values) / math.e  # The e stands for the other rows, which are neither.
-    return 2 * outliers * math.log(np.ptp(values)) - 2 * (outliers + jumps) * math.log(chance or 1.0)
+    y = np.concatenate([series.y for series in data])
+    extent = np.linalg.norm(np.nanmax(y, axis=0) - np.nanmin(y, axis=0))
+    return 2 * outliers * y.shape[1] * math.log(extent) - 2 * (outliers + jumps) * math.log(chance or 1.0)
 
 
 def with_heavy_tails(candidate: Candidate) -> Candidate:
@@ -142,6 +149,8 @@ def with_heavy_tails(candidate: Candidate) -> Candidate:
     Its own likelihood is slow to search, with a peak for each way to explain them, and has no bound if values repeat.
     """
     scale = STUDENT_SCALE * math.sqrt(candidate.model.observation.R)
+    if scale > LARGEST_SCALE:
+        raise ValueError(f"y's noise is as large as {scale:.0e}, which is too large for heavy tails. Use other units")
     template = dataclasses.replace(candidate.template, observation=StudentT())
     return candidate._replace(
         template=template, model=dataclasses.replace(candidate.model, observation=StudentT(scale=scale))

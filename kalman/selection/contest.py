@@ -11,14 +11,25 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import Array
 from ..data.dataset import elapsed
 from ..fitting.criteria import has_counts
 from ..inference.series import Series
 from ..model.dynamics import Dynamics
 from ..model.model import Model
-from ..models import Level, Regression, Seasonal, Trend
+from ..model.parameters import Unknown
+from ..models import ARMA, Level, Regression, Seasonal, Trend
 from ..observe import Binomial, LogNormal, NegativeBinomial, Normal, Observation, Poisson
-from .candidates import BLATANT_ERROR, Candidate, fitted, observed, outliers_cost, straight_line, with_heavy_tails
+from .candidates import (
+    BLATANT_ERROR,
+    OUTLIER_GATE,
+    Candidate,
+    fitted,
+    observed,
+    outliers_cost,
+    straight_line,
+    with_heavy_tails,
+)
 from .choice import Choice
 from .excerpts import FEWEST_SERIES, excerpts, representatives
 from .seasons import find_seasons
@@ -35,8 +46,12 @@ REFUTED = 100.0
 """A trend whose AIC is this far above the best has no say in forecasts. On M3, nearer ones still helped."""
 FEW = 3.0
 """Values of 0 and 1 are outcomes, and not counts, if counts would have had a 2 more often than this."""
-OUTLIER_GATE = 1 - 1e-5
-"""It passes all of a few thousand Gaussian values."""
+SWINGS = ARMA([Unknown(0.8, 0.5, 0.99)])
+"""Departures from the trend that die away. Briefer ones are as good as noise, and longer ones as good as the level."""
+SWING_ROWS, SWING_PENALTY = 300, 10.0
+"""It takes so many rows to tell swings from a level that drifts, and they must gain so much in AIC."""
+SWING_SHARE = 0.75
+"""They must also take over this share of the level's drift. Otherwise they only pass noise off as signal."""
 UNEVEN_PENALTY = 5.0
 """What each state of a season must gain in deviance beyond AIC's 2, at uneven times. That makes it about BIC."""
 NARROWEST_LOG = 1.25
@@ -46,13 +61,21 @@ WIDEST_LOG = 0.1
 LOG_PENALTY = 150.0
 """What a logarithm must gain in deviance if there is no season. It turns a slope into exponential growth, which on M3's
 series was the worse forecast even where it was the better fit."""
+LARGEST_VALUE, LEAST_CHANGE = 1e146, 1e-142
+"""Their squares leave doubles the twenty or so powers of ten that sums of variances, and small parts of them, need."""
 
 
 _AIC = operator.attrgetter("aic")
 
 
-def _seasons_of(candidate: Candidate) -> list[Seasonal]:
-    return [part for part in candidate.template.dynamics.parts if isinstance(part, Seasonal)]
+def _seasons_of(candidate: Candidate) -> list[Dynamics]:
+    """Return its seasons, and any swings."""
+    return [part for part in candidate.template.dynamics.parts if isinstance(part, Seasonal | ARMA)]
+
+
+def _drift(candidate: Candidate) -> float:
+    """Return the variance that a step of 1 adds to its level."""
+    return float(candidate.model.dynamics.parts[0].transition(1.0)[1][0, 0])
 
 
 def _with_level_jumps(series: Series, states: int) -> Series:
@@ -66,12 +89,10 @@ class _Contest:
     def __init__(self, whole: list[Series], unit: str | None, method: Any, mapper: Any) -> None:
         self.whole, self.unit, self.method, self.mapper = representatives(whole), unit, method, mapper
         self.data, self.values, self.rows = excerpts(self.whole), observed(whole), whole[0].rows
-        self.has_seasons, self.mostly_repeats = (
-            True,
-            len(self.values) < 2 or not np.median(np.abs(np.diff(self.values))),
-        )
+        self.has_seasons = True
+        self.mostly_repeats = len(self.values) < 2 or not np.median(np.abs(np.diff(self.values)))
 
-    def seasons(self, scale: Any = np.positive, data: list[Series] | None = None) -> list[Seasonal]:
+    def seasons(self, scale: Any = np.positive, data: list[Series] | None = None) -> list[Dynamics]:
         """Return the seasons that at least half of the series have, once y has been put on a scale."""
         data, found = (data or self.whole)[: FEWEST_SERIES * self.has_seasons], []
         for series in data:
@@ -81,7 +102,7 @@ class _Contest:
         votes, richest = Counter(season.period for season in found), {season.period: season for season in sorted(found)}
         return [season.part() for period, season in richest.items() if 2 * votes[period] >= len(data)]
 
-    def fit(self, trend: Dynamics, seasons: list[Seasonal], sensor: Observation, gate: Any = None) -> Candidate:
+    def fit(self, trend: Dynamics, seasons: list[Dynamics], sensor: Observation, gate: Any = None) -> Candidate:
         """Fit the sum of a trend, seasons and any regressors."""
         X = self.rows.get("X")
         effects = [] if X is None else [Regression(1 if X.ndim < 2 else X.shape[1])]
@@ -90,7 +111,7 @@ class _Contest:
         data = [series if series.jumps is None else _with_level_jumps(series, size) for series in self.data]
         return fitted(template, data, self.method, gate, self.mapper)
 
-    def trials(self, *each: tuple[Dynamics, list[Seasonal], Observation]) -> list[Candidate]:
+    def trials(self, *each: tuple[Dynamics, list[Dynamics], Observation]) -> list[Candidate]:
         """Fit some candidates, and leave out any that the data cannot support."""
         found = []
         for arguments in each:
@@ -140,7 +161,7 @@ class _Contest:
                 return best
         return plain
 
-    def _screened(self, seasons: list[Seasonal], gate: float) -> Candidate:
+    def _screened(self, seasons: list[Dynamics], gate: float) -> Candidate:
         """Return a Gaussian candidate that leaves out what a gate rejects, which may have hidden a season."""
         screened = self.fit(DRIFT, seasons, Normal(), gate)
         found = [] if seasons else self.seasons(data=screened.data)
@@ -153,8 +174,19 @@ class _Contest:
         entries = [(plain, 0.0), *([] if is_plain else self._for_positive_values(plain))]
         return min(((each, each.aic + handicap) for each, handicap in entries), key=operator.itemgetter(1))
 
+    def _with_swings(self, first: Candidate) -> Candidate:
+        """Add swings to a long seasonal series, if they are what its level follows. Its forecasts then come back."""
+        seasons = _seasons_of(first)
+        is_long = len(observed(self.data)) >= SWING_ROWS and not any((series.dt % 1).any() for series in self.whole)
+        if seasons and is_long and not has_counts(first.model):
+            for found in self.trials((DRIFT, [*seasons, SWINGS], first.template.observation)):
+                if found.aic + SWING_PENALTY < first.aic and _drift(found) < (1 - SWING_SHARE) * _drift(first):
+                    return found
+        return first
+
     def _trends(self, first: Candidate) -> list[Candidate]:
         """Return a candidate's observation and seasons under each trend, the best first."""
+        first = self._with_swings(first)
         seasons, sensor, own = _seasons_of(first), first.template.observation, first.template.dynamics.parts[0]
         # Under a link, the forecasts of a slope that drifts soon have an absurd mean.
         trends = (LEVEL, DRIFT, TREND) if type(sensor) is Normal else (LEVEL, DRIFT)
@@ -194,15 +226,26 @@ class _Contest:
             if screened.aic + outliers_cost(screened.data, self.data) < aic and not self._needs_log(best, screened):
                 self.data = screened.data
                 return [with_heavy_tails(candidate) for candidate in self._trends(screened)]
-        return self._trends(best)
+        # The few steps of a series that mostly stands still, such as a switch, are no slope to carry on.
+        return self._trends(best)[: 1 if self.mostly_repeats else None]
+
+
+def _check_size(values: Array) -> None:
+    """Refuse values whose variances doubles cannot hold."""
+    size, changes = np.abs(values).max(initial=0.0), np.abs(np.diff(values))
+    change = np.median(changes[changes > 0]) if changes.any() else size
+    if size > LARGEST_VALUE or 0 < change < LEAST_CHANGE:
+        fault = f"is as large as {size:.0e}" if size > LARGEST_VALUE else f"varies by only about {change:.0e}"
+        raise ValueError(f"y {fault}, so its variances are too near the limits of doubles, 1e±308. Use other units")
 
 
 @np.errstate(all="ignore")
 def choose(data: list[Series], unit: str | None, method: Any, gate: Any, mapper: Any = None) -> Choice:
     """Choose and fit a model for some series of one column. `unit` is that of their timestamps, if they had any."""
+    _check_size(values := observed(data))
     if data[0].rows.keys().isdisjoint(("exposure", "trials", "X", "offset")) and (line := straight_line(data)):
         return Choice(line, Model(TREND, Normal())).with_unit(unit)
-    if not len(observed(data)):
+    if not len(values):
         raise ValueError("y has no observations from which to choose a model")
     best, *rivals = _Contest(data, unit, method, mapper).winners(gate)
     plausible = tuple(rival.model for rival in rivals if rival.aic < best.aic + REFUTED)

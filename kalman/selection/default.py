@@ -11,13 +11,14 @@ from ..inference.job import Job
 from ..inference.series import Series
 from ..many import batch, parallel
 from ..results.estimate import Estimate
-from ..results.tables import column_names
-from .choice import Choice, Choices, side_by_side
-from .columns import SideBySide, split
+from .choice import Choice, side_by_side
+from .columns import Groups, SideBySide, named_choices, part_of
 from .contest import choose
+from .coordinates import column_groups
 from .estimates import ChosenEstimate
-from .excerpts import column_of
+from .excerpts import columns_of
 from .many import ChosenEstimates
+from .tracks import choose_motion
 
 ABOUT_THE_STATE = ("H", "Q", "context")
 """Row keywords that mean nothing until there is a model."""
@@ -32,49 +33,69 @@ def _check(series: Series) -> None:
         raise ValueError("with no model, X= goes with one column. For more, use models.Each with a models.Regression")
 
 
-def _choices(data: list[Series], unit: str | None, method: Any, gate: Any, mapper: Any = None) -> list[Choice]:
-    """Choose a model for each column of some series."""
+def _choices(
+    data: list[Series], table: Data, method: Any, gate: Any, mapper: Any = None
+) -> tuple[list[Choice], Groups]:
+    """Choose a model for each column or track of some series. The `table` gives their names and their unit."""
     _check(data[0])
+    groups = column_groups(table.columns, [series.y for series in data])
 
-    def for_column(i: int) -> Choice:
-        return choose([column_of(series, i) for series in data], unit, method, gate, mapper)
+    def for_group(group: list[int]) -> Choice:
+        chooser = choose if len(group) == 1 else choose_motion
+        return chooser([columns_of(series, group) for series in data], table.unit, method, gate, mapper)
 
-    if (columns := data[0].y.shape[1]) == 1:
-        return [for_column(0)]
-    choices = parallel.map_series(for_column, range(columns), threads=False)
-    for i, error in parallel.failures(list(range(columns)), choices).items():
-        error.add_note(f"That was in column {i}.")
+    if len(groups) == 1:
+        return [for_group(groups[0])], groups
+    choices = parallel.map_series(for_group, groups, threads=False)
+    for i, error in parallel.failures([group[0] for group in groups], choices).items():
+        error.add_note(f"That was in column {table.columns[i] if table.columns else i!r}.")
         raise error
-    return choices
+    return choices, groups
 
 
-def _smoothed(choices: list[Choice], method: Any, gate: Any, data: Data) -> Estimate:
-    if len(choices) == 1:
+def _correlates(series: Series, groups: Groups) -> bool:
+    """Say whether `R=` ties together columns that have different models."""
+    if np.ndim(R := series.rows.get("R", 0.0)) < 3:
+        return False
+    is_tied = np.nan_to_num(R).any(axis=0)
+    for group in groups:
+        is_tied[np.ix_(group, group)] = False
+    return bool(is_tied.any())
+
+
+def _smoothed(choices: list[Choice], groups: Groups, method: Any, gate: Any, data: Data) -> Estimate:
+    is_in_order = bool((np.diff(np.concatenate(groups)) > 0).all())
+    if len(choices) == 1 and is_in_order:
         return ChosenEstimate.smoothed(choices[0], data, method, gate)
-    R = data.series.rows.get("R", np.zeros(()))
-    if np.ndim(R) == 3 and np.nan_to_num(R * (1 - np.eye(len(choices)))).any():  # These columns are not independent.
-        joint = Estimate(Job(side_by_side([choice.model for choice in choices]), data.series, True, method, gate), data)
-        vars(joint)["choice"] = Choices(zip(column_names(data), choices, strict=True))
-        return joint
-    pairs = zip(choices, split(data), strict=True)
-    return SideBySide([ChosenEstimate.smoothed(choice, column, method, gate) for choice, column in pairs], data)
+    if not _correlates(data.series, groups):
+        pairs = zip(choices, groups, strict=True)
+        each = [ChosenEstimate.smoothed(choice, part_of(data, group), method, gate) for choice, group in pairs]
+        return SideBySide(each, groups, data)
+    if any(len(group) > 1 for group in groups):
+        raise ValueError("R= correlates columns that lie beside a latitude and a longitude, which needs a model")
+    joint = Estimate(Job(side_by_side([choice.model for choice in choices]), data.series, True, method, gate), data)
+    vars(joint)["choice"] = named_choices(choices, groups, data)
+    return joint
 
 
 def _smoothed_alone(method: Any, gate: Any, data: Data) -> Estimate:
-    return _smoothed(_choices([data.series], data.unit, method, gate), method, gate, data)
+    return _smoothed(*_choices([data.series], data, method, gate), method, gate, data)
 
 
 def smooth_by_default(dataset: Dataset, method: Any, gate: Any, shared: bool, executor: Any) -> Any:
-    """Choose a model for each column, and smooth. Many series share each column's if `shared`."""
+    """Choose a model for each column or track, and smooth. Many series share those models if `shared`."""
     if dataset.keys is None:
         return _smoothed_alone(method, gate, dataset.items[0])
+    packed: Any = dataset.items
+    model: Any = None
     run = partial(_smoothed_alone, method, gate)
     if shared:
         mapper = parallel.checked_executor(executor) and executor.map
-        choices = _choices(list(readable(dataset)[0].values()), dataset.unit, method, gate, mapper)
-        run = partial(_smoothed, choices, method, gate)
-    each = parallel.map_series(run, dataset.items, executor, worth=parallel.CHOICE_WORTH_A_THREAD)
+        choices, groups = _choices(list(readable(dataset)[0].values()), packed.whole, method, gate, mapper)
+        run, model = partial(_smoothed, choices, groups, method, gate), side_by_side([each.model for each in choices])
+    each = parallel.map_series(run, packed, executor, worth=parallel.CHOICE_WORTH_A_THREAD)
     parallel.report(parallel.failures(dataset.keys, each), len(each))
-    models = [getattr(one, "model", one) for one in each] if not shared else None
-    model = side_by_side([choice.model for choice in choices]) if shared else None
-    return ChosenEstimates.of_each(dataset, batch.jobs_for(dataset, model, True, method, gate, models), each)
+    gate = next((one._job.gate for one in each if isinstance(one, Estimate) and one._job.gate), None)
+    models = None if shared else [getattr(one, "model", one) for one in each]
+    jobs = batch.Jobs(Job(model, packed.whole.series, True, method, gate), packed.bounds, models=models)
+    return ChosenEstimates.of_each(dataset, jobs, each)

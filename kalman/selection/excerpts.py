@@ -14,13 +14,20 @@ FEWEST_SERIES = 8
 """Of many series that share a model, at least so many have a say, however long they are."""
 
 
-def column_of(series: Series, i: int) -> Series:
-    """Cut one column out of a series, with its share of the row keywords."""
-    rows = {}
+def columns_of(series: Series, columns: list[int]) -> Series:
+    """Cut some columns out of a series, with their share of the row keywords.
+
+    The keywords keep their order, because the `R` of a track is east and then north whichever coordinate comes first.
+    """
+    rows, own = {}, columns[0] if len(columns) == 1 else sorted(columns)
     for name, table in series.rows.items():
-        is_wide = name != "X" and np.ndim(table) > 1 and table.shape[1] > 1
-        rows[name] = table if not is_wide else table[:, i] if table.ndim == 2 else table[:, i, i]
-    return dataclasses.replace(series, y=series.y[:, [i]], rows=rows)
+        if name == "X" or np.ndim(table) < 2 or table.shape[1] == 1:
+            rows[name] = table
+        elif table.shape[1:] not in ((width := series.y.shape[1],), (width, width)):
+            raise ValueError(f"{name} must have an entry for each of y's {width} columns, but has shape {table.shape}")
+        else:
+            rows[name] = np.ascontiguousarray(table[:, own] if table.ndim == 2 else table[:, own][..., own])
+    return dataclasses.replace(series, y=series.y.take(columns, axis=1), rows=rows)
 
 
 def _thinned(series: Series, most: int) -> Series:

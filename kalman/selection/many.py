@@ -1,5 +1,6 @@
 """The estimates of many series under chosen models, which need not have the same parts."""
 
+import copy
 from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, Self
@@ -15,6 +16,7 @@ from ..pickling import register_classes
 from ..results.components import Component
 from ..results.estimate import Estimate
 from .choice import Choices
+from .estimates import plot_kind
 
 
 class ChosenEstimates(Estimates):
@@ -81,6 +83,13 @@ class ChosenEstimates(Estimates):
     def _component(self, name: str, estimate: Estimate) -> Any:
         zeros = np.zeros_like(estimate.expected.mean)
         return estimate.components.get(name, Component(zeros, zeros))
+
+    def plot(self, ax: Any = None, level: float = 0.95, kind: str | None = None) -> Any:
+        if (kind := plot_kind(self._first.model, ax, kind)) != "track":
+            return super().plot(ax, level, kind)
+        shown = copy.copy(self)
+        shown._built = {position: getattr(one, "track", one) for position, one in self._built.items()}
+        return Estimates.plot(shown, ax, level, kind)
 
 
 register_classes()

@@ -2,6 +2,8 @@
 
 import io
 import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -431,3 +433,43 @@ def test_log_normal_amounts_get_the_librarys_tables(words, run, nile):
     table, _ = run("forecast", NILE, *words, "--gate", 0.99, "--steps", 3)
     np.testing.assert_allclose(table.drop(columns="year"), found.forecast(3).table())
     assert "row 3, column 'y': y is 0, but a LogNormal" in run("smooth", *words, text="y\n1\n0\n2\n3\n", fails=True)
+
+
+@pytest.fixture
+def voyage():
+    """Write two trips across longitude 180°, with a wild fix, and with another column between the coordinates."""
+    rng, t = np.random.default_rng(0), np.tile(np.arange(80.0), 2)
+    metres = np.column_stack([20 * t, 300 * np.sin(t / 20)]) + rng.normal(0, 5, (160, 2))
+    metres[30] += 800
+    lat, lon = observe.LatLon(origin=(-16.5, 179.995)).inverse(metres).T
+    table = pd.DataFrame({"t": t, "trip": np.repeat([1, 2], 80), "Lon": lon, "depth": rng.normal(size=160), "Lat": lat})
+    table.to_csv("voyage.csv", index=False)
+    return table
+
+
+def test_a_track_is_the_librarys_and_its_options_repeat_it(run, voyage):
+    table, said = run("smooth", "voyage.csv", "--plot", "track.png")
+    wanted = kalman.smooth(voyage, times="t", by="trip").table().iloc[:, 1:-1]
+    assert list(table) == ["t", "trip", *wanted, "Lat_Lon_rejected"]
+    np.testing.assert_allclose(table[wanted.columns], wanted, rtol=1e-12)
+    assert np.flatnonzero(table["Lat_Lon_rejected"]).tolist() == [30]
+    for options in re.findall(": (--columns.*)", said):
+        again, _ = run("smooth", "voyage.csv", *shlex.split(options))
+        np.testing.assert_allclose(again, table[again.columns], atol=1e-4 if "depth" in options else 1e-7)
+
+
+@pytest.mark.parametrize("verb", ["filter", "forecast"])
+def test_other_verbs_keep_a_track_at_longitude_180(run, voyage, verb):
+    table, _ = run(verb, "voyage.csv", "--plot", "track.png")
+    assert table["Lon_mean"].abs().min() > 179.9 and list(table).index("Lon_mean") < list(table).index("depth_mean")
+
+
+@pytest.mark.parametrize("verb", ["smooth", "fit"])
+def test_a_tracks_saved_model_finds_its_columns(run, voyage, verb):
+    run(verb, "voyage.csv", "--save", "model.json")
+    table, _ = run("smooth", "voyage.csv", "--model", "model.json", "--gate", 0.99999)
+    np.testing.assert_allclose(table["Lat_mean"], run("smooth", "voyage.csv")[0]["Lat_mean"], atol=1e-6)
+
+
+def test_lat_lon_takes_two_columns(run, voyage):
+    assert "takes 2 columns, but there are 3" in run("smooth", "voyage.csv", "--observe", "lat_lon", fails=True)

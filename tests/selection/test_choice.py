@@ -2,11 +2,13 @@
 
 import pickle
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 
 import kalman
 from kalman import Model, models, observe
@@ -265,3 +267,63 @@ def test_series_that_share_a_model_share_its_season():
     many = pickle.loads(pickle.dumps(kalman.smooth(y)))
     assert periods(many.model) == [12] and many.choice.model.names == many.names
     assert_allclose(many.signal.mean, kalman.smooth(y, many.model).expected.mean, atol=1e-9)
+
+
+def test_threads_may_read_many_series_of_several_columns(monkeypatch):
+    y = np.array([draw("level", seed)[0] for seed in range(6)]).reshape(3, 2, -1).swapaxes(1, 2)
+    many = kalman.smooth(y)
+
+    def in_a_thread(read, items):
+        pool = ThreadPoolExecutor(1)
+        try:
+            return list(pool.map(read, items, timeout=60))
+        finally:
+            pool.shutdown(wait=False)
+
+    monkeypatch.setattr("kalman.many.estimates.map_series", in_a_thread)
+    for name in ("mean", "median", "std"):
+        assert_allclose(getattr(many.signal, name)[1], getattr(many[1].signal, name))
+
+
+@pytest.mark.parametrize("unit", [1e-140, 1e140])
+@pytest.mark.parametrize("kind", ["level", "season", "growth"])
+def test_units_do_not_matter(kind, unit):
+    y = draw(kind)[0]
+    assert_allclose(kalman.smooth(y * unit).forecast(3).table() / unit, kalman.smooth(y).forecast(3).table(), 1e-5)
+
+
+@pytest.mark.parametrize("kind, unit", [("level", 1e-150), ("growth", 1e150), ("season", 1e300), ("outliers", 1e100)])
+def test_units_beyond_doubles_are_refused(kind, unit):
+    with pytest.raises(ValueError, match="Use other units"):
+        kalman.smooth(draw(kind)[0] * unit)
+
+
+def test_a_forecast_of_amounts_stops_at_zero():
+    y = np.random.default_rng(0).exponential(size=200)
+    estimate = kalman.smooth(y)
+    ahead, free = estimate.forecast(30), kalman.smooth(y, estimate.model).forecast(30)
+    assert free.interval()[0].max() < 0 and not ahead.interval()[0].any() and ahead.simulate(100, 0).min() == 0
+    assert_allclose(ahead.interval()[1], free.interval()[1], rtol=0.1)
+    assert ahead.forecast(5).interval()[0].min() == 0
+    assert kalman.smooth(y - 0.1).forecast(30).interval()[0].max() < 0
+
+
+def test_falling_counts_stop_at_zero_and_a_position_does_not():
+    rng, line = np.random.default_rng(0), 200 - 3.5 * np.arange(80)
+    assert kalman.smooth(rng.poisson(line[:50])).forecast(30).table().min().min() == 0
+    assert_allclose(kalman.smooth(rng.normal(line[:50])).forecast(30).signal.mean, line[50:], atol=2)
+
+
+def test_a_switch_is_forecast_to_stay_where_it_is():
+    assert_allclose(kalman.smooth(2.5 * (np.arange(60) > 40)).forecast(30).signal.mean, 2.5, rtol=1e-6)
+
+
+def test_a_forecast_comes_back_after_a_swing():
+    rng, truth = np.random.default_rng(0), 5 * wave(660, 12)
+    shocks = rng.normal(size=600) - 2.0 * (np.arange(600) > 595)
+    estimate = kalman.smooth(y := truth[:600] + lfilter([1], [1, -0.8], shocks) + 0.5 * rng.normal(size=600))
+    assert estimate.model.dynamics.parts[-1].ar == pytest.approx([0.8], abs=0.08)
+    ahead = estimate.forecast(60)
+    assert rms(ahead.signal.mean[30:] - truth[630:]) < 0.7
+    assert ahead.innovation.std[-1] == pytest.approx(np.sqrt(1 / (1 - 0.8**2) + 0.25), rel=0.2)
+    assert_allclose(kalman.smooth(y, eval(estimate.choice.code)).signal.mean, estimate.signal.mean, atol=1e-3)
