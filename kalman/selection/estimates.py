@@ -13,6 +13,7 @@ from ..inference.job import Job, Moments
 from ..inference.predictive import Marginal, Readout
 from ..inference.transforms import transformed
 from ..model.model import Model
+from ..models import Trend
 from ..observe import LatLon, family_of
 from ..pickling import register_classes
 from ..results.estimate import Estimate
@@ -87,7 +88,7 @@ class ChosenEstimate(Estimate):
         y, family = self._job.series.y, family_of(self.model.observation)
         if family.link != "identity" or family.transform or (y < 0).any():
             return False
-        is_falling = "slope" in self.names and self.mean[-1, self.names.index("slope")] < 0
+        is_falling = isinstance(self.model.dynamics.parts[0], Trend) and self.mean[-1, 1] < 0
         return not is_falling or bool(self.choice.rivals and not (y % 1 > 0).any())
 
     @cached_property
