@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kalman.arrays import MOST_STATES, Array, block_diagonal, check_covariance, finite, floats, square, whole
+from kalman.lazy import cached_property
 from kalman.model import parameters
 from kalman.model.dynamics import Dynamics, checked_transition
 from kalman.model.gaussian import Gaussian
@@ -107,11 +108,11 @@ class Each(Dynamics, Wrapper):
 
     # Parameters
 
-    @functools.cached_property
+    @cached_property
     def _inner_unknowns(self) -> list[str]:
         return parameters.unknown_fields(self.part)
 
-    @functools.cached_property
+    @cached_property
     def _joint(self) -> list[str]:
         """The parameters that are matrices across the copies."""
         if not self.correlated:
@@ -171,13 +172,13 @@ class Each(Dynamics, Wrapper):
     def _covariances(self) -> dict[str, Array]:
         return {name: value for name, value in (self.values or {}).items() if name in self._joint}
 
-    @functools.cached_property
+    @cached_property
     def copies(self) -> tuple[Dynamics, ...]:
         """The part for each column alone."""
         noises = {name: cov for name, cov in self._covariances.items() if name != CORRELATION}
         return tuple(self._copy(i, {name: cov[..., i, i] for name, cov in noises.items()}) for i in range(self.columns))
 
-    @functools.cached_property
+    @cached_property
     def _sources(self) -> list[tuple[Array, Any]]:
         """Each noise's covariance across the copies, and the copies with one unit of that noise and no other."""
         covariances, sources = self._covariances, []

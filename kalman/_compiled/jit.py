@@ -22,6 +22,7 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
 
+from ..lazy import cached_property
 from .references import numba_type
 from .views import CHECKED
 
@@ -155,7 +156,7 @@ class Entry:
     def __call__(self, *arguments: Any) -> Any:
         raise TypeError("Python calls an entry through its .call")
 
-    @functools.cached_property
+    @cached_property
     @global_compiler_lock
     def _compiled(self) -> Any:
         signature = self._signature
@@ -170,7 +171,7 @@ class Entry:
             _compile(dispatcher, signature)
         return dispatcher.overloads[signature.args]
 
-    @functools.cached_property
+    @cached_property
     def call(self) -> Callable[..., Any]:
         """The compiled function itself, with no dispatch on the types of its arguments."""
         return self._compiled.entry_point

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from ..data.dataset import Data, Dataset
 from ..inference.job import Job
 from ..inference.system import snapshot
 from ..inference.transforms import log_jacobian
+from ..lazy import cached_property
 from ..many.parallel import report
 from ..model.gaussian import Gaussian
 from ..results.collection import RowCollection

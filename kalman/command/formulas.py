@@ -9,12 +9,13 @@ from argparse import Namespace
 from typing import Any
 
 from .. import models, observe
+from ..data.places import named_pairs
 from ..fitting.results import Fit
 from ..inference.system import width_of
 from ..model.model import Model
 from ..model.parameters import Unknown
 from ..selection.choice import Choice, call_text
-from ..selection.coordinates import grouped, named_pairs
+from ..selection.coordinates import grouped
 from ..selection.tracks import ONE_VARIANCE, random_walk
 from ..storage.document import load
 

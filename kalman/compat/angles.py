@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, floats, wrapped
+from ..angles import wrapped
+from ..arrays import Array, floats
 from .shapes import Function
 
 TURNS = (0.3, -2.0, 4.0, -4.0, 5.5, -5.5)

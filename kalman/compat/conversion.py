@@ -262,6 +262,8 @@ def _check_first_control(update_first: bool, u: Any, B: Any) -> None:
 
 def require_expressible(model: Model) -> None:
     """Refuse a model that has something which no filter of filterpy's can express."""
+    if any(len(part.rotations) for part in model.dynamics.parts):
+        raise ValueError("filterpy cannot do this job: its states are plain numbers, but the model has a rotation")
     for sensor in model.sensors:
         family, name = family_of(sensor), type(sensor).__name__
         if family.transform:

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, finite, wrapped
+from ..angles import wrapped
+from ..arrays import Array, finite
 from ..differences import STEP_SHARES, jacobian
+from ..pickling import register_classes
 from . import shapes
 from .originals import control_for, copied, overrides, state_of
 
@@ -80,3 +82,6 @@ class Motion:
         ahead, behind = (np.array([self.moved(x + sign * step, dt, u) for step in steps]) for sign in (1, -1))
         wraps = np.isclose(np.abs(ahead + behind - 2 * centre), 2 * np.pi, rtol=STEP_SHARES[0]).any(axis=0)
         return wrapped(ahead - behind, wraps), wraps.astype(float)
+
+
+register_classes()

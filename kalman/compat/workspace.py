@@ -7,6 +7,7 @@ import numpy as np
 
 from .._compiled.blueprints import Blueprint
 from ..arrays import MOST_STATES, Array, vector, whole
+from ..lazy import cached_property
 from .kernels import steps
 from .shapes import elements, form, height, matrix
 
@@ -35,7 +36,7 @@ class Workspace:
         self._steps, self.states = {m: self.step}, self.step.states
         self.x, self.P = self.states[steps.PRESENT, n, :n], self.states[steps.PRESENT, :n, :n]
 
-    @functools.cached_property
+    @cached_property
     def views(self) -> dict[str, Array]:
         """Where the value of each attribute that the kernels write is to be found, in filterpy's shape."""
         n, m, record = self.n, self.step.m, self.step.record[:, : self.step.m]

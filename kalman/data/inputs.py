@@ -205,9 +205,10 @@ def gather(
     """
     index = columns = None
     if type(y) is not np.ndarray and is_pandas(y):
-        from . import frames, packing
+        from . import frames, packing, places
 
         table, index = frames.unpack(y, times, u, by, rows, model), y.index
+        places.check_order(table.columns, model)
         if table.by:
             return packing.from_table(table, index, model, variants)
         y, columns, times, u, rows, _ = table

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from ..inference.job import Moments
 from ..inference.propagation import Propagator
 from ..inference.transforms import row_log_jacobians
 from ..kernels.arguments import PREDICT, STEP
+from ..lazy import cached_property
 from ..model.model import sensors_of
 from ..online.arguments import is_empty_scan, keywords_of, step_length, take_matrices
 from ..online.feeds import Feed

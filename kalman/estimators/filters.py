@@ -2,7 +2,6 @@
 
 import copy
 import math
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +18,7 @@ from ..inference.system import has_unknowns, needs_prior, system_of
 from ..inference.transforms import require_same_transforms
 from ..kernels.arguments import PREDICT, STEP, UPDATE
 from ..kernels.packing import packed_size
+from ..lazy import cached_property
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..online.filter import Filter

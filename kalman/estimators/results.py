@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from ..inference.mixtures import Found, mixture
 from ..inference.origins import origins_of
 from ..inference.predictive import Marginal, Readout
 from ..inference.transforms import transformed
+from ..lazy import cached_property
 from ..many import batch
 from ..many.estimates import Estimates
 from ..many.parallel import failures, map_series, report

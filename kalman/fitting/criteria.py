@@ -5,7 +5,6 @@ number of diffuse states. Maximising over those states, and counting them, ranks
 """
 
 import dataclasses
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from ..inference.job import Job
 from ..inference.series import Series
 from ..inference.system import system_of
 from ..inference.transforms import log_jacobian
+from ..lazy import cached_property
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..model.parameters import original
@@ -114,7 +114,7 @@ class Criteria:
         self.observations = sum(int(np.isfinite(series.y).sum()) for series in data)
         self.log_jacobian = sum(log_jacobian(Job(model, series)) for series in data)
 
-    @functools.cached_property
+    @cached_property
     @np.errstate(all="ignore")
     def _total(self) -> Evidence:
         return Evidence(*map(sum, zip(*(evidence(self.model, self.method, s) for s in self.data), strict=True)))

@@ -16,6 +16,7 @@ from ..inference import passes
 from ..inference.job import Job
 from ..inference.series import Series
 from ..inference.system import system_of
+from ..lazy import cached_property
 from ..model.gaussian import SquareRoot
 from ..model.model import Model
 from .criteria import evidence, is_too_sparse
@@ -93,7 +94,7 @@ class Likelihood:
             yield
         self.tick = float
 
-    @functools.cached_property
+    @cached_property
     def _first_model(self) -> Model:
         return self.space.parameterised.model(self.space.numbers(self.space.starts[0]))
 
@@ -102,7 +103,7 @@ class Likelihood:
         """How many the models have."""
         return system_of(self._first_model).n
 
-    @functools.cached_property
+    @cached_property
     def _objective(self) -> Callable[[Model, Any, list[Series]], float]:
         """The diffuse likelihood, unless the data are too sparse for it."""
         return _profile_of if is_too_sparse(self._first_model, self.method, self.data) else loglik_of

@@ -1,6 +1,5 @@
 """What `fit` returns."""
 
-import functools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, whole
+from ..lazy import cached_property
 from ..model.model import Model
 from ..pickling import register_classes
 from ..results.collection import Collection
@@ -172,17 +172,17 @@ class Fits(Collection[Fit], Mapping[Any, Fit]):
     def _result(self, position: int) -> Fit:
         return self._each[position]
 
-    @functools.cached_property
+    @cached_property
     def stderr(self) -> dict[str, Array]:
         """The standard errors, stacked."""
         return {key: self._stack("stderr", key) for key in self.params}
 
-    @functools.cached_property
+    @cached_property
     def aic(self) -> Array:
         """The AIC of each series."""
         return self._stack("aic")
 
-    @functools.cached_property
+    @cached_property
     def bic(self) -> Array:
         """The BIC of each series."""
         return self._stack("bic")

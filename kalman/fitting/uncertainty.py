@@ -1,12 +1,12 @@
 """Standard errors, from the curvature of the log-likelihood at its peak, and intervals, from the profile likelihood."""
 
 import warnings
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
+from ..lazy import cached_property
 from ..many.parallel import caller_level
 from .likelihood import Likelihood
 from .posterior import Posterior, space_members

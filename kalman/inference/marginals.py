@@ -6,13 +6,13 @@ So the job is run again by matching moments, and each signal is corrected for th
 
 import itertools
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
 from ..kernels.families import POISSON
+from ..lazy import cached_property
 from . import passes
 from .engine import Engine
 from .job import SIGNALS, STATES, Job, Moments, Outcome, has_hindsight, screened

@@ -12,6 +12,7 @@ from ..angles import rotations_in
 from ..arrays import Array
 from ..kernels.packing import DIFFUSE, HEADER
 from ..kernels.transition import TransitionValues
+from ..lazy import cached_property
 from ..model.dynamics import Dynamics, power_series
 from ..model.gaussian import Gaussian
 from ..model.model import Model, with_sensors
@@ -83,7 +84,7 @@ class System:
         """Whether all the model's own sensors are."""
         return all(family_of(sensor).is_gaussian for sensor in self.sensors)
 
-    @functools.cached_property
+    @cached_property
     def plain_measurement(self) -> Measurement | None:
         """The model's sensors, if a call need bring nothing for their size to be known."""
         needs_more = self.structure.regressors or any(callable(sensor.H) for sensor in self.sensors)

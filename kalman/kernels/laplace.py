@@ -23,7 +23,7 @@ from .moments import match_moments
 from .newton import begin, hold_back, newton
 from .scratch import Scratch
 from .sensors import Sensors, read, update_gaussian
-from .sites import CONVERGED, FAILED, LEAST_WEIGHT, MOVING, NO_MODE, Sites
+from .sites import CONVERGED, FAILED, MOVING, NO_MODE, Sites, least_weight
 from .update import downdate_root, update_mean, update_root
 
 MOST_GROWTH = 10.0
@@ -94,7 +94,7 @@ def _update_by_site(scratch: Scratch, belief: Belief, i: int, k: int, scoring: b
         gap = wrap(gap)
     if scoring and sites.curvature[k] < 0.0:
         weight = _outliers_weight(scratch, belief, h, k)
-    least = max(abs(slope) / (FARTHEST * sites.unit[k]), LEAST_WEIGHT) if belief.d else LEAST_WEIGHT
+    least = max(abs(slope) / (FARTHEST * sites.unit[k]) if belief.d else 0.0, least_weight(sites, k))
     sites.applied[k] = weight = weight if abs(weight) > least else least
     variance = variance_given_start(belief, h) if scoring else 0.0
     total = (

@@ -16,8 +16,8 @@ from .families import OWN, STUDENT
 
 MOVING, CONVERGED, NO_MODE, FAILED = 0, 1, 2, 3
 """Where an iteration stands."""
-LEAST_WEIGHT = 1e-150
-"""A site's variance must be a number."""
+LEAST_WEIGHT, LEAST_OF_ALL = 1e-150, 1e-305
+"""A site's variance must be a number. The first is in its own unit, and the second is for the largest units."""
 
 
 class Density(Struct):
@@ -113,6 +113,12 @@ def expand(sites: Sites, i: int, signal: float, derivatives: bool) -> tuple[floa
 
 
 @inline
+def least_weight(sites: Sites, i: int) -> float:
+    """Return the floor under a site's weight."""
+    return LEAST_WEIGHT if sites.unit[i] == 1.0 else max(LEAST_WEIGHT / sites.unit[i] ** 2, LEAST_OF_ALL)
+
+
+@inline
 def place(sites: Sites, i: int, point: float) -> float:
     """Expand a site at a point, and return the log-likelihood there."""
     value, slope, weight = expand(sites, i, point, True)
@@ -123,7 +129,12 @@ def place(sites: Sites, i: int, point: float) -> float:
         safe = max(-weight, min(slope * slope, abs(slope) / sites.unit[i]))
     if weight < sites.caution * safe:
         weight, sites.floored = sites.caution * safe, True
-    sites.point[i], sites.value[i], sites.slope[i], sites.weight[i] = point, value, slope, max(weight, LEAST_WEIGHT)
+    sites.point[i], sites.value[i], sites.slope[i], sites.weight[i] = (
+        point,
+        value,
+        slope,
+        max(weight, least_weight(sites, i)),
+    )
     return value
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +14,7 @@ from ..inference.infer import infer
 from ..inference.job import Job, Moments, Outcome
 from ..inference.origins import lacks_origin, with_origin
 from ..inference.transforms import log_jacobian, row_log_jacobians, transformed, transforms_y
+from ..lazy import cached_property
 from . import groups
 from .parallel import cores, map_series, report
 

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..data.inputs import has_row_for_each_time
 from ..inference.job import Moments
 from ..inference.series import Series
 from ..inference.system import snapshot
+from ..lazy import cached_property
 from ..model.model import Model
 from ..pickling import register_classes
 from ..results import tables

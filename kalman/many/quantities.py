@@ -1,7 +1,6 @@
 """Quantities of many series, laid out as the series were."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from ..arrays import Array
 from ..data.dataset import Data
 from ..inference.job import Moments, Outcome
+from ..lazy import cached_property
 from ..results.estimate import Estimate
 from . import batch
 

@@ -1,7 +1,6 @@
 """The sensors that a stream has been fed through, each with its scratch and the memory of its last reading."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from ..inference.series import has_sizes
 from ..kernels import arguments as brought
 from ..kernels.gate import split_counters
 from ..kernels.stream import connect
+from ..lazy import cached_property
 from ..observe import Normal, Observation
 
 MOST_FEEDS = 64

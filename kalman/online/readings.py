@@ -1,6 +1,5 @@
 """What a stream makes of a reading: the last one, or one that is still to come."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from ..kernels.arguments import REJECTED, Y
 from ..kernels.families import ABSENT, OWN
 from ..kernels.history import KIND, NEW_MOVE, SAME_MOVE
 from ..kernels.stream import LOGGED, UPDATE_ROW
+from ..lazy import cached_property
 from ..model.model import Model
 from ..results.quantities import Innovation
 from .feeds import Feed, identity

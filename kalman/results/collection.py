@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from ..arrays import Array
 from ..data.dataset import Dataset
+from ..lazy import cached_property
 
 Result = TypeVar("Result")
 

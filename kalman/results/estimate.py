@@ -1,7 +1,6 @@
 """What `filter`, `smooth` and `forecast` return."""
 
 import html
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from ..inference.job import Job, Moments, Outcome
 from ..inference.predictive import Marginal, Readout
 from ..inference.system import snapshot
 from ..inference.transforms import log_jacobian, transforms_y
+from ..lazy import cached_property
 from ..model.model import Model
 from . import tables
 from .quantities import Expected, Innovation, Quantity, Rows, tails

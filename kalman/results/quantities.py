@@ -1,6 +1,5 @@
 """The Gaussian-like things that an estimate carries, each worked out when it is first asked for."""
 
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from ..arrays import Array, fraction
 from ..inference.job import Moments
 from ..inference.predictive import Marginal, Readout, normal_quantile
+from ..lazy import cached_property
 
 
 class Source(Protocol):

@@ -39,8 +39,6 @@ WILD_SHARE = 0.2
 """Wild errors matter once they make up this share of the sum of squares."""
 STUDENT_SCALE = 0.8
 """The scale of Student's t with 4 degrees of freedom that fits a standard normal best is about this."""
-LARGEST_SCALE = 1e70
-"""Beyond it, the weights that the Laplace smoother gives to Student's noise meet their floor."""
 OUTLIER_GATE = 1 - 1e-5
 """It passes all of a few thousand Gaussian values."""
 MEDIAN_SIZE = 0.6745
@@ -149,8 +147,6 @@ def with_heavy_tails(candidate: Candidate) -> Candidate:
     Its own likelihood is slow to search, with a peak for each way to explain them, and has no bound if values repeat.
     """
     scale = STUDENT_SCALE * math.sqrt(candidate.model.observation.R)
-    if scale > LARGEST_SCALE:
-        raise ValueError(f"y's noise is as large as {scale:.0e}, which is too large for heavy tails. Use other units")
     template = dataclasses.replace(candidate.template, observation=StudentT())
     return candidate._replace(
         template=template, model=dataclasses.replace(candidate.model, observation=StudentT(scale=scale))

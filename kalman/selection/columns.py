@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..arrays import Array, block_diagonal
 from ..data.dataset import Data
 from ..inference.job import Job
 from ..inference.transforms import transformed
+from ..lazy import cached_property
 from ..many.quantities import Quantities
 from ..pickling import register_classes
 from ..results.components import Component, Components

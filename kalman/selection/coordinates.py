@@ -1,31 +1,15 @@
 """Which columns of a table are the latitude and the longitude of something that moves."""
 
-import re
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
+from ..data.places import named_pairs
 
-_NAME = re.compile(
-    r"(?P<owner>(gps|gnss|geo|fix|loc|location|pos|position|coord|coords|coordinate|decimal|start|end|raw)*)"
-    r"((?P<latitude>lat|latitude)|lon|lng|long|longitude)"
-    r"(decimal|dec|degrees|degree|deg|dd|wgs84|gps)*(?(latitude)(north|n)?|(east|e)?)"
-)
-"""A name in lower case, less its punctuation. It has no other word: `lat_error` and `accel_long` are no places."""
 LIMITS = (90, 360)
 """Of a latitude and a longitude, in degrees."""
-
-
-def named_pairs(names: Sequence[Any]) -> list[list[int]]:
-    """Return the positions of each latitude and its longitude, by their names alone."""
-    found: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-    for position, name in enumerate(names):
-        if match := _NAME.fullmatch(re.sub(r"[\W_º]", "", str(name).casefold())):
-            found[match["owner"]][match["latitude"] is None].append(position)
-    return [lat + lon for lat, lon in found.values() if len(lat) == len(lon) == 1]
 
 
 def complete_fixes(fixes: Array) -> Array:

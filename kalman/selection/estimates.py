@@ -1,6 +1,5 @@
 """The estimate of one column, or one track, under a model that was chosen for it."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from ..inference.infer import sample
 from ..inference.job import Job, Moments
 from ..inference.predictive import Marginal, Readout
 from ..inference.transforms import transformed
+from ..lazy import cached_property
 from ..model.model import Model
 from ..models import Trend
 from ..observe import LatLon, family_of

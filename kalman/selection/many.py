@@ -1,7 +1,7 @@
 """The estimates of many series under chosen models, which need not have the same parts."""
 
 import copy
-from functools import cached_property, partial
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..data.dataset import Dataset
+from ..lazy import cached_property
 from ..many import batch
 from ..many.estimates import Estimates
 from ..many.quantities import Quantities

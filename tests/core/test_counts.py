@@ -250,3 +250,13 @@ def test_a_series_with_no_mode_spares_the_others(coal):
 def test_forecast_intervals_for_huge_counts(count):
     future = kalman.filter([count, count], Model(models.Level(0.01), observe.Poisson())).forecast(1)
     assert_allclose(np.ravel(future.interval(0.95)), stats.lognorm(0.1, scale=count).interval(0.95), rtol=2e-3)
+
+
+@pytest.mark.parametrize("unit", [1e-140, 1e-80, 1e80, 1e140])
+@pytest.mark.parametrize("verb", [kalman.filter, kalman.smooth])
+def test_heavy_tails_do_not_depend_on_the_units(verb, unit):
+    rng = np.random.default_rng(0)
+    y = rng.normal(0, 0.3, 80).cumsum() + rng.standard_t(2, 80)
+    found, wanted = (verb(y * k, Model(models.Level(0.1 * k**2), observe.StudentT(3, k))) for k in (unit, 1.0))
+    np.testing.assert_allclose(found.mean / unit, wanted.mean, atol=1e-6)
+    np.testing.assert_allclose(found.std / unit, wanted.std, atol=1e-6)

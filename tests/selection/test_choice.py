@@ -286,13 +286,13 @@ def test_threads_may_read_many_series_of_several_columns(monkeypatch):
 
 
 @pytest.mark.parametrize("unit", [1e-140, 1e140])
-@pytest.mark.parametrize("kind", ["level", "season", "growth"])
+@pytest.mark.parametrize("kind", ["level", "season", "growth", "outliers"])
 def test_units_do_not_matter(kind, unit):
     y = draw(kind)[0]
     assert_allclose(kalman.smooth(y * unit).forecast(3).table() / unit, kalman.smooth(y).forecast(3).table(), 1e-5)
 
 
-@pytest.mark.parametrize("kind, unit", [("level", 1e-150), ("growth", 1e150), ("season", 1e300), ("outliers", 1e100)])
+@pytest.mark.parametrize("kind, unit", [("level", 1e-150), ("growth", 1e150), ("season", 1e300)])
 def test_units_beyond_doubles_are_refused(kind, unit):
     with pytest.raises(ValueError, match="Use other units"):
         kalman.smooth(draw(kind)[0] * unit)

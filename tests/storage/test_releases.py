@@ -27,6 +27,7 @@ def turn_resumed():
     for _, (z,), _ in calls[before:]:
         peer.Q = turn.noise_function(peer.x, 1.0, np.array([turn.q, turn.q_turn]))
         peer.predict()
+        peer.sigmas_f = peer.points_fn.sigma_points(peer.x, peer.P)  # filterpy 1.4.5 would leave Q out of them.
         if not np.isnan(z).all():
             peer.update(z)
             loglik += stats.multivariate_normal.logpdf(peer.y, cov=peer.S)

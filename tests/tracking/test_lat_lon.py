@@ -4,6 +4,7 @@ import pickle
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pyproj
 import pytest
 from numpy.testing import assert_allclose
@@ -168,3 +169,9 @@ def test_multiple_models_of_fixes_can_be_fitted():
         for sensor, y in ((observe.LatLon(), fixes), (observe.Normal(), metres))
     )
     assert_allclose(found.mean, plain.mean, atol=0.01)
+
+
+def test_columns_in_the_wrong_order_are_refused():
+    table = pd.DataFrame({"Longitude": [1.0, 1.1], "Latitude": [53.0, 53.1]})
+    with pytest.raises(ValueError, match="latitude first, but y has 'Longitude' before 'Latitude'"):
+        kalman.smooth(table, Model(PLANE, observe.LatLon(R)))

@@ -306,3 +306,5 @@ def test_bad_data_are_explained():
         kalman.filter(STILL, model, u=STILL[:, :2])
     with pytest.raises(ValueError, match="needs u="):
         kalman.filter(STILL, model)
+    with pytest.raises(ValueError, match="filterpy cannot do this job.*rotation"):
+        kalman.compare(STILL, model, u=STILL)

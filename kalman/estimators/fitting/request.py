@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import math
 import warnings
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from ...fitting.uncertainty import Uncertainty
 from ...inference.job import Job
 from ...inference.series import Series
 from ...inference.transforms import log_jacobian, transformed
+from ...lazy import cached_property
 from ...many.parallel import caller_level
 from ...model.model import Model
 from ..filters import MultipleModels
