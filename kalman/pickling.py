@@ -21,6 +21,7 @@ _CLASSES = {
     "compat.modes": ["IMMEstimator", "MMAEFilterBank"],
     "compat.motion": ["Motion"],
     "data.dataset": ["Data", "Packed"],
+    "data.futures": ["Futures"],
     "diagnostics.checking": ["Report"],
     "diagnostics.diagnosis": ["Consistency", "Diagnosis"],
     "diagnostics.events": ["Event"],

@@ -83,10 +83,13 @@ class Packed(Sequence[Data]):
         times, labels, stamps = (v if v is None else v[span] for v in (whole.times, whole.labels, whole.stamps))
         if stamps is not None:
             times = elapsed(series)
-        key: Any = ()
-        if self.by and self.keys:
-            key = tuple(zip(self.by, self.keys[position] if len(self.by) > 1 else [self.keys[position]], strict=True))
-        return replace(whole, series=series, times=times, labels=labels, stamps=stamps, key=key)
+        return replace(whole, series=series, times=times, labels=labels, stamps=stamps, key=self.key(position))
+
+    def key(self, position: int) -> tuple[tuple[Any, Any], ...]:
+        """Return `Data.key` for one series."""
+        if not (self.by and self.keys):
+            return ()
+        return tuple(zip(self.by, self.keys[position] if len(self.by) > 1 else [self.keys[position]], strict=True))
 
     def arranged(self, rows: Any) -> Any:
         """Return what has an entry for each row here in the caller's layout: (B, T, ...), or the table's order."""

@@ -226,7 +226,7 @@ class Switching:
             before = found.extras["signal"]
             for j, own in sites.items():
                 own.target[:] = before[j].mean.ravel()
-                newton.begin.call(own.address)
+                newton.begin.call(own.address, False)
             for engine in engines:
                 engine.restart()
             try:

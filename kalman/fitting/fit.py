@@ -90,7 +90,10 @@ class _Request:
             loglik=found.loglik + criteria.log_jacobian,
             converged=peak.converged and criteria.has_enough_data(found.likelihood.states),
             observations=criteria.observations,
-            at_bound=tuple(_first_element(parameterised, p) for p in space.on_bounds(peak.at_bound)),
+            at_bound=(
+                *(_first_element(parameterised, p) for p in space.on_bounds(peak.at_bound)),
+                *(p.key for p in space.unit_roots(peak.z)),
+            ),
             failures=failures,
             **deferred,
         )

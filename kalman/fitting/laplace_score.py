@@ -21,6 +21,8 @@ from .tables import Inexact, Tables
 
 SETTLED, MOST_ROUNDS = 1e-9, 100
 """Where a weight was floored, the shift of the mode is corrected until it changes by less than this many units."""
+SETTLING = 0.5
+"""Once the evidence changes by less than this, the search's steps are short, and each mode is near the last."""
 
 
 class _Mode(LaplaceSmoother):
@@ -85,6 +87,7 @@ class LaplaceScore(Score):
     def __init__(self, model: Model, tables: Tables, data: list[Series]) -> None:
         super().__init__(model, tables, data)
         self.best: list[tuple[float, Any]] = [(-math.inf, None)] * len(data)
+        self._is_settling = [False] * len(data)
         if self.engine.channel.shape.is_gated or self.engine.channel.densities:  # There may be many modes.
             modes = (passes.run(Job(model, series, True), ()).approximation for series in data)
             self.best = [(-math.inf, mode and mode.sites[0]) for mode in modes]
@@ -96,10 +99,11 @@ class LaplaceScore(Score):
 
     def _forward(self, k: int) -> float:
         self.mode.take_series()
-        self.mode.climb(self.best[k][1])
+        self.mode.climb(self.best[k][1], self._is_settling[k])
         if self.mode.held_back:
             raise Inexact
         evidence = super()._forward(k)
+        self._is_settling[k] = abs(evidence - self.best[k][0]) < SETTLING
         if evidence > self.best[k][0]:
             self.best[k] = evidence, self.mode.sites.point.copy()
         return evidence

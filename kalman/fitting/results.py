@@ -113,7 +113,13 @@ class Fit:
     def _table(self, title: str, rows: dict[str, list[float]], width: int) -> Iterator[str]:
         yield f"{title:{width}}  {'estimate':>12}  {'std. error':>10}  {'95% interval':>22}"
         for name, (value, error, low, high) in rows.items():
-            note = "at its bound" if name in self.at_bound else "given" if error == 0 and title == "parameter" else ""
+            note = (
+                "at its bound"
+                if {name, name.partition("[")[0]} & {*self.at_bound}
+                else "given"
+                if error == 0 and title == "parameter"
+                else ""
+            )
             note = "not determined by the data" if math.isinf(error) else note
             interval = f"{low:.4g} to {high:.4g}"
             yield f"{name:{width}}  {value:12.6g}  {error:10.3g}  {interval:>22}  {note}".rstrip()

@@ -1,7 +1,8 @@
 """Finding the highest peak of a likelihood, and making sure that it is one.
 
 L-BFGS does the climbing. Newton's method, with the curvature that the standard errors need anyway, then takes the last
-steps and says how much could still be gained. That, and not the optimiser's own verdict, decides `converged`.
+steps and says how much could still be gained. That, and not the optimiser's own verdict, decides `converged`. With many
+parameters that the data all determine, scoring takes the last steps, and the curvature waits until errors are read.
 """
 
 import math
@@ -29,10 +30,15 @@ NEWTON_ROUNDS = 8
 """Each takes a new Hessian. A smooth peak needs one or two, and a ridge that never ends must be given up."""
 STALE_GAIN, STALE_MOVE = 1e-4, 5e-3
 """After Newton's steps have gained or moved more than this, the Hessian is taken again, since it gives the errors."""
+MANY, WELL_INFORMED, LEFT_TO_SCORING = 12, 0.1, 1e-8
+"""With the first number of coordinates a Hessian costs more than the search. So if the information has the second
+curvature or more on every axis, scoring goes on until the third is left, a hundredth of `TOLERANCE` in case it errs."""
 SCAN_STEPS = 40
 """A step multiplies a variance by about e², so these cross any level ground that doubles can resolve."""
 SNAP_DISTANCE, SNAP_GAIN = 0.02, 1e-3
 """A coordinate this near a bound is put on it, unless the likelihood jumps there by more than this, as at a pole."""
+RIDGE_LOSS = 1e-4
+"""The log-likelihood that may be given up for a fixed place by a unit root. So near one it has no more digits."""
 MOST_RESTARTS = 8
 """Each costs about as much as the first search."""
 COLLAPSED = 1e-8
@@ -54,6 +60,7 @@ class Peak(NamedTuple):
     Attributes:
         curvature: Minus the Hessian.
         at_bound: Which coordinates are on one.
+        is_measured: False if the average information still stands in for the curvature.
     """
 
     value: float
@@ -61,6 +68,7 @@ class Peak(NamedTuple):
     curvature: Array
     at_bound: Any
     converged: bool
+    is_measured: bool = True
 
 
 class _Collapse(Exception):
@@ -158,8 +166,24 @@ def _cross(likelihood: Likelihood, start: Point, step: Array) -> Point:
     return scan(loglik, start, step)
 
 
+def _finish_by_scoring(likelihood: Any, point: Point) -> Peak | None:
+    """Return the top of a peak that is plainly one, with no Hessian; or None."""
+    space = likelihood.space
+    if space.size < MANY or not likelihood.has_information or space.is_unbounded.any():
+        return None
+    value, z, information, is_near = score(likelihood, point.z, LEFT_TO_SCORING)
+    if not is_near or (np.abs(z - space.edges(z)) < SNAP_DISTANCE).any():
+        return None
+    curvatures, axes = principal_axes(likelihood, information)
+    if curvatures[0] < WELL_INFORMED or np.sum((likelihood.gradient(z)[1] @ axes) ** 2 / curvatures) / 2 > SURE:
+        return None
+    return Peak(value, z, information, np.zeros(space.size, bool), True, False)
+
+
 def _finish(likelihood: Likelihood, point: Point) -> Peak:
     """Go from near a peak to its top."""
+    if peak := _finish_by_scoring(likelihood, point):
+        return peak
     z, converged = point.z, False
     for _ in range(NEWTON_ROUNDS):
         value, gradient = likelihood.gradient(z)
@@ -207,6 +231,10 @@ def _snap(likelihood: Likelihood, point: Point, curvature: Array, converged: boo
         at_bound[k] = -TOLERANCE < height - value < SNAP_GAIN
         if at_bound[k]:
             value, z = height, trial
+    # The ridge to a unit root has no end, so one place on it stands for them all, in any units.
+    trial = likelihood.space.at_unit_roots(z)
+    if trial is not z and (height := likelihood.value(trial)) > value - RIDGE_LOSS:
+        value, z = height, trial
     return Peak(value, z, curvature, at_bound, converged)
 
 

@@ -33,6 +33,8 @@ DAMPING_MARGIN = 1e-6
 """How far a damping stays from 1, where the start would turn from stationary to diffuse, and from 0."""
 STEP = 1e-5
 """For central differences of the numbers, where one's bound curves with another."""
+NEAR_UNIT_ROOT, UNIT_ROOT = 7.0, 8.0
+"""The coordinates of partial correlations 2e-6 and 2e-7 short of 1. No series is long enough to tell those from it."""
 ON_BOUND, NUDGE = 1e-2, 0.1
 """A start this near a bound is moved this far, which gives it a slope and still leaves it negligible."""
 
@@ -196,6 +198,17 @@ class Space:
     def on_bounds(self, at_bound: Any) -> list[FreeParameter]:
         """Return the free parameters whose coordinates are marked as on a bound. A singular covariance is not one."""
         return [p for p in self.parameterised.free if p.kind != "covariance" and at_bound[p.span].any()]
+
+    def unit_roots(self, z: Array) -> list[FreeParameter]:
+        """Return the stationary autoregressions that have all but reached a unit root."""
+        return [p for p in self.parameterised.free if p.kind == "ar" and (np.abs(z[p.span]) > NEAR_UNIT_ROOT).any()]
+
+    def at_unit_roots(self, z: Array) -> Array:
+        """Return the point with those at `UNIT_ROOT`. If there are none, it is z itself."""
+        for parameter in self.unit_roots(z):
+            z, own = z.copy(), z[parameter.span]
+            z[parameter.span] = np.where(np.abs(own) > NEAR_UNIT_ROOT, np.copysign(UNIT_ROOT, own), own)
+        return z
 
     def inside(self, z: Array) -> Array:
         """Move a point off any bound, where the slope is always zero."""

@@ -31,9 +31,17 @@ class Uncertainty:
     def __init__(self, likelihood: Likelihood, peak: Peak, may_change: bool = False) -> None:
         """The likelihood `may_change` if it runs a user's code."""
         self.rebuild, self.widths, self.is_exact = likelihood.rebuild, likelihood.widths, likelihood.is_exact
-        self.space, self.peak, self.may_change = likelihood.space, peak, may_change
+        self.space, self._found, self.may_change = likelihood.space, peak, may_change
         self.space.hold_signs(peak.z)
         self._ends: dict[int, list[float]] = {}
+
+    @cached_property
+    def peak(self) -> Peak:
+        """The search's peak, with the true curvature."""
+        if (peak := self._found).is_measured:
+            return peak
+        likelihood = self.rebuild()
+        return peak._replace(curvature=likelihood.curvature(peak.z, *likelihood.gradient(peak.z)), is_measured=True)
 
     def _profile(self, which: list[int]) -> None:
         likelihood = self.rebuild()

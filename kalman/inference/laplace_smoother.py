@@ -117,18 +117,21 @@ class LaplaceSmoother:
             f"{what} did not converge. Check that the model can explain the data, or give a tighter prior"
         )
 
-    def climb(self, start: Array | None = None) -> None:
-        """Iterate to the mode, from those signals or from the data. Observations that have none are held back."""
+    def climb(self, start: Array | None = None, is_near: bool = False) -> None:
+        """Iterate to the mode, from those signals or from the data. Observations that have none are held back.
+
+        A start that `is_near` the mode needs none of the cautious first steps.
+        """
         sites, verdict = self.sites, MOVING
         sites.target[:] = np.nan if start is None else start.reshape(-1)
         self._turn_targets_to(sites.y)
-        newton.begin.call(sites.address)
+        newton.begin.call(sites.address, is_near)
         most = MOST_ITERATIONS // 10 if self.engine.channel.densities else MOST_ITERATIONS  # Those are slow to fail.
         while verdict == MOVING and sites.iterations < most:
             if not np.isfinite(sites.value.sum() + sites.slope.sum()):
                 verdict = FAILED
                 break
-            self._respond(is_near=sites.change < newton.NEARER)
+            self._respond(is_near=sites.change < newton.NEARER if sites.iterations else is_near)
             if (
                 self.engine.system.rotations
             ):  # Each change of chart bends the prior, which a line search takes as known.

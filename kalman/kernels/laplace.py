@@ -62,12 +62,12 @@ def _take_row(sites: Sites, sensors: Sensors, t: int, at: int) -> int:
 
 @entry
 def take_series(scratch: Scratch, rows: int) -> int:
-    """Copy every row's observations into the sites."""
-    sensors = scratch.sensors
-    for t in range(rows):
+    """Copy the observations of so many rows into the sites."""
+    sensors, first = scratch.sensors, scratch.sensors.sites.first_row
+    for t in range(first, first + rows):
         scratch.t = t
         read(sensors, t)
-        if _take_row(sensors.sites, sensors, t, t * sensors.m) < 0:
+        if _take_row(sensors.sites, sensors, t, (t - first) * sensors.m) < 0:
             return status.BAD_OBSERVATION
     return status.DONE
 
@@ -157,7 +157,7 @@ def _climb(scratch: Scratch, belief: Belief, count: int, from_prior: bool) -> in
     sites, outcome = scratch.sensors.sites, CONVERGED
     for i in range(sites.count):
         sites.target[i] = sites.prior_mean[i] if from_prior and sites.prior_variance[i] < math.inf else math.nan
-    begin(sites)
+    begin(sites, False)
     for _ in range(MOST_NEWTON_STEPS):
         _respond(scratch, belief, count, False)
         verdict = newton(sites)
@@ -239,7 +239,8 @@ def update_laplace(scratch: Scratch, belief: Belief) -> int:
     outcome = status.DONE if sites.fixed else _choose_sites(scratch, belief)
     if not status.is_done(outcome):
         return outcome
-    _update_by_sites(scratch, belief, scratch.t * scratch.sensors.m if sites.fixed else 0, sites.scoring != 0)
+    at = (scratch.t - sites.first_row) * scratch.sensors.m if sites.fixed else 0
+    _update_by_sites(scratch, belief, at, sites.scoring != 0)
     return outcome if math.isfinite(belief.loglik + belief.mean[0]) else status.NOT_FINITE
 
 

@@ -6,7 +6,7 @@ module moves the sites after them. Changes are measured in each signal's `unit`.
 
 import math
 
-from .._compiled.jit import entry, kernel
+from .._compiled.jit import entry, inline, kernel
 from .algebra import EPSILON
 from .families import ABSENT, OWN, STUDENT, is_log_concave
 from .sites import CONVERGED, FAILED, MOVING, NO_MODE, Sites, guess, place
@@ -32,9 +32,10 @@ MOST_HALVINGS = 1100
 
 
 @entry
-def begin(sites: Sites) -> None:
+def begin(sites: Sites, is_near: bool) -> None:
     """Place the sites at their targets, or where that is NaN at a guess, to start an iteration."""
-    sites.anchored, sites.floored, sites.caution, sites.change, sites.iterations = False, False, 1.0, math.inf, 0
+    sites.anchored, sites.floored, sites.change, sites.iterations = False, False, math.inf, 0
+    sites.caution = LEAST_CAUTION if is_near else 1.0
     for i in range(sites.count):
         if sites.family[i] != ABSENT:
             sites.unit[i] = sites.size[i] if sites.family[i] == STUDENT else 1.0
@@ -80,16 +81,22 @@ def _search(sites: Sites, is_sure: bool) -> None:
         sites.pull[i] += share * sites.pull_step[i]
 
 
+@inline
+def _has_true_weight(sites: Sites, i: int) -> bool:
+    """Say whether a site with heavy tails took its own curvature in the step, as Newton's method proper has it."""
+    return sites.family[i] == STUDENT and sites.weight[i] == sites.curvature[i]
+
+
 @entry
 def newton(sites: Sites) -> int:
     """Judge the step from the points to the targets, and unless that is the end of it, take it."""
-    change, gain, is_concave = 0.0, 0.0, True
+    change, gain, is_quadratic = 0.0, 0.0, True
     for i in range(sites.count):
         if sites.family[i] != ABSENT:
             sites.step[i] = step = sites.target[i] - sites.point[i]
             change = max(change, (abs(step) - 10.0 * EPSILON * abs(sites.point[i])) / sites.unit[i])
             gain += sites.weight[i] * min(step * step, sites.unit[i] ** 2) + 0.0 * step
-            is_concave &= is_log_concave(sites.family[i])
+            is_quadratic &= is_log_concave(sites.family[i]) or _has_true_weight(sites, i)
     if not math.isfinite(gain):
         return FAILED
     if (change < TOLERANCE or sites.change <= change < STALLED) and not (
@@ -108,7 +115,7 @@ def newton(sites: Sites) -> int:
         _search(sites, change < SURE_STEP)
     else:
         _approach(sites)
-    return CONVERGED if change < LAST_STEP and is_concave else MOVING
+    return CONVERGED if change < LAST_STEP and is_quadratic else MOVING
 
 
 @entry

@@ -83,7 +83,8 @@ class Sites(Struct):
     grid_width: Vector
 
     fixed: bool
-    """Whether these are the sites of a whole series, which its rows are to take as they stand."""
+    first_row: int
+    """Whether these are the sites of a whole series, which its rows are to take as they stand; and where it starts."""
     scoring: bool
     """Whether an update by them is to add to the log-likelihood."""
 

@@ -1,7 +1,7 @@
 """Running one job over many series, where one that fails spoils no other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -14,6 +14,7 @@ from ..inference.infer import infer
 from ..inference.job import Job, Moments, Outcome
 from ..inference.origins import lacks_origin, with_origin
 from ..inference.transforms import log_jacobian, row_log_jacobians, transformed, transforms_y
+from ..kernels.packing import WIDTH
 from ..lazy import cached_property
 from . import groups
 from .parallel import cores, map_series, report
@@ -31,12 +32,14 @@ class Jobs(Sequence[Job]):
         bounds: The row at which each series starts, and then the number of rows.
         faults: The errors of series that cannot be run, by position.
         models: The model of each series, if they differ.
+        starts: For forecasts, the packed belief that each goes on from. The template has one of them.
     """
 
     template: Job
     bounds: Any
     faults: dict[int, Exception] = field(default_factory=dict)
     models: list[Any] | None = None
+    starts: Any = None
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -47,6 +50,7 @@ class Jobs(Sequence[Job]):
         model = self.template.model if self.models is None else self.models[position]
         series = self.template.series[self.bounds[position] : self.bounds[position + 1]]
         job = self.template._replace(model=model, series=series)
+        job = job if self.starts is None else job._replace(start=self.starts[position])
         return job if self.models is None else transformed(job)
 
     def part(self, first: int, last: int) -> "Jobs":
@@ -54,12 +58,18 @@ class Jobs(Sequence[Job]):
         bounds = self.bounds[first : last + 1]
         template = self.template._replace(series=self.template.series[bounds[0] : bounds[-1]])
         faults = {position - first: fault for position, fault in self.faults.items() if first <= position < last}
-        return Jobs(template, bounds - bounds[0], faults, self.models and self.models[first:last])
+        starts = None if self.starts is None else self.starts[first:last]
+        return Jobs(template, bounds - bounds[0], faults, self.models and self.models[first:last], starts)
 
     @cached_property
     def is_compiled(self) -> bool:
         """Whether the loop over the series can be compiled code."""
-        return self.models is None and groups.suits(self.template)
+        has_its_starts = self.template.start is None or self.starts is not None
+        return self.models is None and has_its_starts and groups.suits(self.template)
+
+    def grouped(self, wanted: tuple[str, ...], full: bool = True) -> groups.Groups:
+        """Set that loop up."""
+        return groups.Groups(self.template, self.bounds, self.starts, wanted, full, list(self.faults))
 
 
 @dataclass
@@ -70,6 +80,7 @@ class Results:
         outcomes: Those of the series that were run alone, without their outputs.
         places: If series share the state's covariances, the row at which each one's begin.
         is_uniform: Whether they all have the same.
+        lasts, rejected: As `Groups` has them, if it ran the series.
     """
 
     loglik: Array
@@ -78,6 +89,8 @@ class Results:
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     places: Any = None
     is_uniform: bool = False
+    lasts: Any = None
+    rejected: Any = None
 
     def spread_out(self, shared: Array, bounds: Any) -> Array:
         """Return the state's covariances, or something made of them, with a row for each row of each series."""
@@ -91,6 +104,8 @@ class Results:
             self.loglik[position], self.errors[position] = np.nan, outcome
         else:
             self.loglik[position], self.outcomes[position] = outcome.loglik, outcome._replace(outputs={})
+        if self.rejected is not None:
+            self.rejected[bounds[position] : bounds[position + 1]] = getattr(outcome, "rejected", False)
         self.paste(getattr(outcome, "outputs", {}), position, position + 1, bounds)
 
     def paste(self, outputs: dict[str, Moments], first: int, last: int, bounds: Any) -> None:
@@ -106,13 +121,40 @@ class Results:
                 half[bounds[first] : bounds[last]] = outputs[name][i] if name in outputs else np.nan
 
 
+def _run_tasks(compiled: groups.Groups, threads: bool) -> groups.Groups:
+    threads = threads and not compiled.calls_python
+    for error in filter(None, map_series(compiled.run, compiled.tasks(cores() if threads else 1), threads=threads)):
+        raise error
+    return compiled
+
+
+def draw(jobs: Jobs, count: int, rng: np.random.Generator) -> Array | None:
+    """Return paths of the state in all the rows, shape (count, rows, n); or None if they cannot all be compiled."""
+    jobs = replace(jobs, template=jobs.template._replace(smooth=True))
+    if not (jobs.is_compiled and jobs.template.measurement.is_gaussian):
+        return None
+    compiled = jobs.grouped(())
+    compiled.draw(count, rng)
+    return compiled.paths if np.isfinite(_run_tasks(compiled, True).loglik).all() else None
+
+
+def last_beliefs(jobs: Jobs, results: Results) -> Array:
+    """Return each series' last belief, packed, from results that have `lasts`. A failed series gets another's."""
+    lasts = results.lasts.copy()
+    for position, outcome in results.outcomes.items():
+        lasts[position] = outcome.last
+    for position in {*np.flatnonzero(lasts[:, WIDTH] == 0).tolist()} - results.errors.keys():
+        lasts[position] = infer(jobs[position], ()).last
+    lasts[list(results.errors)] = lasts[np.isfinite(results.loglik).argmax()]
+    return lasts
+
+
 def _run_here(jobs: Jobs, wanted: tuple[str, ...], full: bool, threads: bool) -> Results:
     results = Results(np.full(len(jobs), np.nan), {})
     if jobs.is_compiled:
-        compiled = groups.Groups(jobs.template, jobs.bounds, wanted, full, list(jobs.faults))
-        for error in filter(None, map_series(compiled.run, compiled.tasks(cores() if threads else 1), threads=threads)):
-            raise error
+        compiled = _run_tasks(jobs.grouped(wanted, full), threads)
         results = Results(compiled.loglik, compiled.outputs, places=compiled.places, is_uniform=compiled.is_uniform)
+        results.lasts, results.rejected = compiled.lasts, compiled.rejected
     alone = np.flatnonzero(~np.isfinite(results.loglik)).tolist()
     outcomes = map_series(lambda b: infer(jobs[b], wanted, full), alone, threads=None if threads else False)
     for position in alone[::-1]:

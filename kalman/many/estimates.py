@@ -10,10 +10,12 @@ import numpy as np
 
 from ..arrays import Array, whole
 from ..data.dataset import Data, Dataset, Packed
+from ..data.futures import futures
 from ..data.inputs import has_row_for_each_time
 from ..inference.job import Moments
 from ..inference.series import Series
 from ..inference.system import snapshot
+from ..kernels.packing import DIFFUSE
 from ..lazy import cached_property
 from ..model.model import Model
 from ..pickling import register_classes
@@ -86,12 +88,16 @@ class Estimates(RowCollection[Estimate]):
 
     @cached_property
     def _whole(self) -> Whole | None:
-        mean = self._results.outputs["state"].mean
-        return Whole(self._jobs, self._packed.whole, mean) if self._jobs.is_compiled else None
+        return Whole(self._jobs, self._packed.whole, self._results) if self._jobs.is_compiled else None
 
     def _from_rows(self, read: Callable[[Estimate], Any]) -> Any:
-        """Do the same for something that is worked out row by row, and so for linear Gaussian series all at once."""
+        """Do the same for something that is worked out row by row, and so if possible for all the series at once."""
         return self._from_each(read) if self._whole is None else self._packed.arranged(read(self._whole))
+
+    def _from_gaussian_rows(self, read: Callable[[Estimate], Any]) -> Any:
+        """Do the same for something that other sensors make depend on the neighbouring rows too."""
+        is_gaussian = self._whole is not None and self._jobs.template.measurement.is_gaussian
+        return self._from_rows(read) if is_gaussian else self._from_each(read)
 
     def _from_covariances(self, shared: Array) -> Array:
         if self._results.is_uniform and self._packed.order is None:
@@ -144,7 +150,7 @@ class Estimates(RowCollection[Estimate]):
     @cached_property
     def predicted(self) -> Quantities:
         """The state given the earlier rows only."""
-        return Quantities(self._from_rows, operator.attrgetter("predicted"))
+        return Quantities(self._from_gaussian_rows, operator.attrgetter("predicted"))
 
     @cached_property
     def signal(self) -> Quantities:
@@ -154,17 +160,17 @@ class Estimates(RowCollection[Estimate]):
     @cached_property
     def expected(self) -> Quantities:
         """The mean of y, exposure or trials included."""
-        return Quantities(self._from_rows, operator.attrgetter("expected"))
+        return Quantities(self._from_gaussian_rows, operator.attrgetter("expected"))
 
     @cached_property
     def innovation(self) -> Quantities:
         """y less its prediction from the earlier rows."""
-        return Quantities(self._from_rows, operator.attrgetter("innovation"))
+        return Quantities(self._from_gaussian_rows, operator.attrgetter("innovation"))
 
     @property
     def components(self) -> dict[str, Quantities]:
         """What each part of the dynamics adds to the signal."""
-        return {name: Quantities(self._from_each, partial(self._component, name)) for name in self._first.components}
+        return {name: Quantities(self._from_rows, partial(self._component, name)) for name in self._first.components}
 
     def _component(self, name: str, estimate: Estimate) -> Any:
         return estimate.components[name]
@@ -172,14 +178,21 @@ class Estimates(RowCollection[Estimate]):
     @cached_property
     def rejected(self) -> Array:
         """What the gate left out."""
-        return self._from_each(lambda estimate: estimate.rejected)
+        is_known = self._results.rejected is not None or self._jobs.template.gate is None
+        return (self._from_rows if is_known and not self.errors else self._from_each)(
+            lambda estimate: estimate.rejected
+        )
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper bounds on a new y at each row, noise included."""
-        return Quantities(self._from_rows, lambda estimate: estimate).interval(level)
+        return Quantities(self._from_gaussian_rows, lambda estimate: estimate).interval(level)
 
     def sample(self, n: int = 1, rng: Any = None) -> Array:
         """Draw n paths for each series: shape (B, n, T, states), or for a long table (n, rows, states)."""
+        rng = np.random.default_rng(rng)
+        is_determined = self._whole is not None and not np.isnan(self._whole.mean.sum())
+        if is_determined and (paths := batch.draw(self._jobs, whole(n, "n"), rng)) is not None:
+            return self._with_draws_first(self._packed.arranged(paths.swapaxes(0, 1)))
         return self._draws("sample", n, rng)
 
     def simulate(self, n: int = 1, rng: Any = None) -> Array:
@@ -189,8 +202,11 @@ class Estimates(RowCollection[Estimate]):
     def _draws(self, method: str, n: int, rng: Any) -> Array:
         n, streams = whole(n, "n"), np.random.default_rng(rng).spawn(len(self))
         each = self._each(lambda position: self._draw(method, self._at(position), n, streams[position]).swapaxes(0, 1))
+        return self._with_draws_first(self._laid_out(each))
+
+    def _with_draws_first(self, draws: Array) -> Array:
         time_axis = int(self._packed.order is None)
-        return self._laid_out(each).swapaxes(time_axis, time_axis + 1)
+        return draws.swapaxes(time_axis, time_axis + 1)
 
     def _draw(self, method: str, estimate: Estimate, n: int, rng: Any) -> Array:
         return getattr(estimate, method)(n, rng)
@@ -220,6 +236,10 @@ class Estimates(RowCollection[Estimate]):
             if len(value) != len(self):
                 raise ValueError(f"{name} must have shape (steps,) or ({len(self)}, steps, ...), not {value.shape}")
 
+        if self._results.lasts is not None and self._jobs.template.measurement.is_gaussian:
+            steps = whole(steps, "steps", 0, 1e9) if times is None else steps
+            return self._carried(futures(self._packed, self._results.errors, steps, given, own))
+
         def ahead(position: int) -> Estimate:
             return self._at(position).forecast(steps, **given | {name: own[name][position] for name in own})
 
@@ -230,6 +250,17 @@ class Estimates(RowCollection[Estimate]):
         packed = Packed(Data(blank, first._data.flat), np.arange(len(self) + 1) * len(first))
         jobs = batch.Jobs(first._job, packed.bounds, models=self._jobs.models)
         return self.of_each(Dataset(packed, self.keys, by=self._by), jobs, forecasts)
+
+    def _carried(self, ahead: Packed) -> "Estimates":
+        """Return the forecasts for the rows that follow each series, all at once."""
+        starts = batch.last_beliefs(self._jobs, self._results)
+        template = self._jobs.template._replace(series=ahead.whole.series, smooth=False, gate=None)
+        template = template._replace(start=starts[starts[:, DIFFUSE].argmax()])
+        jobs, dataset = (
+            batch.Jobs(template, ahead.bounds, ahead.faults, starts=starts),
+            Dataset(ahead, self.keys, by=self._by),
+        )
+        return Estimates(dataset, jobs, batch.checked_run(dataset, jobs, ("state",), None))
 
     def to_frame(self) -> Any:
         """Return a DataFrame of the states and their standard deviations.

@@ -1,5 +1,6 @@
-"""Many short series under one linear Gaussian model, with no Python for each."""
+"""Many short series under one model, with no Python for each."""
 
+import math
 from itertools import pairwise
 from typing import Any
 
@@ -8,39 +9,52 @@ import numpy as np
 from .._compiled.lanes import LANES, aligned
 from .._compiled.structs import UNSET
 from ..inference.engine import Engine
-from ..inference.job import STATES, Job, Moments
+from ..inference.job import STATES, Job, Moments, has_hindsight
 from ..inference.passes import new_output
 from ..inference.smoother import BLOCK, Smoother
+from ..inference.transforms import transforms_y
 from ..kernels.belief import Belief
-from ..kernels.packing import HEADER
+from ..kernels.outputs import Output
+from ..kernels.packing import HEADER, packed_size
 from ..kernels.records import Records, record_size
+from ..kernels.sites import Sites
 from ..kernels.stream import NEVER
 from .kernels.means import Group
 from .kernels.sweep import Patterns, Sweep, hash_patterns, run_groups
 
 GROUP = 128
 """The most series in a group. More would spread its cost, but their means would not fit the cache."""
+MOST_LASTS = 1 << 24
+"""The most numbers that are kept in case of a forecast. Beyond that, each series is run again for one."""
+NEWTON_PASSES = 6
+"""About how many a mode takes."""
 _TASK = 3e8
 """Rough operations in a task: a fraction of a second, so that Ctrl-C and a progress bar get their turn."""
 
 
 def suits(job: Job) -> bool:
     """Say whether a job's series, which lie end to end, can be run as `Groups`."""
-    if job.gate is not None or job.start is not None or not job.series.y.size:
+    if has_hindsight(job) or not job.series.y.size or (job.gate is not None and transforms_y(job.model)):
         return False
     try:
         engine = job.engine()
     except (ValueError, TypeError):  # The fault may lie with one series. Running them apart finds out which.
         return False
-    has_own_rows = engine.channel.measurement.varying(job.series.rows)
-    return engine.channel.shape.is_plain and not (has_own_rows or engine.system.is_varying)
+    channel = engine.channel
+    if channel.measurement.varying(job.series.rows) or engine.system.structure.rows or channel.densities:
+        return False
+    # A filter of counts with no prior, and a smoother that must linearise or match moments, are steered from Python.
+    is_steered = engine.functions or channel.functions or channel.method.moments
+    has_counts = not all(family.is_gaussian or family.has_heavy_tails for family in channel.measurement.families)
+    return not (has_counts and (is_steered if job.smooth else engine.layout.diffuse))
 
 
 def _shares_gains(engine: Engine) -> bool:
     """Say whether series with the same gaps and steps have the same gains, and nothing else moves their means."""
     values = engine.channel.values
     wraps = engine.system.angles is not None or values.angles is not None
-    if wraps or values.varying or (engine.Q is not None and len(engine.Q) > 1):
+    is_linear = engine.channel.shape.is_plain and not engine.functions
+    if wraps or not is_linear or values.varying or (engine.Q is not None and len(engine.Q) > 1):
         return False
     # An observation with no noise fixes part of a diffuse state outright, and not through a gain.
     noises = values.variance if values.R is None else np.linalg.eigvalsh(np.nan_to_num(values.R))
@@ -55,12 +69,23 @@ class Groups:
         outputs: Those that are wanted, by name.
         places: If series share covariances, the row of the state's at which each series' own begin. Otherwise None.
         is_uniform: Whether they all share the same.
+        lasts: If the state is wanted and they are not too large, each series' last belief as `Sweep` leaves it.
+        rejected: If there is a gate, what it left out.
+        calls_python: Whether the model has plain Python functions, for which threads would only contend.
     """
 
-    def __init__(self, job: Job, bounds: Any, wanted: tuple[str, ...], full: bool, skipped: list[int]) -> None:
+    paths: Any = None
+
+    def __init__(
+        self, job: Job, bounds: Any, starts: Any, wanted: tuple[str, ...], full: bool, skipped: list[int]
+    ) -> None:
+        """`starts` has a packed belief for each series to go on from, or is None."""
         self.job, self.bounds, self.full = job, bounds.astype(np.int64), full
-        self.smooths, self.lengths = job.smooth and bool(wanted), np.diff(self.bounds)
+        self.has_modes = job.smooth and not job.measurement.is_gaussian
+        self.smooths, self.lengths = self.has_modes or (job.smooth and bool(wanted)), np.diff(self.bounds)
         engine = job.engine(self.smooths)
+        self.priors = engine.start[None] if starts is None else starts
+        self.calls_python = any(each.call.evaluate < 0 for each in engine.functions + engine.channel.functions)
         self.n, self.m, self.columns = engine.system.n, engine.channel.m, engine.layout.columns
         is_short = self.lengths * record_size(self.n, 0) <= BLOCK
         is_short[skipped] = False
@@ -70,9 +95,13 @@ class Groups:
         self.places: Any = None
         self.is_uniform = False
         rows = stored = len(job.series)
-        if wanted in ((), ("state",)) and len(self.members) > 1 and _shares_gains(engine):
+        can_share = wanted in ((), ("state",)) and not (starts is not None and engine.layout.diffuse)
+        if can_share and len(self.members) > 1 and _shares_gains(engine):
             stored = self._form_groups()
         self.loglik, self.outputs = np.full(len(self.lengths), np.nan), {}
+        shape = len(self.lengths), packed_size(self.n, self.n, self.n * engine.layout.diffuse)
+        self.lasts = np.zeros(shape) if "state" in wanted and math.prod(shape) <= MOST_LASTS else None
+        self.rejected = None if job.gate is None else np.zeros(job.series.y.shape, np.int64)
         for name in wanted:
             k = self.n if name in STATES else self.m
             spread = np.empty((stored, k, k) if full or name in STATES else (rows, k))
@@ -83,6 +112,8 @@ class Groups:
         series, lengths = self.job.series, self.lengths
         patterns = Patterns(count=len(lengths), m=self.m, bounds=self.bounds, y=np.ascontiguousarray(series.y))
         patterns.dt, patterns.uneven, patterns.hashes = series.dt, len(series.dt) > 1, np.empty_like(lengths)
+        if len(self.priors) > 1:
+            patterns.roots, patterns.root_size = self.priors[:, HEADER + self.n :].view(np.int64), self.n**2
         hash_patterns.call(patterns.address)
         members = self.members[np.lexsort((patterns.hashes[self.members], lengths[self.members]))]
         is_new = np.append(True, (np.diff(patterns.hashes[members]) != 0) | (np.diff(lengths[members]) != 0))
@@ -100,11 +131,22 @@ class Groups:
         self.is_uniform = len(members) == len(lengths) and not is_new[1:].any()
         return int(room.sum())
 
+    def draw(self, count: int, rng: np.random.Generator) -> None:
+        """Have the tasks draw so many `paths` of the state, shape (count, rows, n).
+
+        A row takes up to n numbers for its noise or its start, and n more for δ or a linearisation's error.
+        """
+        rows, self.smooths = len(self.job.series), True
+        self.members, self.edges = np.sort(self.members), np.arange(len(self.members) + 1, dtype=np.int64)
+        self.paths, self.draws_per_row = np.empty((count, rows, self.n)), 2 * self.n
+        self.draws = rng.standard_normal((count, rows * self.draws_per_row))
+
     def tasks(self, cores: int) -> list[tuple[int, int]]:
         """Split the groups into ranges of about equal work. A small batch is one task."""
         n, m, firsts = self.n, self.m, self.members[self.edges[:-1]]
         each = (8 * n + 4 * m) * n * n + 300 + (np.diff(self.edges) - 1) * (n * (n + m) + 10)
-        work = np.cumsum(self.lengths[firsts] * each.astype(float))
+        passes = NEWTON_PASSES if self.has_modes else 1
+        work = np.cumsum(self.lengths[firsts] * each.astype(float) * passes)
         if not len(work):
             return []
         count = 1 if work[-1] < _TASK / 100 else cores * int(1 + work[-1] / _TASK / cores)
@@ -115,6 +157,7 @@ class Groups:
         n, count = self.n, int(np.diff(self.edges).max())
         group = Group(starts=np.zeros(count, np.int64), nis=aligned(count), values=aligned(self.m, count))
         group.y, group.u, group.uneven = engine.channel.y, engine.u, len(engine.dt) > 1
+        group.started = self.job.start is not None
         group.inputs, group.product = aligned(2, self.columns + engine.system.structure.controls, count)
         group.means = aligned(self.longest if self.smooths and count > 1 else 1, self.columns, count)
         group.b, group.delta, group.problem = aligned(3, n, n + LANES + count)
@@ -124,10 +167,14 @@ class Groups:
         """Work out the results of a range of groups."""
         engine, n = self.job.engine(self.smooths), self.n
         scratch, group = engine.scratch, self._new_group(engine)
-        sweep = Sweep(scratch=scratch, prior=engine.start, group=group, loglik=self.loglik)
+        sweep = Sweep(scratch=scratch, priors=self.priors, size=self.priors.shape[1], group=group, loglik=self.loglik)
         sweep.bounds, sweep.members, sweep.edges = self.bounds, self.members, self.edges
-        sweep.blank_prior, sweep.blank_row = engine.start.copy(), np.empty((1, self.m))
-        sweep.blank_prior[HEADER : HEADER + n] = 0.0
+        sweep.blank_prior, sweep.blank_row, sweep.lasts = np.empty(sweep.size), np.empty((1, self.m)), self.lasts
+        if self.rejected is not None:
+            scratch.sensors.gate.rejected = self.rejected
+        if self.has_modes:
+            scratch.sensors.sites = sites = Sites(self.longest * self.m)
+            sites.fixed, sites.diffuse, sweep.targets = True, engine.layout.diffuse, Output()
         if engine.layout.diffuse and self.places is not None:
             scratch.solution.replaced = Belief(n, self.columns, True)
         if len(engine.channel.values.H) > 1:
@@ -136,6 +183,10 @@ class Groups:
             room = self.longest * record_size(n, n * engine.layout.diffuse)
             scratch.records = Records(data=np.empty(room + record_size(n, n)), limit=room)
             sweep.backward = Smoother(engine).pass_back
+        if self.paths is not None:
+            sweep.paths, sweep.draws, sweep.samples = self.paths, self.draws, len(self.paths)
+            sweep.backward.state, sweep.backward.mean_only = Output(angles=engine.system.angles), True
+            sweep.draws_per_row = self.draws_per_row
         for name, (mean, spread) in self.outputs.items():
             output = new_output(engine, name, 0, self.full)[0]
             output.mean = mean

@@ -14,12 +14,17 @@ from . import batch
 
 
 class Whole(Estimate):
-    """Linear Gaussian series end to end, as the source of quantities that need no Python for each series."""
+    """Series end to end, as the source of quantities that need no Python for each series."""
 
-    def __init__(self, jobs: batch.Jobs, data: Data, mean: Array) -> None:
+    def __init__(self, jobs: batch.Jobs, data: Data, results: batch.Results) -> None:
         self._jobs, self._job, self._data, self.model = jobs, jobs.template, data, jobs.template.model
-        self.mean, self._outputs = mean, {}
-        self._outcome = Outcome(np.nan, {"state": Moments(mean, np.empty(0))}, np.empty(0))
+        self.mean, self._outputs, self._results = results.outputs["state"].mean, {}, results
+        rejected = None if results.rejected is None else results.rejected == 1
+        self._outcome = Outcome(np.nan, {"state": Moments(self.mean, np.empty(0))}, np.empty(0), rejected)
+
+    @cached_property
+    def cov(self) -> Array:  # type: ignore[override]
+        return self._results.spread_out(self._results.outputs["state"].spread, self._jobs.bounds)
 
     def _run_again(self, wanted: tuple[str, ...], full: bool) -> dict[str, Moments]:
         return batch.run(self._jobs, wanted, full).outputs

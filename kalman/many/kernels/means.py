@@ -17,6 +17,7 @@ from ...kernels.algebra import add, fill, multiply, padded, scale, triangularise
 from ...kernels.belief import Belief
 from ...kernels.families import GAUSSIAN
 from ...kernels.least_squares import LeastSquares, solve
+from ...kernels.packing import HEADER
 from ...kernels.records import Records, locate
 from ...kernels.scratch import Scratch
 from ...kernels.sensors import Sensors
@@ -29,6 +30,8 @@ class Group(Struct):
     count: int
     uneven: bool
     """Whether the steps differ from row to row."""
+    started: bool
+    """Whether the priors are for the time before the first row, as in a forecast."""
     starts: Integers
     """The row at which each series starts. The blank series is filtered in the rows of the first."""
     y: Matrix
@@ -54,12 +57,15 @@ def _clear(rows: Matrix, first: int, last: int, count: int) -> None:
 
 
 @inline
-def begin(group: Group, mean: Vector, blank: Belief) -> None:
-    """Start each series from the prior, which is the blank series' but for its mean."""
+def begin(group: Group, priors: Matrix, members: Integers, blank: Belief) -> None:
+    """Start each series from its packed prior, which is the blank series' but for its mean."""
+    n = blank.n
     for w in range(group.count):
-        group.nis[w] = 0.0
-        for i in range(blank.n):
+        mean, group.nis[w] = priors[members[w]][HEADER:], 0.0
+        for i in range(n):
             group.means[0, i, w] = mean[i]
+        for i in range(n, n + n * n if group.started else 0):
+            group.nis[w] = group.nis[w] if mean[i] == priors[members[0], HEADER + i] else math.nan
     _clear(group.b, 0, blank.d, group.count)
 
 
@@ -67,7 +73,7 @@ def begin(group: Group, mean: Vector, blank: Belief) -> None:
 def _predict(group: Group, transition: Transition, t: int) -> None:
     n, count, inputs = transition.n, group.count, group.inputs
     for i in range(n):
-        fill(inputs[i], group.means[t - 1, i], count, count)
+        fill(inputs[i], group.means[max(t - 1, 0), i], count, count)
     for k in range(transition.controls):
         for w in range(count):
             inputs[n + k, w] = group.u[group.starts[w] + t, k] if given(group.u) else 0.0
@@ -194,7 +200,7 @@ def filter_means(group: Group, scratch: Scratch, t: int) -> None:
     """Do to each mean what the filter has just done at the blank series' row t."""
     belief, solution, mean = scratch.belief, scratch.solution, group.means[t]
     has_collapsed = given(solution) and solution.has_replaced != 0
-    if t:
+    if t or group.started:
         _predict(group, scratch.transition, t)
     _clear(mean, belief.n, belief.width, group.count)
     _read(group, scratch.sensors, t)

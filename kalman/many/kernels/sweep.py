@@ -4,18 +4,20 @@ import math
 
 from ..._compiled.jit import entry, inline
 from ..._compiled.structs import Struct
-from ..._compiled.views import Integers, Matrix, Stack, Vector, given, nothing
+from ..._compiled.views import IntegerMatrix, Integers, Matrix, Stack, Vector, given, nothing
 from ...kernels import status
+from ...kernels.algebra import copy
 from ...kernels.filter import conclude, filter_rows, restart
 from ...kernels.outputs import Output
-from ...kernels.packing import HEADER
+from ...kernels.packing import HEADER, packed_size
 from ...kernels.scratch import Scratch
 from ...kernels.smoother import Backward, begin_backward, smooth_rows
 from .means import Group, begin, conclude_means, filter_means, smooth_means
+from .modes import find_mode
 
 
 class Patterns(Struct):
-    """Series to be told apart by their gaps and their steps."""
+    """Series to be told apart by their gaps and their steps, and by the roots of any priors of their own."""
 
     count: int
     m: int
@@ -23,6 +25,8 @@ class Patterns(Struct):
     y: Matrix
     dt: Matrix
     uneven: bool
+    roots: IntegerMatrix
+    root_size: int
     hashes: Integers
 
 
@@ -44,6 +48,8 @@ def hash_patterns(patterns: Patterns) -> int:
                 state = _mix(state, k + 2)
         for t in range(1, rows if patterns.uneven else 0):
             state = _mix(state, int(math.log(patterns.dt[start + t, 0] + 1e-300) * 2.0**50))
+        for k in range(patterns.root_size):
+            state = _mix(state, patterns.roots[b, k])
         patterns.hashes[b] = state
     return status.DONE
 
@@ -57,38 +63,58 @@ class Sweep(Struct):
     edges: Integers
     """Where each group starts among them."""
     loglik: Vector
-    prior: Vector
+    priors: Matrix
+    size: int
+    """A packed belief for each series, and its length."""
     blank_prior: Vector
-    """Packed beliefs. The second has a mean of zero."""
     blank_row: Matrix
     scratch: Scratch
-    backward: Backward
-    """Given for a smoother."""
-    state: Output
-    covs: Stack
-    """If given, where the covariances of the state go: each group's once, from its row in `places`."""
-    places: Integers
     group: Group
+    state: Output
+
+    # Each of these is used only if it is given.
+    backward: Backward
+    targets: Output
+    """For a smoother of counts."""
+    covs: Stack
+    places: Integers
+    """Where the covariances of the state go: each group's once, from its row in `places`."""
+    lasts: Matrix
+    """Each series' last belief, packed. Its width is left at zero if a group ends in the diffuse phase."""
+    paths: Stack
+    draws: Matrix
+    samples: int
+    """So many paths of the state, and for each the standard normal numbers of one row after another."""
+    draws_per_row: int
 
 
 @inline
-def _filter_alone(sweep: Sweep, start: int, stop: int) -> bool:
+def _filter_alone(sweep: Sweep, prior: Vector, start: int, stop: int) -> bool:
     """Filter the series in those rows, and say whether that succeeded."""
     scratch = sweep.scratch
-    scratch.sensors.y, scratch.transition.u = sweep.group.y, sweep.group.u
-    restart(scratch, sweep.prior, start, False)
-    return filter_rows(scratch, stop) == status.DONE
+    scratch.sensors.y, scratch.transition.u, scratch.stalls = sweep.group.y, sweep.group.u, 0
+    if given(sweep.targets) and not find_mode(scratch, sweep.backward, sweep.targets, prior, start, stop):
+        return False
+    restart(scratch, prior, start, sweep.group.started != 0)
+    if given(scratch.records):
+        scratch.records.end = 0
+    return filter_rows(scratch, stop) == status.DONE and not scratch.stalls
 
 
 @inline
-def _filter_group(sweep: Sweep, start: int, stop: int) -> bool:
+def _filter_group(sweep: Sweep, members: Integers, start: int, stop: int) -> bool:
     """Filter the blank series that has the gaps of those rows, with the group in step. Say whether that succeeded."""
     scratch, group, sensors = sweep.scratch, sweep.group, sweep.scratch.sensors
     sensors.y, scratch.transition.u = sweep.blank_row, nothing(group.u)
-    restart(scratch, sweep.blank_prior, start, False)
+    copy(sweep.blank_prior, sweep.priors[members[0]], sweep.size)
+    for i in range(sensors.n):
+        sweep.blank_prior[HEADER + i] = 0.0
+    restart(scratch, sweep.blank_prior, start, group.started != 0)
+    if given(scratch.records):
+        scratch.records.end = 0
     if given(scratch.solution):
         scratch.solution.has_replaced = False
-    begin(group, sweep.prior[HEADER:], scratch.belief)
+    begin(group, sweep.priors, members, scratch.belief)
     for t in range(start, stop):
         for i in range(sensors.m):
             sweep.blank_row[0, i] = math.nan if math.isnan(group.y[t, i]) else sensors.values.offset[t, i]
@@ -101,21 +127,40 @@ def _filter_group(sweep: Sweep, start: int, stop: int) -> bool:
 
 @inline
 def _smooth(sweep: Sweep, start: int, stop: int) -> bool:
-    """Smooth the rows that have just been filtered. Say whether that succeeded."""
-    scratch = sweep.scratch
-    scratch.t = stop - 1
-    begin_backward(sweep.backward, scratch)
-    if smooth_rows(sweep.backward, scratch, scratch.records) != status.DONE:
-        return False
+    """Smooth the rows that have just been filtered, or draw paths through them. Say whether that succeeded."""
+    scratch, backward = sweep.scratch, sweep.backward
+    for k in range(sweep.samples if given(sweep.paths) else 1):
+        if given(sweep.paths):
+            backward.state.mean, backward.draws = sweep.paths[k], sweep.draws[k][start * sweep.draws_per_row :]
+        scratch.t = stop - 1
+        begin_backward(backward, scratch)
+        if smooth_rows(backward, scratch, scratch.records) != status.DONE:
+            return False
     if sweep.group.count:
         smooth_means(sweep.group, scratch.belief, scratch.records, sweep.state.mean, stop - start)
     return True
 
 
+@inline
+def _conclude(sweep: Sweep, members: Integers, rows: int) -> None:
+    """Write the log-likelihoods of a series or a group, and their last beliefs."""
+    group, belief = sweep.group, sweep.scratch.belief
+    keeps = given(sweep.lasts) and not (group.count and belief.d)
+    loglik = conclude(sweep.scratch, sweep.lasts[members[0]] if keeps else nothing(sweep.blank_prior))
+    sweep.loglik[members[0]] = loglik
+    for w in range(group.count):
+        sweep.loglik[members[w]] = loglik - 0.5 * group.nis[w]
+        if keeps:
+            last = sweep.lasts[members[w]]
+            copy(last, sweep.lasts[members[0]], packed_size(belief.n, belief.n, 0))
+            for i in range(belief.n):
+                last[HEADER + i] = group.means[rows - 1, i, w]
+
+
 @entry
 def run_groups(sweep: Sweep, first: int, last: int) -> int:
     """Filter or smooth the groups from `first` up to `last`."""
-    scratch, group = sweep.scratch, sweep.group
+    group = sweep.group
     for k in range(first, last):
         members, size = sweep.members[sweep.edges[k] :], sweep.edges[k + 1] - sweep.edges[k]
         start, stop = sweep.bounds[members[0]], sweep.bounds[members[0] + 1]
@@ -124,11 +169,10 @@ def run_groups(sweep: Sweep, first: int, last: int) -> int:
             group.starts[w] = sweep.bounds[members[w]]
         if given(sweep.covs):
             sweep.state.cov = sweep.covs[sweep.places[members[0]] - start :]
-        if given(scratch.records):
-            scratch.records.end = 0
-        is_filtered = _filter_group(sweep, start, stop) if group.count else _filter_alone(sweep, start, stop)
+        if group.count:
+            is_filtered = _filter_group(sweep, members, start, stop)
+        else:
+            is_filtered = _filter_alone(sweep, sweep.priors[members[0]], start, stop)
         if is_filtered and (not given(sweep.backward) or _smooth(sweep, start, stop)):
-            loglik = conclude(scratch, nothing(sweep.prior))
-            for w in range(size):
-                sweep.loglik[members[w]] = loglik - 0.5 * group.nis[w] if group.count else loglik
+            _conclude(sweep, members, stop - start)
     return status.DONE
