@@ -67,6 +67,7 @@ _CLASSES = {
     "online.filter": ["Filter", "FixedLagSmoother"],
     "online.readings": ["LinearInnovation", "Reading"],
     "results.components": ["Component", "Components"],
+    "results.deferred": ["DeferredEstimate"],
     "results.estimate": ["Estimate"],
     "results.quantities": ["Expected", "Innovation", "Quantity"],
     "results.text": ["Text"],

@@ -8,11 +8,13 @@ import numpy as np
 from .arrays import Array, whole
 from .data import inputs
 from .data.dataset import Data, Dataset
+from .inference import signals
 from .inference.infer import infer
 from .inference.job import Job
 from .inference.system import has_unknowns, width_of
 from .inference.transforms import log_jacobian, transformed
 from .model.model import Model
+from .results.deferred import DeferredEstimate
 from .results.estimate import Estimate
 
 
@@ -120,7 +122,8 @@ def _estimate(
 ) -> Any:
     if dataset.keys is None:
         data = dataset.only(executor)
-        return Estimate(transformed(Job(model, data.series, smooth, method, gate)), data)
+        job = transformed(Job(model, data.series, smooth, method, gate))
+        return (DeferredEstimate if signals.suits(job) else Estimate)(job, data)
     from .many import batch
     from .many.estimates import Estimates
 

@@ -6,32 +6,29 @@ another kernel, and is cached on disk. So a job compiles only the features that 
 
 import ctypes
 import functools
-import hashlib
 import inspect
 from collections.abc import Callable
-from importlib import resources
 from typing import Any, TypeVar, cast
 
-import numba
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils, compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
 
 from ..lazy import cached_property
+from .cache import fingerprint, load_or_compile
 from .references import numba_type
-from .views import CHECKED
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Fused multiply-adds are the only liberty taken with floating point: NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {"nopython": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _WORD = ir.IntType(64)
-_jit: Any = numba.jit  # Its type hints leave out what is used here.
 
 
 class _Unfinished(JITCodeLibrary):
@@ -68,10 +65,9 @@ _UNTAUGHT: list[tuple[Any, Any, Any]] = []
 """Arguments for `_teach`. They wait until something must be compiled, which with a full cache is never."""
 
 
-def _compile(dispatcher: Any, signature: Any) -> None:
+def _teach_all() -> None:
     while _UNTAUGHT:
         _teach(*_UNTAUGHT.pop())
-    dispatcher.compile(signature)
 
 
 def kernel(function: F, **options: Any) -> F:
@@ -97,15 +93,6 @@ def kernel(function: F, **options: Any) -> F:
 def inline(function: F) -> F:
     """Compile a kernel that is too small, or too hot, to be worth a call."""
     return kernel(function, forceinline=True)
-
-
-@functools.cache
-def _fingerprint(package: str) -> str:
-    """Hash the sources that a package's kernels may call: its own, and the core's."""
-    packages = sorted({package, __package__, "kalman.kernels"})
-    files = [file for name in packages for file in resources.files(name).iterdir()]
-    sources = sorted(file.read_bytes() for file in files if file.name.endswith(".py"))
-    return hashlib.sha256(b"".join(sources) + bytes(CHECKED)).hexdigest()[:12]
 
 
 class SharedWords:
@@ -148,9 +135,7 @@ class Entry:
         self._signature = numba_type(declared.return_annotation)(*arguments)
         self._on_first_call = self._link
         self._addresses = SharedWords(f"{function.__module__}.{function.__name__}", 0, id(self._on_first_call))
-        # numba notices edits to a function's own file only. With a hash of every kernel in its name, a cached
-        # function can never hold the old body of one that it calls.
-        function.__qualname__ += "_" + _fingerprint(function.__module__.rpartition(".")[0])
+        function.__qualname__ += "_" + fingerprint(function.__module__.rpartition(".")[0])
         _UNTAUGHT.append((self, lambda args: self._signature, self._emit))
 
     def __call__(self, *arguments: Any) -> Any:
@@ -159,22 +144,16 @@ class Entry:
     @cached_property
     @global_compiler_lock
     def _compiled(self) -> Any:
-        signature = self._signature
-        try:
-            dispatcher = _jit(cache=True, **self._options)(self._function)
-            # `compile` would first import all that numba can compile, which takes longer than the rest of a script.
-            if (cached := dispatcher._cache._load_overload(signature, dispatcher.targetctx)) is not None:
-                return cached
-            _compile(dispatcher, signature)
-        except (RuntimeError, OSError):  # Nowhere to write a cache.
-            dispatcher = _jit(**self._options)(self._function)
-            _compile(dispatcher, signature)
-        return dispatcher.overloads[signature.args]
+        return load_or_compile(self._function, self._signature, self._options, _teach_all)
 
     @cached_property
     def call(self) -> Callable[..., Any]:
         """The compiled function itself, with no dispatch on the types of its arguments."""
         return self._compiled.entry_point
+
+    def prepare(self) -> None:
+        """Compile it now, unless it is cached."""
+        self._link()
 
     @global_compiler_lock
     def _link(self) -> int:
@@ -205,11 +184,10 @@ def quick_entry(function: Callable[..., Any]) -> Entry:
 
 def cached_hook(function: Any, signature: Any, name: str, package: str) -> Any:
     """Compile a function that has no closure, or load it. Its name and a package's sources must fix its code."""
-    function.__qualname__ = f"{name}_{_fingerprint(package)}"
-    try:
-        return _jit(signature, cache=True, no_cpython_wrapper=True)(function)
-    except (RuntimeError, OSError):  # Nowhere to write a cache.
-        return _jit(signature, no_cpython_wrapper=True)(function)
+    function.__qualname__ = f"{name}_{fingerprint(package)}"
+    with global_compiler_lock:
+        rtsys.initialize(cpu_target.target_context)  # A hook may make arrays.
+        return load_or_compile(function, signature, {"no_cpython_wrapper": True}, _teach_all)
 
 
 def compiled_hook(compiled: Any) -> int:

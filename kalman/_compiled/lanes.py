@@ -163,6 +163,17 @@ def with_one(typing: Any, lanes: Any, position: Any) -> Any:
 
 
 @_operation
+def is_zero(typing: Any, lanes: Any) -> Any:
+    """Say whether all the elements are."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = builder.bitcast(builder.fcmp_unordered("!=", args[0], args[0].type(None)), ir.IntType(lanes.width))
+        return cgutils.is_null(builder, flags)
+
+    return types.boolean(lanes), emit
+
+
+@_operation
 def total(typing: Any, lanes: Any) -> Any:
     """Add the elements, pairwise."""
 

@@ -18,6 +18,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 CHECKED = os.environ.get("KALMAN_CHECK_BOUNDS") == "1"
+STACK_SIZE = 448
+"""With a kernel's other variables they fit in a page, which needs no probing of the stack."""
 
 Vector = Annotated[Any, 1, "float64"]
 Matrix = Annotated[Any, 2, "float64"]
@@ -151,6 +153,17 @@ def _pointer(typing: Any, view: Any) -> Any:
 
 
 @intrinsic
+def _on_stack(typing: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = cgutils.alloca_once(builder, cgutils.intp_t, size=STACK_SIZE)
+        start = builder.ptrtoint(data, cgutils.intp_t)
+        ends = [start, builder.add(start, cgutils.intp_t(8 * STACK_SIZE))] if CHECKED else []
+        return cgutils.make_anonymous_struct(builder, [data, *ends])
+
+    return View(1, "int64")(), emit
+
+
+@intrinsic
 def _nothing(typing: Any, like: Any) -> Any:
     return like(like), lambda context, builder, signature, args: args[0].type(None)
 
@@ -171,6 +184,8 @@ for_all_time = cast(Callable[[Any], Any], _for_all_time)
 """A table that has this vector or matrix in every row."""
 pointer = cast(Callable[[Any], Any], _pointer)
 """The address of a view's first element, for `numba.carray`."""
+on_stack = cast(Callable[[], Integers], _on_stack)
+"""Room for `STACK_SIZE` integers, which lasts until the kernel returns."""
 given = cast(Callable[[Any], bool], _given)
 """Whether a view or a struct has been set."""
 nothing = cast(Callable[[Any], Any], _nothing)

@@ -19,6 +19,7 @@ from ..arrays import Array, at, floats, square
 from ..kernels import status
 from ..kernels.functions import Function
 from ..model.structure import arguments
+from .vectorising import Vectorised
 
 _DOUBLE = np.dtype(float)
 _njit: Any = numba.njit  # Its type hints leave out the options that are used here.
@@ -64,8 +65,9 @@ def compile_hook(body: Callable[[Any], int], struct: type, cache: tuple[str, str
     """
     inner, signature = _njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)(body), (numba_type(struct),)
     guarded = FunctionType(_guarded.__code__, globals() | {"_body": inner})
-    compiled = cached_hook(guarded, signature, *cache) if cache else _njit(signature, no_cpython_wrapper=True)(guarded)
-    return next(iter(compiled.overloads.values()))
+    if cache:
+        return cached_hook(guarded, signature, *cache)
+    return next(iter(_njit(signature, no_cpython_wrapper=True)(guarded).overloads.values()))
 
 
 def _put(target: Any, result: Any, rows: int, columns: int) -> bool:
@@ -159,6 +161,10 @@ def shaped_result(result: Any, shape: tuple[int, ...], name: str) -> Any:
     return array.reshape(shape)
 
 
+def _fresh(argument: Any) -> Any:
+    return argument.copy() if isinstance(argument, np.ndarray) else argument
+
+
 class UserFunction:
     """A function of some of the state, and perhaps its Jacobian, set up for `kernels.linearise`.
 
@@ -174,7 +180,7 @@ class UserFunction:
         self.most_arguments = arguments(f)[1]
         self._extras: Any = None
         self._compiled: Any = None
-        self._callback = Callback(name, self._evaluate)
+        self._callback, self._vectorised = Callback(name, self._evaluate), Vectorised()
 
     def _is_compiled(self) -> bool:
         return is_jitted(self.f) and (self.jacobian is None or is_jitted(self.jacobian))
@@ -195,6 +201,13 @@ class UserFunction:
             if extras is not None:
                 call.extra = np.asarray(extras, float).reshape(len(extras), math.prod(extras.shape[1:]))
                 call.argument = np.zeros(call.extra.shape[1])
+
+    def at_once(self, states: Array, t: int, dt: float) -> Array | None:
+        """Return its values at many states (N, inputs) from one call, if it is plain Python and allows that."""
+        if self._compiled or isinstance(self, NoiseFunction):
+            return None
+        head, extra = (dt,) if self.timed else (), () if self._extras is None else (at(self._extras, t),)
+        return self._vectorised(lambda x: self.f(x, *head, *map(_fresh, extra)), states, self.call.outputs)
 
     def _shaped(self, value: Any) -> Array:
         return shaped_result(value, (self.call.outputs,), "it")

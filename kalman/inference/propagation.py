@@ -42,7 +42,10 @@ class Propagator:
 
     def _apply(self, function: UserFunction, states: Array, t: int, dt: float, channel: Any = None) -> Array:
         call = function.call
-        call.points = states[:, call.start : call.start + call.inputs].copy()
+        points = states[:, call.start : call.start + call.inputs]
+        if (values := function.at_once(points, t, dt)) is not None and np.isfinite(values.sum()):
+            return values
+        call.points = points.copy()
         call.values, call.t, call.dt = np.zeros((len(states), call.outputs)), t, dt
         if not evaluate_all.call(call.address, len(states)):
             call.points[0] = call.points[np.isfinite(call.values).all(axis=1).argmin()]  # The error names this one.

@@ -16,7 +16,9 @@ from .._compiled.jit import inline, kernel
 from .._compiled.lanes import LANES, aligned, load_until, store, with_one
 from .._compiled.structs import Struct
 from .._compiled.views import Matrix, Vector, as_matrix
-from .algebra import dot, fill, multiply, padded, triangularise
+from .algebra import dot, fill, padded
+from .products import multiply
+from .qr import triangularise
 
 STEADY = 2e-14
 """A root has reached its steady state when a row changes it by less than this share, which is a few roundings."""

@@ -15,10 +15,12 @@ from .._compiled.jit import kernel, quick_entry
 from .._compiled.lanes import aligned
 from .._compiled.structs import Struct
 from .._compiled.views import Matrix, Vector
-from .algebra import EPSILON, UNDERFLOW, add, dot, fill, multiply, padded, scale, swap, triangularise
+from .algebra import EPSILON, UNDERFLOW, add, dot, fill, padded, scale, swap
 from .belief import Belief, augment, compress, std_of
 from .exact import exact_add, exact_dot, exact_rotate
 from .origin import drop_diffuse, mix_two
+from .products import multiply
+from .qr import triangularise
 
 ROUNDED_ZERO = 1e-13
 """A wave below this share of its radius is zero, as sin π is. Kept, it would seem to measure an unseen state."""

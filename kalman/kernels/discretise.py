@@ -11,7 +11,8 @@ from .._compiled.jit import kernel, quick_entry
 from .._compiled.lanes import LANES, NARROW, load, store
 from .._compiled.structs import Struct
 from .._compiled.views import Matrix, Stack, Vector
-from .algebra import UNDERFLOW, add, fill, multiply, padded, scale
+from .algebra import UNDERFLOW, add, fill, padded, scale
+from .products import multiply
 
 SHORT_STEP, TERMS = 0.5, 23
 """Over a step in which the state grows by e to this power at most, so many terms are exact to rounding."""

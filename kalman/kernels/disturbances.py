@@ -26,15 +26,25 @@ from .._compiled.jit import entry, inline, kernel
 from .._compiled.lanes import LANES, aligned, load_until, store_until
 from .._compiled.structs import Struct
 from .._compiled.views import IntegerMatrix, Matrix, Stack, Vector, as_matrix, given, transposed
-from .algebra import add, copy, dot, fill, multiply, padded, scale, triangularise
+from .algebra import add, copy, dot, fill, padded, scale
 from .gains import Gains, Means, is_gaussian, present, start_effects
+from .products import multiply
+from .qr import triangularise
 
 SPARE_TERMS = 4
-"""The fewest terms that are added between one QR factorisation and the next."""
+"""The fewest terms that are added between one QR factorisation and the next. With many states it is half as many as
+those, which spreads its n³ over enough rows to cost each n²."""
 STEADY = 1e-13
 """N has reached its steady state when a row changes no variance in it by more than this share."""
 MOST_CANCELLATION = 1e9
 """x is found as a + P r, which under a vague prior loses as many digits as P N has. This leaves it seven."""
+MOST_SIGNAL_CANCELLATION = 1e5
+"""A signal's variance is the filter's less what the later rows tell. This leaves it ten digits."""
+
+
+@inline
+def _spare(n: int) -> int:
+    return max(SPARE_TERMS, n // 2)
 
 
 class Derivatives(Struct):
@@ -60,7 +70,7 @@ class Derivatives(Struct):
     """Written only if a derivative in F or H needs it."""
     signal: Matrix
     signal_variance: Matrix
-    """The posterior of each site's signal."""
+    """The posterior of each site's signal, or of every element's if the gains have `signal_cov`."""
 
 
 class Terms(Struct):
@@ -98,7 +108,7 @@ class Terms(Struct):
 
     def __init__(self, n: int, d: int, m: int, is_correlated: bool) -> None:
         # Terms of each sign are factorised apart, and those of correlated elements not until the row is done.
-        most = padded(1 + 2 * (n + d) + SPARE_TERMS) + d + (m if is_correlated else 1)
+        most = padded(1 + 2 * (n + d) + _spare(n)) + d + (m if is_correlated else 1)
         super().__init__(n=n, columns=aligned(2 * n + d, most), u=aligned(m, most), variances=np.zeros(n))
         (self.later, self.product), self.stacked = aligned(2, n, most), aligned(most, 2 * n + d)
         self.weights, self.unit, self.work = aligned(most), aligned(most, most), aligned(4, most)
@@ -141,7 +151,7 @@ def _compress(terms: Terms) -> None:
     fill(terms.weights, terms.weights, 1, terms.count)
     for j in range(kept):
         terms.weights[1 + j] = signs[j] * terms.repeats
-    terms.count, terms.limit = 1 + kept, padded(1 + kept + SPARE_TERMS)
+    terms.count, terms.limit = 1 + kept, padded(1 + kept + _spare(terms.n))
 
 
 @kernel
@@ -190,6 +200,24 @@ def _smooth_signal(terms: Terms, t: int, i: int, taken: Vector, effects: Vector)
     if given(totals.signal_variance):
         _weigh(terms, terms.work[3], signals)
         totals.signal_variance[t, i] = share / weight + dot(terms.work[3][1:], signals[1:], count - 1)
+
+
+@kernel
+def _smooth_row_signals(terms: Terms, t: int) -> None:
+    """Write the posterior of each signal, h · x, which is h · (a + P r + δ @ diffuse) with no need of the rest of x."""
+    gains, sensors, totals, n = terms.gains, terms.gains.scratch.sensors, terms.totals, terms.n
+    signals, effects = terms.work[0], terms.work[1]
+    for i in range(sensors.m):
+        _combine(terms, signals, gains.signal_cov[t, i], terms.columns, n)
+        if terms.depth:
+            _combine(terms, effects, gains.signal_effect[t, i], terms.columns[n:], terms.depth)
+            add(signals, 1.0, effects, terms.count)
+        filtered = dot(sensors.values.H[t, i], terms.means.state[t], n) + sensors.values.offset[t, i]
+        totals.signal[t, i], variance, size = filtered + signals[0], gains.signal_variance[t, i], 0.0
+        for j in range(1, terms.count):
+            variance, size = variance + terms.weights[j] * signals[j] ** 2, size + signals[j] ** 2
+        totals.signal_variance[t, i] = variance
+        terms.is_accurate &= size <= MOST_SIGNAL_CANCELLATION * variance
 
 
 @inline
@@ -331,13 +359,15 @@ def smooth_disturbances(terms: Terms, weight: float, with_variances: bool, sees_
         fill(terms.columns[i], terms.weights, 0, terms.count)
     fill(terms.weights, terms.weights, 0, terms.count)
     terms.weights[0], terms.repeats, terms.variances[0] = weight, 1.0, math.nan
-    terms.count, terms.later_count, terms.limit, terms.depth = 1, 1, padded(1 + n + SPARE_TERMS), 0
+    terms.count, terms.later_count, terms.limit, terms.depth = 1, 1, padded(1 + n + _spare(n)), 0
     terms.has_x, terms.is_accurate = given(terms.totals.H), True
     for t in range(gains.length - 1, -1, -1):
         if t == gains.last_diffuse and gains.d:
             _enter_diffuse_phase(terms, with_variances != 0)
         if terms.has_x or terms.totals.F_count:
             _smooth_state(terms, t)
+        if given(gains.signal_cov):
+            _smooth_row_signals(terms, t)
         _undo_row(terms, t, with_variances != 0 and not skipped, sees_constants != 0)
         _undo_prediction(terms, t)
         # Once N is steady, one row stands for all the rest that share its gains, and they move the first term alone.

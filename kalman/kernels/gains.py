@@ -13,11 +13,12 @@ from .._compiled.lanes import aligned
 from .._compiled.structs import Struct
 from .._compiled.views import Integers, Matrix, Stack, Vector, given, transposed
 from . import status
-from .algebra import add, copy, dot, fill, multiply
+from .algebra import add, copy, dot, fill
 from .belief import Belief
 from .families import ABSENT, GAUSSIAN
 from .filter import filter_rows
 from .least_squares import marginalise
+from .products import multiply
 from .scratch import Scratch
 from .sensors import read, whiten
 from .transition import select
@@ -62,6 +63,10 @@ class Gains(Struct):
     cov: Stack
     diffuse: Stack
     """If these are given, the rest of the belief after each row."""
+    signal_cov: Stack
+    signal_effect: Stack
+    signal_variance: Matrix
+    """If these are given, each element's signal after each row: P h, δ's effect on it, and h P h."""
     means: Means
 
     d: int
@@ -96,6 +101,25 @@ def present(gains: Gains, t: int) -> None:
         whiten(sensors)
 
 
+@kernel
+def _keep_signal_covariances(gains: Gains, belief: Belief, t: int) -> None:
+    sensors, n, cov = gains.scratch.sensors, belief.n, gains.work[0]
+    for i in range(sensors.m):
+        h, variance, reach = sensors.H[i], 0.0, n
+        while reach > 1 and h[reach - 1] == 0.0:
+            reach -= 1
+        fill(cov, cov, 0, n)
+        for j in range(belief.count):
+            along = dot(belief.root[j], h, reach)
+            if along != 0.0:
+                add(cov, along, belief.root[j], n)
+                variance += along * along
+        copy(gains.signal_cov[t, i], cov, n)
+        gains.signal_variance[t, i] = variance
+        for j in range(belief.d):
+            gains.signal_effect[t, i, j] = dot(belief.diffuse[j], h, reach)
+
+
 @inline
 def _keep_gains(gains: Gains, belief: Belief, t: int) -> None:
     sensors, transition, n = gains.scratch.sensors, gains.scratch.transition, belief.n
@@ -109,13 +133,16 @@ def _keep_gains(gains: Gains, belief: Belief, t: int) -> None:
         copy(gains.effect[t, i], sensors.trace[0, i], belief.d)
         if given(gains.H):
             copy(gains.H[t, i], sensors.H[i], n)
-    for i in range(0 if gains.is_tabulated or t == 0 else n):
+    is_known = gains.is_tabulated or t == 0 or (t > 1 and gains.step[t] == gains.step[t - 1])
+    for i in range(0 if is_known else n):
         for j in range(n):
             gains.F[gains.step[t], i, j] = transition.slots[transition.slot, j, i]
     if given(gains.cov):
         multiply(gains.cov[t], transposed(belief.root), belief.root, n, belief.count, n)
         for j in range(belief.d):
             copy(gains.diffuse[t, j], belief.diffuse[j], n)
+    if given(gains.signal_cov):
+        _keep_signal_covariances(gains, belief, t)
 
 
 @kernel

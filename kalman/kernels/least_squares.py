@@ -12,10 +12,12 @@ import numpy as np
 from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.structs import Struct
 from .._compiled.views import Integers, Vector, given
-from .algebra import EPSILON, LOG_TWO_PI, add, fill, multiply, padded, scale, triangularise
+from .algebra import EPSILON, LOG_TWO_PI, add, fill, padded, scale
 from .belief import Belief, assign, assign_root, clean, compress, is_determined, map_undetermined, std_of
 from .origin import log_volume, mix_origins, reset_origin
 from .packing import pack
+from .products import multiply
+from .qr import triangularise
 
 ROUNDING = 1e-13
 """A scaled pivot below this is rounding error. So is a new one below `DRIFT` for each step, as phases drift apart."""

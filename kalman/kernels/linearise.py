@@ -9,11 +9,12 @@ import math
 
 from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.views import Matrix, for_all_time, given, transposed
-from .algebra import add, copy, fill, scale, triangularise
+from .algebra import add, copy, fill, scale
 from .angles import ROTATION, ZERO, into_chart, offset_from, rotate_rows, settle
 from .belief import Belief, assign_root, std_of
 from .differences import by_differences
 from .functions import Function, Linearisation, evaluate, evaluate_around, odd_and_even
+from .qr import triangularise
 from .quaternions import exp
 
 DEPENDENT = 1e-26

@@ -5,7 +5,7 @@ import math
 from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.views import given, transposed
 from . import status
-from .algebra import copy, dot, fill, multiply
+from .algebra import copy, dot, fill
 from .angles import ROTATION, step_in_chart
 from .belief import Belief, assign, is_determined, std_of
 from .families import ABSENT
@@ -13,6 +13,7 @@ from .functions import evaluate
 from .laplace import update
 from .least_squares import collapse_if_determined, marginal_of
 from .linearise import intercept, linearise
+from .products import multiply
 from .scratch import Scratch
 from .sensors import Sensors, read
 from .transition import load_noise

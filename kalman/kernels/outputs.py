@@ -5,9 +5,10 @@ import math
 from .._compiled.jit import inline, quick_entry
 from .._compiled.structs import Struct
 from .._compiled.views import Integers, Matrix, Stack, given, transposed
-from .algebra import copy, dot, multiply
+from .algebra import copy, dot
 from .angles import wrap_all
 from .belief import Belief, append, is_undetermined, std_of, variance_of
+from .products import multiply
 from .sensors import Sensors
 
 

@@ -14,7 +14,7 @@ from ..inference import simulation
 from ..inference.infer import infer, sample
 from ..inference.job import Job, Moments, Outcome
 from ..inference.predictive import Marginal, Readout
-from ..inference.system import snapshot
+from ..inference.system import snapshot, system_of
 from ..inference.transforms import log_jacobian, transforms_y
 from ..lazy import cached_property
 from ..model.model import Model
@@ -56,8 +56,13 @@ class Estimate(Rows):
     _origin: "Estimate | None" = None
     """What a forecast for non-Gaussian sensors goes on from."""
 
+    @cached_property
+    def _summary(self) -> Outcome:
+        """The outcome, for those who need none of its outputs."""
+        return self._outcome
+
     def __len__(self) -> int:
-        return len(self.mean)
+        return len(self._job.series)
 
     def __repr__(self) -> str:
         return f"<Estimate: {self.kind}, {len(self)} rows of ({', '.join(self.names)}), loglik={self.loglik:.6g}>"
@@ -76,7 +81,7 @@ class Estimate(Rows):
     def output(self, name: str, full: bool) -> Moments:
         """Return an output of the job, with covariances if `full`. The first request runs it again, for them all."""
         if name not in self._outputs or (full and self._outputs[name].spread.ndim == 2):
-            is_small = self._job.series.y.shape[1] <= max(self.mean.shape[1], FEW_SENSORS)
+            is_small = self._job.series.y.shape[1] <= max(system_of(self._job.model).n, FEW_SENSORS)
             wanted: tuple[str, ...] = ("predicted", "signal", "predicted_signal")
             if name == "signal" and self._job.smooth and not self._job.measurement.is_gaussian:
                 wanted = ("signal",)  # Predictions would take a filter of their own.
@@ -85,7 +90,7 @@ class Estimate(Rows):
         return moments if full else Moments(moments.mean, moments.variance)
 
     def _run_again(self, wanted: tuple[str, ...], full: bool) -> dict[str, Moments]:
-        return infer(self._job, wanted, full, self._outcome).outputs
+        return infer(self._job, wanted, full, self._summary).outputs
 
     def output_mean(self, name: str) -> Array:
         """Return the means of an output. Those of a linear signal need no pass, if the whole state is determined."""
@@ -171,7 +176,7 @@ class Estimate(Rows):
     @cached_property
     def rejected(self) -> Any:
         """What the gate left out: shape (T,), or for a list of sensors the shape of y."""
-        rejected = self._outcome.rejected
+        rejected = self._summary.rejected
         rejected = np.zeros(self._job.series.y.shape, bool) if rejected is None else rejected
         return self.shaped(rejected).copy() if len(self.model.sensors) > 1 else rejected.any(axis=1)
 
@@ -237,7 +242,7 @@ class Estimate(Rows):
 
     def _carried(self, data: Data) -> "Estimate":
         """Return the forecast for some rows that follow these."""
-        ahead = Estimate(Job(self._job.model, data.series, method=self._job.method, start=self._outcome.last), data)
+        ahead = Estimate(Job(self._job.model, data.series, method=self._job.method, start=self._summary.last), data)
         if not self._job.measurement.is_gaussian:
             ahead._origin = self
         return ahead

@@ -39,9 +39,30 @@ def build(model):
     return {"kalman": lambda: recall(kalman.changepoints(y, model).index), "fast-bocpd": bocpd, "ruptures PELT": pelt}
 
 
+def detector():
+    import fast_bocpd
+
+    y = shifting_level()[0][:2000].tolist()
+
+    def ours():
+        live = kalman.ChangeDetector(LEVEL, SHIFTS / ROWS)
+        for z in y:
+            live.step(z)
+            live.probability()
+
+    def bocpd():
+        observation = fast_bocpd.GaussianNIG(mu0=0.0, kappa0=0.1, alpha0=50.0, beta0=50.0)
+        peer = fast_bocpd.BOCPD(observation, fast_bocpd.ConstantHazard(ROWS / SHIFTS))
+        for z in y:
+            peer.update(z)
+
+    return {"kalman": ours, "fast-bocpd": bocpd}
+
+
 LEVEL = kalman.Model(models.Level(0.0), observe.Normal(1.0), kalman.Gaussian(0.0, 10.0))
 TARGETS = {"fast-bocpd": 2, "ruptures PELT": 20}
 JOBS = [
     Job("100 shifts in 20,000 rows, level model", TARGETS, lambda: build(LEVEL), 0.02),
     Job("100 shifts in 20,000 rows, no model", TARGETS, lambda: build(None), 0.02),
+    Job("the change detector, with its probability read, 2,000 steps", 2, detector),
 ]

@@ -32,6 +32,11 @@ SYSTEMS = {
     "dense (16 x 6)": lambda: dense(16, 6),
     "dense (50 x 20)": lambda: dense(50, 20),
     "weekly (53 x 1)": lambda: (models.Trend(0.1, 0.01) + models.Seasonal(52, 0.05), observe.Normal(1.0)),
+    "dense (11 x 4)": lambda: dense(11, 4),
+    "dense (48 x 16)": lambda: dense(48, 16),
+    "dense (100 x 30)": lambda: dense(100, 30),
+    "dense (300 x 50)": lambda: dense(300, 50),
+    "hourly (168 x 1)": lambda: (models.Level(0.1) + models.Seasonal(168, 0.05), observe.Normal(1.0)),
     "dense (4 x 200)": lambda: dense(4, 200),
 }
 
@@ -64,6 +69,16 @@ def whole_series(verb, name, rows, gaps):
 def series_jobs(name, rows, gaps, target, verbs=("filter", "smooth")):
     label = f"{name}, {rows:,} rows, {'10% gaps' if gaps else 'no gaps'}"
     return [Job(f"{verb} {label}", target, functools.partial(whole_series, verb, name, rows, gaps)) for verb in verbs]
+
+
+def long_season():
+    model, system, y = problem("hourly (168 x 1)", 1_000, 0.1)
+
+    def ours():
+        signal = kalman.smooth(y, model).signal
+        return np.append(signal.mean, signal.std)
+
+    return {"kalman": ours, "statsmodels": peers.statsmodels("signal", system, y)}
 
 
 def irregular(dynamics, m):
@@ -181,15 +196,19 @@ def script():
 
 
 JOBS = [
-    *series_jobs("level (1 x 1)", 100_000, 0.1, 4),
-    *series_jobs("velocity (4 x 2)", 20_000, 0.1, 4),
-    *series_jobs("dense (4 x 2)", 100_000, 0.1, 4),
+    *series_jobs("level (1 x 1)", 100_000, 0.1, 12),
+    *series_jobs("velocity (4 x 2)", 20_000, 0.1, 8),
+    *series_jobs("dense (4 x 2)", 100_000, 0.1, 8),
     *series_jobs("dense (5 x 2)", 20_000, 0.1, 3),
     *series_jobs("velocity (6 x 3)", 20_000, 0.1, 3),
     *series_jobs("dense (9 x 3)", 10_000, 0.1, 2),
+    *series_jobs("dense (11 x 4)", 10_000, 0.1, 3),
     *series_jobs("monthly (13 x 1)", 10_000, 0.1, 2),
     *series_jobs("dense (16 x 6)", 5_000, 0.1, 2),
-    *series_jobs("dense (50 x 20)", 1_000, 0.1, 1),
+    *series_jobs("dense (48 x 16)", 1_000, 0.1, 1.5),
+    *series_jobs("dense (100 x 30)", 300, 0.1, 1),
+    *series_jobs("dense (300 x 50)", 50, 0.1, 1),
+    Job("the smoothed signal and its band, hourly (168 x 1), 1,000 rows, 10% gaps", 5, long_season),
     *series_jobs("weekly (53 x 1)", 1_000, 0.1, 2),
     *series_jobs("dense (4 x 200)", 2_000, 0.1, 2),
     *series_jobs("level (1 x 1)", 100_000, 0, 2),

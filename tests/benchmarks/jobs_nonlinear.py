@@ -107,7 +107,33 @@ def count_stream():
     return {"kalman": lambda: run(observe.Poisson()), "kalman (Gaussian)": lambda: run(observe.Normal(1.0))}
 
 
+def particles(built_in):
+    """The peer is the bootstrap filter as it is usually written out. They agree to within their sampling errors."""
+    count, y = 10_000, 5 + np.sin(np.arange(200) / 10)
+
+    def f(x, dt):
+        return x + 0.1 * np.sin(x)
+
+    dynamics = models.Level(0.1) if built_in else models.Nonlinear(f, 0.1)
+    model = kalman.Model(dynamics, observe.Normal(1.0), kalman.Gaussian(5.0, 1.0))
+
+    def by_hand():
+        rng, means = np.random.default_rng(0), []
+        x = rng.normal(5.0, 1.0, count)
+        for z in y:
+            weights = np.exp(-0.5 * (z - x) ** 2)
+            weights /= weights.sum()
+            means.append(weights @ x)
+            x = x[np.searchsorted(np.cumsum(weights)[:-1], (np.arange(count) + rng.random()) / count)]
+            x = (x if built_in else f(x, 1.0)) + rng.normal(0, 0.1**0.5, count)
+        return np.array(means)
+
+    return {"kalman": lambda: kalman.ParticleFilter(model, count, rng=0).filter(y).mean, "NumPy by hand": by_hand}
+
+
 JOBS = [
+    Job("10,000 particles, a built-in level, 200 rows", 2, functools.partial(particles, True), 0.02),
+    Job("10,000 particles, a NumPy function, 200 rows", 1, functools.partial(particles, False), 0.02),
     *(Job(f"{m} filter, compiled functions", 2, functools.partial(compiled, m)) for m in ("extended", "unscented")),
     *(Job(f"{m} filter, plain functions", 3, functools.partial(plain, m)) for m in ("extended", "unscented")),
     Job("smooth Poisson level, 100,000 rows", 4, count_smoother),

@@ -75,6 +75,36 @@ def fleet(name, gaps):
     return {"kalman": ours, peer.__name__: peer(matrices, y)}
 
 
+def forecasts(gaps):
+    import simdkalman
+
+    rng, trend = np.random.default_rng(0), models.Trend(0.1, 0.01)
+    model = kalman.Model(trend, observe.Normal(1.0), kalman.Gaussian(np.zeros(2), 10.0))
+    y = rng.normal(size=(2000, 100, 1)).cumsum(axis=1)
+    y[rng.random(y.shape[:2]) < gaps] = np.nan
+    peer = simdkalman.KalmanFilter(*trend.transition(1.0), np.eye(1, 2), 1.0)
+
+    def ours():
+        ahead = kalman.filter(y, model).forecast(10)
+        return probe(ahead.mean, ahead.cov)
+
+    def theirs():
+        found = peer.compute(
+            y, 10, np.zeros((2, 1)), model.prior.cov, smoothed=False, filtered=True, observations=False
+        )
+        return probe(found.predicted.states.mean, found.predicted.states.cov)
+
+    return {"kalman": ours, "simdkalman": theirs}
+
+
+def fleet_of_counts():
+    rng, one = np.random.default_rng(0), np.eye(1)
+    y = rng.poisson(np.exp(1.5 + rng.normal(0, 0.1, (2000, 100, 1)).cumsum(axis=1))).astype(float)
+    model = kalman.Model(models.Level(0.01), observe.Poisson(), kalman.Gaussian(1.0, 1.0))
+    gaussian = simdkalman((np.ones(1), one, one, 0.01 * one, one, one), y)
+    return {"kalman": lambda: kalman.smooth(y, model).mean.sum() and None, "simdkalman (Gaussian)": gaussian}
+
+
 def with_pandas(name):
     """The index has no `freq`, as when it comes from a file, and is new to each call, so that nothing is cached."""
     model, rng = SYSTEMS[name], np.random.default_rng(0)
@@ -89,10 +119,19 @@ def with_pandas(name):
     return {"kalman": ours, "kalman on arrays": lambda: kalman.smooth(y, model).mean[:100]}
 
 
-JOBS = [
-    Job(f"smooth 5,000 series of 200, {name}, {what}", target, functools.partial(fleet, name, gaps))
-    for name in SYSTEMS
-    for what, gaps, target in [("no gaps", 0.0, 3), ("separate gaps", 0.1, 6)]
-] + [
-    Job(f"smooth 1,000,000 rows from pandas, {name}", 1 / 1.2, functools.partial(with_pandas, name)) for name in SYSTEMS
-]
+JOBS = (
+    [
+        Job(f"smooth 5,000 series of 200, {name}, {what}", target, functools.partial(fleet, name, gaps))
+        for name in SYSTEMS
+        for what, gaps, target in [("no gaps", 0.0, 3), ("separate gaps", 0.1, 6)]
+    ]
+    + [
+        Job("filter and forecast 2,000 series of 100, trend, no gaps", 4, functools.partial(forecasts, 0.0)),
+        Job("filter and forecast 2,000 series of 100, trend, separate gaps", 4, functools.partial(forecasts, 0.1)),
+        Job("smooth 2,000 Poisson series of 100", 1, fleet_of_counts),
+    ]
+    + [
+        Job(f"smooth 1,000,000 rows from pandas, {name}", 1 / 1.2, functools.partial(with_pandas, name))
+        for name in SYSTEMS
+    ]
+)

@@ -48,7 +48,11 @@ def _by_verb(verb, representation):
         result = representation.smooth()
         return first(result.smoothed_state.T, result.smoothed_state_cov.T)
 
-    return {"filter": filtered, "smooth": smoothed, "loglik": representation.loglike}[verb]
+    def signal():
+        result, h = representation.smooth(), representation["design"][0]
+        return np.append(h @ result.smoothed_state, np.sqrt(h @ np.tensordot(h, result.smoothed_state_cov, 1)))
+
+    return {"signal": signal, "filter": filtered, "smooth": smoothed, "loglik": representation.loglike}[verb]
 
 
 def ssfortran(verb, system, y, univariate):

@@ -15,7 +15,8 @@ from ..._compiled.objects import INTEGERS, address, array_ndim, axis, read_covar
 from ..._compiled.references import ARRAY_DATA, Object
 from ..._compiled.structs import Struct
 from ..._compiled.views import Matrix, Stack, Vector, as_matrix, given, transposed
-from ...kernels.algebra import add, copy, dot, fill, multiply, padded, scale
+from ...kernels.algebra import add, copy, dot, fill, padded, scale
+from ...kernels.products import multiply
 from ...kernels.status import DONE, NOT_FINITE
 
 SILENT, SINGULAR, UNREAD = -1, -2, -3

@@ -15,9 +15,10 @@ from ..._compiled.lanes import aligned
 from ..._compiled.structs import Struct
 from ..._compiled.views import Matrix, Vector, as_matrix, given
 from ...kernels import status
-from ...kernels.algebra import EPSILON, add, dot, fill, log_sum, scale, triangularise
+from ...kernels.algebra import EPSILON, add, dot, fill, log_sum, scale
 from ...kernels.angles import ANGLE, wrap
 from ...kernels.belief import Belief, assign, assign_root, compress
+from ...kernels.qr import triangularise
 from ...kernels.records import Records, locate
 from ...kernels.smoother import Backward, begin_backward, smooth_rows
 from ...kernels.update import update_mean, update_root

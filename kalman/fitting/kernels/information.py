@@ -16,9 +16,10 @@ from ..._compiled.jit import entry, inline, kernel
 from ..._compiled.lanes import aligned
 from ..._compiled.structs import Struct
 from ..._compiled.views import Matrix, Stack, Vector, given
-from ...kernels.algebra import add, copy, fill, multiply, padded, scale
+from ...kernels.algebra import add, copy, fill, padded, scale
 from ...kernels.disturbances import Derivatives
 from ...kernels.gains import Gains, is_gaussian, present, start_effects
+from ...kernels.products import multiply
 
 HALF = math.sqrt(0.5)
 

@@ -10,10 +10,11 @@ from ..._compiled.jit import inline, quick_entry
 from ..._compiled.lanes import aligned
 from ..._compiled.structs import Struct
 from ..._compiled.views import Integers, Matrix, Stack, Vector, transposed
-from ...kernels.algebra import copy, fill, multiply, padded
+from ...kernels.algebra import copy, fill, padded
 from ...kernels.cholesky import Cholesky, factor
 from ...kernels.discretise import sum_long_run
 from ...kernels.packing import HEADER
+from ...kernels.products import multiply
 
 
 class Start(Struct):

@@ -13,11 +13,13 @@ from ..._compiled.jit import inline, kernel
 from ..._compiled.lanes import LANES, NARROW, load, store
 from ..._compiled.structs import Struct
 from ..._compiled.views import Integers, Matrix, Stack, Vector, as_matrix, given, transposed
-from ...kernels.algebra import add, fill, multiply, padded, scale, triangularise
+from ...kernels.algebra import add, fill, padded, scale
 from ...kernels.belief import Belief
 from ...kernels.families import GAUSSIAN
 from ...kernels.least_squares import LeastSquares, solve
 from ...kernels.packing import HEADER
+from ...kernels.products import multiply
+from ...kernels.qr import triangularise
 from ...kernels.records import Records, locate
 from ...kernels.scratch import Scratch
 from ...kernels.sensors import Sensors

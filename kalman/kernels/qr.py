@@ -1,0 +1,169 @@
+"""The QR factorisation, which reduces a stack of rows to a triangle with the same rowsᵀ rows.
+
+It is by Householder's reflections, except in a large stack that is nearly a triangle already, as after a seasonal
+shift. A reflection would fill that in, and Givens' rotations do not.
+"""
+
+import math
+from typing import Any
+
+from .._compiled.jit import inline, kernel, quick_entry
+from .._compiled.lanes import LANES, MEDIUM, NARROW, WIDE, is_zero, load, size, store, with_one
+from .._compiled.views import STACK_SIZE, Integers, Matrix, Vector, on_stack
+from .algebra import UNDERFLOW
+
+SMALL_PIVOT = 1e-4
+"""A reflection looks for a better pivot when the first row holds less than this share of the sum of squares."""
+TALL = 24
+"""With fewer rows, a reflection costs less than a search for zeros."""
+FEW = 4
+"""Rotations pay if no more than one row in so many has an element to remove, or lacks a run of zeros after it."""
+
+
+@inline
+def _exchange(one: Vector, other: Vector, column: int, width: int) -> None:
+    for c in range(column & -LANES, width, LANES):
+        first = load(one, c, NARROW)
+        store(one, c, load(other, c, NARROW))
+        store(other, c, first)
+
+
+@kernel
+def _promote_largest(rows: Matrix, f: Vector, count: int, width: int) -> None:
+    largest = 0
+    for j in range(1, count):
+        if abs(f[j]) > abs(f[largest]):
+            largest = j
+    f[0], f[largest] = f[largest], f[0]
+    _exchange(rows[0], rows[largest], 0, width)
+
+
+@inline
+def _reflect_columns(rows: Matrix, f: Vector, count: int, norm: float, column: int, c: int, zero: Any) -> int:
+    lead = load(rows[0], c, zero)
+    weighted, odd = f[0] * lead, zero
+    for pair in range(1, (count + 1) >> 1):  # Two sums, so that neither waits for the other.
+        odd += f[2 * pair - 1] * load(rows[2 * pair - 1], c, zero)
+        weighted += f[2 * pair] * load(rows[2 * pair], c, zero)
+    if not count & 1:
+        odd += f[count - 1] * load(rows[count - 1], c, zero)
+    weighted += odd
+    normal = 1.0 / (norm * (norm + abs(f[0]))) * (weighted + math.copysign(norm, f[0]) * lead)
+    normal = with_one(normal, column - c)  # As it is up to rounding. This makes the zeros exact.
+    for j in range(1, count):
+        store(rows[j], c, load(rows[j], c, zero) - f[j] * normal)
+    store(rows[0], c, 1.0 / norm * weighted)
+    return c + size(zero)
+
+
+@inline
+def _reflect(rows: Matrix, f: Vector, count: int, squares: float, column: int, width: int) -> None:
+    """Mix the rows by the Householder reflection that takes f to (‖f‖, 0, ..., 0).
+
+    f is a copy of that column of the rows, those before it are zero, and `squares` is f · f. Pivoting keeps small rows
+    accurate beside large ones.
+    """
+    if f[0] * f[0] < SMALL_PIVOT * squares:
+        _promote_largest(rows, f, count, width)
+    norm, c = math.sqrt(squares), column & -LANES
+    if width - c > LANES:
+        while width - c > 3 * LANES:
+            c = _reflect_columns(rows, f, count, norm, column, c, WIDE)
+        if width - c > LANES:
+            c = _reflect_columns(rows, f, count, norm, column, c, MEDIUM)
+    if c < width:
+        _reflect_columns(rows, f, count, norm, column, c, NARROW)
+
+
+@inline
+def _next_element(row: Vector, column: int, width: int) -> int:
+    """Return the first column after that one in which a row is not zero, or else the width."""
+    c = column + 1
+    while c < width:
+        if c & (LANES - 1) == 0 and is_zero(load(row, c, NARROW)):
+            c += LANES
+        elif row[c] == 0.0:
+            c += 1
+        else:
+            return c
+    return width
+
+
+@inline
+def _sort_for_rotations(keys: Integers, rows: Matrix, f: Vector, count: int, column: int, width: int) -> int:
+    """List the rows that have an element in f, with the longest run of zeros after it first.
+
+    Each key is the end of that run times `count`, plus the row. Return how many there are, or 0 to reflect instead.
+    """
+    found, full = 0, 0
+    for j in range(count - 1, -1, -1):
+        if f[j] != 0.0:
+            following = _next_element(rows[j], column, width)
+            full += following == column + 1
+            if found == STACK_SIZE or full > 2 + (count - j) // FEW:
+                return 0
+            k, key, found = found, following * count + j, found + 1
+            while k and keys[k - 1] < key:
+                keys[k], k = keys[k - 1], k - 1
+            keys[k] = key
+    return found
+
+
+@quick_entry
+def _rotate_rows(rows: Matrix, f: Vector, count: int, column: int, width: int) -> bool:
+    """Do what `_reflect` would by rotations, if the zeros make that quicker, and say whether they did.
+
+    One row gathers the column from the others in turn. In that order, none gains an element before its own next.
+    """
+    keys = on_stack()
+    found = _sort_for_rotations(keys, rows, f, count, column, width)
+    if not found:
+        return False
+    pivot, norm = rows[keys[0] % count], f[keys[0] % count]
+    pivot[column] = 0.0
+    for k in range(1, found):
+        row, element, before = rows[keys[k] % count], f[keys[k] % count], norm
+        norm, row[column] = math.hypot(norm, element), 0.0
+        cos, sin = before / norm, element / norm
+        for c in range((keys[k] // count) & -LANES, width, LANES):
+            gathered, own = load(pivot, c, NARROW), load(row, c, NARROW)
+            store(pivot, c, cos * gathered + sin * own)
+            store(row, c, cos * own - sin * gathered)
+    pivot[column] = norm
+    for c in range(column & -LANES, width if norm < 0.0 else 0, LANES):
+        store(pivot, c, -1.0 * load(pivot, c, NARROW))
+    _exchange(rows[0], pivot, column, width)
+    return True
+
+
+@inline
+def _gather(rows: Matrix, count: int, column: int, f: Vector) -> float:
+    """Copy a column into f, and return its sum of squares."""
+    even, odd = 0.0, 0.0
+    for j in range(count):
+        f[j] = element = rows[j, column]
+        even, odd = odd, even + element * element
+    return even + odd
+
+
+@kernel
+def triangularise(rows: Matrix, count: int, first: int, last: int, width: int, f: Vector, floor: float) -> None:
+    """Bring the columns from `first` to `last` into echelon form, keeping rowsᵀ rows.
+
+    A column whose remaining sum of squares is below `floor` times its whole is taken to depend on those before it.
+    """
+    done = 0
+    for column in range(first, last):
+        rest, active = rows[done:], count - done
+        while active > 0 and rest[active - 1, column] == 0.0:  # Appended rows are often a triangle themselves.
+            active -= 1
+        least = UNDERFLOW + (floor * _gather(rows, done, column, f) if floor else 0.0)
+        squares = _gather(rest, active, column, f)
+        if squares < least:
+            for j in range(active):
+                rest[j, column] = 0.0
+        else:
+            is_done = count >= TALL and active > 1 and _rotate_rows(rest, f, active, column, width)
+            if not is_done and (active > 1 or f[0] < 0.0):
+                _reflect(rest, f, active, squares, column, width)
+            done += 1
