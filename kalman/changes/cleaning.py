@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..selection.seasons import FEWEST_FOUND_CYCLES, MOST_HARMONICS, Season, calendar_periods, find_seasons, waves
+from ..selection.seasons import (
+    FEWEST_FOUND_CYCLES,
+    MOST_HARMONICS,
+    MOST_SPARSE,
+    Season,
+    calendar_periods,
+    find_seasons,
+    waves,
+)
 
 WILD = 4.0
 """A value or a difference that is this many standard deviations out is no part of the noise: one in 16,000 would be."""
@@ -14,8 +22,10 @@ NEIGHBOURS = 12
 """A spike must also be wild beside so many differences on each side of it, since the variance may have changed."""
 SCREENED_ROWS = 1_000
 """With no calendar to go by, a season must show in the last so many rows before all are screened."""
-EXACT_RUN = 10
-"""Rounded noise flickers. If most values last so many rows, they are exact, and their steps are no sign of rounding."""
+LONGEST_JAGGED = 200
+"""A pattern of up to so many rows may have a value of its own in each. That takes in the hours of a week."""
+EXACT_RUN = (4, 10)
+"""Rounded noise flickers. Values are exact if most last for a quarter of the series, kept between these many rows."""
 SEASON_PRICE = 3.0
 """Beyond Akaike's penalty, a season must gain this for each factor of e in the length. A fainter one does no harm."""
 SAME_PERIOD = 3.0
@@ -89,7 +99,8 @@ def _resolution(values: Array) -> float:
     moves = sizes[sizes > 0]
     repeats = 1 - len(moves) / max(len(sizes), 1)
     step = np.quantile(moves, repeats, method="lower") if len(moves) and repeats else 0.0
-    if np.quantile(np.diff(np.flatnonzero(sizes), prepend=-1, append=len(sizes)), 0.25, method="lower") >= EXACT_RUN:
+    runs = np.diff(np.flatnonzero(sizes), prepend=-1, append=len(sizes))
+    if np.quantile(runs, 0.25, method="lower") >= np.clip(len(values) / 4, *EXACT_RUN):
         step = 0.0
     return float(max(step, PRECISION * np.std(values), 1e-13 * np.abs(values).max()))
 
@@ -113,10 +124,8 @@ def _without_steps(values: Array) -> Array:
     return np.append(0.0, np.where(sizes > WILD * _usual(sizes), np.median(differences), differences).cumsum())
 
 
-def _seasons(values: Array, times: Array, unit: str | None) -> list[Season]:
+def _screened(values: Array, times: Array, unit: str | None) -> list[Season]:
     """Screen for seasons. Large steps can hide one, or pass for a long one, so then it is done again without them."""
-    if not unit and len(values) > SCREENED_ROWS and not _seasons(values[-SCREENED_ROWS:], times[-SCREENED_ROWS:], None):
-        return []
     seasons, calendar = find_seasons(values, times, unit), calendar_periods(unit) if unit else []
     longest = 2 * MOST_HARMONICS * np.ptp(times) / (len(times) - 1) * 1.01
     if seasons and all(season.period <= longest or season.period in calendar for season in seasons):
@@ -127,6 +136,39 @@ def _seasons(values: Array, times: Array, unit: str | None) -> list[Season]:
         if np.allclose(calm, values - values[0], 0, PRECISION * values.std())
         else find_seasons(calm, times, unit)
     )
+
+
+def _jagged(values: Array, times: Array) -> Season | None:
+    """Return a season with all harmonics, if the differences repeat at a lag that needs more than the screen's."""
+    step, differences = usual_step(times), np.diff(_without_steps(values))
+    places = ((times[1:] - times[0]) / step).round().astype(np.int64)
+    lags = np.arange(2, min(int((places[-1] + 1) / FEWEST_FOUND_CYCLES), LONGEST_JAGGED) + 1)
+    if len(lags) < 2 * MOST_HARMONICS or places[-1] > MOST_SPARSE * len(places):
+        return None
+    even = np.bincount(places, differences - differences.mean())
+    products = np.correlate(np.pad(even, (0, lags[-1])), even)
+    rows = int(lags[products[lags].argmax()])
+    is_clear = products[rows] * math.sqrt(len(values)) > WILD * products[0]
+    return Season(rows * step, rows // 2, 0.0) if is_clear and rows > 2 * MOST_HARMONICS else None
+
+
+def _akaike(values: Array, times: Array, seasons: list[Season]) -> float:
+    """Return Akaike's criterion for some seasons, corrected for few rows. They are fitted to the differences."""
+    table = np.diff(np.column_stack([times / np.ptp(times), *(_table(times, season) for season in seasons)]), axis=0)
+    differences, (rows, size) = np.diff(_without_steps(values)), table.shape
+    left = differences - table @ np.linalg.lstsq(table, differences)[0]
+    return rows * math.log(left.var() + PRECISION**2 * values.var()) + 2 * size * rows / max(rows - size - 1, 1)
+
+
+def _seasons(values: Array, times: Array, unit: str | None) -> list[Season]:
+    """Return the calendar's seasons, or if it has none those that the data suggest."""
+    if unit and (seasons := _screened(values, times, unit)):
+        return seasons
+    last = values[-SCREENED_ROWS:], times[-SCREENED_ROWS:]
+    seasons, jagged = _screened(*last, None), _jagged(*last)
+    if jagged and _akaike(*last, [jagged]) + SEASON_PRICE * math.log(len(last[0])) < _akaike(*last, seasons):
+        return [jagged]
+    return _screened(values, times, None) if seasons and len(values) > SCREENED_ROWS else seasons
 
 
 def _regress(values: Array, table: Array, rho: float) -> tuple[Array, Array]:

@@ -11,29 +11,38 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import gammaln, logsumexp
 
 from ..arrays import Array
 from .candidates import best_path, sum_paths
 from .hypotheses import Posterior
 from .kernels import lines as kernels
+from .kernels import noises
 from .kernels.bank import TIE
 from .kernels.paths import Graph
 
 FAMILIES = (
-    (0.45, 0.0, [0.0]),
-    (0.1, 0.0, [1.0]),
-    (0.27, 0.0, [0.7, 0.3, 0.5, 0.85, 0.95]),
-    (0.05, 0.0, [-0.4, -0.8]),
-    (0.02, 0.7, [0.9]),
-    (0.01, 0.9, [1.0]),
+    (0.3, 0.0, [0.0]),
+    (0.08, 0.0, [1.0]),
+    (0.1, 0.0, [0.7, 0.3, 0.5, 0.85, 0.95]),
+    (0.02, 0.0, [-0.4, -0.8]),
+    (0.06, 0.45, [0.8, 0.95]),
+    (0.16, 0.75, [0.87]),
+    (0.08, 0.9, [1.0]),
 )
-"""The prior over kinds of noise: a probability, the white noise's share, and the correlations that divide it.
+"""The prior over fixed kinds of noise: a probability, the white noise's share, and the correlations that divide it.
 
-The last two are levels that drift under white noise. They can mimic a small shift, so their probability sets the
-balance between missing one and marking a drift.
+The last three are levels that drift under white noise. They can mimic a small shift, so their probability sets the
+balance between missing one and marking a drift. The kinds that are fitted to each segment have the rest.
 """
 KINDS = np.array([(rho, white, math.log(prior / len(rhos))) for prior, white, rhos in FAMILIES for rho in rhos])
+ONE_SHIFT = 2 / 3
+"""The prior probability that a series which changes does so by one step, and is otherwise the same.
+
+Such a step need not pay to learn the slope and the noise again, so it stands out from a level that drifts.
+"""
+FINER = 0.7
+"""A value within this share of a step of rounding from another shows that they were not rounded to that step."""
 
 # These set how hard the search looks, and not how it weighs what it finds.
 NARROWEST, CUTS = 16, 16
@@ -48,6 +57,8 @@ SCORED_ROWS = 60_000
 PLAUSIBLE = 5.0
 """A row whose log-probability is within this of a change's best row stands for the same change."""
 MOST_ROUNDS = 12
+DRIFT_SHARE = 0.25
+"""Fitting a drift takes some twenty passes, so segments with less than this share of the rows have the fixed kinds."""
 
 
 class Columns(NamedTuple):
@@ -56,6 +67,18 @@ class Columns(NamedTuple):
     y: Array
     noise: Array
     rounding: Array
+
+
+def _floors(columns: Columns) -> Array:
+    """Return each column's least value if rows rest on it, as dry days do, and otherwise NaN.
+
+    Rounded values repeat too, but then no others lie within a step of rounding, which is two standard deviations of it.
+    """
+    least = np.fmin.reduce(columns.y, axis=1)
+    excess = columns.y - least[:, None]
+    rests = (excess[:, 1:] + excess[:, :-1] == 0).any(axis=1)
+    is_finer = ((excess > 0) & (excess < FINER * 2 * np.sqrt(columns.rounding)[:, None])).any(axis=1)
+    return np.where(rests & is_finer, least, np.nan)
 
 
 class Candidate(NamedTuple):
@@ -83,22 +106,21 @@ class LineSearch:
     def __init__(self, columns: Columns, times: Array, odds: Array, is_learned: bool) -> None:
         self.is_learned = is_learned
         self.odds, self.rows, self._known = odds, len(times), dict[tuple[int, int], float]()
-        self.lines = lines = kernels.LineData(columns=len(columns.y), count=len(KINDS) + 1)
+        self.lines = lines = kernels.LineData(columns=len(columns.y), count=len(KINDS) + 2)
+        lines.fewest_for_drift = max(NARROWEST, DRIFT_SHARE * np.isfinite(columns.y).sum(axis=1).min())
         lines.y, lines.noise, lines.rounding = map(np.ascontiguousarray, columns)
-        lines.times, lines.kinds, lines.terms = times, np.pad(KINDS, ((0, 1), (0, 0))), np.empty(lines.count)
+        lines.floor = _floors(columns)
+        lines.times, lines.kinds, lines.terms = times, np.pad(KINDS, ((0, 2), (0, 0))), np.empty(lines.count)
         room = self.rows + CUTS + 1
         lines.log_gammas = gammaln((np.arange(room) + kernels.SCALE_ROWS) / 2) - gammaln(kernels.SCALE_ROWS / 2)
-        lines.sums, lines.whitened, lines.sides = (
-            np.empty((room, kernels.SUMS)),
-            np.empty((room, 4)),
-            np.empty((2, room)),
-        )
+        lines.sums, lines.sides = np.empty((room, kernels.SUMS)), np.empty((2, room))
+        lines.whitened, lines.weights = np.empty((room, 4)), np.empty((room, 3))
         self.kinds = len(KINDS) if self.rows <= SHORT else 2
 
     def evidence(self, start: int, stop: int) -> float:
         """Return the log-evidence for one segment."""
         if (start, stop) not in self._known:
-            self._known[start, stop] = kernels.evidence.call(self.lines.address, start, np.array([stop]))
+            self._known[start, stop] = noises.evidence.call(self.lines.address, start, np.array([stop]))
         return self._known[start, stop]
 
     def _gains(self, cuts: Any, kinds: int) -> Array:
@@ -122,9 +144,9 @@ class LineSearch:
                 wanted[max(near - start - stride, 0) : near - start + stride + 1] = True
             gains = np.interp(rows, rows[wanted], self._gains(rows[wanted], self.kinds))
         odds = gains[1:-1] + self.odds[start + 1 : stop]
-        if not len(odds) or (best := odds.max()) == -math.inf:
+        if not len(odds) or odds.max() == -math.inf:
             return None
-        return Candidate(start + 1 + int(np.flatnonzero(odds >= best - TIE)[-1]), start + 1, odds)
+        return Candidate(start + 1 + _last_best(odds), start + 1, odds)
 
     def _proposals(self, fewest: int, most: int) -> list[Candidate]:
         """Return the best change in each promising window that holds no better one."""
@@ -221,7 +243,29 @@ class LineSearch:
             found, _ = self._weigh(sorted(candidates, key=_row), changes, count)
             if found.changes.tolist() == changes:
                 break
-        return found
+        return self._or_one_shift(found) if self.is_learned and self.rows <= SHORT else found
+
+    def _or_one_shift(self, free: Posterior) -> Posterior:
+        """Average the posterior over free segments with that of one shift, through which slopes and noise carry on."""
+        each = np.empty((self.lines.columns, self.rows))
+        for column, evidences in enumerate(each):
+            kernels.shift.call(self.lines.address, column, np.array([self.rows]), evidences)
+        # The shift takes the prior odds of any number of changes, which are a geometric series.
+        shifts = each.sum(axis=0) + self.odds - math.log1p(-np.exp(self.odds).sum()) + math.log(ONE_SHIFT)
+        unchanged, segments = self.evidence(0, self.rows), free.log_evidence + math.log(1 - ONE_SHIFT)
+        total = float(np.logaddexp.reduce([segments, unchanged + math.log(ONE_SHIFT), logsumexp(shifts)]))
+        shifted, changed = np.exp(shifts - total), 1 - math.exp(unchanged - total)
+        changes, probability = free.changes, shifted + math.exp(segments - total) * free.probability
+        if changed <= 0.5:
+            changes = changes[:0]
+        elif not len(changes) or shifted.sum() > changed / 2:
+            changes = np.array([_last_best(probability / probability.max())])
+        return Posterior(changes, probability, total)
+
+
+def _last_best(scores: Array) -> int:
+    """Return the place of the best score. Of rows that tie, as in a gap, that is the last."""
+    return int(np.flatnonzero(scores >= scores.max() - TIE)[-1])
 
 
 def _row(candidate: Candidate) -> int:

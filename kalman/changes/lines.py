@@ -25,6 +25,12 @@ ROWS_PER_CHANGE = 200
 """One change is expected in a series, but at most one in so many rows: in a few, correlated noise looks like steps."""
 ROWS_PER_COLUMN = 5
 """Columns are decorrelated if there are so many complete rows for each, and most rows are complete."""
+LOG_RANGE = 1.5
+"""A positive column's logarithm is tried if its values differ by this factor. Over less, it is nearly straight."""
+LOG_ROWS = 1_000
+"""A longer column is thinned to so many rows for that choice."""
+SIZES = (1e-100, 1e100)
+"""A column's largest value must lie between these, or be zero, to leave room for sums of squares."""
 
 
 class Lines(NamedTuple):
@@ -55,6 +61,31 @@ def _standardised(y: Array, rounding: Array) -> tuple[Columns, Array]:
     rounding = rounding / scales**2
     noise = np.array([noise_variance(values) for values in seen]) / scales**2 + rounding
     return Columns((y - [[values.mean()] for values in seen]) / scales[:, None], noise, rounding), scales
+
+
+def _unchanged(values: Array, rounding: float, times: Array) -> float:
+    """Return the log-evidence for no change in one column without gaps, in its own units."""
+    column, scale = _standardised(values[None], np.array([rounding]))
+    search = LineSearch(column, times, np.zeros(len(times)), False)
+    return search.evidence(0, len(times)) - len(values) * math.log(scale[0])
+
+
+def _on_best_scales(y: Array, rounding: Array, times: Array) -> tuple[Columns, float]:
+    """Return standardised columns and the log-Jacobian. A column is logged if that gives "no change" more evidence.
+
+    Noise that grows with the level, as a price's does, would otherwise be a series of changes in variance.
+    """
+    y, rounding, log_jacobian = y.copy(), rounding.copy(), 0.0
+    lowest, highest = np.nanmin(y, axis=1), np.nanmax(y, axis=1)
+    for i in np.flatnonzero((lowest > 2 * np.sqrt(rounding)) & (highest > LOG_RANGE * lowest)):
+        logs, blur = np.log(y[i]), rounding[i] * np.nanmean(y[i] ** -2)
+        seen = np.flatnonzero(~np.isnan(logs))
+        stride = math.ceil(len(seen) / LOG_ROWS)
+        rows, ticks = seen[::stride], times[seen[::stride]] / stride
+        if _unchanged(logs[rows], blur, ticks) - logs[rows].sum() > _unchanged(y[i, rows], rounding[i], ticks):
+            y[i], rounding[i], log_jacobian = logs, blur, log_jacobian - np.nansum(logs)
+    columns, scales = _standardised(y, rounding)
+    return columns, float(log_jacobian - (~np.isnan(y)).sum(axis=1) @ np.log(scales))
 
 
 def _views(columns: Columns) -> list[tuple[Columns, float]]:
@@ -161,6 +192,11 @@ def fit_lines(
     series: Series, unit: str | None, count: int | None, hazard: float | None = None
 ) -> tuple[Job, Posterior, Lines]:
     """Find the changes with no model. The job lacks the spikes."""
+    for i, size in enumerate(np.fmax.reduce(np.abs(series.y), axis=0)):
+        if size > 0 and not SIZES[0] < size < SIZES[1]:
+            raise ValueError(
+                f"the values in column {i} of y reach {size:.3g}, which cannot be squared safely. Rescale it"
+            )
     dt = steps(series)
     times, is_learned = np.cumsum(dt), count is None and hazard is None
     odds, normaliser = _learned_prior(dt) if is_learned else change_prior(dt, count, hazard)
@@ -169,9 +205,9 @@ def fit_lines(
     varies = np.fmax.reduce(y, axis=1) > np.fmin.reduce(y, axis=1)
     # Constant columns say nothing of changes. If all are, one of zeros stands for them.
     values, rounding = (y[varies], (resolutions[varies] / 2) ** 2) if varies.any() else (0 * times[None], np.ones(1))
-    standard, scales = _standardised(values, rounding)
-    found, unchanged = _search(standard, times / usual_step(times), odds, count, is_learned)
-    log_jacobian = -float((~np.isnan(values)).sum(axis=1) @ np.log(scales))
+    ticks = times / usual_step(times)
+    standard, log_jacobian = _on_best_scales(values, rounding, ticks)
+    found, unchanged = _search(standard, ticks, odds, count, is_learned)
     found = found._replace(log_evidence=float(found.log_evidence - normaliser + log_jacobian))
     model, own = _models(columns, times, found.changes, unit)
     job = Job(model, Series(np.where(np.isnan(y.T), np.nan, series.y), series.dt), True)

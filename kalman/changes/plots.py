@@ -31,7 +31,8 @@ def draw_columns(result: Any, axes: Any, x: Any, level: float) -> None:
         if len(changes):
             whole_height = panel.get_xaxis_transform()
             panel.vlines(x[changes], 0, 1, color="tab:red", ls="--", label="change", lw=1, transform=whole_height)
-        panel.set_ylabel(column_name(data, i), **TEXT)
+        sharing = [column_name(data, k) for k, other in enumerate(axes) if other is panel]
+        panel.set_ylabel(", ".join(sharing), **TEXT)
 
 
 def plot_segmentation(result: Any, ax: Any, level: float) -> Any:

@@ -66,6 +66,16 @@ UNCHANGED = {
     "Random walk": lambda rng, T: rng.normal(size=T).cumsum(),
     "Random walk, t steps": lambda rng, T: rng.standard_t(3, T).cumsum(),
     "Random walk plus noise": lambda rng, T: 0.3 * rng.normal(size=T).cumsum() + rng.normal(size=T),
+    "Random walk under much noise": lambda rng, T: 0.1 * rng.normal(size=T).cumsum() + rng.normal(size=T),
+    "Geometric random walk": lambda rng, T: np.exp(0.05 * rng.normal(size=T).cumsum()),
+    "AR 0.95 plus noise": lambda rng, T: arma(rng, T, [0.95]) + rng.normal(size=T),
+    "AR 1.6, -0.9": lambda rng, T: arma(rng, T, [1.6, -0.9]),
+    "AR 0.5, cut off at zero": lambda rng, T: np.maximum(arma(rng, T, [0.5]), 0),
+    "Zero, or else Poisson 5": lambda rng, T: rng.poisson(5, T) * (rng.random(T) < 0.3),
+    "AR 0.95, rounded to 2": lambda rng, T: np.round(arma(rng, T, [0.95]) / 2),
+    "AR 0.95, rounded to 10": lambda rng, T: np.round(arma(rng, T, [0.95]) / 10),
+    "Poisson, with a log-rate of AR 0.7": lambda rng, T: rng.poisson(np.exp(0.5 * arma(rng, T, [0.7]))),
+    "Poisson, with a season of 52": lambda rng, T: rng.poisson(np.exp(2 * np.sin(2 * np.pi * np.arange(T) / 52))),
 }
 """Series with no change."""
 CHANGED = {
@@ -76,6 +86,7 @@ CHANGED = {
     "Shift of 3 in one column of five": lambda rng, after: rng.normal(np.outer(after, [3, 0, 0, 0, 0])),
     "Standard deviation times 3": lambda rng, after: rng.normal(0, 1 + 2 * after),
     "Poisson 0.2 to 1.5": lambda rng, after: rng.poisson(0.2 + 1.3 * after),
+    "Shift of 2 in positive values": lambda rng, after: rng.normal(5 + 2.0 * after),
 }
 """Series with one change, in units of the noise's standard deviation."""
 

@@ -6,27 +6,43 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import toeplitz
 from scipy.signal import lfilter
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 from scipy.stats import multivariate_t
 
 from kalman import changepoints
 from kalman.changes.kernels import lines as kernels
+from kalman.changes.kernels import noises
 from kalman.changes.line_search import KINDS, Columns, LineSearch
 
 
-def dense_evidence(y, times, noise, rho, white):
-    """Return the log-evidence under one kind of normal noise, as a mixture of two multivariate t densities."""
+def dense_evidence(y, times, noise, rho, white, step=0.0):
+    """Return the log-evidence under one kind of normal noise, and perhaps a step as a third regressor."""
     rows, lags = len(y), np.abs(np.subtract.outer(times, times))
     if rho == 1:
         cov = 1 + np.minimum.outer(times, times) - times[0]
     else:
         cov = rho ** (lags if rho > 0 else np.abs(np.subtract.outer(range(rows), range(rows)))) / (1 - rho**2)
-    cov = (1 - white) * cov + white * np.eye(rows)
-    X = np.column_stack([np.ones(rows), (times - times[0]) / np.ptp(times) - 0.5])
-    root, scale = np.linalg.cholesky(cov), noise / (white + (1 - white) / (1 + rho))
-    squares = np.linalg.lstsq(np.linalg.solve(root, X), np.linalg.solve(root, y))[1][0]
-    variance = (2 * scale + squares) / rows
+    cov, scale = (1 - white) * cov + white * np.eye(rows), noise / (white + (1 - white) / (1 + rho))
+    if np.any(step):
+        cov += np.outer(step, step) * kernels.STEP_VARIANCE / dense_variance(y, times, cov, scale)
+    return dense_line(y, times, cov, scale)
+
+
+def regressors(times):
+    return np.column_stack([np.ones(len(times)), (times - times[0]) / np.ptp(times) - 0.5])
+
+
+def dense_variance(y, times, cov, scale):
+    root = np.linalg.cholesky(cov)
+    squares = np.linalg.lstsq(np.linalg.solve(root, regressors(times)), np.linalg.solve(root, y))[1][0]
+    return (2 * scale + squares) / len(y)
+
+
+def dense_line(y, times, cov, scale):
+    """Return the log-evidence for a line under noise of that shape, as a mixture of two multivariate t densities."""
+    X, variance = regressors(times), dense_variance(y, times, cov, scale)
     densities = [
         multivariate_t.logpdf(y, shape=scale * (cov + X @ np.diag([1, rise]) @ X.T / variance), df=2)
         for rise in (0, kernels.RISE_VARIANCE)
@@ -34,21 +50,64 @@ def dense_evidence(y, times, noise, rho, white):
     return logsumexp(densities, b=[1 - kernels.SLOPED, kernels.SLOPED])
 
 
-@pytest.mark.parametrize("is_even", [True, False])
-def test_evidence_equals_dense_algebra(is_even):
+def dense_second_order(y, times, noise):
+    """Return the term for autoregressions of order two, from Burg's partial correlations."""
+    residuals = y - np.polyval(np.polyfit(times, y, 1), times)
+    ahead, behind, partial = residuals[1:], residuals[:-1], []
+    for _ in range(2):
+        partial.append(2 * ahead @ behind / (ahead @ ahead + behind @ behind))
+        ahead, behind = (ahead - partial[-1] * behind)[1:], (behind - partial[-1] * ahead)[:-1]
+    first, second = partial
+    response = lfilter([1], [1, -first * (1 - second), -second], np.eye(1, 5000)[0])
+    covariances = np.correlate(np.pad(response, (0, len(y) - 1)), response)
+    variances = np.array([(1 - first**2) * (1 + second) / (1 - second), 1 - second**2]) / len(y)
+    weight = noises.SECOND_ORDER / 4 * np.sqrt(2 * np.pi * variances).prod()
+    return np.log(weight) + dense_line(y, times, toeplitz(covariances), noise / (covariances[0] - covariances[1]))
+
+
+def gappy(is_even):
     rng = np.random.default_rng(0)
     times = np.arange(60.0) if is_even else rng.uniform(0.3, 2, 60).cumsum()
-    y = np.sin(2.0 * np.arange(60)) + 0.02 * times  # Its tails are too light for Student's t to be tried.
+    y = rng.uniform(-1, 1, 60) + 0.02 * times  # Its tails are too light for Student's t to be tried.
     y[[20, 21, 40]] = np.nan
-    search = LineSearch(Columns(y[None], np.array([0.7]), np.zeros(1)), times, np.zeros(60), False)
+    return y, times, LineSearch(Columns(y[None], np.array([0.7]), np.zeros(1)), times, np.zeros(60), False)
+
+
+@pytest.mark.parametrize("is_even", [True, False])
+def test_evidence_equals_dense_algebra(is_even):
+    y, times, search = gappy(is_even)
+    search.lines.fewest_for_drift = np.inf
     seen = 5 + np.flatnonzero(~np.isnan(y[5:55]))
     terms = [prior + dense_evidence(y[seen], times[seen], 0.7, rho, white) for rho, white, prior in KINDS]
     residuals = y[seen] - np.polyval(np.polyfit(times[seen], y[seen], 1), times[seen])
     rho = residuals[1:] @ residuals[:-1] / (residuals @ residuals)
-    weight = kernels.ANY_CORRELATION / 2 * np.sqrt(2 * np.pi * (1 - rho**2) / len(seen))
+    weight = noises.ANY_CORRELATION / 2 * np.sqrt(2 * np.pi * (1 - rho**2) / len(seen))
     terms.append(np.log(weight) + dense_evidence(y[seen], times[seen], 0.7, rho, 0.0))
-    assert np.exp(KINDS[:, 2]).sum() + kernels.ANY_CORRELATION == pytest.approx(1)
+    terms.append(dense_second_order(y[seen], times[seen], 0.7))
+    fitted = noises.ANY_CORRELATION + noises.SECOND_ORDER + noises.ANY_DRIFT
+    assert np.exp(KINDS[:, 2]).sum() + fitted == pytest.approx(1)
     assert search.evidence(5, 55) == pytest.approx(logsumexp(terms) + np.log(1 - kernels.HEAVY), abs=1e-6)
+
+
+@pytest.mark.parametrize("is_even", [True, False])
+def test_a_shift_equals_dense_algebra(is_even):
+    y, times, search = gappy(is_even)
+    found, seen = np.empty(60), np.flatnonzero(~np.isnan(y))
+    kernels.shift.call(search.lines.address, 0, np.array([60]), found)
+    for row in (1, 13, 20, 22, 41, 59):
+        terms = [p + dense_evidence(y[seen], times[seen], 0.7, rho, white, seen >= row) for rho, white, p in KINDS]
+        assert found[row] == pytest.approx(logsumexp(terms) + np.log(1 - kernels.HEAVY), abs=1e-6)
+
+
+def test_the_fitted_drift_is_near_quadrature():
+    rng, times = np.random.default_rng(3), np.arange(150.0)
+    y = 0.1 * lfilter([1], [1, -0.95], rng.normal(size=150)) + 0.3 * rng.normal(size=150)
+    search = LineSearch(Columns(y[None], np.array([0.1]), np.zeros(1)), times, np.zeros(150), False)
+    search.evidence(0, 150)
+    shares, longest = (np.arange(12) + 0.5) / 12, np.log(150)
+    rhos, whites = 1 - np.exp(-longest * shares), expit(-2 + (1.5 * longest + 2) * shares)
+    grid = [dense_evidence(y, times, 0.1, rho, white) for rho in rhos for white in whites]
+    assert search.lines.terms[-1] == pytest.approx(logsumexp(grid, b=noises.ANY_DRIFT / len(grid)), abs=1)
 
 
 def test_one_change_against_every_placement():
@@ -83,6 +142,11 @@ UNCHANGED = {
     "rounded": lambda rng: rng.normal(0, 0.3, 150).round(),
     "season": lambda rng: rng.normal(5 * np.sin(np.arange(240) / 7.3)),
     "growing season": lambda rng: rng.normal(np.arange(144) * (1 + 0.3 * np.resize([1, -2, 0, 1], 144))),
+    "AR 2 that swings": lambda rng: lfilter([1], [1, -1.5, 0.85], rng.normal(size=300))[50:],
+    "slow drift under noise": lambda rng: rng.normal(0.12 * rng.normal(size=1200).cumsum()),
+    "fast drift under noise": lambda rng: rng.normal(rng.normal(size=700).cumsum()),
+    "price": lambda rng: 30 * np.exp(0.04 * rng.normal(size=600).cumsum()),
+    "rain": lambda rng: rng.gamma(0.8, 5, 120) * (rng.random(120) < 0.4),
     "columns": lambda rng: rng.normal(size=(100, 1)).cumsum(axis=0) + rng.normal(size=(100, 4)).cumsum(axis=0) / 3,
 }
 
@@ -101,6 +165,8 @@ def _changed():
     yield "variance", noise[:, 0] * (1 + 4 * after)
     yield "stuck", np.where(after, 0.3, noise[:, 1])
     yield "counts", rng.poisson(0.1 + 3 * after)
+    yield "crash of a price", np.exp(0.03 * noise[:, 5].cumsum() - after)
+    yield "rains begin", np.exp(noise[:, 0]) * (noise[:, 1] > np.where(after, -1.5, 1.5))
     yield "jump in a walk", noise[:, 2].cumsum() + 40 * after
     yield "large shift under a season", np.resize([4, -3, 0, 6, -7], 200) + noise[:, 3] + 500 * after
     yield "one column under a common noise", 10 * noise[:, :1] + noise[:, 1:] + np.outer(after, [4, 0, 0, 0, 0])
@@ -188,3 +254,24 @@ def test_a_large_shift_is_not_taken_for_a_season():
     results = [changepoints(rng.normal(30.0 * (np.arange(40) >= row))) for row in range(5, 35)]
     assert [list(found.index) for found in results] == [[row] for row in range(5, 35)]
     assert sum(len(found.model.names) > 2 for found in results) <= 2
+
+
+def test_exact_steps_in_a_short_series():
+    assert_array_equal(changepoints(np.repeat([3, 4], 6)).index, [6])
+    assert_array_equal(changepoints(np.repeat([1.5, 7, 2], 7)).index, [7, 14])
+
+
+@pytest.mark.parametrize(("period", "dates"), [(41, None), (60, None), (10, "D"), (31, "h")])
+def test_a_shift_under_a_jagged_season_or_one_that_is_not_the_calendars(period, dates):
+    rng, after = np.random.default_rng(0), np.arange(300) >= 170
+    index, hits = dates and pd.date_range("2020", periods=300, freq=dates), 0
+    for _ in range(20):
+        found = changepoints(pd.Series(np.resize(3 * rng.normal(size=period), 300) + rng.normal(2.0 * after), index))
+        hits += len(found.index) == 1 and abs(found.index[0] - 170) <= 5
+    assert hits >= 18
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_values_that_cannot_be_squared_are_refused(scale):
+    with pytest.raises(ValueError, match="column 1 of y .* Rescale"):
+        changepoints(np.random.default_rng(0).normal(size=(50, 2)) * [1, scale])

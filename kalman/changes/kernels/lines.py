@@ -1,8 +1,8 @@
-"""The evidence that some rows follow one straight line, whatever their noise is like.
+"""The evidence that some rows follow one straight line under normal noise, and that they change at some row.
 
 A *kind* of noise is an autoregression of order one, plus white noise. Its Kalman filter whitens the values and the
-line's two regressors. The line and the noise's scale are then integrated out, as in any conjugate regression, and the
-kinds are averaged. Each column has mean 0 and variance 1, and a usual step takes one unit of time.
+line's two regressors. The line and the noise's scale are then integrated out, as in any conjugate regression.
+Each column has mean 0 and variance 1, and a usual step takes one unit of time.
 """
 
 import math
@@ -16,16 +16,10 @@ SCALE_ROWS = 2.0
 """The prior on a segment's noise variance is worth so many rows: the fewest that give the noise a mean size."""
 RISE_VARIANCE = 12.0
 """Of the prior on how far a line rises. A line that rises by its root has the variance of the whole column."""
+STEP_VARIANCE = 2.0
+"""Of the prior on a step in a line: that of the difference between two values of the column."""
 SLOPED, HEAVY = 0.25, 0.25
 """The prior probabilities that a line is not flat, and that its noise has heavy tails."""
-ANY_CORRELATION = 0.1
-"""The prior probability of an autoregression whose correlation is uniform from -1 to 1."""
-TAILS = ((2.0, 1.0), (5.0, 1.0), (5.0, 2.0), (2.0, 4.0))
-"""Heavy tails are Student's: the degrees of freedom, and a factor that widens one side and narrows the other."""
-REWEIGHTINGS, SETTLED = 12, 0.02
-"""The most steps of expectation-maximisation for those, and the change in the scale at which it stops."""
-LIGHT_TAILS, SYMMETRIC = 3.5, 0.7
-"""Heavy tails add little evidence below this kurtosis, and unequal ones below this skewness, so they are not tried."""
 INSTANT = 1e-3
 """The least time between rows, so that even a random walk may differ between two readings at one time."""
 STEADY = 1e-9
@@ -48,14 +42,20 @@ class LineData(Struct):
     noise: Vector
     rounding: Vector
     """For each column: the variance on which the prior of the noise is centred, and that of its rounding error."""
+    floor: Vector
+    """For each column, its least value if rows rest on that, as dry days do on zero. Otherwise NaN."""
     kinds: Matrix
     count: int
-    """Of kinds. The last is fitted to each segment."""
+    """Of kinds. The last two are fitted to each segment: an autoregression, and a drift."""
+    fewest_for_drift: float
+    """A drift is fitted only to segments with so many rows."""
     log_gammas: Vector
     """log Γ((n + SCALE_ROWS) / 2) - log Γ(SCALE_ROWS / 2) for each number of rows n."""
     sums: Matrix
     whitened: Matrix
     """For each row that was seen: the two regressors, y, and the variance that rounding gives it."""
+    weights: Matrix
+    """For each of those rows: the filter's decay, its gain, and the reciprocal of the innovation's size."""
     terms: Vector
     """For each kind, its term in the evidence."""
     sides: Matrix
@@ -82,9 +82,9 @@ def _gain(variance: float, white: float) -> tuple[float, float, float]:
 
 
 @kernel
-def _whiten(lines: LineData, column: int, kind: int, first: int, stops: Integers, count: int, step: int) -> None:
+def whiten(lines: LineData, column: int, kind: int, first: int, stops: Integers, count: int, step: int) -> None:
     """Filter from row `first`, forwards or backwards, and note the sums on reaching each of the stops."""
-    y, times, whitened = lines.y[column], lines.times, lines.whitened
+    y, times, whitened, weights = lines.y[column], lines.times, lines.whitened, lines.weights
     rho, white, rounding = lines.kinds[kind, RHO], lines.kinds[kind, SHARE], lines.rounding[column]
     variance = (1.0 - white) / (1.0 if rho == 1.0 else 1.0 - rho * rho)
     gain, precision, log_precision = _gain(variance, white)
@@ -116,6 +116,7 @@ def _whiten(lines: LineData, column: int, kind: int, first: int, stops: Integers
                 a, b, e = a * precision, b * precision, e * precision
                 ll, ls, ss, ly, sy, yy = ll + a * a, ls + a * b, ss + b * b, ly + a * e, sy + b * e, yy + (e * e + blur)
                 whitened[rows, 0], whitened[rows, 1], whitened[rows, 2], whitened[rows, 3] = a, b, e, blur
+                weights[rows, 0], weights[rows, 1], weights[rows, 2] = decay, gain, precision
                 rows, log_det = rows + 1, log_det - 2.0 * log_precision
             t += step
         sums = lines.sums[at]
@@ -126,15 +127,23 @@ def _whiten(lines: LineData, column: int, kind: int, first: int, stops: Integers
 
 
 @inline
-def _solve(ll: float, ls: float, ss: float, ly: float, sy: float) -> tuple[float, float]:
+def solve(ll: float, ls: float, ss: float, ly: float, sy: float) -> tuple[float, float]:
     """Return the level and the slope of least squares."""
     curvature = ss - ls * ls / ll
     slope = (sy - ls * ly / ll) / curvature if curvature > 1e-12 * ss else 0.0
     return (ly - ls * slope) / ll, slope
 
 
+@inline
+def _noise(sums: Vector) -> float:
+    """Return an estimate of the variance of whitened rows about their line."""
+    level, slope = solve(sums[LL], sums[LS], sums[SS], sums[LY], sums[SY])
+    squares = max(sums[YY] - level * sums[LY] - slope * sums[SY], 0.0)
+    return (sums[PRIOR] + squares) / (SCALE_ROWS + max(sums[ROWS] - 2.0, 0.0))
+
+
 @kernel
-def _gaussian(lines: LineData, sums: Vector) -> float:
+def gaussian(lines: LineData, sums: Vector) -> float:
     """Return the log-evidence for whitened rows, whose line may be flat or not.
 
     A priori its middle is like any value of the column. Its priors are put in units of the noise, at its
@@ -144,8 +153,7 @@ def _gaussian(lines: LineData, sums: Vector) -> float:
     if rows == 0.0:
         return 0.0
     prior, half = sums[PRIOR], 0.5 * (rows + SCALE_ROWS)
-    level, slope = _solve(ll, ls, ss, ly, sy)
-    ridge = (prior + max(yy - level * ly - slope * sy, 0.0)) / (SCALE_ROWS + max(rows - 2.0, 0.0))
+    ridge = _noise(sums)
     flat = prior + max(yy - ly * ly / (ll + ridge), 0.0)
     # The level is the line's first value, so a prior on its middle ties the level to the slope.
     span = max(sums[SPAN], INSTANT)
@@ -157,106 +165,6 @@ def _gaussian(lines: LineData, sums: Vector) -> float:
     fit = 0.5 * (math.log(ridge / ll) + SCALE_ROWS * math.log(prior) - rows * math.log(math.pi) - sums[LOG_DET])
     either = log_sum(math.log(1.0 - SLOPED), math.log(SLOPED) + for_slope)
     return lines.log_gammas[int(rows)] + fit - half * math.log(flat) + either
-
-
-@inline
-def _square(row: Vector, level: float, slope: float, skew: float) -> tuple[float, float]:
-    """Return a whitened row's squared residual, and the precision of its side of a skewed distribution."""
-    residual = row[2] - level * row[0] - slope * row[1]
-    precision = 1.0 / (skew * skew) if residual > 0.0 else skew * skew
-    return (residual * residual + row[3]) * precision, precision
-
-
-@kernel
-def _student(lines: LineData, sums: Vector, prior: float, variance: float, freedom: float, skew: float) -> float:
-    """Return the greatest log-density of the whitened rows and their scale, under Student's t, by reweighting."""
-    rows, table = int(sums[ROWS]), lines.whitened
-    level, slope = _solve(sums[LL], sums[LS], sums[SS], sums[LY], sums[SY])
-    for _ in range(REWEIGHTINGS):
-        ll = ls = ss = ly = sy = squares = total = 0.0
-        for i in range(rows):
-            a, b, e = table[i, 0], table[i, 1], table[i, 2]
-            square, precision = _square(table[i], level, slope, skew)
-            w = (freedom + 1.0) * variance / (freedom * variance + square)
-            squares, total, w = squares + w * square, total + w, w * precision
-            ll, ls, ss, ly, sy = ll + w * a * a, ls + w * a * b, ss + w * b * b, ly + w * a * e, sy + w * b * e
-        level, slope = _solve(ll, ls, ss, ly, sy)
-        variance, last = (prior + squares) / (total + SCALE_ROWS), variance
-        if abs(variance - last) < SETTLED * variance and skew == 1.0:
-            break
-    logs, product = 0.0, 1.0
-    for i in range(rows):
-        product *= 1.0 + _square(table[i], level, slope, skew)[0] / (freedom * variance)
-        if product > 1e100:
-            logs, product = logs + math.log(product), 1.0
-    constant = math.lgamma(0.5 * freedom + 0.5) - math.lgamma(0.5 * freedom) - 0.5 * math.log(math.pi * freedom)
-    fit = rows * (constant + math.log(2.0 / (skew + 1.0 / skew))) - 0.5 * (freedom + 1.0) * (logs + math.log(product))
-    return fit - 0.5 * ((rows + SCALE_ROWS) * math.log(variance) + prior / variance)
-
-
-@kernel
-def _heavy_tails(lines: LineData, sums: Vector) -> float:
-    """Return the log of the likelihood ratio of heavy tails to normal ones, for the rows that were last whitened."""
-    rows, table, prior = int(sums[ROWS]), lines.whitened, sums[PRIOR]
-    if rows < 4:
-        return -math.inf
-    level, slope = _solve(sums[LL], sums[LS], sums[SS], sums[LY], sums[SY])
-    squares = cubes = fourths = 0.0
-    for i in range(rows):
-        residual = table[i, 2] - level * table[i, 0] - slope * table[i, 1]
-        square = residual * residual + table[i, 3]
-        squares, cubes, fourths = squares + square, cubes + square * residual, fourths + square * square
-    is_heavy, is_skewed = rows * fourths > LIGHT_TAILS * squares**2, rows * cubes**2 > SYMMETRIC**2 * squares**3
-    variance, student = (prior + squares) / (rows + SCALE_ROWS), -math.inf
-    for freedom, skew in TAILS:
-        if is_heavy if skew == 1.0 else is_skewed:
-            lean = skew if cubes > 0.0 else 1.0 / skew
-            student = log_sum(student, _student(lines, sums, prior, variance, freedom, lean))
-    normal = -0.5 * ((rows + SCALE_ROWS) * (math.log(variance) + 1.0) + rows * math.log(2.0 * math.pi))
-    return student - normal - math.log(len(TAILS))
-
-
-@kernel
-def _fit_kind(lines: LineData, sums: Vector) -> None:
-    """Make the last kind the autoregression that suits the rows, which have just been whitened as white noise.
-
-    It stands for all correlations, by Laplace's approximation. In a long series the fixed kinds are too far apart, and
-    a correlation between two of them would seem to change from one to the other.
-    """
-    rows, table, kind = int(sums[ROWS]), lines.whitened, lines.kinds[lines.count - 1]
-    level, slope = _solve(sums[LL], sums[LS], sums[SS], sums[LY], sums[SY])
-    squares = products = last = 0.0
-    for i in range(rows):
-        residual = table[i, 2] - level * table[i, 0] - slope * table[i, 1]
-        squares, products, last = squares + residual**2 + table[i, 3], products + residual * last, residual
-    rho = products / squares if squares > 0.0 else 0.0
-    width = math.sqrt(2.0 * math.pi * (1.0 - rho * rho) / max(rows, 2))
-    kind[RHO], kind[SHARE], kind[LOG_PRIOR] = rho, 0.0, math.log(ANY_CORRELATION * width / 2.0)
-
-
-@entry
-def evidence(lines: LineData, first: int, stop: Integers) -> float:
-    """Return the log-evidence for one segment, over all the kinds of noise, with normal or with heavy tails."""
-    sums, terms, result = lines.sums[0], lines.terms, 0.0
-    for column in range(lines.columns):
-        normal, best = -math.inf, 0
-        for kind in range(lines.count):
-            _whiten(lines, column, kind, first, stop, 1, 1)
-            terms[kind] = lines.kinds[kind, LOG_PRIOR] + _gaussian(lines, sums)
-            normal = log_sum(normal, terms[kind])
-            if kind == 0:
-                _fit_kind(lines, sums)
-            if terms[kind] > terms[best]:
-                best = kind
-        _whiten(lines, column, best, first, stop, 1, 1)
-        heavy = normal + _heavy_tails(lines, sums)
-        # A few wild values can make one kind look like another, so where there are some, the main kinds are tried too.
-        for kind in range(MAIN_KINDS if heavy > normal else 0):
-            if kind != best:
-                _whiten(lines, column, kind, first, stop, 1, 1)
-                heavy = log_sum(heavy, terms[kind] + _heavy_tails(lines, sums))
-        result += log_sum(math.log(1.0 - HEAVY) + normal, math.log(HEAVY) + heavy)
-    return result
 
 
 @entry
@@ -271,9 +179,9 @@ def split(lines: LineData, cuts: Integers, count: int, kinds: int, gains: Vector
     for column in range(lines.columns):
         for side in range(2):
             for kind in range(kinds):
-                _whiten(lines, column, kind, cuts[count - 1] - 1 if side else cuts[0], cuts, count, 1 - 2 * side)
+                whiten(lines, column, kind, cuts[count - 1] - 1 if side else cuts[0], cuts, count, 1 - 2 * side)
                 for k in range(count):
-                    term = lines.kinds[kind, LOG_PRIOR] + _gaussian(lines, lines.sums[k])
+                    term = lines.kinds[kind, LOG_PRIOR] + gaussian(lines, lines.sums[k])
                     sides[side, k] = log_sum(sides[side, k], term) if kind else term
         for k in range(count):
             gains[k] += sides[0, k] + sides[1, k] - sides[0, count - 1]
@@ -285,4 +193,44 @@ def split_each(lines: LineData, cuts: Integers, windows: int, count: int, kinds:
     """Do the same for many windows, whose cuts lie end to end."""
     for window in range(windows):
         split(lines, cuts[window * count :], count, kinds, gains[window * count :])
+    return 0
+
+
+@kernel
+def _with_step(lines: LineData, sums: Vector, a: float, b: float, e: float, square: float) -> float:
+    """Return the log-evidence with a step as a third regressor, given its products with the others and itself."""
+    ridge, rest = _noise(sums) / STEP_VARIANCE, lines.sums[1]
+    total = square + ridge
+    rest[LL], rest[LS], rest[SS] = sums[LL] - a * a / total, sums[LS] - a * b / total, sums[SS] - b * b / total
+    rest[LY], rest[SY], rest[YY] = sums[LY] - a * e / total, sums[SY] - b * e / total, sums[YY] - e * e / total
+    rest[ROWS], rest[SPAN], rest[PRIOR] = sums[ROWS], sums[SPAN], sums[PRIOR]
+    rest[LOG_DET] = sums[LOG_DET] + math.log(total / ridge)
+    return gaussian(lines, rest)
+
+
+@entry
+def shift(lines: LineData, column: int, stop: Integers, evidences: Vector) -> int:
+    """Write the log-evidence for a step at each row, through which a column's slope and its normal noise carry on.
+
+    One backward pass serves all rows. From row t on, a step is a run of ones. If the filter's mean for it is m before
+    that row, its whitened products with the level's regressor, the slope's and y are (a, b, e) + m (da, db, de), and
+    its square is c0 + c1 m + c2 m². Where it begins, m is 0.
+    """
+    y, sums = lines.y[column], lines.sums[0]
+    for kind in range(lines.count - 2):
+        whiten(lines, column, kind, 0, stop, 1, 1)
+        i, a, b, e, da, db, de, c0, c1, c2 = int(sums[ROWS]), 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+        for t in range(stop[0] - 1, -1, -1):
+            if not math.isnan(y[t]):
+                i -= 1
+                row, decay, gain, p = lines.whitened[i], lines.weights[i, 0], lines.weights[i, 1], lines.weights[i, 2]
+                kept, q = decay * (1.0 - gain), -decay * p  # The whitened step is p + q m, and m becomes gain + kept m.
+                a, da = a + gain * da + p * row[0], kept * da + q * row[0]
+                b, db = b + gain * db + p * row[1], kept * db + q * row[1]
+                e, de = e + gain * de + p * row[2], kept * de + q * row[2]
+                c0 += gain * (c1 + gain * c2) + p * p
+                c1 = kept * (c1 + 2.0 * gain * c2) + 2.0 * p * q
+                c2 = kept * kept * c2 + q * q
+            term = math.log(1.0 - HEAVY) + lines.kinds[kind, LOG_PRIOR] + _with_step(lines, sums, a, b, e, c0)
+            evidences[t] = log_sum(evidences[t], term) if kind else term
     return 0
