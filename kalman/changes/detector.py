@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ..inference.mixtures import centred
 from ..inference.series import Series
 from ..inference.system import system_of
 from ..inference.transforms import row_log_jacobians
+from ..kernels import status
 from ..kernels.arguments import STEP
 from ..kernels.belief import Belief
 from ..kernels.families import ABSENT
@@ -22,20 +23,10 @@ from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..online.arguments import keywords_of, step_length, take_matrices
 from .hypotheses import Hypotheses
-from .kernels.bank import advance
+from .kernels.steps import MOST_OUTLIERS, Steps, share_since, take_back, take_step
 from .memory import Memory
 
-MOST_OUTLIERS = 0.05
-"""After a long step a change is all but certain, but an outlier is no likelier than this."""
 _SETTINGS = ("model", "hazard", "method", "outliers", "hypotheses")
-
-
-class _State(NamedTuple):
-    """All that the steps have left behind. A step works on a copy, and replaces this whole as its last act."""
-
-    memory: Memory
-    timed: bool = False
-    width: int = 0
 
 
 class ChangeDetector:
@@ -56,18 +47,38 @@ class ChangeDetector:
     def __init__(
         self, model: Model, hazard: float, *, outliers: float | None = None, hypotheses: int = 64, method: Any = None
     ) -> None:
-        self._model, self.hazard, self._method = checked_model(model, {}), fraction(hazard, "hazard"), method
-        self.outliers = outliers if outliers is None or outliers == 0 else fraction(outliers, "outliers")
+        self._model, self._hazard, self._method = checked_model(model, {}), fraction(hazard, "hazard"), method
+        self._outliers = outliers if outliers is None or outliers == 0 else fraction(outliers, "outliers")
         self._system = system = system_of(model)
         if system.structure.rows:
             raise ValueError("a detector's dynamics cannot have a matrix for each row. Pass F= and Q= to each step")
         Engine(system, system.plain_measurement, {}, method)  # It refuses a method that does not fit.
         self._filters = Hypotheses(system, whole(hypotheses, "hypotheses", 2, 100_000))
-        bank = self._filters.bank
+        self._bank = bank = self._filters.bank
         bank.odds, self._dt, self._predicted = np.zeros((1, 1)), np.ones((1, 1)), Belief(system.n, system.n)
-        bank.outliers = min(self.hazard, MOST_OUTLIERS) if self.outliers is None else self.outliers
-        self._state = _State(Memory.of(self._filters))
+        bank.outliers = min(self._hazard, MOST_OUTLIERS) if self.outliers is None else self.outliers
+        self._steps = Steps(bank=bank, earlier=Hypotheses(system, bank.capacity).bank, belief_size=len(system.start))
+        self._steps.earlier.rows, self._steps.outliers_follow = -1, self.outliers is None
+        self._address, self.hazard = self._steps.address, self._hazard
+        self._timed, self._width = False, 0
         self._sizes: Any = None
+        self._is_plain = False
+        """Whether the engine is ready for another row that has nothing but z."""
+
+    @property
+    def hazard(self) -> float:
+        """The chance of a change within one unit of time."""
+        return self._hazard
+
+    @hazard.setter
+    def hazard(self, hazard: float) -> None:
+        self._hazard = fraction(hazard, "hazard")
+        self._steps.log_no_change = math.log1p(-self._hazard)
+
+    @property
+    def outliers(self) -> float | None:
+        """The chance that a step is an outlier, as it was given."""
+        return self._outliers
 
     @property
     def model(self) -> Model:
@@ -85,14 +96,14 @@ class ChangeDetector:
         return self._filters.bank.capacity
 
     def __getstate__(self) -> dict[str, Any]:
-        memory, timed, width = self._state
+        memory, timed, width = Memory.of(self._filters), self._timed, self._width
         settings = {name: getattr(self, name) for name in _SETTINGS}
         return settings | {"_timed": timed, "_width": width, "memory": memory.saved(self._system.n)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         ChangeDetector.__init__(self, **{name: state[name] for name in _SETTINGS})
-        memory = self._state.memory.restored(self._system.n, *state["memory"])
-        self._state = _State(memory, bool(state["_timed"]), whole(state["_width"], "width", 0, MOST_SENSORS))
+        Memory.of(self._filters).restored(self._system.n, *state["memory"]).copy_to(self._filters)
+        self._timed, self._width = bool(state["_timed"]), whole(state["_width"], "width", 0, MOST_SENSORS)
 
     def members(self) -> dict[str, Any]:
         """Return what a saved file holds."""
@@ -117,38 +128,46 @@ class ChangeDetector:
 
     def step(self, z: Any, dt: Any = None, u: Any = None, **rows: Any) -> None:
         """Move on by dt, and take in z. The arguments are those of `Filter.step`."""
-        (memory, timed, _), filters, bank = self._state, self._filters, self._filters.bank
-        length = step_length(dt, timed, self._model, memory.rows)
-        width = self._load(z, u, rows)
-        memory.copy_to(filters)
-        log_no_change = length * math.log1p(-self.hazard)
-        chance = -math.expm1(log_no_change)
-        self._dt[0, 0], bank.odds[0, 0] = length, math.log(chance) - log_no_change if chance else -math.inf
-        if self.outliers is None and length:
-            bank.outliers = min(chance, MOST_OUTLIERS)
-        if densities := filters.engine.channel.densities:  # Its step for derivatives is no part of the state.
-            densities.call.step = FIRST_STEP
-        if (channel := filters.engine.channel).measurement.transforms:
-            channel.original = y = channel.y.copy()
-            channel.y[:] = channel.measurement.forward(y)
-            bank.evidence += float(row_log_jacobians(channel.measurement, y, ~np.isnan(y))[0])
-        if outcome := advance.call(bank.address, 0, 1):
-            failure = Failure(filters.engine, memory.rows)
-            failure.name = "z"
-            raise failure.error(outcome)
-        if memory.rows:
-            bank.evidence += log_no_change
-        self._state = _State(Memory.of(filters), timed or dt is not None, width)
+        seen, timed, width = self._bank.rows, self._timed, self._width
+        length = 1.0 if dt is None and not timed else step_length(dt, timed, self._model, seen)
+        try:
+            outcome = status.UNREADABLE
+            if self._is_plain and z is not None and u is None and not rows:
+                outcome = take_step.call(self._address, z, length, 0.0)
+            if outcome == status.UNREADABLE:
+                self._width = self._load(z, u, rows)
+                outcome = take_step.call(self._address, None, length, self._prepare())
+            if outcome:
+                failure = Failure(self._filters.engine, seen)
+                failure.name = "z"
+                raise failure.error(outcome)
+            self._timed = timed or dt is not None
+        except BaseException:
+            take_back.call(self._address, seen)
+            self._timed, self._width, self._is_plain = timed, width, False
+            raise
+
+    def _prepare(self) -> float:
+        """Do what Python must for the row in hand, and return what transforming it adds to the evidence."""
+        channel = self._filters.engine.channel
+        self._is_plain = self._sizes == [channel.m, None] and not (channel.densities or channel.measurement.transforms)
+        if channel.densities:  # Its step for derivatives is no part of the state.
+            channel.densities.call.step = FIRST_STEP
+        if not channel.measurement.transforms:
+            return 0.0
+        channel.original = y = channel.y.copy()
+        channel.y[:] = channel.measurement.forward(y)
+        return float(row_log_jacobians(channel.measurement, y, ~np.isnan(y))[0])
 
     def _load(self, z: Any, u: Any, rows: dict[str, Any]) -> int:
         """Show the filters a row, and return its width. The engine serves for as long as rows have the same sizes."""
-        system, matrices = self._system, {}
+        system, matrices, self._is_plain = self._system, {}, False
         if rows:
             matrices = take_matrices(system, STEP, rows, 0)
             rows = keywords_of(rows, self._model)
         if z is None:
-            z = np.full(("H" not in rows and self._state.width) or system.measurement(rows, None).m, np.nan)
-        if u is None and not self._state.memory.rows and system.structure.needs_control:
+            z = np.full(("H" not in rows and self._width) or system.measurement(rows, None).m, np.nan)
+        if u is None and not self._bank.rows and system.structure.needs_control:
             u = np.zeros(system.structure.controls or 1)  # The first row has no prediction.
         z, u = vector(z, "z"), None if u is None else vector(u, "u")
         sizes: list[Any] = [len(z), None if u is None else len(u), *matrices]
@@ -189,19 +208,17 @@ class ChangeDetector:
 
     def probability(self, within: int = 1) -> float:
         """Return the probability that a change fell in the last `within` steps. The first step is not a change."""
-        memory = self._state.memory
-        is_recent = memory.starts >= max(1, memory.rows - whole(within, "within", 1))
-        return min(1.0, float(memory.shares @ is_recent))
+        return share_since.call(self._bank.address, min(whole(within, "within", 1), self._bank.rows))
 
     @property
     def run_length(self) -> int:
         """The most probable number of steps in the present segment."""
-        memory = self._state.memory
+        memory = Memory.of(self._filters)
         return int(memory.rows - memory.starts[memory.shares.argmax()]) if memory.used else 0
 
     def _mixture(self) -> tuple[Array, Array, Array]:
         """Return the mean over the hypotheses, their shares, and a root of each one's second moment about that mean."""
-        memory, system = self._state.memory, self._system
+        memory, system = Memory.of(self._filters), self._system
         # Until the first step, every slot holds the prior.
         shares, slots = (memory.shares, memory.slots) if memory.used else (np.ones(1), [0])
         beliefs = memory.means_and_roots(system.n)[slots]
@@ -233,7 +250,7 @@ class ChangeDetector:
     @property
     def loglik(self) -> float:
         """The log-evidence for all that has been observed."""
-        return self._state.memory.evidence
+        return self._bank.evidence
 
 
 def _reload(engine: Engine, series: Series) -> None:

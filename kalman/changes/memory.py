@@ -1,4 +1,4 @@
-"""What a bank of hypotheses remembers between the steps of a stream, and the form in which that is saved."""
+"""What a bank of hypotheses remembers, as it is read and saved."""
 
 from typing import Any, NamedTuple
 

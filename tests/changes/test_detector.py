@@ -13,7 +13,7 @@ from oracles import random_covariance
 
 import kalman
 from kalman import ChangeDetector, Gaussian, Model, models, observe
-from kalman.changes.kernels import bank
+from kalman.changes.kernels import steps
 
 LEVEL = Model(models.Level(0.1), observe.Normal(1.0), Gaussian(0.0, 9.0))
 Y = np.random.default_rng(0).normal(np.repeat([0.0, 5.0], 6))
@@ -64,14 +64,14 @@ def test_regressors_are_matched_by_label():
 
 
 def test_an_interrupted_step_changes_nothing(monkeypatch):
-    detector, advance = fed(ChangeDetector(LEVEL, 0.1, hypotheses=4), Y[:6]), bank.advance.call
+    detector, advance = fed(ChangeDetector(LEVEL, 0.1, hypotheses=4), Y[:6]), steps.take_step.call
 
     def interrupted(*arguments):
         advance(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(bank.advance, "call", interrupted)
+        patch.setattr(steps.take_step, "call", interrupted)
         detector.step(50.0, dt=3.0)
     assert_same(fed(detector, Y[6:]), fed(ChangeDetector(LEVEL, 0.1, hypotheses=4), Y))
 
