@@ -19,9 +19,25 @@ from .pickling import rebuild, register_classes
 from .results.estimate import Estimate
 from .verbs import filter, loglik, simulate, smooth
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Editors read these, and so do tools that bundle an application.
+    from . import compat
+    from .approximation import laplace
+    from .changes.changepoints import changepoints
+    from .changes.detector import ChangeDetector
+    from .changes.segmentation import Segmentation, Segmentations
+    from .compat.comparison import compare
+    from .compat.conversion import from_filterpy, to_filterpy
+    from .diagnostics.checking import check
+    from .diagnostics.diagnosis import Diagnosis
+    from .estimators.filters import EnsembleFilter, MultipleModels, ParticleFilter
+    from .fitting.fit import fit
+    from .fitting.results import Fit, Fits
+    from .many.estimates import Estimates
     from .online.filter import Filter, FixedLagSmoother
     from .online.steps import predict, update
+    from .storage.document import load, save
+    from .storage.pickles import load_pickle
+    from .tracking.bank import FilterBank
 
 __version__ = "0.1.0"
 
@@ -54,26 +70,47 @@ _ELSEWHERE = {
     "update": "online.steps",
 }
 __all__ = [
+    "ChangeDetector",
+    "Diagnosis",
     "Dynamics",
+    "EnsembleFilter",
     "Estimate",
+    "Estimates",
     "Filter",
+    "FilterBank",
+    "Fit",
+    "Fits",
     "FixedLagSmoother",
     "Gate",
     "Gaussian",
     "Model",
+    "MultipleModels",
+    "ParticleFilter",
+    "Segmentation",
+    "Segmentations",
     "Unknown",
     "Unscented",
+    "changepoints",
+    "check",
+    "compare",
+    "compat",
     "filter",
+    "fit",
+    "from_filterpy",
+    "laplace",
+    "load",
+    "load_pickle",
     "loglik",
     "models",
     "observe",
     "predict",
     "rebuild",
+    "save",
     "simulate",
     "smooth",
+    "to_filterpy",
     "update",
 ]
-__all__ = sorted({*__all__, *_ELSEWHERE, "compat"})
 
 register_classes()
 

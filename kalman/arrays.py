@@ -13,6 +13,8 @@ from .kernels.cholesky import Cholesky, factor_all
 from .kernels.numbers import INFINITE, NAN, survey
 
 Array = NDArray[np.float64]
+Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 _DOUBLE = np.dtype(float)
 MOST_STATES = 2_000

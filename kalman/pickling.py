@@ -34,7 +34,6 @@ _CLASSES = {
         "CloudEstimate",
         "ModesEstimate",
         "ParticleEstimate",
-        "_Many",
         "_MixedExpected",
         "_MixedInnovation",
     ],
@@ -80,6 +79,7 @@ _CLASSES = {
 HOMES = {name: (f"kalman.{module}", name) for module, names in _CLASSES.items() for name in names}
 """For each name in pickles, the module that has the class today, and what it is called there."""
 HOMES["Sites"] = "kalman.inference.laplace_smoother", "Approximation"
+HOMES["_Many"] = "kalman.estimators.results", "ManyEstimates"
 _NAMES = {home: name for name, home in HOMES.items()}
 
 

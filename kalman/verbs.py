@@ -1,13 +1,14 @@
 """The verbs that work on a whole series, or on many."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
 import numpy as np
 
 from .arrays import Array, whole
 from .data import inputs
 from .data.dataset import Data, Dataset
+from .hints import GateLike, Labels, MethodLike, Observations, Seed, Values, VerbKeywords
 from .inference import signals
 from .inference.infer import infer
 from .inference.job import Job
@@ -17,17 +18,31 @@ from .model.model import Model
 from .results.deferred import DeferredEstimate
 from .results.estimate import Estimate
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
+    from .many.estimates import Estimates
+    from .selection.estimates import ChosenEstimate
+
+
+@overload
 def filter(
-    y: Any,
+    y: Observations, model: Model, *, by: None = None, gate: GateLike = None, **keywords: Unpack[VerbKeywords]
+) -> Estimate: ...
+@overload
+def filter(
+    y: Observations, model: Model, *, by: Labels, gate: GateLike = None, **keywords: Unpack[VerbKeywords]
+) -> "Estimates": ...
+def filter(
+    y: Observations,
     model: Model,
     *,
-    times: Any = None,
-    u: Any = None,
-    by: Any = None,
-    method: Any = None,
-    gate: Any = None,
-    executor: Any = None,
+    times: Values | None = None,
+    u: Observations | None = None,
+    by: Labels | None = None,
+    method: MethodLike = None,
+    gate: GateLike = None,
+    executor: "Executor | None" = None,
     **rows: Any,
 ) -> Any:
     """Estimate the state at each row from the rows up to it. Return an `Estimate`, or for many series `Estimates`.
@@ -51,17 +66,47 @@ def filter(
     return _estimate(inputs.gather(y, model, times, u, by, rows), model, False, method, gate, executor)
 
 
+@overload
 def smooth(
-    y: Any,
+    y: Observations,
+    model: Model,
+    *,
+    by: None = None,
+    shared: bool = True,
+    gate: GateLike = None,
+    **keywords: Unpack[VerbKeywords],
+) -> Estimate: ...
+@overload
+def smooth(
+    y: Observations,
+    model: None = None,
+    *,
+    by: None = None,
+    shared: bool = True,
+    gate: GateLike = None,
+    **keywords: Unpack[VerbKeywords],
+) -> "ChosenEstimate": ...
+@overload
+def smooth(
+    y: Observations,
     model: Model | None = None,
     *,
-    times: Any = None,
-    u: Any = None,
-    by: Any = None,
-    method: Any = None,
-    gate: Any = None,
+    by: Labels,
     shared: bool = True,
-    executor: Any = None,
+    gate: GateLike = None,
+    **keywords: Unpack[VerbKeywords],
+) -> "Estimates": ...
+def smooth(
+    y: Observations,
+    model: Model | None = None,
+    *,
+    times: Values | None = None,
+    u: Observations | None = None,
+    by: Labels | None = None,
+    method: MethodLike = None,
+    gate: GateLike = None,
+    shared: bool = True,
+    executor: "Executor | None" = None,
     **rows: Any,
 ) -> Any:
     """Estimate the state at each row from all the rows. The arguments are those of `filter`.
@@ -90,16 +135,24 @@ def smooth(
     return _estimate(dataset, model, True, method, gate, executor)
 
 
+@overload
 def loglik(
-    y: Any,
+    y: Observations, model: Model, *, by: None = None, gate: GateLike = None, **keywords: Unpack[VerbKeywords]
+) -> float: ...
+@overload
+def loglik(
+    y: Observations, model: Model, *, by: Labels, gate: GateLike = None, **keywords: Unpack[VerbKeywords]
+) -> Array: ...
+def loglik(
+    y: Observations,
     model: Model,
     *,
-    times: Any = None,
-    u: Any = None,
-    by: Any = None,
-    method: Any = None,
-    gate: Any = None,
-    executor: Any = None,
+    times: Values | None = None,
+    u: Observations | None = None,
+    by: Labels | None = None,
+    method: MethodLike = None,
+    gate: GateLike = None,
+    executor: "Executor | None" = None,
     **rows: Any,
 ) -> Any:
     """Return the log-likelihood, as `smooth` gives it, with every constant. The arguments are those of `filter`.
@@ -149,13 +202,19 @@ class Simulation(NamedTuple):
 
 
 def simulate(
-    model: Model, steps: int | None = None, rng: Any = None, *, times: Any = None, u: Any = None, **rows: Any
+    model: Model,
+    steps: int | None = None,
+    rng: Seed = None,
+    *,
+    times: Values | None = None,
+    u: Observations | None = None,
+    **rows: Any,
 ) -> Simulation:
     """Draw states and observations from a model that has a prior, with a NumPy generator or a seed."""
     from .inference import simulation
 
     model = inputs.checked_model(model, rows)
-    steps = whole(len(times) if steps is None and times is not None else steps, "steps", 0, 1e9)
+    steps = whole(np.size(times) if steps is None and times is not None else steps, "steps", 0, 1e9)
     data = inputs.read(np.empty(steps), times, u, rows, model=model)
     data.series.y = np.full((steps, width_of(model, data.series.rows)), np.nan)
     return Simulation(*simulation.simulate(Job(model, data.series), np.random.default_rng(rng)))

@@ -2,13 +2,15 @@
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import numpy as np
 
 from ..arrays import fraction, whole
 from ..data import inputs
 from ..data.dataset import Data, Dataset
+from ..hints import Labels, MethodLike, Observations, Values, VerbKeywords
 from ..inference.job import Job
 from ..inference.series import Series
 from ..inference.transforms import transformed
@@ -23,22 +25,40 @@ from .priors import with_prior
 from .search import search
 from .segmentation import Segmentation, Segmentations
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
 MOST_REFITS = 5
 
 
+class _Keywords(VerbKeywords, total=False):
+    count: int | None
+    hazard: float | None
+    hypotheses: int | None
+    parts: str | Sequence[str] | None
+
+
+@overload
 def changepoints(
-    y: Any,
+    y: Observations, model: Model | None = None, *, by: None = None, **keywords: Unpack[_Keywords]
+) -> Segmentation: ...
+@overload
+def changepoints(
+    y: Observations, model: Model | None = None, *, by: Labels, **keywords: Unpack[_Keywords]
+) -> Segmentations: ...
+def changepoints(
+    y: Observations,
     model: Model | None = None,
     *,
     count: int | None = None,
     hazard: float | None = None,
-    times: Any = None,
-    u: Any = None,
-    by: Any = None,
-    method: Any = None,
+    times: Values | None = None,
+    u: Observations | None = None,
+    by: Labels | None = None,
+    method: MethodLike = None,
     hypotheses: int | None = None,
-    executor: Any = None,
-    parts: Any = None,
+    executor: "Executor | None" = None,
+    parts: str | Sequence[str] | None = None,
     **rows: Any,
 ) -> Any:
     """Find where the state was drawn afresh from the prior. Return a `Segmentation`, or one for each of many series.

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arrays import MOST_SENSORS, Array, fraction, frozen, square, vector, whole
 from ..data.inputs import checked_model
+from ..hints import Duration, MethodLike, Values
 from ..inference.densities import FIRST_STEP
 from ..inference.engine import Engine
 from ..inference.errors import Failure
@@ -45,7 +46,13 @@ class ChangeDetector:
     """
 
     def __init__(
-        self, model: Model, hazard: float, *, outliers: float | None = None, hypotheses: int = 64, method: Any = None
+        self,
+        model: Model,
+        hazard: float,
+        *,
+        outliers: float | None = None,
+        hypotheses: int = 64,
+        method: MethodLike = None,
     ) -> None:
         self._model, self._hazard, self._method = checked_model(model, {}), fraction(hazard, "hazard"), method
         self._outliers = outliers if outliers is None or outliers == 0 else fraction(outliers, "outliers")
@@ -126,7 +133,7 @@ class ChangeDetector:
         """Return a detector that goes on from here independently."""
         return copy.copy(self)
 
-    def step(self, z: Any, dt: Any = None, u: Any = None, **rows: Any) -> None:
+    def step(self, z: Values | None, dt: Duration | None = None, u: Values | None = None, **rows: Any) -> None:
         """Move on by dt, and take in z. The arguments are those of `Filter.step`."""
         seen, timed, width = self._bank.rows, self._timed, self._width
         length = 1.0 if dt is None and not timed else step_length(dt, timed, self._model, seen)

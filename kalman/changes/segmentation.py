@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Indices
 from ..data.dataset import Data, Dataset
 from ..inference.job import Job
 from ..inference.system import snapshot
@@ -20,6 +20,11 @@ from . import segments
 from .hypotheses import Posterior
 from .lines import Lines
 from .parts import Stretch, carrying_jobs, joined
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from ..hints import Panels
 
 
 class Segmentation:
@@ -78,12 +83,12 @@ class Segmentation:
         return self._labels[self.index]
 
     @property
-    def segment(self) -> Any:
+    def segment(self) -> Indices:
         """The number of each row's segment, from 0. Shape (T,)."""
         return np.searchsorted(self.index, np.arange(len(self.probability)), "right")
 
     @property
-    def outliers(self) -> Any:
+    def outliers(self) -> Indices:
         """The rows in which the default model left out a spike."""
         return np.flatnonzero((np.isnan(self._job.series.y) & ~np.isnan(self._data.series.y)).any(axis=1))
 
@@ -134,14 +139,14 @@ class Segmentation:
         """The state in the first row after each change."""
         return [Gaussian(segment.mean[0], segment.cov[0]) for segment in self.segments[1:]]
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "DataFrame":
         """Return a table with a row for each row of y: its segment, the probability of a change, and the state."""
         from ..data.frames import state_frame
 
         leading = {"segment": self.segment, "probability": self.probability}
         return state_frame(self.mean, self.std, self.model.names, self._labels, leading)
 
-    def plot(self, ax: Any = None, level: float = 0.95) -> Any:
+    def plot(self, ax: "Panels" = None, level: float = 0.95) -> Any:
         """Draw the data with each segment's estimate, above the probability of a change. Return the axes."""
         from .plots import plot_segmentation
 
@@ -203,12 +208,12 @@ class Segmentations(RowCollection[Segmentation]):
         """The standard deviation of each element of the state."""
         return self._gathered("std")
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "DataFrame":
         """Return the table of every series in one, with the rows and the keys that `Estimates.to_frame` has."""
         leading = {"segment": self._gathered("segment"), "probability": self.probability}
         return self._state_frame(self.mean, self.std, self._names, **leading)
 
-    def plot(self, ax: Any = None, level: float = 0.95) -> Any:
+    def plot(self, ax: "Panels" = None, level: float = 0.95) -> Any:
         """Draw the first column of the first few series with their segments, a panel for each. Return the axes."""
         from ..results.plots import panel_for_each
         from .plots import draw_columns

@@ -228,6 +228,7 @@ def _compared(
     """Run each series under its model, here and in filterpy. The last two arguments are those of our timed calls."""
     ours = [_estimate(*pair, method, False) for pair in pairs]
     others, native = [runner(*pair, filtered) for pair, filtered in zip(pairs, ours, strict=True)], pairs[0][0]
+    call: Callable[[], Any]
     if isinstance(native, MultipleModels):
         call = partial(native.filter, y, **keywords)
     else:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Array, finite
+from ..hints import MethodLike
 from ..inference.job import Moments
 from ..inference.method import Unscented
 from ..inference.mixtures import mixture
@@ -169,7 +170,7 @@ def points_of(kf: Any) -> Unscented | None:
     return None
 
 
-def method_of(kf: Any) -> Unscented | str | None:
+def method_of(kf: Any) -> MethodLike:
     """Return the `method=` that is nearest to what a filter does."""
     kind = kind_of(kf)
     if kind not in (INTERACTING, BANK):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, finite, root
+from ..hints import Observations, Values
 from ..inference.measurement import Measurement, further_arguments, has_context, takes_context
 from ..inference.series import row_value
 from ..inference.system import needs_prior
@@ -46,7 +47,7 @@ class Report:
         return "\n- ".join([heading + ("." if self.ok else ":"), *self.problems])
 
 
-def check(model: Model, *, dt: float = 1.0, u: Any = None, **rows: Any) -> Report:
+def check(model: Model, *, dt: float = 1.0, u: Values | None = None, **rows: Any) -> Report:
     """Look for wrong shapes, wrong derivatives, noise that is not a covariance, and states that no sensor can see.
 
     Args:
@@ -87,7 +88,9 @@ def _started(model: Model) -> Model:
 class _Inspection:
     """The checks of one complete model."""
 
-    def __init__(self, model: Model, dt: float, u: Any, rows: dict[str, Any], problems: list[str]) -> None:
+    def __init__(
+        self, model: Model, dt: float, u: Observations | None, rows: dict[str, Any], problems: list[str]
+    ) -> None:
         self.model, self.dt, self.u, self.rows, self.problems = model, dt, u, rows, problems
         self.structure = model.structure()
         mean, prior_root, diffuse = self.structure.start(model.prior)

@@ -2,15 +2,18 @@
 
 import copy
 import math
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..angles import rotations_in, wrapped
 from ..arrays import Array, finite, frozen, whole
 from ..data.dataset import Dataset
 from ..data.inputs import checked_model, gather
 from ..fitting.parameterised import Composite
+from ..hints import Duration, Labels, MethodLike, Observations, Seed, Sensors, SeriesKeywords, Values
 from ..inference.method import choose
 from ..inference.mixtures import centred
 from ..inference.origins import model_at
@@ -21,6 +24,7 @@ from ..kernels.packing import packed_size
 from ..lazy import cached_property
 from ..model.gaussian import Gaussian
 from ..model.model import Model
+from ..model.parameters import Unknown
 from ..online.filter import Filter
 from ..online.snapshot import sized
 from ..results.quantities import Expected, Innovation, Quantity
@@ -32,6 +36,9 @@ from .particle_signals import ParticleExpected, ParticleSignal
 from .sampling import Sampling
 from .switching import Switching, in_model, matched, sharing
 from .transitions import checked_start, checked_transition, is_unknown
+
+if TYPE_CHECKING:
+    from .results import CloudEstimate, ManyEstimates, ModesEstimate
 
 MOST_MEMBERS = 100_000_000
 
@@ -54,15 +61,15 @@ class _Estimator:
         """Return a filter that goes on from here independently, with the same random numbers if it draws any."""
         return copy.copy(self)
 
-    def step(self, z: Any, dt: Any = None, u: Any = None, **rows: Any) -> None:
+    def step(self, z: Values | None, dt: Duration | None = None, u: Values | None = None, **rows: Any) -> None:
         """Predict and update, as `Filter.step` does."""
         self._stream.advance(STEP, z, dt, u, None, rows)
 
-    def predict(self, dt: Any = None, u: Any = None, **matrices: Any) -> None:
+    def predict(self, dt: Duration | None = None, u: Values | None = None, **matrices: Any) -> None:
         """Carry the state forward, as `Filter.predict` does."""
         self._stream.advance(PREDICT, None, dt, u, None, matrices)
 
-    def update(self, z: Any, observation: Any = None, **rows: Any) -> None:
+    def update(self, z: Values | None, observation: Sensors | None = None, **rows: Any) -> None:
         """Take in z, from the model's own sensors or from another `observation`."""
         self._stream.advance(UPDATE, z, None, None, observation, rows)
 
@@ -89,7 +96,14 @@ class MultipleModels(_Estimator, Composite):
         method: As for `kalman.filter`.
     """
 
-    def __init__(self, models: Any, transition: Any = None, probabilities: Any = None, *, method: Any = None) -> None:
+    def __init__(
+        self,
+        models: Sequence[Model],
+        transition: ArrayLike | Unknown | None = None,
+        probabilities: ArrayLike | None = None,
+        *,
+        method: MethodLike = None,
+    ) -> None:
         if not isinstance(models, list | tuple) or len(models) < 2:
             raise TypeError(f"models must be a list of at least two models, not {models!r}")
         self.models, count = tuple(checked_model(model, {}) for model in models), len(models)
@@ -194,13 +208,37 @@ class MultipleModels(_Estimator, Composite):
 
         return ModesRequest(**vars(request))
 
-    def filter(self, y: Any, *, times: Any = None, u: Any = None, by: Any = None, **rows: Any) -> Any:
+    @overload
+    def filter(self, y: Observations, *, by: None = None, **keywords: Unpack[SeriesKeywords]) -> "ModesEstimate": ...
+    @overload
+    def filter(self, y: Observations, *, by: Labels, **keywords: Unpack[SeriesKeywords]) -> "ManyEstimates": ...
+    def filter(
+        self,
+        y: Observations,
+        *,
+        times: Values | None = None,
+        u: Observations | None = None,
+        by: Labels | None = None,
+        **rows: Any,
+    ) -> Any:
         """Filter a whole series from the priors, as `kalman.filter` does. The estimate also has `.probabilities`."""
         recipe = self._recipe.for_rows(rows)
         recipe.require_complete()
         return _estimate(recipe, gather(y, recipe.models[0], times, u, by, rows, variants=recipe.models), False)
 
-    def smooth(self, y: Any, *, times: Any = None, u: Any = None, by: Any = None, **rows: Any) -> Any:
+    @overload
+    def smooth(self, y: Observations, *, by: None = None, **keywords: Unpack[SeriesKeywords]) -> "ModesEstimate": ...
+    @overload
+    def smooth(self, y: Observations, *, by: Labels, **keywords: Unpack[SeriesKeywords]) -> "ManyEstimates": ...
+    def smooth(
+        self,
+        y: Observations,
+        *,
+        times: Values | None = None,
+        u: Observations | None = None,
+        by: Labels | None = None,
+        **rows: Any,
+    ) -> Any:
         """Estimate the state and the mode at each row from all the rows. Unknown parameters are estimated first."""
         recipe = self._recipe.for_rows(rows)
         dataset = gather(y, recipe.models[0], times, u, by, rows, variants=recipe.models)
@@ -252,7 +290,7 @@ class _CloudFilter(_Estimator):
 
     _stream: CloudStream
 
-    def __init__(self, model: Model, sampler: Sampler, rng: Any) -> None:
+    def __init__(self, model: Model, sampler: Sampler, rng: Seed) -> None:
         own = np.random.default_rng(np.random.default_rng(rng).integers(2**63, size=2))
         self._recipe = Sampling(checked_model(model, {}), sampler, own)
         sampler.check(model.sensors)
@@ -267,7 +305,19 @@ class _CloudFilter(_Estimator):
         self._stream = CloudStream(self._recipe)
         self._stream.restore(*(state[name] for name in captured))
 
-    def filter(self, y: Any, *, times: Any = None, u: Any = None, by: Any = None, **rows: Any) -> Any:
+    @overload
+    def filter(self, y: Observations, *, by: None = None, **keywords: Unpack[SeriesKeywords]) -> "CloudEstimate": ...
+    @overload
+    def filter(self, y: Observations, *, by: Labels, **keywords: Unpack[SeriesKeywords]) -> "ManyEstimates": ...
+    def filter(
+        self,
+        y: Observations,
+        *,
+        times: Values | None = None,
+        u: Observations | None = None,
+        by: Labels | None = None,
+        **rows: Any,
+    ) -> Any:
         """Filter a whole series from the prior, as `kalman.filter` does, with the random numbers of a fresh stream."""
         from .results import CloudEstimate, ParticleEstimate, estimate
 
@@ -334,7 +384,7 @@ class ParticleFilter(_CloudFilter):
         rng: A NumPy generator or a seed.
     """
 
-    def __init__(self, model: Model, size: int = 10_000, *, resample: float = 0.5, rng: Any = None) -> None:
+    def __init__(self, model: Model, size: int = 10_000, *, resample: float = 0.5, rng: Seed = None) -> None:
         super().__init__(
             model, Particles(whole(size, "size", 2, MOST_MEMBERS), _number(resample, "resample", 0, 1)), rng
         )
@@ -376,7 +426,7 @@ class EnsembleFilter(_CloudFilter):
         rng: A NumPy generator or a seed.
     """
 
-    def __init__(self, model: Model, size: int = 1000, *, inflation: float = 1.0, rng: Any = None) -> None:
+    def __init__(self, model: Model, size: int = 1000, *, inflation: float = 1.0, rng: Seed = None) -> None:
         sampler = Ensemble(whole(size, "size", 2, MOST_MEMBERS), _number(inflation, "inflation", 1, math.inf))
         super().__init__(model, sampler, rng)
 

@@ -5,7 +5,7 @@ import copy
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..arrays import Array, whole
 from ..data import inputs
 from ..data.dataset import Data, Dataset
 from ..data.horizon import future
+from ..hints import Duration, Observations, Seed, Values
 from ..inference import simulation
 from ..inference.infer import REPRODUCED
 from ..inference.job import Job, Moments, Outcome
@@ -36,6 +37,9 @@ from .clouds import Row
 from .mode_draws import draw_forecast
 from .mode_signals import ModeSignal, last_observed_variance, require_narrow, shaped_by
 from .particle_signals import ParticleExpected, ParticleSignal, Summary, quantile_of_y
+
+if TYPE_CHECKING:
+    from ..diagnostics.diagnosis import Diagnosis
 
 
 class _Replayed(Estimate):
@@ -68,7 +72,13 @@ class _Replayed(Estimate):
         return self._details.outputs[name].mean
 
     def forecast(
-        self, steps: int | None = None, *, times: Any = None, dt: Any = None, u: Any = None, **rows: Any
+        self,
+        steps: int | None = None,
+        *,
+        times: Values | None = None,
+        dt: Duration | Values | None = None,
+        u: Observations | None = None,
+        **rows: Any,
     ) -> Estimate:
         """Carry all the modes, or all the members, forward. The arguments are those of `Estimate.forecast`."""
         if not len(self):
@@ -89,7 +99,7 @@ class _Replayed(Estimate):
         low, high = (self.shaped(quantile(probability)) for probability in tails(level))
         return low, high
 
-    def sample(self, n: int = 1, rng: Any = None) -> Array:
+    def sample(self, n: int = 1, rng: Seed = None) -> Array:
         """Refuse, because paths given all the data need a smoother."""
         raise TypeError("this estimator only filters, so it cannot draw paths given all the data. Use kalman.smooth")
 
@@ -240,11 +250,11 @@ class ModesEstimate(_Replayed):
         """y less its prediction from the earlier rows, with each mode's own noise."""
         return _MixedInnovation(self, "predicted_signal")
 
-    def sample(self, n: int = 1, rng: Any = None) -> Array:
+    def sample(self, n: int = 1, rng: Seed = None) -> Array:
         """Refuse, because merging the modes at each row loses their paths."""
         raise TypeError("multiple models cannot draw paths given all the data. Use kalman.smooth with one model")
 
-    def diagnose(self, truth: Any = None) -> Any:
+    def diagnose(self, truth: Values | None = None) -> "Diagnosis":
         """Refuse, because a diagnosis judges the Q and R of one model."""
         raise TypeError("diagnose judges one model, not several. Look at .innovation, or compare .loglik")
 
@@ -276,7 +286,7 @@ class ModesEstimate(_Replayed):
         return least_reaching(probability, cdf, np.min(ends, axis=0), np.max(ends, axis=0), self.readout.discrete)
 
 
-class _Many(Estimates):
+class ManyEstimates(Estimates):
     """Many series, each of which an estimator has already run."""
 
     _whole = None  # Nothing may be worked out by the plain filter.
@@ -304,7 +314,7 @@ def estimate(kind: type[_Replayed], recipe: Any, model: Model, dataset: Dataset,
         recipes = [dataclasses.replace(recipe, rng=np.random.default_rng(seed)) for seed in seeds]
     each = map_series(lambda b: kind(recipes[b], jobs[b], dataset.items[b]), range(len(keys)))
     report(failures(keys, each), len(keys))
-    return _Many.of_each(dataset, jobs, each)
+    return ManyEstimates.of_each(dataset, jobs, each)
 
 
 register_classes()

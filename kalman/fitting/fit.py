@@ -4,12 +4,13 @@ import contextlib
 import dataclasses
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
 
 import numpy as np
 
 from ..data import inputs
 from ..data.dataset import Data, Dataset
+from ..hints import GateLike, Labels, MethodLike, Observations, Values, VerbKeywords
 from ..inference.job import Job
 from ..inference.series import Series
 from ..inference.transforms import transformed, transforms_y
@@ -21,6 +22,9 @@ from .estimation import Estimation
 from .parameterised import Composite, FreeParameter, ParameterisedModel, from_function, from_model, runs_user_code
 from .results import Fit, Fits, element_name
 from .uncertainty import Uncertainty
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 __all__ = ["Fit", "Fits", "complete", "fit"]
 
@@ -133,17 +137,35 @@ def readable(dataset: Dataset) -> tuple[dict[Any, Series], dict[Any, str]]:
     return usable, {key: str(error) for key, error in errors.items()}
 
 
+class _FitKeywords(VerbKeywords, total=False):
+    by: Labels | None
+    gate: GateLike
+    start: dict[str, Any] | None
+    bounds: dict[str, Any] | None
+
+
+_Fittable: TypeAlias = Model | Composite | Callable[..., Model | Composite]
+
+
+@overload
 def fit(
-    y: Any,
-    model: Model | Composite | Callable[..., Any],
+    y: Observations, model: _Fittable, *, shared: Literal[True] = True, **keywords: Unpack[_FitKeywords]
+) -> Fit: ...
+@overload
+def fit(y: Observations, model: _Fittable, *, shared: Literal[False], **keywords: Unpack[_FitKeywords]) -> Fits: ...
+@overload
+def fit(y: Observations, model: _Fittable, *, shared: bool, **keywords: Unpack[_FitKeywords]) -> Fit | Fits: ...
+def fit(
+    y: Observations,
+    model: _Fittable,
     *,
-    times: Any = None,
-    u: Any = None,
-    by: Any = None,
-    method: Any = None,
-    gate: Any = None,
+    times: Values | None = None,
+    u: Observations | None = None,
+    by: Labels | None = None,
+    method: MethodLike = None,
+    gate: GateLike = None,
     shared: bool = True,
-    executor: Any = None,
+    executor: "Executor | None" = None,
     start: dict[str, Any] | None = None,
     bounds: dict[str, Any] | None = None,
     **rows: Any,

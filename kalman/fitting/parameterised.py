@@ -328,7 +328,7 @@ class _Builder:
                 self.function.__kwdefaults__ = given.__kwdefaults__
 
 
-def from_function(function: Callable[..., Model], start: dict[str, Any], bounds: dict[str, Any]) -> ParameterisedModel:
+def from_function(function: Callable[..., Any], start: dict[str, Any], bounds: dict[str, Any]) -> ParameterisedModel:
     """Take as unknown the arguments of a function that have a start, or whose default is `Unknown`."""
     signature = inspect.signature(function)
     marks = {name: p.default for name, p in signature.parameters.items() if holds_unknown(p.default)} | dict(start)

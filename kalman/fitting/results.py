@@ -3,17 +3,21 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..arrays import Array, whole
+from ..hints import Seed
 from ..lazy import cached_property
 from ..model.model import Model
 from ..pickling import register_classes
 from ..results.collection import Collection
 from ..results.text import Text
 from .profile import Z95
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 def element_name(key: str, index: tuple[int, ...]) -> str:
@@ -85,7 +89,7 @@ class Fit:
         """Return every field as plain values, so that what is pickled or saved needs no data."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
-    def sample(self, n: int = 1, rng: Any = None) -> list[Any]:
+    def sample(self, n: int = 1, rng: Seed = None) -> list[Any]:
         """Draw n complete models from the Laplace posterior of the parameters, with a NumPy generator or a seed."""
         from .posterior import draw_models, restored_space
 
@@ -104,7 +108,7 @@ class Fit:
         columns = [_elements(column) for column in (self.params, self.stderr, low, high)]
         return {name: [column[name] for column in columns] for name in columns[0]}
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "DataFrame":
         """Return a DataFrame with a row for each number: its estimate, standard error and 95% interval."""
         import pandas as pd
 
@@ -214,7 +218,7 @@ class Fits(Collection[Fit], Mapping[Any, Fit]):
     def __len__(self) -> int:
         return len(self._keys) - len(self.failures)
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "DataFrame":
         """Return a DataFrame with a row for each series that was fitted."""
         import pandas as pd
 

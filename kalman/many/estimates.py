@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ..arrays import Array, whole
 from ..data.dataset import Data, Dataset, Packed
 from ..data.futures import futures
 from ..data.inputs import has_row_for_each_time
+from ..hints import Duration, Observations, Seed, Values
 from ..inference.job import Moments
 from ..inference.series import Series
 from ..inference.system import snapshot
@@ -25,6 +26,11 @@ from ..results.estimate import Estimate, as_html
 from . import batch
 from .parallel import failures, map_series, report
 from .quantities import Quantities, Whole
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from ..hints import Panels
 
 
 class Estimates(RowCollection[Estimate]):
@@ -187,7 +193,7 @@ class Estimates(RowCollection[Estimate]):
         """Return the lower and upper bounds on a new y at each row, noise included."""
         return Quantities(self._from_gaussian_rows, lambda estimate: estimate).interval(level)
 
-    def sample(self, n: int = 1, rng: Any = None) -> Array:
+    def sample(self, n: int = 1, rng: Seed = None) -> Array:
         """Draw n paths for each series: shape (B, n, T, states), or for a long table (n, rows, states)."""
         rng = np.random.default_rng(rng)
         is_determined = self._whole is not None and not np.isnan(self._whole.mean.sum())
@@ -195,7 +201,7 @@ class Estimates(RowCollection[Estimate]):
             return self._with_draws_first(self._packed.arranged(paths.swapaxes(0, 1)))
         return self._draws("sample", n, rng)
 
-    def simulate(self, n: int = 1, rng: Any = None) -> Array:
+    def simulate(self, n: int = 1, rng: Seed = None) -> Array:
         """Draw n new series of y for each: shape (B, n, T, m), or for a long table (n, rows) and y's columns."""
         return self._draws("simulate", n, rng)
 
@@ -211,7 +217,7 @@ class Estimates(RowCollection[Estimate]):
     def _draw(self, method: str, estimate: Estimate, n: int, rng: Any) -> Array:
         return getattr(estimate, method)(n, rng)
 
-    def diagnose(self, truth: Any = None) -> dict[Any, Any]:
+    def diagnose(self, truth: Values | None = None) -> dict[Any, Any]:
         """Check the model on each series that succeeded, by key. `truth` is laid out as `mean` is."""
         if truth is None:
             return {key: estimate.diagnose() for key, estimate in self.items()}
@@ -222,14 +228,20 @@ class Estimates(RowCollection[Estimate]):
         return {key: e.diagnose(rows[self._packed.span(self._positions[key])]) for key, e in self.items()}
 
     def forecast(
-        self, steps: int | None = None, *, times: Any = None, dt: Any = None, u: Any = None, **rows: Any
+        self,
+        steps: int | None = None,
+        *,
+        times: Values | None = None,
+        dt: Duration | Values | None = None,
+        u: Observations | None = None,
+        **rows: Any,
     ) -> "Estimates":
         """Carry each series forward from its own last row. The results have shape (B, steps, ...).
 
         What has a leading axis of B is each series' own. What is a scalar, or has shape (steps,), serves them all.
         From a pandas object each series takes the rows that have its labels.
         """
-        given = {"times": times, "dt": dt, "u": u} | rows
+        given: dict[str, Any] = {"times": times, "dt": dt, "u": u} | rows
         by_label = {name for name, value in ({"u": u} | rows).items() if has_row_for_each_time(value, len(self), steps)}
         own = {name: np.asarray(v) for name, v in given.items() if np.ndim(v) > 1 and name not in by_label}
         for name, value in own.items():
@@ -262,7 +274,7 @@ class Estimates(RowCollection[Estimate]):
         )
         return Estimates(dataset, jobs, batch.checked_run(dataset, jobs, ("state",), None))
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "DataFrame":
         """Return a DataFrame of the states and their standard deviations.
 
         A long table's result has its index and its `by` columns. Any other is indexed by series and by time.
@@ -273,7 +285,7 @@ class Estimates(RowCollection[Estimate]):
             return frames.stacked({key: estimate.to_frame() for key, estimate in self.items()}, self._by)
         return self._state_frame(self.mean, self.std, self.names)
 
-    def table(self, level: float = 0.95) -> Any:
+    def table(self, level: float = 0.95) -> "DataFrame":
         """Return a DataFrame with the columns of `Estimate.table`, and the rows and the keys of `to_frame`."""
         from ..data import frames
 
@@ -283,7 +295,7 @@ class Estimates(RowCollection[Estimate]):
         names, is_gated = tables.column_names(self._packed.whole), self._jobs.template.gate is not None
         return tables.as_frame([*keys.items(), *tables.estimate_columns(self, names, level, is_gated)], index)
 
-    def plot(self, ax: Any = None, level: float = 0.95, kind: str | None = None) -> Any:
+    def plot(self, ax: "Panels" = None, level: float = 0.95, kind: str | None = None) -> Any:
         """Draw the first few series, as tracks or with a panel for each. Return the matplotlib axes."""
         from ..results.plots import plot_many
 

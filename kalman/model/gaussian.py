@@ -1,12 +1,15 @@
 """The Gaussian belief."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..angles import difference, displaced, marks_of, rotations_in
 from ..arrays import MOST_STATES, Array, cholesky_room, finite, floats, frozen, root, set_writable, square, whole
+from ..hints import Seed
 from ..kernels import status
 from ..kernels.belief import Belief
 from ..kernels.least_squares import LeastSquares
@@ -48,12 +51,14 @@ class Gaussian:
 
     __slots__ = ("_cov", "_mean", "_packed", "_scalar", "rotations", "size")
 
-    def __init__(self, mean: Any, cov: Any, *, rotations: Any = ()) -> None:
+    def __init__(self, mean: ArrayLike, cov: ArrayLike, *, rotations: int | Sequence[int] = ()) -> None:
         self.rotations: tuple[int, ...] = ()
         if type(rotations) is not tuple or rotations:
             self.rotations = rotations_in(marks_of(np.size(mean), (), np.atleast_1d(rotations), "the Gaussian"))
         self._scalar = isinstance(mean, (float, int, np.int64))
-        self.size = n = 1 if self._scalar else len(mean) if type(mean) in (list, tuple) else getattr(mean, "size", 0)
+        self.size = n = (
+            1 if self._scalar else len(mean) if isinstance(mean, (list, tuple)) else getattr(mean, "size", 0)
+        )
         self._mean: Any = None
         self._cov: Any
         if 0 < n <= MOST_STATES:
@@ -110,7 +115,7 @@ class Gaussian:
         )
 
     @classmethod
-    def from_quadratic(cls, a: Any, b: Any) -> "Gaussian":
+    def from_quadratic(cls, a: ArrayLike, b: ArrayLike) -> "Gaussian":
         """Complete the square: a density proportional to exp(bᵀ x - xᵀ a x / 2) has precision a and mean a⁻¹ b."""
         b = finite(b, "b")
         if b.ndim > 1:
@@ -193,7 +198,7 @@ class Gaussian:
             raise ValueError(f"this Gaussian has no {wanted}, because a variance is infinite")
         return self.root
 
-    def logpdf(self, x: Any) -> Any:
+    def logpdf(self, x: ArrayLike) -> Any:
         """Return the log-density at a point, or at each of an array of points."""
         mean, factor, _ = self._proper("density")
         x = floats(x, "x")[..., None] if self._scalar else floats(x, "x")
@@ -203,7 +208,7 @@ class Gaussian:
         density = -0.5 * ((sources**2).sum(axis=0) + mean.size * math.log(2 * math.pi)) - np.linalg.slogdet(factor)[1]
         return density.reshape(x.shape[:-1]) if x.ndim > 1 else float(density[0])
 
-    def sample(self, n: int = 1, rng: Any = None) -> Array:
+    def sample(self, n: int = 1, rng: Seed = None) -> Array:
         """Draw n points, with a NumPy generator or a seed."""
         mean, factor, _ = self._proper("samples")
         steps = np.random.default_rng(rng).standard_normal((whole(n, "n"), mean.size)) @ factor

@@ -4,10 +4,12 @@ import copy
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..angles import rotations_in
 from ..arrays import Array, check_covariance, finite, floats, frozen, set_writable, whole
 from ..data.inputs import checked_model
+from ..hints import Duration, GateLike, MethodLike, Sensors, Time, Values
 from ..inference.layout import belief_size
 from ..inference.measurement import SMALL, noise_matrix
 from ..inference.origins import model_at, origins_of
@@ -47,9 +49,9 @@ class Filter:
         model: Model,
         belief: Gaussian | None = None,
         *,
-        method: Any = None,
-        gate: Any = None,
-        history: Any = None,
+        method: MethodLike = None,
+        gate: GateLike = None,
+        history: Duration | None = None,
     ) -> None:
         model = checked_model(model, {})
         if history is not None:
@@ -81,7 +83,13 @@ class Filter:
         return copy.copy(self)
 
     def step(
-        self, z: Any, dt: Any = None, u: Any = None, time: Any = None, observation: Any = None, **rows: Any
+        self,
+        z: Values | None,
+        dt: Duration | None = None,
+        u: Values | None = None,
+        time: Time | None = None,
+        observation: Sensors | None = None,
+        **rows: Any,
     ) -> None:
         """Predict over dt, and update by z. On an untouched filter there is no prediction: the prior is for this row.
 
@@ -96,7 +104,9 @@ class Filter:
         elif outcome := stream.advance(stream.address, stream.sensors, STEP, z, dt, u, None, rows):
             stream.recover(outcome, STEP, z, dt, u, None, rows)
 
-    def predict(self, dt: Any = None, u: Any = None, time: Any = None, **matrices: Any) -> None:
+    def predict(
+        self, dt: Duration | None = None, u: Values | None = None, time: Time | None = None, **matrices: Any
+    ) -> None:
         """Carry the state forward by dt, which is 1 unless the filter has ever been given one; or to a `time`.
 
         `F=` and `Q=` take the place of the model's, for this step only.
@@ -114,7 +124,7 @@ class Filter:
             self._timeline = Timeline(None, self.model)
         self._timeline.take(self, time, *call)
 
-    def update(self, z: Any, observation: Any = None, **rows: Any) -> None:
+    def update(self, z: Values | None, observation: Sensors | None = None, **rows: Any) -> None:
         """Take in z, from the model's own sensors or from another `observation`."""
         stream = self._stream
         if observation is None:
@@ -124,7 +134,7 @@ class Filter:
         if outcome := stream.advance(stream.address, sensors, UPDATE, z, None, None, values, rows):
             stream.recover(outcome, UPDATE, z, None, None, observation, rows)
 
-    def expect(self, observation: Any = None, **rows: Any) -> Gaussian:
+    def expect(self, observation: Sensors | None = None, **rows: Any) -> Gaussian:
         """Return the reading that an update would now expect, noise included."""
         mean, cov, readout = self._expect(observation, rows)
         return Gaussian(mean, cov, rotations=rotations_in(readout.angles))
@@ -139,7 +149,7 @@ class Filter:
         marginal = reading.marginal("signal")
         return readout.moments(*marginal)[0][0], readout.covariance(*signal, True, marginal)[0], readout
 
-    def distance(self, z: Any, observation: Any = None, **rows: Any) -> Any:
+    def distance(self, z: Values | None, observation: Sensors | None = None, **rows: Any) -> Any:
         """Return the squared Mahalanobis distance from `expect()` of one reading, or of each row of (k, m)."""
         z = floats(z, "z")
         mean, cov, readout = self._expect(observation, rows)
@@ -185,7 +195,7 @@ class Filter:
         return mean
 
     @mean.setter
-    def mean(self, mean: Any) -> None:
+    def mean(self, mean: ArrayLike) -> None:
         (old, factor, diffuse), mean = self.belief.root, floats(mean, "mean")
         if mean.size != old.size or mean.ndim > 1 + (mean.shape[-1:] == (1,)):
             raise ValueError(f"mean must have {old.size} element(s), but has shape {mean.shape}")
@@ -203,7 +213,7 @@ class Filter:
         return cov
 
     @cov.setter
-    def cov(self, cov: Any) -> None:
+    def cov(self, cov: ArrayLike) -> None:
         self.belief = Gaussian(self.belief.root.mean, cov)
 
     @property
@@ -289,9 +299,9 @@ class FixedLagSmoother(Filter):
         lag: int,
         belief: Gaussian | None = None,
         *,
-        method: Any = None,
-        gate: Any = None,
-        history: Any = None,
+        method: MethodLike = None,
+        gate: GateLike = None,
+        history: Duration | None = None,
     ) -> None:
         vars(self)["lag"] = lag
         super().__init__(model, belief, method=method, gate=gate, history=history)

@@ -7,9 +7,11 @@ import functools
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._compiled.blueprints import Blueprint
 from ..arrays import floats
+from ..hints import Duration, MethodLike, Sensors, Values
 from ..inference.layout import Layout, new_scratch
 from ..inference.system import system_of
 from ..kernels.arguments import PREDICT, UPDATE
@@ -51,7 +53,14 @@ def _advance(belief: Gaussian, scratch: Any, action: int, z: Any, u: Any, values
 
 
 def predict(
-    belief: Gaussian, F: Any, Q: Any = None, B: Any = None, u: Any = None, *, dt: Any = None, method: Any = None
+    belief: Gaussian,
+    F: ArrayLike | Dynamics,
+    Q: ArrayLike | None = None,
+    B: ArrayLike | None = None,
+    u: Values | None = None,
+    *,
+    dt: Duration | None = None,
+    method: MethodLike = None,
 ) -> Gaussian:
     """Return the belief about F x + B u + noise with covariance Q. A scalar F or Q is that times the identity.
 
@@ -86,11 +95,14 @@ def predict(
     return belief.like(live.belief.packed)
 
 
-def update(belief: Gaussian, z: Any, observation: Any, *, method: Any = None, **rows: Any) -> Gaussian:
+def update(
+    belief: Gaussian, z: Values | None, observation: Sensors, *, method: MethodLike = None, **rows: Any
+) -> Gaussian:
     """Return the belief after seeing z. Unless the observation has an `H`, it is of the whole state."""
     n = _size(belief)
-    if method is None and not (belief.packed[DIFFUSE] or belief.rotations) and (plain := plain_normal(observation, n)):
-        m = n if observation.H is None else plain[0]
+    is_plain = method is None and not (belief.packed[DIFFUSE] or belief.rotations)
+    if is_plain and (plain := plain_normal(observation, n)):
+        m = n if getattr(observation, "H", None) is None else plain[0]
         if m and (result := _advance(belief, _blueprint(n, m, 0).build(), UPDATE, z, None, plain[1], rows)):
             return result
     live = Filter(Model(_unchanging(n, belief.rotations), observation, belief), method=method)

@@ -1,7 +1,7 @@
 """A result split into what each part of the dynamics adds to the signal."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,11 @@ from ..arrays import Array
 from ..inference.predictive import normal_quantile
 from ..pickling import register_classes
 from .quantities import tails
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from ..hints import Panels
 
 
 class Component(NamedTuple):
@@ -51,7 +56,7 @@ class Components(Mapping[str, Component]):
             for name, *column in zip(names, mean, std, strict=True):
                 yield label, f"{label}[{name}]" if len(mean) > 1 else label, Component(*column)
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "DataFrame":
         """Return a DataFrame on y's index: each component, and then each one's `_std`."""
         from ..data.frames import row_index, state_frame
 
@@ -59,7 +64,7 @@ class Components(Mapping[str, Component]):
         mean, std = map(np.column_stack, zip(*columns, strict=True))
         return state_frame(mean, std, list(names), row_index(self._data.labels, self._data.times, len(mean)), {})
 
-    def plot(self, ax: Any = None, level: float = 0.95) -> Any:
+    def plot(self, ax: "Panels" = None, level: float = 0.95) -> Any:
         """Draw each component and its band in a panel of its own. Return the matplotlib axes."""
         from .plots import TEXT, band, panels, time_axis
 

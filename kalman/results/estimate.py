@@ -1,15 +1,16 @@
 """What `filter`, `smooth` and `forecast` return."""
 
 import html
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..angles import wrapped
-from ..arrays import Array, whole
+from ..arrays import Array, Mask, whole
 from ..data.dataset import Data
 from ..data.horizon import future
 from ..data.inputs import missing_noise
+from ..hints import Duration, Observations, Seed, Values
 from ..inference import simulation
 from ..inference.infer import infer, sample
 from ..inference.job import Job, Moments, Outcome
@@ -20,6 +21,13 @@ from ..lazy import cached_property
 from ..model.model import Model
 from . import tables
 from .quantities import Expected, Innovation, Quantity, Rows, tails
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from ..diagnostics.diagnosis import Diagnosis
+    from ..hints import Panels
+    from ..results.components import Components
 
 FEW_SENSORS = 8
 """The signal's covariances are kept with its variances if it has no more elements than this, or than the state."""
@@ -174,33 +182,33 @@ class Estimate(Rows):
         return Innovation(self, "predicted_signal")
 
     @cached_property
-    def rejected(self) -> Any:
+    def rejected(self) -> Mask:
         """What the gate left out: shape (T,), or for a list of sensors the shape of y."""
-        rejected = self._summary.rejected
+        rejected: Any = self._summary.rejected
         rejected = np.zeros(self._job.series.y.shape, bool) if rejected is None else rejected
-        return self.shaped(rejected).copy() if len(self.model.sensors) > 1 else rejected.any(axis=1)
+        return np.array(self.shaped(rejected), bool) if len(self.model.sensors) > 1 else rejected.any(axis=1)
 
     @cached_property
-    def components(self) -> Any:
+    def components(self) -> "Components":
         """What each part of the dynamics adds to the signal, by the part's label."""
         from .components import components
 
         return components(self)
 
-    def diagnose(self, truth: Any = None) -> Any:
+    def diagnose(self, truth: Values | None = None) -> "Diagnosis":
         """Check the model against the data, and against the true states if they are known."""
         from ..diagnostics.diagnosis import diagnose
 
         return diagnose(self, truth)
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "DataFrame":
         """Return a DataFrame on y's index: each element of the state, and then each one's `_std`."""
         from ..data.frames import row_index, state_frame
 
         index = row_index(self._data.labels, self._data.times, len(self))
         return state_frame(self.mean, self.std, self.names, index, {})
 
-    def table(self, level: float = 0.95) -> Any:
+    def table(self, level: float = 0.95) -> "DataFrame":
         """Return a DataFrame on y's index and scale, with the columns that the command writes.
 
         Each column of y is followed by its `_mean`, `_std`, `_low` and `_high`. They describe `.expected`, the mean of
@@ -227,7 +235,13 @@ class Estimate(Rows):
         return low, high
 
     def forecast(
-        self, steps: int | None = None, *, times: Any = None, dt: Any = None, u: Any = None, **rows: Any
+        self,
+        steps: int | None = None,
+        *,
+        times: Values | None = None,
+        dt: Duration | Values | None = None,
+        u: Observations | None = None,
+        **rows: Any,
     ) -> "Estimate":
         """Carry the last state forward, by so many steps or to the given times.
 
@@ -247,12 +261,12 @@ class Estimate(Rows):
             ahead._origin = self
         return ahead
 
-    def sample(self, n: int = 1, rng: Any = None) -> Array:
+    def sample(self, n: int = 1, rng: Seed = None) -> Array:
         """Draw n paths of the state given all the data, shape (n, T, states), with a NumPy generator or a seed."""
         known = self._outcome if self._job.smooth else None
         return sample(self._job, whole(n, "n"), np.random.default_rng(rng), known)
 
-    def simulate(self, n: int = 1, rng: Any = None) -> Array:
+    def simulate(self, n: int = 1, rng: Seed = None) -> Array:
         """Draw n new series of y given all the data, noise included, with a NumPy generator or a seed.
 
         The result has a leading axis of n, and then y's own shape. Each draw is joint over the rows and the columns, so
@@ -275,7 +289,7 @@ class Estimate(Rows):
             signals = simulation.reshaped(signals, self.output("signal", False), self.marginal("signal"))
         return self.readout.draw(signals, rng)
 
-    def plot(self, ax: Any = None, level: float = 0.95, kind: str | None = None) -> Any:
+    def plot(self, ax: "Panels" = None, level: float = 0.95, kind: str | None = None) -> Any:
         """Draw the data, the estimate and its band, and return the matplotlib axes.
 
         `kind` is "series", for a panel for each column of y, or "track", for a path in the plane with ellipses. The

@@ -138,7 +138,8 @@ class SideBySide(Estimate):
         each, parts = [column.components for column in self._columns], {}
         zeros = [np.zeros((2, len(self), len(group))) for group in self._groups]
         for label in dict.fromkeys(label for own in each for label in own):
-            parts[label] = Component(*self._in_order(own.get(label, no) for own, no in zip(each, zeros, strict=True)))
+            pairs = zip(each, zeros, strict=True)
+            parts[label] = Component(*self._in_order(np.array(own.get(label, no)) for own, no in pairs))
         return Components(parts, self._data)
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:

@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..angles import wrapped
-from ..arrays import Array, finite, floats, frozen, whole
+from ..arrays import Array, Indices, finite, floats, frozen, set_writable, whole
 from ..data.inputs import checked_model
+from ..hints import Duration, GateLike, MethodLike, Sensors, Values
 from ..kernels.packing import DIFFUSE, HEADER
 from ..kernels.stream import ROW, TIMED
 from ..model.gaussian import Gaussian
@@ -34,7 +36,7 @@ class FilterBank:
         gate: As for `kalman.filter`. Each track has a gate of its own.
     """
 
-    def __init__(self, model: Model, *, method: Any = None, gate: Any = None) -> None:
+    def __init__(self, model: Model, *, method: MethodLike = None, gate: GateLike = None) -> None:
         self._stream = TrackStream(checked_model(model, {}), method, gate)
         self._ids, self._next_id = np.empty(0, np.int64), 0
 
@@ -44,18 +46,19 @@ class FilterBank:
     def __repr__(self) -> str:
         return f"<FilterBank: {len(self)} tracks of ({', '.join(self.model.names)})>"
 
-    def add(self, means: Any, cov: Any = None) -> Any:
+    def add(self, means: ArrayLike, cov: ArrayLike | None = None) -> Indices:
         """Start a track at each row of `means`, shape (k, n), and return their ids, which are never used again.
 
         `cov` is one covariance for them all, in any form that `Gaussian` takes, or has shape (k, n, n).
         """
         stream, means = self._stream, finite(means, "means")
         means = _as_rows(means, stream.n, "means")
-        if np.ndim(cov) == 3 and len(cov) != len(means):
-            raise ValueError(f"cov must be one matrix, or one for each of {len(means)} tracks, but has {len(cov)}")
+        covs = [None] if cov is None else cov if (cov := floats(cov, "cov")).ndim == 3 else [cov]
+        if isinstance(covs, np.ndarray) and len(covs) != len(means):
+            raise ValueError(f"cov must be one matrix, or one for each of {len(means)} tracks, but has {len(covs)}")
         rows = np.zeros((len(means), stream.tracks.length))
         if len(means):
-            rows[:, stream.counters :] = [self._start(each) for each in cov] if np.ndim(cov) == 3 else self._start(cov)
+            rows[:, stream.counters :] = [self._start(each) for each in covs]
             rows[:, self._means] = means
         ids = np.arange(self._next_id, self._next_id + len(means))
         stream.hold(np.concatenate([stream.rows, rows]))
@@ -71,18 +74,18 @@ class FilterBank:
             raise ValueError(f"a new track needs a finite covariance, or no reading would be far from it. {cure}")
         return packed[: stream.tracks.length - stream.counters]
 
-    def remove(self, ids: Any) -> None:
+    def remove(self, ids: ArrayLike) -> None:
         """End some tracks."""
         places = self._places(ids)
         self._stream.hold(np.delete(self._stream.rows, places, axis=0))
         self._ids = np.delete(self._ids, places)
 
-    def predict(self, dt: Any = None, u: Any = None, **matrices: Any) -> None:
+    def predict(self, dt: Duration | None = None, u: Values | None = None, **matrices: Any) -> None:
         """Carry every track forward, as `Filter.predict` does. `u` serves them all, or has a row for each."""
         with self._naming(self._ids):
             self._stream.predict(dt, u, matrices)
 
-    def distance(self, z: Any, observation: Any = None, **rows: Any) -> Array:
+    def distance(self, z: Values | None, observation: Sensors | None = None, **rows: Any) -> Array:
         """Return the squared Mahalanobis distance of each row of z from each track, shape (tracks, readings)."""
         z = self._readings(z, observation, rows)
         if not len(z):
@@ -93,7 +96,7 @@ class FilterBank:
             found = np.array([self._alone(place).distance(z, observation, **rows) for place in range(len(self))])
         return found.reshape(len(self), len(z))
 
-    def update(self, ids: Any, z: Any, observation: Any = None, **rows: Any) -> Any:
+    def update(self, ids: ArrayLike, z: Values | None, observation: Sensors | None = None, **rows: Any) -> Indices:
         """Update some tracks, each by its row of z, and return the ids of those whose reading the gate rejected.
 
         The keywords are those of `Filter.update`, and serve every reading. `R=` may also have shape (k, m, m).
@@ -157,10 +160,10 @@ class FilterBank:
         return self._stream.model
 
     @property
-    def ids(self) -> Any:
+    def ids(self) -> Indices:
         """The id of each track, oldest first."""
-        ids: Any = self._ids.copy()
-        return frozen(ids)
+        set_writable(ids := self._ids.copy(), False)
+        return ids
 
     @property
     def mean(self) -> Array:
