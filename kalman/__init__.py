@@ -115,7 +115,7 @@ __all__ = [
 register_classes()
 
 
-def __getattr__(name: str) -> Any:
+def _import_late(name: str) -> Any:
     if name == "compat":
         return importlib.import_module(".compat", __name__)
     if name not in _ELSEWHERE:
@@ -123,6 +123,10 @@ def __getattr__(name: str) -> Any:
     globals()[name] = getattr(importlib.import_module("." + _ELSEWHERE[name], __name__), name)
     register_classes()
     return globals()[name]
+
+
+if not TYPE_CHECKING:  # A type checker would take it to mean that every name exists.
+    __getattr__ = _import_late
 
 
 def __dir__() -> list[str]:

@@ -12,15 +12,12 @@ from typing import Any, TypeVar, cast
 
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils, compiler
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
+from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
 
 from ..lazy import cached_property
+from . import internals
 from .cache import fingerprint, load_or_compile
 from .references import numba_type
 
@@ -29,23 +26,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Fused multiply-adds are the only liberty taken with floating point: NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {"nopython": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _WORD = ir.IntType(64)
-
-
-class _Unfinished(JITCodeLibrary):
-    """Code that is only ever linked into an entry. Optimising and assembling it alone would triple the compile time."""
-
-    def add_ir_module(self, ir_module: Any) -> None:
-        for function in ir_module.functions:
-            # Rare paths must not take registers from the loops that call them.
-            if function.blocks and "alwaysinline" not in function.attributes:
-                function.attributes.add("noinline")
-        super().add_ir_module(ir_module)
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
 
 
 def _teach(function: Any, signature: Callable[[Any], Any], emit: Callable[..., Any]) -> None:
@@ -75,11 +55,7 @@ def kernel(function: F, **options: Any) -> F:
 
     @functools.cache
     def compiled(args: tuple[Any, ...]) -> Any:
-        target = cpu_target.target_context
-        flags = cpu_target.options.parse_as_flags(compiler.Flags(), _OPTIONS | {"forceinline": False} | options)
-        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-        library = _Unfinished(target.codegen(), function.__name__)
-        return compiler.compile_extra(cpu_target.typing_context, target, function, args, None, flags, {}, library)
+        return internals.compile_for_linking(function, args, _OPTIONS | {"forceinline": False} | options)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         result = compiled(signature.args)
@@ -129,7 +105,8 @@ class Entry:
     """
 
     def __init__(self, function: Callable[..., Any], nogil: bool) -> None:
-        self._function, self._options, self.__doc__ = function, _OPTIONS | {"nogil": nogil}, function.__doc__
+        self._function, self.__doc__ = function, function.__doc__
+        self._options = _OPTIONS | {"nogil": nogil, "pipeline_class": internals.LeanCompiler, "no_cfunc_wrapper": True}
         declared = inspect.signature(function)
         arguments = [numba_type(parameter.annotation) for parameter in declared.parameters.values()]
         self._signature = numba_type(declared.return_annotation)(*arguments)
@@ -142,7 +119,6 @@ class Entry:
         raise TypeError("Python calls an entry through its .call")
 
     @cached_property
-    @global_compiler_lock
     def _compiled(self) -> Any:
         return load_or_compile(self._function, self._signature, self._options, _teach_all)
 
@@ -155,10 +131,9 @@ class Entry:
         """Compile it now, unless it is cached."""
         self._link()
 
-    @global_compiler_lock
     def _link(self) -> int:
-        compiled = self._compiled
-        self._addresses.words[0] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        with internals.compiler_lock:
+            self._addresses.words[0] = internals.address_of(self._compiled)
         return 0
 
     def _emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -185,9 +160,8 @@ def quick_entry(function: Callable[..., Any]) -> Entry:
 def cached_hook(function: Any, signature: Any, name: str, package: str) -> Any:
     """Compile a function that has no closure, or load it. Its name and a package's sources must fix its code."""
     function.__qualname__ = f"{name}_{fingerprint(package)}"
-    with global_compiler_lock:
-        rtsys.initialize(cpu_target.target_context)  # A hook may make arrays.
-        return load_or_compile(function, signature, {"no_cpython_wrapper": True}, _teach_all)
+    internals.allow_arrays()
+    return load_or_compile(function, signature, {"no_cpython_wrapper": True}, _teach_all)
 
 
 def compiled_hook(compiled: Any) -> int:

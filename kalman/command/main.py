@@ -132,6 +132,8 @@ def parser() -> argparse.ArgumentParser:
         each = verbs.add_parser(verb, help=purpose, description=purpose.capitalize() + ".", **_help(verb))
         _add_input(each)
         _add_work(each, verb)
+    purpose = "compile everything now, so that no first call waits; for images and CI"
+    verbs.add_parser("compile", help=purpose, description=purpose[0].upper() + purpose[1:] + ".")
     return top
 
 
@@ -146,6 +148,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     options = parser().parse_args(arguments)
     try:
+        if options.verb == "compile":
+            from .compilation import compile_all
+
+            note(f"all {compile_all()} functions are compiled")
+            return 0
         from .run import run
 
         with warnings.catch_warnings():

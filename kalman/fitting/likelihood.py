@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,6 +16,7 @@ from ..inference.job import Job
 from ..inference.series import Series
 from ..inference.system import system_of
 from ..lazy import cached_property
+from ..many.parallel import BATCHES, cores
 from ..model.gaussian import SquareRoot
 from ..model.model import Model
 from .criteria import evidence, is_too_sparse
@@ -26,6 +26,8 @@ Mapper = Callable[[Callable[[Any], Any], list[Any]], Any]
 """Applies a function to each item, perhaps in parallel."""
 IMPOSSIBLE = (ValueError, ArithmeticError, RuntimeWarning)
 """What a model may raise at parameters that make no sense."""
+ROWS_IN_A_TASK = 10_000
+"""An executor does not say how many workers it has. Fewer rows than this take less time to filter than to send."""
 PATIENCE = 2.0
 """Seconds before progress is shown."""
 GRADIENT_STEP, CURVATURE_STEP, CALIBRATION_STEP = 1e-3, 0.02, 0.1
@@ -65,7 +67,8 @@ class Likelihood:
     def __init__(self, space: Space, data: list[Series], method: Any, mapper: Mapper | None) -> None:
         self.space, self.method, self.widths = space, method, np.full(space.size, 0.3)
         self.data = data
-        shares = min(len(data), os.cpu_count() or 1) if mapper else 1
+        tasks = max(cores(), min(sum(map(len, data)) // ROWS_IN_A_TASK, BATCHES))
+        shares = min(len(data), tasks) if mapper else 1
         self.shares: list[Any] = [data[k::shares] for k in range(shares)]
         self.map: Mapper = mapper or map
         self.tick: Callable[[float], Any] = float

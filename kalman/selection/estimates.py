@@ -1,11 +1,12 @@
 """The estimate of one column, or one track, under a model that was chosen for it."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..arrays import Array
 from ..data.dataset import Data
+from ..hints import Values
 from ..inference import simulation
 from ..inference.infer import sample
 from ..inference.job import Job, Moments
@@ -19,6 +20,10 @@ from ..pickling import register_classes
 from ..results.estimate import Estimate
 from ..results.quantities import Expected
 from .choice import Choice
+
+if TYPE_CHECKING:
+    from ..diagnostics.diagnosis import Diagnosis
+    from ..hints import Panels
 
 
 def plot_kind(model: Model, ax: Any, kind: str | None) -> str | None:
@@ -125,10 +130,10 @@ class ChosenEstimate(Estimate):
     def output_mean(self, name: str) -> Array:
         return self.output(name, False).mean if self._is_combined else self._own.output_mean(name)
 
-    def diagnose(self, truth: Any = None) -> Any:
+    def diagnose(self, truth: Values | None = None) -> "Diagnosis":
         return self._own.diagnose(truth)
 
-    def plot(self, ax: Any = None, level: float = 0.95, kind: str | None = None) -> Any:
+    def plot(self, ax: "Panels" = None, level: float = 0.95, kind: str | None = None) -> Any:
         return super().plot(ax, level, plot_kind(self.model, ax, kind))
 
     def _draw(self, n: int, rng: np.random.Generator) -> Array:

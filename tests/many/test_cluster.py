@@ -1,6 +1,7 @@
 """Many series on a real Dask cluster, with worker processes on this machine."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -50,3 +51,19 @@ def test_a_long_table_fitted_apart(executor):
         single = kalman.smooth(rows.x, unknown)
         assert_allclose(many.mean[table.id == key], single.mean, rtol=1e-9)
         pd.testing.assert_frame_equal(many[key].forecast(2).to_frame(), single.forecast(2).to_frame(), check_freq=False)
+
+
+def test_a_shared_fit_is_split_by_its_size_and_not_by_the_callers_cores(monkeypatch):
+    class Recording(ThreadPoolExecutor):
+        def map(self, function, shares):
+            counts.append(len(shares))
+            return super().map(function, shares)
+
+    monkeypatch.setattr("kalman.fitting.likelihood.cores", lambda: 1)
+    rng, counts = np.random.default_rng(2), []
+    y = rng.normal(size=(12, 5000, 1)).cumsum(axis=1) + rng.normal(size=(12, 5000, 1))
+    unknown = Model(models.Level(), observe.Normal())
+    with Recording(2) as pool:
+        shared = kalman.fit(y, unknown, executor=pool)
+    assert set(counts) == {6}
+    assert shared.loglik == pytest.approx(kalman.fit(y, unknown).loglik, abs=1e-5)

@@ -1,6 +1,7 @@
 """The package as users get it: built, installed elsewhere, read-only, and upgraded under an old cache."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -110,3 +111,36 @@ def test_several_processes_may_compile_for_the_first_time_at_once(tmp_path):
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(answer, range(4))) == [["6.0"]] * 4
+
+
+SMALL_ENTRY = "import kalman; print(kalman.Gaussian(0.0, 4.0).root.factor.item())"
+
+
+def test_a_cache_is_read_where_it_cannot_be_written_and_rebuilt_when_damaged(source):
+    def answer_and_whether_cached(prelude="", **variables):
+        *log, answer = run(sys.executable, "-c", prelude + SMALL_ENTRY, cwd=source, NUMBA_DEBUG_CACHE=1, **variables)
+        return answer, not any("data saved" in line for line in log) and any("data loaded" in line for line in log)
+
+    assert answer_and_whether_cached(NUMBA_DISABLE_JIT=1) == ("2.0", False)
+    # Permissions do not stop a superuser, so refuse the file with which numba tests whether it may write.
+    refusing = "import tempfile\ndef refuse(**_): raise PermissionError\ntempfile.TemporaryFile = refuse\n"
+    assert answer_and_whether_cached(refusing) == ("2.0", True)
+    for path in source.rglob("*.nbc"):
+        os.truncate(path, 10)
+    assert answer_and_whether_cached() == ("2.0", False)
+
+
+def test_a_frozen_application_needs_no_sources(monkeypatch):
+    from kalman._compiled import cache
+
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    monkeypatch.setattr(cache.resources, "files", None)
+    assert len(cache.fingerprint.__wrapped__("kalman.changes.kernels")) == 12
+
+
+def test_compile_reaches_every_entry_and_hook():
+    from kalman.command import compilation
+
+    declared = sum(len(re.findall(rb"^@(quick_)?entry", code, re.M)) for code in modules(ROOT / "kalman").values())
+    assert len(compilation.entries()) == declared
+    compilation.compile_hooks()
