@@ -29,8 +29,8 @@ Values: TypeAlias = ArrayLike | Sequence[Any]
 Observations: TypeAlias = Values | _LazyTable
 Labels: TypeAlias = Values
 """What says which series each row of a long table belongs to."""
-Duration: TypeAlias = float | str | datetime.timedelta | np.timedelta64
-Time: TypeAlias = float | str | datetime.date | np.datetime64
+Duration: TypeAlias = float | datetime.timedelta | np.timedelta64
+Time: TypeAlias = float | datetime.date | np.datetime64
 Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
 MethodLike: TypeAlias = Union[
     Literal["unscented", "cubature", "extended", "iterated", "laplace", "moments"], "Unscented", None

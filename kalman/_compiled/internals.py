@@ -127,3 +127,8 @@ def allow_arrays() -> None:
 def address_of(compiled: Any) -> int:
     """Return the address at which other compiled code calls a function."""
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+def processor_has(feature: str) -> bool:
+    """Say whether code is compiled for a processor with a feature, by LLVM's name. The cache goes by these too."""
+    return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")

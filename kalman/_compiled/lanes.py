@@ -7,6 +7,7 @@ Lanes add and subtract with each other, and multiply with each other or with a f
 import ctypes
 import math
 import operator
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +18,16 @@ from numba.core import cgutils
 from numba.core.imputils import lower_constant
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable, typeof_impl
 
-from .views import check
+from .internals import processor_has
+from .views import check, mark
 
-LANES = 8
+LANES = int(os.environ.get("K_LANES") or (8 if processor_has("avx512f") else 4))
+"""Any wider, and the sums of a matrix product would not fit in the registers."""
+_MASKS_LOADS, _MASKS_STORES = (
+    processor_has("avx") or bool(os.environ.get("K_MASK")),
+    processor_has("avx512f") or bool(os.environ.get("K_MASK")),
+)
+"""Whether the processor can leave out some lanes at little cost."""
 _DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
 
 
@@ -74,6 +82,12 @@ def _address(context: Any, builder: Any, vector: Any, at: Any, width: int, end: 
     return builder.bitcast(element, ir.VectorType(_DOUBLE, width).as_pointer())
 
 
+def _avoids_mask(builder: Any, args: Any, width: int, masks_are_cheap: bool) -> Any:
+    """Make the test for lanes that lie wholly before the end, where that is worth asking."""
+    left = builder.sub(args[2], args[1])
+    return cgutils.false_bit if masks_are_cheap else builder.icmp_signed(">=", left, left.type(width))
+
+
 def _llvm(builder: Any, name: str, result: Any, args: list[Any], **flags: Any) -> Any:
     function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [a.type for a in args]), name)
     return builder.call(function, args, **flags)
@@ -110,7 +124,7 @@ def load(typing: Any, vector: Any, at: Any, like: Any) -> Any:
     """Read as many elements as `like` has."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, args[0], args[1], like.width), align=8)
+        return mark(builder, builder.load(_address(context, builder, args[0], args[1], like.width), align=8))
 
     return like(vector, types.int64, like), emit
 
@@ -120,7 +134,7 @@ def store(typing: Any, vector: Any, at: Any, lanes: Any) -> Any:
     """Write all the elements."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, args[0], args[1], lanes.width), align=8)
+        mark(builder, builder.store(args[2], _address(context, builder, args[0], args[1], lanes.width), align=8))
 
     return types.none(vector, types.int64, lanes), emit
 
@@ -133,7 +147,13 @@ def load_until(typing: Any, vector: Any, at: Any, end: Any) -> Any:
         mask = _positions(builder, "<", builder.sub(args[2], args[1]), LANES)
         zero = ir.VectorType(_DOUBLE, LANES)(None)
         source = _address(context, builder, args[0], args[1], LANES, args[2])
-        return _llvm(builder, f"llvm.masked.load.v{LANES}f64.p0", zero.type, [source, _INT(8), mask, zero])
+        name, result = f"llvm.masked.load.v{LANES}f64.p0", cgutils.alloca_once(builder, zero.type)
+        with builder.if_else(_avoids_mask(builder, args, LANES, _MASKS_LOADS)) as (whole, part):
+            with whole:
+                builder.store(mark(builder, builder.load(source, align=8)), result)
+            with part:
+                builder.store(mark(builder, _llvm(builder, name, zero.type, [source, _INT(8), mask, zero])), result)
+        return builder.load(result)
 
     return _Lanes(LANES)(vector, types.int64, types.int64), emit
 
@@ -145,7 +165,12 @@ def store_until(typing: Any, vector: Any, at: Any, end: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         mask = _positions(builder, "<", builder.sub(args[2], args[1]), lanes.width)
         target = _address(context, builder, args[0], args[1], lanes.width, args[2])
-        _llvm(builder, f"llvm.masked.store.v{lanes.width}f64.p0", ir.VoidType(), [args[3], target, _INT(8), mask])
+        name = f"llvm.masked.store.v{lanes.width}f64.p0"
+        with builder.if_else(_avoids_mask(builder, args, lanes.width, _MASKS_STORES)) as (whole, part):
+            with whole:
+                mark(builder, builder.store(args[3], target, align=8))
+            with part:
+                mark(builder, _llvm(builder, name, ir.VoidType(), [args[3], target, _INT(8), mask]))
 
     return types.none(vector, types.int64, types.int64, lanes), emit
 

@@ -48,6 +48,8 @@ class Failure:
             return row_error(self.t, str(error))
 
     def _function_failure(self) -> Exception:
+        if cause := self._bad_control():
+            return row_error(self.t, cause)
         for function in self.engine.callbacks + (self.channel.callbacks if self.channel else []):
             if error := function.failure():
                 kind = "" if type(error) is ValueError else f"{type(error).__name__}: "
@@ -75,10 +77,16 @@ class Failure:
         )
         return "a covariance is not valid"
 
-    def _not_finite(self) -> str:
+    def _bad_control(self) -> str | None:
         u, t = self.engine.u, self.t
         if u is not None and (t or len(u) == 1) and not np.isfinite(at(u, t)).all():
             return f"u must be finite, but is {at(u, t)}"
+        return None
+
+    def _not_finite(self) -> str:
+        t = self.t
+        if cause := self._bad_control():
+            return cause
         if self.channel is not None:
             if np.isinf(self.y).any():
                 return self._infinite_observation()

@@ -79,6 +79,7 @@ class _Scalars:
     """The measurement model of a log: one element, whose family may change from row to row."""
 
     is_gaussian = is_nonlinear = sees_only_directions = False
+    families = ()
 
     def __init__(self, rows: Array, own: list[Observation]) -> None:
         self.own, column = own, {k: rows[:, k, None].copy() for k in range(log.VECTOR)}

@@ -14,10 +14,10 @@ from ..arrays import Array, row_error
 from ..kernels import newton, status
 from ..kernels.angles import ANGLE
 from ..kernels.families import ABSENT, GAUSSIAN, STUDENT
+from ..kernels.iterated import MOST_ITERATIONS as MOST_LINEARISATIONS
+from ..kernels.iterated import RESOLUTION, aitken
 from ..kernels.laplace import take_series
 from ..kernels.moments import match_moments
-from ..kernels.nonlinear import MOST_ITERATIONS as MOST_LINEARISATIONS
-from ..kernels.nonlinear import RESOLUTION, aitken
 from ..kernels.outputs import Output
 from ..kernels.sites import CONVERGED, FAILED, MOVING, NO_MODE, Sites
 from ..pickling import register_classes
@@ -201,7 +201,7 @@ class LaplaceSmoother:
         for _ in range(MOST_LINEARISATIONS):
             scratch.around = around
             self.climb(start)
-            self._respond(True, path)
+            self._respond(True, path, is_near=True)
             step = np.nan_to_num(difference(path.mean, around, angles))
             scaled = step / (np.sqrt(path.variance) + RESOLUTION * np.abs(around) + 1e-300)
             if np.abs(scaled).max() < PATH_TOLERANCE:

@@ -130,6 +130,8 @@ def new_scratch(layout: Layout, shape: SensorLayout | None, slots: int = MOST_SL
         scratch.solution, scratch.diffuse_work = LeastSquares(n, columns), DiffuseWork(n)
     if layout.streams or layout.nonlinear or not (shape and shape.is_plain):
         scratch.prior, scratch.trial, scratch.site_trial = (Belief(n, columns, diffuse) for _ in range(3))
+    if layout.streams or not shape or shape.nonlinear:
+        scratch.before_iterating = Belief(n, columns, diffuse)
     if layout.streams:
         scratch.stream, scratch.transition.dt = _stream(layout), np.ones((1, 1))
     return scratch

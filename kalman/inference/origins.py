@@ -12,6 +12,11 @@ from ..observe import LatLon
 from .job import Job
 from .measurement import Measurement
 
+WITNESSES, WILD = 15, 20.0
+"""Among the first so many fixes, a wild one lies so many times as far from most of them as the most central does."""
+HARMLESS = 1e-3
+"""In radii of the Earth, so 6 km. An origin as far off as this turns the axes by less than 0.1° outside the Arctic."""
+
 
 def _waits(sensor: Any) -> bool:
     return isinstance(sensor, LatLon) and sensor.origin is None
@@ -27,11 +32,19 @@ def origins_of(sensors: tuple[Any, ...]) -> tuple[Origin, ...]:
     return tuple(sensor.origin for sensor in sensors if isinstance(sensor, LatLon) and sensor.origin)
 
 
+def _first_sound(fixes: Array) -> Array:
+    """Return the first of some fixes that is not wild."""
+    lat, lon = np.radians(fixes).T
+    points = np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+    remoteness = np.median(np.linalg.norm(points[:, None] - points, axis=2), axis=1)
+    return fixes[np.argmax(remoteness <= max(WILD * remoteness.min(), HARMLESS))]
+
+
 def first_fix(measurement: Measurement, y: Array) -> tuple[Origin, ...]:
-    """Return the first fix in some rows, or nothing. A receiver that has none may log zeros."""
+    """Return the first sound fix in some rows, or nothing. A receiver that has none may log zeros."""
     fixes = np.stack([y[:, span] for _, span in measurement.maps], axis=1).reshape(-1, 2)
     is_fix = (np.abs(fixes) <= (90, 360)).all(axis=1) & fixes.any(axis=1)
-    return tuple((lat, lon) for lat, lon in fixes[is_fix][:1].tolist())
+    return (tuple(_first_sound(fixes[is_fix][:WITNESSES]).tolist()),) if is_fix.any() else ()
 
 
 @functools.lru_cache(maxsize=256)

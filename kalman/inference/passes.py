@@ -11,6 +11,7 @@ from ..kernels.filter import replace_belief
 from ..kernels.outputs import Output
 from .engine import Engine
 from .job import STATES, Job, Moments, Outcome
+from .orientation import oriented
 from .smoother import Smoother
 
 
@@ -96,6 +97,20 @@ def run(job: Job, wanted: tuple[str, ...], full: bool = True, approximation: Any
     With none, memory does not grow with the length, for a Gaussian model. `approximation` is that of an earlier
     outcome.
     """
+    if not (job.smooth and wanted) or (turned := oriented(job, _first_state)) is job:
+        return _run(job, wanted, full, approximation)
+    predictions = tuple(name for name in wanted if name.startswith("predicted"))
+    outcome = _run(job, predictions, full, approximation)  # These and the likelihood do depend on the prior's mean.
+    smoothed = _run(turned, tuple(set(wanted) - set(predictions)), full, None)
+    return outcome._replace(outputs=outcome.outputs | smoothed.outputs)
+
+
+def _first_state(job: Job) -> tuple[Array, Array]:
+    means, covs = _run(job, ("state",), True, None).outputs["state"]
+    return means[0], covs[0]
+
+
+def _run(job: Job, wanted: tuple[str, ...], full: bool, approximation: Any) -> Outcome:
     is_joint, rows = _is_joint(job), len(job.series.y)
     engine = job.engine(smooths=is_joint or (job.smooth and bool(wanted)))
     outputs, moments = {}, {}
@@ -134,7 +149,7 @@ def draw(job: Job, count: int, rng: Any, approximation: Any = None, pins: bool =
 
     Directions that the data leave open are refused, or with `pins` held at some fixed value.
     """
-    job = job._replace(smooth=True)
+    job = oriented(job._replace(smooth=True), _first_state)
     engine = job.engine(smooths=True)
     if _is_joint(job):
         approximate(job, engine, approximation)

@@ -26,6 +26,14 @@ def _as_rows(f: Callable[[Array], Any], states: Array) -> Array:
     return np.reshape(f(states.copy()), (len(states), -1))
 
 
+def _fails(f: Callable[[Array], Any], state: Array) -> bool:
+    try:
+        f(state.copy())
+    except Exception:
+        return True
+    return False
+
+
 class Vectorised:
     """Tries each way to pass a function a whole cloud, until one fails. A way that has failed is never tried again.
 
@@ -49,8 +57,9 @@ class Vectorised:
                     ):
                         self.is_new = False
                         return values
-            except Exception:  # If it is a fault in the function, the plain calls will meet it too, and explain it.
-                pass
+            except Exception:
+                if _fails(f, states[0]):  # The fault is the function's own, and the plain calls will explain it.
+                    return None
             self.ways, self.is_new = self.ways[1:], True
         return None
 

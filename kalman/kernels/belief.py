@@ -18,7 +18,7 @@ from .._compiled.structs import Struct
 from .._compiled.views import Matrix, Vector, as_matrix
 from .algebra import dot, fill, padded
 from .products import multiply
-from .qr import triangularise
+from .qr import BLOCK, TALL, triangularise_in_blocks
 
 STEADY = 2e-14
 """A root has reached its steady state when a row changes it by less than this share, which is a few roundings."""
@@ -64,6 +64,7 @@ class Belief(Struct):
     cross: Vector
     rotations: Matrix
     column: Vector
+    reflections: Matrix
 
     def __init__(self, n: int, columns: int, diffuse: bool = False, spare: int | None = None) -> None:
         """Make room for n states and `columns` columns, and for `spare` more rows: by default two noises' worth."""
@@ -71,6 +72,8 @@ class Belief(Struct):
         memory, work = aligned(2 + rows + n * diffuse, columns), aligned(5, max(rows, columns))
         super().__init__(n=n, width=n, count=n, mean=memory[0], cross=memory[1], root=memory[2 : 2 + rows])
         self.rotations, self.column, self.slack = work[:3], work[3], work[4]
+        if n >= int(__import__("os").environ.get("KB", TALL)):
+            self.reflections = aligned(BLOCK, rows + LANES)
         if diffuse:
             self.terms = aligned(n, columns)
             self.diffuse, self.information = memory[2 + rows :], aligned(n + 1, n + 1)
@@ -139,9 +142,9 @@ def append(belief: Belief, root: Matrix, count: int) -> None:
 def compress(belief: Belief) -> None:
     """Mix the rows of the root so that the first n alone move the state."""
     n, width, count = belief.n, belief.width, belief.count
-    triangularise(belief.root, count, 0, n, width, belief.column, 0.0)
+    triangularise_in_blocks(belief.root, count, 0, n, width, belief.column, 0.0, belief.reflections)
     if count > width > n:
-        triangularise(belief.root[n:], count - n, n, width, width, belief.column, 0.0)
+        triangularise_in_blocks(belief.root[n:], count - n, n, width, width, belief.column, 0.0, belief.reflections)
     belief.count = min(count, width)
 
 

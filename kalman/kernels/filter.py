@@ -12,9 +12,10 @@ from .diffuse import renew
 from .families import GAUSSIAN
 from .gate import apply_gate
 from .history import log_move, log_update, step_size
+from .iterated import is_iterated, update_iterated
 from .laplace import update
 from .least_squares import collapse_if_determined, collapse_if_safe, diffuse_loglik, marginal_of, solve
-from .nonlinear import linearise_dynamics, linearise_sensors, linearise_with_no_prior, update_iterated
+from .nonlinear import linearise_dynamics, linearise_sensors, linearise_with_no_prior
 from .outputs import Output, write, write_signal
 from .packing import pack, unpack
 from .predict import predict
@@ -128,8 +129,8 @@ def step(scratch: Scratch, move: bool, observe: bool) -> int:
             assign(scratch.prior, belief)
     if is_plain and not given(sensors.sites):
         outcome = update_gaussian(belief, sensors, scratch.solution, t, mean_only)
-    elif given(sensors.linearisation) and sensors.linearisation.iterates and not sensors.linearisation.error_rank:
-        outcome = update_iterated(scratch)
+    elif is_iterated(sensors):
+        outcome = update_iterated(scratch, belief)
     else:
         outcome = update(scratch, belief)
     if given(scratch.history) and status.is_done(outcome):

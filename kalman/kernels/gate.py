@@ -11,12 +11,14 @@ from .._compiled.structs import Struct
 from .._compiled.views import IntegerMatrix, Integers, Matrix, Vector, given, nothing
 from . import status
 from .algebra import add, dot, fill, scale
-from .angles import subtract
+from .angles import ROTATION, subtract
 from .belief import Belief, assign, std_of, variance_of, widen
 from .families import ABSENT, GAUSSIAN, guess, is_site
 from .history import log_move
+from .iterated import is_iterated, update_iterated
 from .laplace import update
 from .least_squares import marginal_of
+from .nonlinear import linearise_sensors
 from .scratch import Scratch
 from .sensors import Sensors
 
@@ -38,6 +40,8 @@ PARALLEL = 0.999
 """Two elements read the same thing if the squared cosine between their rows of H is above this."""
 GROWTH, LARGEST_JUMP = 4.0, 1e60
 """A jump is sought in powers of the first, in standard deviations, and then given one more to spare."""
+LARGEST_TURN = 1e6
+"""No turn explains a reading of the wrong length. Beyond this, rounding would seem to."""
 
 
 def counters_size(sensors: int, m: int) -> int:
@@ -121,6 +125,8 @@ def _size_jump(scratch: Scratch, sensor: int, size: float) -> None:
         for i in range(gate.edges[sensor], gate.edges[sensor + 1]):
             moves |= sensors.family[i] != ABSENT and sensors.H[i, j] != 0.0
         gate.jump[j] = size * std_of(marginal, j) if moves else 0.0
+        if given(scratch.rotations) and scratch.rotations[j] >= ROTATION:
+            gate.jump[j] = min(gate.jump[j], math.pi)
 
 
 @kernel
@@ -132,13 +138,13 @@ def _select(sensors: Sensors, sensor: int) -> None:
 
 
 @kernel
-def _update_trial(scratch: Scratch, sensor: int) -> float:
+def _update_trial(scratch: Scratch, sensor: int, iterates: bool) -> float:
     """Return the NIS of a sensor's update of `trial`. Bad input passes, so that the real update reports it."""
     trial, sites = scratch.trial, scratch.sensors.sites
     _select(scratch.sensors, sensor)
     trial.nis = 0.0
     before = marginal_of(scratch.solution, trial).nis
-    outcome = update(scratch, trial)
+    outcome = update_iterated(scratch, trial) if iterates else update(scratch, trial)
     if not status.is_done(outcome):
         return math.inf if outcome == status.CONTRADICTION else 0.0
     if given(sites) and scratch.sensors.values.family[scratch.t, scratch.sensors.gate.edges[sensor]] != GAUSSIAN:
@@ -147,13 +153,49 @@ def _update_trial(scratch: Scratch, sensor: int) -> float:
 
 
 @kernel
-def _nis(scratch: Scratch, sensor: int, jump: float) -> float:
-    """Try the update on a copy, after a jump of so many standard deviations."""
+def _start_trial(scratch: Scratch, sensor: int, jump: float) -> None:
     assign(scratch.trial, scratch.belief)
     if jump:
         _size_jump(scratch, sensor, jump)
         widen(scratch.trial, scratch.sensors.gate.jump)
-    return _update_trial(scratch, sensor)
+
+
+@kernel
+def _may_iterate(scratch: Scratch) -> bool:
+    lin = scratch.sensors.linearisation
+    return given(lin) and lin.iterates != 0 and not scratch.belief.d
+
+
+@kernel
+def _linearise_all(scratch: Scratch) -> None:
+    """Linearise every sensor of the row about the belief again."""
+    for i in range(scratch.sensors.m):
+        scratch.sensors.family[i] = scratch.sensors.gate.family[i]
+    linearise_sensors(scratch, scratch.belief)
+
+
+@quick_entry
+def _nis_at_mode(scratch: Scratch, sensor: int, jump: float) -> float:
+    """Try the update as the filter would really make it. A line through a vague prediction can miss a good reading."""
+    nis, stalls = math.inf, scratch.stalls
+    _start_trial(scratch, sensor, jump)
+    if linearise_sensors(scratch, scratch.trial) == status.DONE:
+        nis = _update_trial(scratch, sensor, is_iterated(scratch.sensors))
+    scratch.stalls = stalls
+    _linearise_all(scratch)
+    _select(scratch.sensors, sensor)
+    return nis
+
+
+@kernel
+def _nis(scratch: Scratch, sensor: int, jump: float) -> float:
+    """Try the update on a copy, after a jump of so many standard deviations."""
+    gate = scratch.sensors.gate
+    _start_trial(scratch, sensor, jump)
+    nis = _update_trial(scratch, sensor, False)
+    if _may_iterate(scratch) and (jump or (nis > _threshold(gate, sensor) and is_iterated(scratch.sensors))):
+        return _nis_at_mode(scratch, sensor, jump)
+    return nis
 
 
 @kernel
@@ -169,7 +211,7 @@ def _is_outvoted(scratch: Scratch, sensor: int, jump: float) -> bool:
     gate = scratch.sensors.gate
     _nis(scratch, sensor, jump)
     for other in range(gate.sensors):
-        if _has_passed(gate, other) and _update_trial(scratch, other) > _threshold(gate, other):
+        if _has_passed(gate, other) and _update_trial(scratch, other, False) > _threshold(gate, other):
             return True
     return False
 
@@ -214,7 +256,7 @@ def _refutes(scratch: Scratch, witness: int, h: Vector, error: float) -> bool:
     assign(scratch.trial, scratch.belief)
     for j in range(n):
         scratch.trial.mean[j] += h[j] * error / length
-    return _update_trial(scratch, witness) > _threshold(gate, witness)
+    return _update_trial(scratch, witness, False) > _threshold(gate, witness)
 
 
 @kernel
@@ -246,18 +288,21 @@ def _reopen(scratch: Scratch, sensor: int, size: float) -> bool:
     gate = scratch.sensors.gate
     threshold, gate.streak[sensor] = _threshold(gate, sensor), 0
     _select(scratch.sensors, sensor)
-    while size < LARGEST_JUMP and _nis(scratch, sensor, size) > 0.5 * threshold:
+    largest = LARGEST_TURN if given(scratch.rotations) else LARGEST_JUMP
+    while size < largest and _nis(scratch, sensor, size) > 0.5 * threshold:
         size *= GROWTH
-    if size < LARGEST_JUMP:
+    if size < largest:
         if gate.sensors > 1 and _is_outvoted(scratch, sensor, GROWTH * size):
             return False
         _select(scratch.sensors, sensor)
         _size_jump(scratch, sensor, GROWTH * size)
         widen(scratch.belief, gate.jump)
+        if _may_iterate(scratch):
+            _linearise_all(scratch)
         for j in range(scratch.belief.n):
             gate.jumps[scratch.t, j] = math.hypot(gate.jumps[scratch.t, j], gate.jump[j])
     gate.probation[sensor] = AFTER_JUMP
-    return size < LARGEST_JUMP
+    return size < largest
 
 
 @kernel
@@ -298,9 +343,10 @@ def _test(scratch: Scratch, sensor: int) -> None:
             if is_loose and (is_unchecked or gate.probation[sensor] > 0):
                 extrapolates |= _is_barely_determined(marginal, sensors.H[i], variance)
             gate.variance[i], freedom = min(variance, 1e300), freedom + (variance < math.inf)
+    gate.freedom[sensor] = freedom
     nis = _nis(scratch, sensor, 0.0) if freedom else 0.0
     gate.cost += min(nis, gate.thresholds[sensor, freedom]) if freedom else 0.0
-    gate.nis[sensor], gate.freedom[sensor], gate.extrapolates[sensor] = nis, freedom, extrapolates
+    gate.nis[sensor], gate.extrapolates[sensor] = nis, extrapolates
     if freedom == 0 or _has_passed(gate, sensor):
         if freedom or is_unchecked:
             least = AFTER_UNCHECKED if is_unchecked or extrapolates else 0

@@ -1,13 +1,12 @@
-"""Putting nonlinear dynamics and sensors into the filter's step: the extended, unscented and iterated filters."""
+"""Putting nonlinear dynamics and sensors into the filter's step: the extended and unscented filters."""
 
 import math
 
 from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.views import given, transposed
 from . import status
-from .algebra import copy, dot, fill
-from .angles import ROTATION, step_in_chart
-from .belief import Belief, assign, is_determined, std_of
+from .algebra import copy, fill
+from .belief import Belief, assign, is_determined
 from .families import ABSENT
 from .functions import evaluate
 from .laplace import update
@@ -20,23 +19,6 @@ from .transition import load_noise
 
 DROWNING, SIGNIFICANT = 100.0, 0.01
 """Sigma points lie too far apart if their error has the first times the noise's variance and the second the slope's."""
-MOST_ITERATIONS = 200
-TOLERANCE, QUICK_ITERATIONS, LOOSE_TOLERANCE = 1e-8, 20, 1e-4
-"""In standard deviations. An iteration that is slow to meet the first is held up by rounding, and gets the second."""
-RESOLUTION = 1e-6
-"""A state that is all but known is judged against this share of its size instead."""
-LEAST_DAMPING = 0.02
-HARMLESS_BEND = 0.01
-"""A linearisation that errs by less than this share of the noise's standard deviation need not be repeated."""
-
-
-@inline
-def aitken(damping: float, along: float, turn: float) -> float:
-    """Return the next damping of a fixed-point iteration, which shortens steps that overshoot and would cycle.
-
-    With the last step a and the present one b, `along` is a · (a - b) and `turn` is |a - b|².
-    """
-    return min(1.0, max(LEAST_DAMPING, damping * along / turn) if along > 0.0 else 2.0 * damping)
 
 
 @kernel
@@ -159,54 +141,3 @@ def linearise_with_no_prior(scratch: Scratch) -> int:
         return outcome
     marginal = marginal_of(scratch.solution, scratch.trial)
     return status.NO_PRIOR if is_needed and not is_determined(marginal) else linearise_sensors(scratch, marginal)
-
-
-@kernel
-def _is_short_turn(sensors: Sensors, belief: Belief, t: int) -> bool:
-    """Say whether an update's error is harmless. Over a turn of δ a direction strays from its line by slope δ² / 2."""
-    lin, values, turn = sensors.linearisation, sensors.values, 0.0
-    for j in range(lin.n):
-        turn += (belief.mean[j] - lin.point[j]) ** 2 if lin.state_angles[j] >= ROTATION else 0.0
-    function, is_short = lin.first, True
-    while given(function):
-        slope, noise = 0.0, math.inf
-        for i in range(function.place, function.place + function.outputs * function.wanted):
-            slope = max(slope, dot(lin.H[i], lin.H[i], lin.n))
-            noise = min(noise, values.R[t, i, i] if given(values.R) else values.variance[t, i])
-        is_short, function = is_short and slope * (turn / 2) ** 2 < HARMLESS_BEND**2 * noise, function.next
-    return is_short
-
-
-@quick_entry
-def update_iterated(scratch: Scratch) -> int:
-    """Update again and again from the same prior, each time linearising at the last result: Gauss-Newton."""
-    lin, belief, prior = scratch.sensors.linearisation, scratch.belief, scratch.trial
-    damping, outcome = 1.0, status.DONE
-    assign(prior, belief)
-    for iteration in range(MOST_ITERATIONS):
-        outcome = update(scratch, belief)
-        if outcome != status.DONE or (lin.as_needed and _is_short_turn(scratch.sensors, belief, scratch.t)):
-            break
-        size, along, turn, posterior = 0.0, 0.0, 0.0, marginal_of(scratch.solution, belief)
-        for j in range(lin.n if is_determined(posterior) else 0):
-            step, last = posterior.mean[j] - lin.point[j], lin.last_step[j]
-            unit = std_of(posterior, j) + RESOLUTION * (abs(lin.point[j]) + std_of(prior, j))
-            if unit:
-                size = max(size, abs(step) / unit)
-                along, turn = along - last * (step - last) / unit**2, turn + ((step - last) / unit) ** 2
-            lin.last_step[j] = step
-        if size < (TOLERANCE if iteration < QUICK_ITERATIONS else LOOSE_TOLERANCE):
-            break
-        if iteration == MOST_ITERATIONS - 1:
-            scratch.stalls += 1
-            break
-        if iteration and turn:
-            damping = aitken(damping, along, turn)
-        step_in_chart(lin.point, damping, lin.last_step, prior.mean, lin.state_angles, lin.n)
-        assign(belief, prior)
-        lin.held = True
-        outcome = linearise_sensors(scratch, posterior if belief.d else belief)
-        lin.held = False
-        if outcome != status.DONE:
-            break
-    return outcome

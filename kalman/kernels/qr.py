@@ -9,13 +9,15 @@ from typing import Any
 
 from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.lanes import LANES, MEDIUM, NARROW, WIDE, is_zero, load, size, store, with_one
-from .._compiled.views import STACK_SIZE, Integers, Matrix, Vector, on_stack
-from .algebra import UNDERFLOW
+from .._compiled.views import STACK_SIZE, Integers, Matrix, Vector, given, nothing, on_stack
+from .algebra import UNDERFLOW, dot, fill, padded, scale
 
 SMALL_PIVOT = 1e-4
 """A reflection looks for a better pivot when the first row holds less than this share of the sum of squares."""
 TALL = 24
 """With fewer rows, a reflection costs less than a search for zeros."""
+BLOCK = 4
+"""So many reflections of a large stack are applied together. The sums for more would not fit in the registers."""
 FEW = 4
 """Rotations pay if no more than one row in so many has an element to remove, or lacks a run of zeros after it."""
 
@@ -29,13 +31,14 @@ def _exchange(one: Vector, other: Vector, column: int, width: int) -> None:
 
 
 @kernel
-def _promote_largest(rows: Matrix, f: Vector, count: int, width: int) -> None:
+def _promote_largest(rows: Matrix, f: Vector, count: int, width: int) -> int:
     largest = 0
     for j in range(1, count):
         if abs(f[j]) > abs(f[largest]):
             largest = j
     f[0], f[largest] = f[largest], f[0]
     _exchange(rows[0], rows[largest], 0, width)
+    return largest
 
 
 @inline
@@ -146,24 +149,109 @@ def _gather(rows: Matrix, count: int, column: int, f: Vector) -> float:
     return even + odd
 
 
-@kernel
-def triangularise(rows: Matrix, count: int, first: int, last: int, width: int, f: Vector, floor: float) -> None:
-    """Bring the columns from `first` to `last` into echelon form, keeping rowsᵀ rows.
+@inline
+def _height(rows: Matrix, count: int, column: int) -> int:
+    """Count the rows up to the last with an element in a column. Appended rows are often a triangle themselves."""
+    while count > 0 and rows[count - 1, column] == 0.0:
+        count -= 1
+    return count
 
-    A column whose remaining sum of squares is below `floor` times its whole is taken to depend on those before it.
-    """
-    done = 0
-    for column in range(first, last):
-        rest, active = rows[done:], count - done
-        while active > 0 and rest[active - 1, column] == 0.0:  # Appended rows are often a triangle themselves.
-            active -= 1
+
+@inline
+def _reflect_columns_by_block(rows: Matrix, v: Matrix, count: int, overlaps: Any, c: int, zero: Any) -> int:
+    """Multiply some columns by I - vᵀ v for each of the four v in turn, in two passes and not eight."""
+    one = two = three = four = zero
+    for j in range(count):
+        row = load(rows[j], c, zero)
+        one, two, three, four = one + v[0, j] * row, two + v[1, j] * row, three + v[2, j] * row, four + v[3, j] * row
+    two = two - overlaps[0] * one
+    three = three - overlaps[1] * one - overlaps[2] * two
+    four = four - overlaps[3] * one - overlaps[4] * two - overlaps[5] * three
+    for j in range(count):
+        store(rows[j], c, load(rows[j], c, zero) - v[0, j] * one - v[1, j] * two - v[2, j] * three - v[3, j] * four)
+    return c + size(zero)
+
+
+@quick_entry
+def _reflect_block(rows: Matrix, count: int, first: int, width: int, v: Matrix) -> int:
+    """Reflect for `BLOCK` columns, and return the number of pivots. Later columns take the reflections all at once."""
+    panel, done, height, negated = first & -LANES, 0, 0, 0
+    for k in range(BLOCK):
+        fill(v[k], v[k], 0, count)
+    for column in range(first, first + BLOCK):
+        rest, f = rows[done:], v[done][done:]
+        active = _height(rest, count - done, column)
+        squares = _gather(rest, active, column, f)
+        if squares < UNDERFLOW:
+            for j in range(active):
+                rest[j, column] = f[j] = 0.0
+            continue
+        if f[0] * f[0] < SMALL_PIVOT * squares:
+            other = done + _promote_largest(rest, f, active, width)
+            for k in range(done):
+                v[k, done], v[k, other] = v[k, other], v[k, done]
+        norm = math.sqrt(squares)
+        _reflect_columns(rest, f, active, norm, column, panel, NARROW)
+        weight, negated = 1.0 / math.sqrt(norm * (norm + abs(f[0]))), negated | (f[0] > 0.0) << done
+        f[0] += math.copysign(norm, f[0])
+        scale(v[done], weight, v[done], done + active)
+        done, height = done + 1, max(height, done + active)
+    overlaps = (
+        dot(v[1], v[0], height),
+        dot(v[2], v[0], height),
+        dot(v[2], v[1], height),
+        dot(v[3], v[0], height),
+        dot(v[3], v[1], height),
+        dot(v[3], v[2], height),
+    )
+    c = panel + LANES
+    while width - c > LANES:
+        c = _reflect_columns_by_block(rows, v, height, overlaps, c, MEDIUM)
+    if c < width:
+        _reflect_columns_by_block(rows, v, height, overlaps, c, NARROW)
+    for k in range(done):
+        if negated >> k & 1:  # As in the panel, where the pivot is made positive.
+            scale(rows[k][panel + LANES :], -1.0, rows[k][panel + LANES :], padded(width) - panel - LANES)
+    return done
+
+
+@inline
+def _is_dense(f: Vector, count: int) -> bool:
+    found = 0
+    for j in range(count):
+        found += f[j] != 0.0
+    return found >= TALL and FEW * found > count
+
+
+@kernel
+def triangularise_in_blocks(
+    rows: Matrix, count: int, first: int, last: int, width: int, f: Vector, floor: float, block: Matrix
+) -> None:
+    """Do as `triangularise` does. If there is no floor, `block` may give `BLOCK` more work vectors."""
+    done, column = 0, first
+    while column < last:
+        rest = rows[done:]
+        active = _height(rest, count - done, column)
         least = UNDERFLOW + (floor * _gather(rows, done, column, f) if floor else 0.0)
         squares = _gather(rest, active, column, f)
         if squares < least:
             for j in range(active):
                 rest[j, column] = 0.0
+        elif count >= TALL and active > 1 and _rotate_rows(rest, f, active, column, width):
+            done += 1
+        elif given(block) and column % BLOCK == 0 and column + BLOCK <= last and _is_dense(f, active):
+            done, column = done + _reflect_block(rest, count - done, column, width, block), column + BLOCK - 1
         else:
-            is_done = count >= TALL and active > 1 and _rotate_rows(rest, f, active, column, width)
-            if not is_done and (active > 1 or f[0] < 0.0):
+            if active > 1 or f[0] < 0.0:
                 _reflect(rest, f, active, squares, column, width)
             done += 1
+        column += 1
+
+
+@inline
+def triangularise(rows: Matrix, count: int, first: int, last: int, width: int, f: Vector, floor: float) -> None:
+    """Bring the columns from `first` to `last` into echelon form, keeping rowsᵀ rows.
+
+    A column whose remaining sum of squares is below `floor` times its whole is taken to depend on those before it.
+    """
+    triangularise_in_blocks(rows, count, first, last, width, f, floor, nothing(rows))

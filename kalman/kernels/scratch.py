@@ -28,6 +28,7 @@ class Scratch(Struct):
     """If given, the belief before the last update."""
     trial: Belief
     site_trial: Belief
+    before_iterating: Belief
 
     may_be_steady: bool
     steady: bool

@@ -97,7 +97,7 @@ class Filter:
         `time` is the reading's own, in place of dt. One that is up to `history` late gives what the sorted ones would.
         """
         stream = self._stream
-        if time is not None:
+        if time is not None or (self._timeline and self._timeline.time is not None):
             self._at_time(time, dt, STEP, z, u, observation, rows)
         elif observation is not None:
             stream.call(STEP, z, dt, u, observation, rows)
@@ -112,12 +112,14 @@ class Filter:
         `F=` and `Q=` take the place of the model's, for this step only.
         """
         stream = self._stream
-        if time is not None:
+        if time is not None or (self._timeline and self._timeline.time is not None):
             self._at_time(time, dt, PREDICT, None, u, None, matrices)
         elif outcome := stream.advance(stream.address, 0, PREDICT, None, dt, u, None, matrices):
             stream.recover(outcome, PREDICT, None, dt, u, None, matrices)
 
     def _at_time(self, time: Any, dt: Any, *call: Any) -> None:
+        if time is None:
+            raise ValueError("this filter has been given a time= before, so it needs one in every step")
         if dt is not None:
             raise ValueError("time= says how long the step is, so dt= cannot apply")
         if self._timeline is None:

@@ -13,6 +13,7 @@ from .._compiled.blueprints import Blueprint
 from ..arrays import floats
 from ..hints import Duration, MethodLike, Sensors, Values
 from ..inference.layout import Layout, new_scratch
+from ..inference.origins import lacks_origin
 from ..inference.system import system_of
 from ..kernels.arguments import PREDICT, UPDATE
 from ..kernels.packing import DIFFUSE
@@ -20,7 +21,7 @@ from ..kernels.stream import advance_once
 from ..kernels.transition import TransitionValues
 from ..model.dynamics import Dynamics
 from ..model.gaussian import Gaussian
-from ..model.model import Model
+from ..model.model import Model, sensors_of
 from ..models import Linear, Nonlinear
 from ..observe import Normal
 from .feeds import plain_normal
@@ -67,6 +68,8 @@ def predict(
     In place of F, Q and B you may give any `Dynamics`, which then take `dt` and `method`. A Q overrides their own.
     """
     n = _size(belief)
+    if isinstance(F, Model):
+        raise TypeError("predict takes a matrix or a Dynamics, such as model.dynamics, and not a whole Model")
     if isinstance(F, Dynamics):
         if B is not None:
             raise TypeError("dynamics have their own B. Pass the length of the step as dt=, and the control as u=")
@@ -105,6 +108,8 @@ def update(
         m = n if getattr(observation, "H", None) is None else plain[0]
         if m and (result := _advance(belief, _blueprint(n, m, 0).build(), UPDATE, z, None, plain[1], rows)):
             return result
+    if lacks_origin(sensors_of(observation)):
+        raise ValueError("a Gaussian does not remember a first fix, so LatLon needs origin=(lat, lon) here")
     live = Filter(Model(_unchanging(n, belief.rotations), observation, belief), method=method)
     live.update(z, **rows)
     return belief.like(live.belief.packed)

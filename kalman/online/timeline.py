@@ -113,8 +113,8 @@ class Timeline:
     def __init__(self, span: Any, model: Model) -> None:
         try:
             self.span = step_length(0.0 if span is None else span, True, model, True)
-        except ValueError as error:
-            raise ValueError(str(error).replace("dt ", "history ", 1)) from None
+        except (ValueError, TypeError) as error:
+            raise type(error)(str(error).replace("dt ", "history ", 1)) from None
         self.left: Any = None
         self.time: Any = None
         self.row = 0
@@ -140,7 +140,7 @@ class Timeline:
         finally:
             self.left, self.row = (live._stream, live._stream.state.tobytes()), live._stream.row
         entries = self.entries
-        while entries and self._age(stream, entries[0].time) > self.span:
+        while entries and self._is_too_old(self._age(stream, entries[0].time)):
             entries.popleft()
 
     def _leads_to(self, stream: Stream) -> bool:
@@ -149,6 +149,11 @@ class Timeline:
     def _age(self, stream: Stream, time: Any) -> float:
         age = self.time - time
         return age if type(age) is float else step_length(age, True, stream.model, True)
+
+    def _is_too_old(self, age: float) -> bool:
+        """Allow for the rounding of times that are floats, by which 0.4 - 0.1 is more than 0.3."""
+        is_rounded = self.span and type(self.time) is float
+        return age > self.span + (2 * math.ulp(abs(self.time) + self.span) if is_rounded else 0.0)
 
     def _start_afresh(self, stream: Stream) -> None:
         if stream.row != self.row:
@@ -171,7 +176,7 @@ class Timeline:
         entries, age, later = self.entries, self._age(live._stream, time), list[Entry]()
         if call[0] == PREDICT:
             raise ValueError(f"a filter cannot predict back to {time} from {self.time}")
-        if age > self.span:
+        if self._is_too_old(age):
             raise ValueError(f"the reading for {time} is {age:g} late, but the filter has history={self.span:g}")
         if not entries or (entries[0].previous is not None and time < entries[0].previous):
             raise ValueError(f"the reading for {time} is from before an edit or an update with no time=")

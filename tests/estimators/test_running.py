@@ -67,7 +67,7 @@ def test_a_call_that_stops_halfway_changes_nothing(kind, error, raised):
 
     def sense(x, scale):
         if errors:
-            raise errors.pop()
+            raise errors[0]
         return scale * x
 
     def start():
@@ -86,6 +86,7 @@ def test_a_call_that_stops_halfway_changes_nothing(kind, error, raised):
         errors.append(error())
         with pytest.raises(raised):
             live.step(5.0, dt=2.0, context=3.0)
+        errors.clear()
         assert_array_equal(read(live), read(twin))
         assert_array_equal(read(live.copy()), read(twin))
 
