@@ -20,28 +20,39 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - Guides:
-      - own-model.md
+  - gallery.md
+  - Guides to time series:
+      - default.md
+      - tuning.md
+      - checking.md
+      - counts.md
+      - change-points.md
+      - recipes.md
+  - Guides to tracking:
       - sensors.md
       - gps.md
       - attitude.md
       - many-objects.md
-      - counts.md
-      - tuning.md
-      - default.md
-      - checking.md
-      - recipes.md
-      - change-points.md
+  - Guides to other models:
+      - own-model.md
+      - estimators.md
+  - Guides to data and tools:
       - pandas.md
       - many-series.md
       - command-line.md
       - saving.md
       - filterpy.md
-      - estimators.md
   - Reference:
       - models.md
+      - reference/results.md
+      - reference/fitting.md
+      - reference/streams.md
+      - reference/estimators.md
+      - reference/filterpy.md
+      - reference/file-format.md
       - api.md
       - troubleshooting.md
+      - reference/accuracy.md
       - speed.md
       - mathematics.md
       - architecture.md
