@@ -284,11 +284,11 @@ def compare(
     else than we do, a note does.
 
     Args:
-        y, times, u, by, method, **rows: As for `kalman.filter`.
+        y: As for `kalman.filter`, and so are `times`, `u`, `by`, `method` and the row keywords.
         model: A `Model` or `MultipleModels`, for which filterpy runs the filter that it and `method` ask for. Or your
             own filterpy filter, of which a copy is run beside what `from_filterpy` makes of it. That brings its own
             method, and its first prediction takes the first row of `u`.
-        Hx, HJacobian, residual, update_first: For your own filter, as for `from_filterpy`.
+        Hx: For your own filter, as for `from_filterpy`, and so are `HJacobian`, `residual` and `update_first`.
     """
     if rows.pop("gate", None) is not None:
         raise ValueError("filterpy cannot do this job: it has no gate")

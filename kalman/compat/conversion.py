@@ -85,8 +85,9 @@ def from_filterpy(
     Args:
         kf: A linear, extended or unscented filter, filterpy's or `kalman.compat`'s, or an `IMMEstimator` or
             `MMAEFilterBank` of them, which gives `MultipleModels`. It is not changed.
-        Hx, HJacobian, residual: What an extended filter's `update` is given. A second argument of the first two is the
-            model's `context=`. By default the Jacobian is found numerically, and no element is an angle.
+        Hx: What an extended filter's `update` is given, as are the next two. A second argument is the `context=`.
+        HJacobian: By default it is found numerically.
+        residual: By default no element is an angle.
         update_first: Whether its x and P describe the first row. By default a prediction comes first.
         u: The control of that first prediction, if it has one.
     """

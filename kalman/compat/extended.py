@@ -88,7 +88,8 @@ class ExtendedKalmanFilter(Attributes):
             HJacobian: `HJacobian(x, *args)` is the derivative of `Hx`.
             Hx: `Hx(x, *hx_args)` is the measurement that a state would give.
             R: Stands in for the attribute in this call.
-            args, hx_args: A tuple of further arguments for each function, or one argument.
+            args: A tuple of further arguments for `HJacobian`, or one argument.
+            hx_args: The same for `Hx`.
             residual: Subtracts one measurement from another. Give one that wraps any angles.
         """
         values = floats(z, "z")

@@ -27,7 +27,7 @@ def linearisation(
     if method.points or lin.has_rotations:
         lin.belief = Belief(n, n, spare=3 * n)  # A smoother's marginal belief has that many rows more.
     lin.slope, lin.error_root, lin.changes = aligned(3, n, m)
-    lin.point, lin.stds, lin.steps, lin.last_step = aligned(4, n)
+    lin.point, lin.stds, lin.steps, lin.last_step, lin.travelled = aligned(5, n)
     lin.centre = aligned(n) if lin.has_rotations else lin.point
     lin.value, lin.anchor, lin.offset = aligned(3, m)
     return lin

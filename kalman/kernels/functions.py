@@ -83,6 +83,8 @@ class Linearisation(Struct):
     as_needed: bool
     """Whether the functions bend only as rotations do, so that after a short turn one update is enough."""
     last_step: Vector
+    travelled: Vector
+    """An iteration's last step, and the sum of them all."""
 
 
 @inline

@@ -5,7 +5,7 @@ import math
 from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.views import given
 from . import status
-from .algebra import copy, dot
+from .algebra import add, copy, dot
 from .angles import ROTATION, step_in_chart
 from .belief import Belief, assign, is_determined, std_of, variance_given_start
 from .families import ABSENT
@@ -65,6 +65,8 @@ def _linearise_at_point(scratch: Scratch, marginal: Belief) -> int:
 def _iterate(scratch: Scratch, belief: Belief, prior: Belief) -> int:
     """Go from the present linearisation to the nearest mode. The belief starts as a copy of the prior."""
     lin, damping, outcome = scratch.sensors.linearisation, 1.0, status.DONE
+    for j in range(lin.n):
+        lin.travelled[j] = lin.point[j] - prior.mean[j]
     for iteration in range(MOST_ITERATIONS):
         outcome = update(scratch, belief)
         if outcome != status.DONE or (lin.as_needed and _is_short_turn(scratch.sensors, belief, scratch.t)):
@@ -85,10 +87,14 @@ def _iterate(scratch: Scratch, belief: Belief, prior: Belief) -> int:
         if iteration and turn:
             damping = aitken(damping, along, turn)
         step_in_chart(lin.point, damping, lin.last_step, prior.mean, lin.state_angles, lin.n)
+        add(lin.travelled, damping, lin.last_step, lin.n)
         assign(belief, prior)
         outcome = _linearise_at_point(scratch, posterior if belief.d else belief)
         if outcome != status.DONE:
             break
+        # Turns do not add. Unless the prior sees their sum, as the update does, the iteration spirals after a long one.
+        for j in range(lin.n if lin.has_rotations else 0):
+            belief.mean[j] = lin.point[j] - lin.travelled[j] if lin.state_angles[j] >= ROTATION else belief.mean[j]
     return outcome
 
 

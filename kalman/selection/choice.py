@@ -24,11 +24,12 @@ _NOISES = {
     "NegativeBinomial": "for counts that vary more than Poisson's",
     "Binomial": "for the chance of success",
 }
+_UNIT_WORDS = {None: "steps", "h": "hours", "D": "days", "W": "weeks", "M": "months", "Q": "quarters", "Y": "years"}
 
 
 def _words(part: Any, unit: str | None) -> str:
     if isinstance(part, models.Seasonal):
-        return f"a season of {part.period:g} {unit or 'steps'}"
+        return f"a season of {part.period:g} {_UNIT_WORDS.get(unit, unit)}"
     if isinstance(part, models.Regression):
         return "the effect of X"
     if isinstance(part, models.ARMA):
@@ -36,7 +37,7 @@ def _words(part: Any, unit: str | None) -> str:
     if isinstance(part, models.Continuous):
         return "a position that drifts" if part.Qc else "a constant position"
     if isinstance(part, models.ConstantVelocity):
-        fading = f" and fades in {part.timescale:.3g} {unit or 'steps'}" * (part.timescale < math.inf)
+        fading = f" and fades in {part.timescale:.3g} {_UNIT_WORDS.get(unit, unit)}" * (part.timescale < math.inf)
         return f"a position whose velocity drifts{fading}" if part.q else "a position with a steady velocity"
     if isinstance(part, models.Level):
         return "a level that drifts" if part.q else "a constant level"

@@ -1,4 +1,4 @@
-"""Saving and loading, as versioned JSON that holds no code. docs/saving.md describes the format."""
+"""Saving and loading, as versioned JSON that holds no code. docs/reference/file-format.md describes the format."""
 
 import json
 import os

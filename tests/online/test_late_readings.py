@@ -108,9 +108,19 @@ def test_an_edit_is_never_undone_by_a_late_reading():
     live.mean = [5.0, 0.0]
     with pytest.raises(ValueError, match="before an edit"):
         live.step(1.0, time=2.5)
-    live.predict(1.0)
+
+
+def test_steps_with_and_without_times_do_not_mix():
+    timed, untimed = Filter(LINE, history=0.3), Filter(LINE, history=10)
+    for time in (0.1, 0.4, 0.1):  # In doubles the last is a little more than 0.3 late.
+        timed.step(1.0, time=time)
+    with pytest.raises(ValueError, match="needs one in every step"):
+        timed.predict(1.0)
+    timed.step(1.0, time=9)
+    untimed.step(1.0)
+    untimed.step(1.0)
     with pytest.raises(ValueError, match="cannot tell the time"):
-        live.step(1.0, time=9)
+        untimed.step(1.0, time=9)
 
 
 def test_pure_predict_takes_dynamics():
