@@ -22,10 +22,11 @@ from ..kernels import status
 from ..kernels.angles import ANGLE
 from ..kernels.families import GAUSSIAN, STUDENT
 from ..kernels.sensors import SensorValues
+from ..lazy import cached_property
 from ..many.parallel import caller_level
 from ..model.gaussian import SquareRoot
 from ..observe import Observation, family_of
-from .kernels.particles import Evidence, add_evidence
+from .kernels.particles import Evidence, add_evidence, choose_systematically
 
 COLLAPSE = 5.0
 """With fewer effective particles than this, a spread cannot be estimated at all."""
@@ -42,6 +43,7 @@ class Cloud:
     """States (N, n) with weights that add up to 1. Steps replace the arrays, so a shallow copy is a snapshot.
 
     Attributes:
+        log_weights: Up to a constant. Only `reweigh` changes them.
         rng: What its steps draw from.
         loglik: The log-likelihood of all that has been observed.
     """
@@ -55,19 +57,34 @@ class Cloud:
         """Return a cloud that carries on alone, with the same random numbers."""
         return dataclasses.replace(self, rng=copy.deepcopy(self.rng))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def reweigh(self, log_weights: Array) -> None:
+        """Take new log-weights, of which the largest is zero."""
+        self.log_weights = log_weights
+        vars(self).pop("_normalised", None)
+
+    @cached_property
+    def _normalised(self) -> tuple[Array, float]:
+        weights = np.exp(self.log_weights)
+        weights *= 1 / (total := weights.sum())
+        return weights, math.log(total)
+
     @property
     def weights(self) -> Array:
         """The weight of each state."""
-        return np.exp(self.log_weights)
+        return self._normalised[0]
+
+    @property
+    def log_total(self) -> float:
+        """The constant that `log_weights` are too large by."""
+        return self._normalised[1]
 
     @property
     def ess(self) -> float:
         """The effective sample size: how many equal weights these are worth."""
-        return float(1 / np.exp(2 * self.log_weights).sum())
-
-
-def _equal(size: int) -> Array:
-    return np.full(size, -math.log(size))
+        return float(1 / (self.weights @ self.weights))
 
 
 def _changed(states: Array, mean: Array, changes: Array, angles: Any) -> Array:
@@ -128,7 +145,7 @@ def _cholesky(cov: Array, complaint: str) -> Array:
 
 def _log_normal(errors: Array, lower: Array) -> Array:
     """Return the log-density of each row of errors, given the Cholesky factor of their covariance."""
-    white = errors @ np.linalg.inv(lower).T
+    white = np.dot(errors, np.linalg.inv(lower).T)
     return -0.5 * np.einsum("...i,...i", white, white) - np.log(math.sqrt(2 * math.pi) * np.diag(lower)).sum()
 
 
@@ -146,12 +163,12 @@ class Sampler:
         if system.is_diffuse:
             raise needs_prior("the model")
         prior = SquareRoot.unpacked(system.start)
-        return Cloud(displaced(prior.mean, self.noise(rng, prior.factor), system.angles), _equal(self.size), rng)
+        return Cloud(displaced(prior.mean, self.noise(rng, prior.factor), system.angles), np.zeros(self.size), rng)
 
     def noise(self, rng: np.random.Generator, factor: Array) -> Array:
         """Draw a vector for each state, with the covariance factorᵀ factor. Each may have a factor of its own."""
         draws = rng.standard_normal((self.size, factor.shape[-2]))
-        return draws @ factor if factor.ndim == 2 else np.einsum("pj,pji->pi", draws, factor)
+        return np.dot(draws, factor) if factor.ndim == 2 else np.einsum("pj,pji->pi", draws, factor)
 
     def moments(self, points: Array, cloud: Cloud, angles: Any) -> Moments:
         """Return the mean and covariance of some function of a cloud's states."""
@@ -187,10 +204,11 @@ class Particles(Sampler):
 
     def renew(self, cloud: Cloud, angles: Any) -> None:
         if cloud.ess < self.resample * self.size * EQUAL_WEIGHTS:
-            bounds = np.cumsum(cloud.weights)
-            marks = (np.arange(self.size) + cloud.rng.random()) * (bounds[-1] / self.size)
-            chosen = np.searchsorted(bounds[:-1], marks, "right")
-            cloud.states, cloud.log_weights = self._varied(cloud, chosen, angles), _equal(self.size)
+            choose_systematically.call(
+                chosen := np.empty(self.size, np.int64), cloud.weights, self.size, cloud.rng.random()
+            )
+            cloud.states = self._varied(cloud, chosen, angles)
+            cloud.reweigh(np.zeros(self.size))
 
     def _varied(self, cloud: Cloud, chosen: Any, angles: Any) -> Array:
         """Return the chosen states. If the process noise has not parted earlier copies, part them (Liu and West 2001).
@@ -203,13 +221,13 @@ class Particles(Sampler):
         is_copy = np.abs(np.diff(states, axis=0)) < COPY_DISTANCE * np.sqrt(weights @ gaps**2)
         lacks_variety = is_copy.mean(axis=0) > MOST_COPIES
         if not lacks_variety.any():
-            return states[chosen]
+            return states.take(chosen, 0)
         is_free = (np.ptp(states, axis=0) > 0) & (states != states.round()).any(axis=0)
         if not (lacks_variety & is_free).any():
-            return states[chosen]
+            return states.take(chosen, 0)
         noise = self.noise(cloud.rng, np.linalg.qr(np.sqrt(weights)[:, None] * gaps).R)
         changes = is_free * (BANDWIDTH * noise - (1 - math.sqrt(1 - BANDWIDTH**2)) * gaps[chosen])
-        return _changed(states[chosen], mean, changes, angles)
+        return _changed(states.take(chosen, 0), mean, changes, angles)
 
     def update(self, cloud: Cloud, row: Row) -> None:
         y, t, values = row.y, row.t, row.values
@@ -231,8 +249,9 @@ class Particles(Sampler):
         top = log_weights.max()
         if not np.isfinite(top):
             raise ValueError(f"in row {t}, no particle could have produced {y}. Check the model, or use more particles")
-        total = math.log(np.exp(log_weights - top).sum())
-        cloud.log_weights, cloud.loglik = log_weights - top - total, cloud.loglik + float(top) + total
+        before = cloud.log_total
+        cloud.reweigh(log_weights - top)
+        cloud.loglik += float(top) + cloud.log_total - before
 
     def warn(self, ess: Array, first: int) -> None:
         if (collapsed := ess < min(COLLAPSE, self.size / 10)).any():

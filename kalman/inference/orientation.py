@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..angles import difference, displaced
-from ..arrays import Array, block_diagonal
+from ..arrays import Array
 from ..model.gaussian import Gaussian
 from .job import Job
 from .system import system_of

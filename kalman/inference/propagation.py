@@ -85,7 +85,9 @@ class Propagator:
         engine, u = self.engine, self.engine.u
         F, rows, B = self.transition(t, states if mean is None else mean)
         with np.errstate(all="ignore"):
-            moved = states @ F.T + (0.0 if B is None or u is None else B @ at(u, t))
+            moved = np.dot(states, F.T)
+            if B is not None and u is not None:
+                moved += B @ at(u, t)
         for function, part in zip(engine.functions, engine.system.structure.nonlinear, strict=True):
             if dt := float(at(engine.dt, t)[0]):
                 moved[:, part.span] = self._apply(function, states, t, dt)
@@ -96,7 +98,9 @@ class Propagator:
 
     def signal(self, states: Array, t: int, channel: Any, values: Any, every: bool = True) -> Array:
         """Return each state's signal in row t. Without `every`, the functions of silent sensors are not called."""
-        signal = states @ at(values.H, t).T + at(values.offset, t)
+        signal = np.dot(states, at(values.H, t).T)
+        if (offset := at(values.offset, t)).any():
+            signal += offset
         for function in channel.functions:
             span = slice(function.call.place, function.call.place + function.call.outputs)
             lacks_context = function.call.extra is not None and not at(channel.available, t)[0]

@@ -1,10 +1,10 @@
-"""Weighing particles by observations that are not Gaussian."""
+"""Weighing particles by observations that are not Gaussian, and resampling them."""
 
 import math
 
 from ..._compiled.jit import call, entry
 from ..._compiled.structs import Struct
-from ..._compiled.views import Vector
+from ..._compiled.views import Integers, Vector
 from ...kernels import families, status
 from ...kernels.sites import Density
 
@@ -41,3 +41,17 @@ def add_evidence(evidence: Evidence) -> int:
             value = density.value
         evidence.log_weights[p] += value
     return status.DONE
+
+
+@entry
+def choose_systematically(chosen: Integers, weights: Vector, count: int, offset: float) -> None:
+    """Lay the weights end to end, and choose the particle under each of `count` evenly spaced marks."""
+    for mark in range(count):
+        chosen[mark] = 0
+    end = 0.0
+    for p in range(count - 1):  # A search for each mark would be a branch that the processor cannot predict.
+        end += weights[p]
+        if (first := math.ceil(end * count - offset)) < count:
+            chosen[first] = p + 1
+    for mark in range(1, count):
+        chosen[mark] = max(chosen[mark], chosen[mark - 1])
