@@ -115,6 +115,7 @@ class Observation:
             or holds_unknown(given)
         ):
             return
+        given = given.to_pandas() if hasattr(type(given), "dims") and given.ndim in (1, 2) else given  # xarray
         value = frozen(floats(given, name))
         kinds = kinds_in(value)
         if kinds & INFINITE or (kinds & NAN and not value.ndim):

@@ -156,6 +156,6 @@ def simulate(
 
     model = inputs.checked_model(model, rows)
     steps = whole(len(times) if steps is None and times is not None else steps, "steps", 0, 1e9)
-    data = inputs.read(np.empty(steps), times, u, rows, model=model)
+    data = inputs.gather(np.empty(steps), model, times, u, None, rows).items[0]
     data.series.y = np.full((steps, width_of(model, data.series.rows)), np.nan)
     return Simulation(*simulation.simulate(Job(model, data.series), np.random.default_rng(rng)))

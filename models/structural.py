@@ -184,7 +184,9 @@ class Regression(Dynamics):
     labels: Any = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
+        vars(self)["X"] = self.X.to_pandas() if hasattr(type(self.X), "dims") else self.X  # xarray has labels.
         object.__setattr__(self, "labels", self._labels_of_X())
+        vars(self)["X"] = self.X.to_pandas() if hasattr(type(self.X), "to_pandas") else self.X  # polars has none.
         if self.q is not None:
             check_parameter(self, "q", "variance", 2)
         names = getattr(self.X, "columns", None)

@@ -11,8 +11,9 @@ from ..arrays import Array, floats
 from ..model.model import Model
 from ..model.parameters import original
 from ..models import Regression
+from .dates import are_timestamps, detect_timestamps
 from .frames import numbers, row_values
-from .labels import BY_POSITION, Labels, column_positions, is_default
+from .labels import BY_POSITION, Labels, are_row_numbers, column_positions, is_default
 from .regressors import labelled_table, regressor_names, regressor_positions
 
 PER_COLUMN = ("R", "offset", "exposure", "trials", "scale")
@@ -45,10 +46,11 @@ def _aligned(value: Any, name: str, labels: Labels, model: Model | None) -> Any:
     if name in PER_COLUMN and (each := _for_each_column(value, name, labels.columns)) is not None:
         return np.broadcast_to(each, (labels.length, len(each)))
     columns = None
+    if value.ndim == 2 and name != "context":
+        value = _indexed_by_its_times(value, labels, model if name == "X" else None)
     if value.ndim == 2 and name in PER_COLUMN:
         columns = column_positions(value.columns, labels.columns, name)
     elif value.ndim == 2 and name == "X" and model is not None:
-        value = _indexed_by_its_times(value, labels, model)
         columns = regressor_positions(value.columns, model)
     elif value.ndim == 2 and name == "H" and model is not None and not model.unknowns:
         is_by_state = not value.columns.intersection(model.names).empty
@@ -66,13 +68,20 @@ def _for_each_column(value: Any, name: str, columns: list[Any] | None) -> Array 
     return numbers(value if positions is None else value.iloc[positions], name)
 
 
-def _indexed_by_its_times(X: Any, labels: Labels, model: Model) -> Any:
-    """If X is laid out as y was, with its times and keys in columns, make those its index."""
-    if labels.times is None or labels.times.name is None or labels.times.name not in X.columns:
-        return X
-    if any(str(labels.times.name) in names for names in regressor_names(model)):
-        return X
-    return X.set_index([key.name for key in (*labels.keys, labels.times) if key.name in X.columns])
+def _indexed_by_its_times(table: Any, labels: Labels, regression: Model | None) -> Any:
+    """If a table has its times and keys in columns, make those its index. `regression` is the model if it is `X=`."""
+    if labels.times is None:
+        return table
+    keys, name = [key.name for key in labels.keys if key.name in table.columns], labels.times.name
+    if regression is not None and name is not None and name in table.columns:
+        is_regressor = any(str(name) in names for names in regressor_names(regression))
+        return table if is_regressor else table.set_index([*keys, name])
+    if not (are_timestamps(labels.times) and are_row_numbers(table.index)):
+        return table
+    dated = [label for label, column in table.items() if label not in keys and detect_timestamps(column) is not None]
+    if len(dated) > 1 and name not in dated:
+        raise ValueError(f"an input has timestamps in each of {dated}, so keep only those to match to y's times")
+    return table.set_index([*keys, name if name in dated else dated[0]]) if dated else table
 
 
 def _own_rows(model: Model, labels: Labels, given: dict[str, Any], width: int) -> dict[str, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array, floats
 from ..inference.series import Series
-from . import inputs
+from . import foreign, inputs
 from .dataset import Data
 
 GRID_TOLERANCE = 1e-6
@@ -20,6 +20,8 @@ _UNEVEN = "the times are uneven, so say when to forecast: with dt= for each step
 
 def future(data: Data, steps: Any, times: Any, dt: Any, u: Any, rows: dict[str, Any]) -> Data:
     """Return the rows that follow a series, with nothing observed in them."""
+    if foreign.has_any(times, u, *rows.values()):
+        times, u, rows = foreign.of_forecast(times, u, rows, [name for name, _ in data.key])
     if times is not None:
         times = times if np.ndim(times) else [times]
         if dt is not None or steps not in (None, len(times)):

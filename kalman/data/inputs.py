@@ -13,6 +13,7 @@ from ..model.model import Model, altered, with_sensors
 from ..model.parameters import original
 from ..models import Regression
 from ..observe import Normal, StudentT
+from . import foreign
 from .dataset import Data, Dataset, elapsed
 
 TIME_ROUNDING, STEP_ROUNDING = 1e-15, 1e-9
@@ -204,6 +205,9 @@ def gather(
     models that are to run on the data, if their tables could differ.
     """
     index = columns = None
+    is_lone_array = type(y) is np.ndarray and times is None and u is None and not rows
+    if not is_lone_array and foreign.has_any(y, times, u, by, *rows.values()):
+        y, times, u, by, rows = foreign.arguments(y, times, u, by, rows)
     if type(y) is not np.ndarray and is_pandas(y):
         from . import frames, packing, places
 

@@ -12,13 +12,14 @@ from .dates import are_timestamps, detect_timestamps
 BY_POSITION = "or pass its .to_numpy() to match by position"
 
 
-def _are_row_numbers(index: Any) -> bool:
+def are_row_numbers(index: Any) -> bool:
+    """Say whether an index is of integers, and has no name."""
     return index.name is None and index.dtype.kind in "iu"
 
 
 def is_default(index: Any) -> bool:
     """Say whether an index is 0, 1, 2 and so on with no name, as pandas makes when it is given none."""
-    return _are_row_numbers(index) and index.equals(pd.RangeIndex(len(index)))
+    return are_row_numbers(index) and index.equals(pd.RangeIndex(len(index)))
 
 
 def _parsed(index: Any) -> Any:
@@ -105,7 +106,7 @@ class Labels:
                 f"{name} cannot be matched to {self._owner} by label, because its index has the levels "
                 f"{list(theirs.names)} and not {list(ours.names)}. Name its levels as those are, {BY_POSITION}"
             )
-        if _are_row_numbers(ours) and not ours.is_unique:
+        if are_row_numbers(ours) and not ours.is_unique:
             raise ValueError(
                 f"{name} cannot be matched to y by label, because y's row numbers repeat. "
                 f"Give it y's index, {BY_POSITION}"
@@ -115,7 +116,7 @@ class Labels:
     def _has_no_labels(self, index: Any, other: Any) -> bool:
         """Say whether an index only counts its rows, beside another that is of a different kind."""
         # A forecast's inputs are often the end of a longer table, and keep its row numbers.
-        counts = _are_row_numbers(index) and index.is_monotonic_increasing if self.of_forecast else is_default(index)
+        counts = are_row_numbers(index) and index.is_monotonic_increasing if self.of_forecast else is_default(index)
         if not counts:
             return False
         if other.dtype.kind not in "iu":
