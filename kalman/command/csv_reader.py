@@ -31,7 +31,10 @@ def decode(decoder: io.IncrementalNewlineDecoder, data: bytes, is_last: bool) ->
     """Return the text of the next bytes."""
     text = decoder.decode(data, final=is_last)
     if "\0" in text:
-        raise ValueError("the file is not text. Save a spreadsheet as CSV first, or name the text's --encoding")
+        raise ValueError(
+            "the file is not text. Save a spreadsheet as CSV first, "
+            "end a Parquet file's name in .parquet, or name the text's --encoding"
+        )
     return text
 
 

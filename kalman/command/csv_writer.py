@@ -9,6 +9,7 @@ import pyarrow.csv
 
 from ..model.structure import distinct
 from ..results.tables import Columns
+from .output import iso_times
 
 _FORMULA = r"^([=@\t\r]|[+-](?:\D|.*[^\d.]))"
 """What a spreadsheet would run. A plain signed number is not among it."""
@@ -27,8 +28,9 @@ def _lines(columns: list[Any]) -> Any:
     return text.getvalue()
 
 
-def write(file: BinaryIO, columns: Columns, header: bool = True) -> None:
-    """Write columns of one length, and flush them."""
+def write(file: BinaryIO, columns: Columns, with_clock: bool, header: bool = True) -> None:
+    """Write columns of one length, and flush them. `with_clock` keeps the time of day even at midnight."""
+    columns = [(name, iso_times(values, with_clock)) for name, values in columns]
     if header:
         file.write(_lines([[name] for name in distinct([str(name) for name, _ in columns])]))
     starts = range(0, len(columns[0][1]), _ROWS_PER_THREAD)

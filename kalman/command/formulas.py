@@ -1,15 +1,20 @@
 """Models from the words of `--model` and `--observe`. The words are parsed, and never run."""
 
 import ast
+import contextlib
 import dataclasses
 import functools
+import operator
 import os
 import shlex
 from argparse import Namespace
 from typing import Any
 
+import numpy as np
+
 from .. import models, observe
 from ..data.places import named_pairs
+from ..data.regressors import regressor_names, regressor_positions
 from ..fitting.results import Fit
 from ..inference.system import width_of
 from ..model.model import Model
@@ -84,11 +89,32 @@ def _saved(options: Namespace) -> Model:
     return dataclasses.replace(model, unit=model.unit or options.unit)
 
 
-def _model(options: Namespace, columns: int) -> tuple[Model | None, bool]:
+def _is_saved(options: Namespace) -> bool:
+    return bool(options.model) and (os.path.isfile(options.model) or options.model.lower().endswith(".json"))
+
+
+def _check_regressors(model: Model, given: list[str], file: str) -> None:
+    """Make sure that a saved model gets the regressors that it was fitted with, in any order."""
+    wanted = regressor_names(model)[0]
+    if given and not wanted:
+        raise ValueError(f"--regressors cannot apply, because the model in {file} has none")
+    if not given and not any(isinstance(getattr(part, "X", None), int) for part in model.dynamics.parts):
+        return
+    if len(given) == len(wanted):
+        with contextlib.suppress(ValueError):
+            regressor_positions(given, model)
+            return
+    raise ValueError(f"the model in {file} needs --regressors {shlex.quote(','.join(wanted))}")
+
+
+def _model(options: Namespace, columns: int, regressors: list[str]) -> tuple[Model | None, bool]:
     """Return the model, and whether it takes all the columns together."""
-    if options.model and (os.path.isfile(options.model) or options.model.lower().endswith(".json")):
+    if _is_saved(options):
         model = _saved(options)
-        width = columns if model.unknowns else width_of(model)
+        _check_regressors(model, regressors, options.model)
+        width = (
+            columns if model.unknowns else width_of(model, {"X": np.zeros((1, len(regressors)))} if regressors else {})
+        )
         if width not in (1, columns):
             raise ValueError(f"the model takes {width} columns, but there are {columns}. Name them with --columns")
         return model, width > 1
@@ -111,15 +137,25 @@ def _model(options: Namespace, columns: int) -> tuple[Model | None, bool]:
     if type(sensor) is not observe.Normal:
         return Model(models.Level(), sensor, unit=options.unit), False
     if options.observe or options.unit:
-        together, trend = bool(options.save), models.Trend(continuous=True)
+        together, trend = bool(options.save) and not regressors, models.Trend(continuous=True)
         dynamics = models.Each(trend, columns) if together and columns > 1 else trend
         return Model(dynamics, sensor, unit=options.unit), together
-    return None, bool(options.save)
+    return None, bool(options.save) and not regressors
 
 
-def choose(options: Namespace, names: list[str]) -> tuple[Model | None, list[list[str]]]:
+def check_alone(groups: list[list[str]]) -> None:
+    """Refuse regressors for columns that go through a model together."""
+    if joint := next((names for names in groups if len(names) > 1), None):
+        raise ValueError(f"--regressors explain one column at a time, but the model takes {', '.join(joint)} together")
+
+
+def choose(options: Namespace, names: list[str], regressors: list[str]) -> tuple[Model | None, list[list[str]]]:
     """Return the model, or None for the verb's default, and the columns in the groups that go through it."""
-    model, together = _model(options, len(names))
+    model, together = _model(options, len(names), regressors)
+    if model is not None and regressors and not _is_saved(options):
+        check_alone([names] if together else [])
+        regression = models.Regression(len(regressors), names=regressors)
+        model = dataclasses.replace(model, dynamics=model.dynamics + regression)
     if model is not None and any(isinstance(sensor, observe.LatLon) for sensor in model.sensors):
         names = [names[i] for group in grouped(len(names), named_pairs(names)) for i in group]  # The latitude first.
     return model, [names] if together else [[name] for name in names]
@@ -132,11 +168,24 @@ def _formula(part: Any) -> str:
     return call_text(part).replace("ConstantVelocity(2, ", "ConstantVelocity(")
 
 
-def options_for(choice: Choice, columns: list[str]) -> str:
+def with_names(model: Model, regressors: list[str]) -> Model:
+    """Return a model that was chosen, with its regressors called as their columns are."""
+    if not regressors:
+        return model
+    parts = [
+        dataclasses.replace(part, names=regressors) if isinstance(part, models.Regression) else part
+        for part in model.dynamics.parts
+    ]
+    return dataclasses.replace(model, dynamics=functools.reduce(operator.add, parts))
+
+
+def options_for(choice: Choice, columns: list[str], regressors: list[str]) -> str:
     """Return the options that give the model that was chosen. They pick out the `columns`, if there are any."""
     model = choice.model
     words = [f"--columns {shlex.quote(name)}" for name in columns]
-    words += [f'--model "{" + ".join(map(_formula, model.dynamics.parts))}"']
+    words += [f"--regressors {shlex.quote(name)}" for name in regressors]
+    parts = [part for part in model.dynamics.parts if not isinstance(part, models.Regression)]
+    words += [f'--model "{" + ".join(map(_formula, parts))}"']
     words += [f'--observe "{call_text(model.observation)}"']
     return " ".join(words + [f"--unit {model.unit}"] * bool(model.unit) + [f"--gate {choice.gate}"] * bool(choice.gate))
 

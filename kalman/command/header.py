@@ -3,6 +3,8 @@
 import collections
 import re
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,14 +41,29 @@ def _usual_kind(kinds: tuple[str, ...]) -> str:
     return typed if counts[typed] else "empty"
 
 
-class Header:
+@dataclass
+class Schema:
     """Where the data of a file start, and what its columns are called and hold.
 
     Attributes:
         start: The first row of data.
         names: The name of each column that has a name or a value, by its position.
-        kinds: What each holds, by name: "number", "time", "word" or "empty".
+        kinds: What each holds, by name: "number", "time", "word" or "empty", or in a typed file "flag".
+        untitled: The names that were made up.
+        types: The type of each column, if the file has types.
+        stamps: The columns that such a file holds as timestamps, each as an index.
     """
+
+    start: int
+    names: dict[int, str]
+    kinds: dict[str, str]
+    untitled: set[str] = field(default_factory=set)
+    types: dict[str, Any] = field(default_factory=dict)
+    stamps: dict[str, Any] = field(default_factory=dict)
+
+
+class Header(Schema):
+    """The schema of a text file, as its cells show it."""
 
     def __init__(self, grid: pd.DataFrame, note: Note) -> None:
         filled = grid.fillna("")
@@ -63,16 +80,16 @@ class Header:
         wordy = [row for row, each in above.items() if _is_wordy(each, usual) or _is_counting(rows[row])]
         row = _header_row([r for r in wordy if not rows[r][0].startswith("# ")] or wordy, kinds)
         is_units = len(usual) > 1 and row is not None and row + 1 in wordy and not _has_values(kinds[row + 1])
-        self.start = next(iter(rows)) if row is None else row + 1 + is_units
-        if skipped := [str(r) for r in rows if r < self.start and r != row]:
+        start = next(iter(rows)) if row is None else row + 1 + is_units
+        if skipped := [str(r) for r in rows if r < start and r != row]:
             note(f"skipped row {', '.join(skipped)}, above the data")
         titles = rows[row] if row else [""] * len(usual)
-        body = filled.loc[self.start :]
+        body = filled.loc[start:]
         used = [i for i, title in enumerate(titles) if title or (body[i] != "").any()]
-        self.names = dict(zip(used, distinct([titles[i] or f"column{i + 1}" for i in used]), strict=True))
-        self.untitled = {name for i, name in self.names.items() if not titles[i]}
+        names = dict(zip(used, distinct([titles[i] or f"column{i + 1}" for i in used]), strict=True))
         self.width = int(grid.loc[row or data[0]].notna().sum())
-        self.kinds = {name: _column_kind(body[i]) for i, name in self.names.items()}
+        untitled = {name for i, name in names.items() if not titles[i]}
+        super().__init__(start, names, {name: column_kind(body[i]) for i, name in names.items()}, untitled)
 
     def body(self, grid: pd.DataFrame) -> pd.DataFrame:
         """Return the named columns of the rows of data, without blank lines."""
@@ -88,7 +105,8 @@ class Header:
         return grid.loc[~is_blank.to_numpy(bool), list(self.names)].fillna("").rename(columns=self.names)
 
 
-def _column_kind(column: pd.Series) -> str:
+def column_kind(column: pd.Series) -> str:
+    """Return what a column of text mostly holds."""
     filled = column[column != ""]
     return _usual_kind(tuple(map(_cell_kind, filled.iloc[:: 1 + len(filled) // SAMPLE_ROWS])))
 

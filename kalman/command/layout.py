@@ -1,6 +1,8 @@
 """Choosing which columns are the times, the values and the keys of separate series, and reading them."""
 
+import contextlib
 import re
+import shlex
 from argparse import Namespace
 from typing import Any
 
@@ -8,7 +10,7 @@ import pandas as pd
 
 from ..model.model import Model
 from . import cells, time_column, times
-from .header import Header, NoData
+from .header import NoData, Schema
 from .table import Table
 
 ROWS_PER_SERIES = 3
@@ -20,20 +22,21 @@ class Layout:
     """What each column of a table is for. The first rows settle it, and later ones are read in the same way.
 
     Attributes:
-        time, values, by: The names of the columns in each role.
+        time, values, by, regressors: The names of the columns in each role.
         row_keywords: Those of the columns for `exposure` and `trials`, if there are any.
     """
 
-    def __init__(self, header: Header, body: pd.DataFrame, options: Namespace, delimiter: str, is_whole: bool) -> None:
+    def __init__(self, header: Schema, body: pd.DataFrame, options: Namespace, delimiter: str, is_whole: bool) -> None:
         """Unless `body` is the whole table, empty columns may fill later, and even steps prove nothing."""
         self.header, self.options, self.is_whole = header, options, is_whole
-        self.delimiter, self.decimal = delimiter, options.decimal
+        self.delimiter, self.decimal = delimiter, "." if header.types else options.decimal
         self.formats = [options.date_format] if options.date_format else []
         self._key_spellings: dict[Any, str] = {}
         self._may_be_serial = False
 
         self.by, self.time, self.values = self._named("by"), self._named("time"), self._named("columns")
         self.row_keywords = {name: self._named(name) for name in ("exposure", "trials") if getattr(options, name)}
+        self.regressors = self._named("regressors")
         passed_over: list[str] = []
         if not options.time and not options.no_time:
             self.time, passed_over = self._find_time(body)
@@ -46,6 +49,11 @@ class Layout:
     def _check(self, body: pd.DataFrame) -> None:
         if not self.values:
             raise NoData(f"no column has values to work on. The columns are {', '.join(map(repr, self.header.kinds))}")
+        if both := [name for name in self.regressors if name in self.values]:
+            raise ValueError(f"{both[0]!r} cannot explain itself, so leave it out of --columns or of --regressors")
+        for name in self._numeric() if self.header.types else ():
+            if self.header.kinds[name] in ("word", "time"):
+                raise ValueError(f"column {name!r} must hold numbers, but holds {self.header.types[name]}")
         if len(self.time) - len(self._clock) > 3:
             raise ValueError("--time must name one column, a date and a clock, or a year, a month and perhaps a day")
         for name, columns in self.row_keywords.items():
@@ -69,8 +77,11 @@ class Layout:
                 found.append(name)
         return list(dict.fromkeys(found))
 
+    def _numeric(self) -> list[str]:
+        return self.values + self.regressors + sum(self.row_keywords.values(), [])
+
     def _unused(self) -> list[str]:
-        used = self.time + self.values + self.by + sum(self.row_keywords.values(), [])
+        used = self.time + self.by + self._numeric()
         return [name for name in self.header.kinds if name not in used]
 
     def _find_time(self, body: pd.DataFrame) -> tuple[list[str], list[str]]:
@@ -105,6 +116,8 @@ class Layout:
             cells.refuse(column, absent, "is not a time, and every row with values needs one")
         if len(date) > 1:
             stamps = times.calendar_dates(body[date])
+        elif date[0] in self.header.stamps:
+            stamps = self.header.stamps[date[0]][body.index - self.header.start]
         else:
             column = times.local_dates(column) if self.is_whole and not self.formats else column
             stamps, self.formats = times.read(column, self.formats or self._formats_of(column), self.decimal or ".")
@@ -115,7 +128,29 @@ class Layout:
         return stamps
 
     def _numbers(self, body: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-        return pd.DataFrame({name: cells.numbers(body[name], self.decimal or ".") for name in names})
+        return pd.DataFrame({name: cells.numbers(body[name], self.decimal or ".") for name in names}, body.index)
+
+    def _values(self, body: pd.DataFrame) -> pd.DataFrame:
+        """Read the values. If text stops a column that nobody asked for, say how to go on without it."""
+        try:
+            return self._numbers(body, self.values)
+        except ValueError as error:
+            readable = []
+            for name in () if self.options.columns else self.values:
+                with contextlib.suppress(ValueError):
+                    readable += list(self._numbers(body, [name]))
+            if not readable:
+                raise
+            words = readable if any("," in name for name in readable) else [",".join(readable)]
+            options = " ".join(f"--columns {shlex.quote(word)}" for word in words)
+            raise ValueError(f"{error}. To leave the column out, pass {options}") from None
+
+    def _regressors(self, body: pd.DataFrame, values: pd.DataFrame) -> pd.DataFrame:
+        regressors = self._numbers(body, self.regressors)
+        for name, column in regressors.items():
+            if (lacking := column.isna() & values.notna().any(axis=1)).any():
+                cells.refuse(body[name], lacking, "is missing, but a row that has a value needs all its regressors")
+        return regressors
 
     def _keys(self, body: pd.DataFrame) -> pd.DataFrame:
         keys = pd.DataFrame({name: cells.keys(body[name]) for name in self.by}, body.index)
@@ -128,7 +163,7 @@ class Layout:
         if self.time:
             body = body[~body.isin(cells.MISSING).all(axis=1).to_numpy(bool)]
         numeric_times = [name for name in self.time if self.header.kinds[name] == "number"]
-        numeric = self.values + sum(self.row_keywords.values(), []) + numeric_times
+        numeric = self._numeric() + numeric_times
         self.decimal = self.decimal or cells.decimal_mark((body[name] for name in numeric), self.delimiter)
         stamps = self._times(body) if self.time and len(body) else None
         if self.options.unit and len(body) and (stamps is None or stamps.dtype.kind == "f"):
@@ -136,7 +171,8 @@ class Layout:
                 raise self._ambiguous_days()
             raise ValueError("--unit is for timestamps, and this table has none")
         row_keywords = {name: self._numbers(body, columns).to_numpy() for name, columns in self.row_keywords.items()}
-        return Table(self._numbers(body, self.values), stamps, self._keys(body), row_keywords)
+        values = self._values(body)
+        return Table(values, stamps, self._keys(body), row_keywords, self._regressors(body, values))
 
     def find_series(self, table: Table, body: pd.DataFrame) -> Table:
         """Where the times repeat or go back, look for a column of keys under each of which they rise."""
@@ -144,7 +180,7 @@ class Layout:
             return table
         for name, kind in self.header.kinds.items():
             is_needed = name in self.values and (self.options.columns or len(self.values) == 1)
-            if (kind == "word" or _KEY_NAME.fullmatch(name)) and not is_needed:
+            if (kind == "word" or _KEY_NAME.fullmatch(name)) and not is_needed and name not in self.regressors:
                 keyed = table._replace(keys=cells.keys(body.loc[table.values.index, name]).to_frame())
                 if ROWS_PER_SERIES * keyed.keys[name].nunique() <= len(keyed.keys) and keyed.rises():
                     self.by, self.values = [name], [other for other in self.values if other != name]
@@ -172,7 +208,8 @@ class Layout:
 
     def describe(self) -> str:
         """Say what was chosen."""
-        roles = {"time": self.time, "values": self.values, "a series for each": self.by, "not used": self._unused()}
+        roles = {"time": self.time, "values": self.values, "regressors": self.regressors}
+        roles |= {"a series for each": self.by, "not used": self._unused()}
         said = [f"{role}: {', '.join(map(repr, names))}" for role, names in roles.items() if names]
         return "; ".join(said if self.time else ["no time column, so rows are 1 apart", *said])
 

@@ -26,6 +26,7 @@ _EXAMPLES = [
     "smooth gps.csv --by trip --columns x,y --model velocity --states",
     "fit sales.csv --model 'trend + seasonal(12)' --save sales.json",
     "forecast sales.csv --model sales.json --steps 24",
+    "forecast sales.parquet --model 'level + seasonal(7)' --regressors price,holiday -o ahead.parquet",
     "filter data.csv --model 'level(0.1)' --observe 'normal(4)' --gate 0.999",
     "filter --model sales.json    (reads standard input, such as the output of tail -f)",
     "changepoints accidents.csv --observe poisson --count 1",
@@ -63,7 +64,7 @@ def _length(text: str) -> float | str:
 
 
 def _add_input(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", nargs="?", default="-", help="a table in a text file (default: standard input)")
+    parser.add_argument("file", nargs="?", default="-", help="a text or .parquet file (default: standard input)")
     group = parser.add_argument_group("columns, by name or number (default: found from the table)")
     names: dict[str, Any] = {"action": "append", "metavar": "NAMES"}
     group.add_argument("-c", "--columns", **names, help="the values")
@@ -98,6 +99,10 @@ def _add_work(parser: argparse.ArgumentParser, verb: str) -> None:
         help="normal(R), log_normal(R), poisson, negative_binomial(r), binomial(trials), gamma(shape), "
         "student_t(df, scale) or lat_lon(R)",
     )
+    if verb != "changepoints":
+        group.add_argument(
+            "-x", "--regressors", action="append", metavar="NAMES", help="columns that explain the values"
+        )
     group.add_argument("--unit", help="what a step of 1 is for timestamps: s, min, h, D, B, W, M, Q, Y")
     if verb == "changepoints":
         group.add_argument("--count", type=int, metavar="K", help="the number of changes, if it is known")
@@ -105,7 +110,9 @@ def _add_work(parser: argparse.ArgumentParser, verb: str) -> None:
     else:
         group.add_argument("--gate", type=float, metavar="P", help="leave out values beyond this probability")
     group = parser.add_argument_group("results")
-    group.add_argument("-o", "--output", metavar="FILE", help="write the table here (default: standard output)")
+    group.add_argument(
+        "-o", "--output", metavar="FILE", help="a CSV or .parquet file to write (default: standard output)"
+    )
     group.add_argument("--plot", nargs="?", const="", metavar="FILE", help="draw to a PNG, SVG or PDF, or on screen")
     if verb != "changepoints":
         group.add_argument("--save", metavar="FILE", help="save the model, for a later --model")
@@ -115,12 +122,14 @@ def _add_work(parser: argparse.ArgumentParser, verb: str) -> None:
     if verb in ("smooth", "filter", "forecast"):
         group.add_argument("--states", action="store_true", help="add the state, such as slopes or velocities")
     if verb == "forecast":
-        group.add_argument("-n", "--steps", type=int, default=10, metavar="N", help="how many (default: 10)")
+        group.add_argument(
+            "-n", "--steps", type=int, metavar="N", help="how many (default: 10, or as far as --regressors go)"
+        )
         group.add_argument(
             "--dt", type=_length, help="the length of each step, such as 2 or 30s (default: the table's own)"
         )
     group.add_argument("-q", "--quiet", action="store_true", help="do not say what was chosen")
-    parser.set_defaults(gate=None, save=None, level=LEVEL, states=False)
+    parser.set_defaults(gate=None, regressors=None, save=None, level=LEVEL, states=False)
 
 
 def parser() -> argparse.ArgumentParser:

@@ -31,10 +31,10 @@ def locating(names: list[str], rows: Any) -> Iterator[None]:
         raise located(error, names, None if rows is None or position is None else rows[position]) from None
 
 
-def labels(table: Table, with_clock: bool) -> Columns:
+def labels(table: Table) -> Columns:
     """Return the columns that say which row is which."""
     keys = [(name, column.array) for name, column in table.keys.items()]
-    return keys if table.times is None else [(table.times.name, iso_times(table.times, with_clock)), *keys]
+    return keys if table.times is None else [(table.times.name, table.times), *keys]
 
 
 def in_order(values: list[str], each: list[tuple[list[str], Columns, Columns]]) -> Columns:
@@ -51,12 +51,12 @@ def in_order(values: list[str], each: list[tuple[list[str], Columns, Columns]]) 
 
 
 def iso_times(times: Any, with_clock: bool) -> Any:
-    """Return timestamps as ISO text, those with a zone in UTC. Numbers are left as they are."""
+    """Return timestamps as ISO text, those with a zone in UTC. Other columns are left as they are."""
     if isinstance(times, pd.PeriodIndex | pd.TimedeltaIndex):
         return times.astype(str).str.removeprefix("0 days ")
     if not isinstance(times, pd.DatetimeIndex):
         return times
-    stamps = times.tz_localize(None).to_numpy()
+    stamps = (times.tz_convert(None) if times.tz else times).to_numpy()
     units = ["s", "ms", "us", "ns"] if with_clock else ["D", "s", "ms", "us", "ns"]
     exact = next(coarse for unit in units if ((coarse := stamps.astype(f"M8[{unit}]")) == stamps).all())
     text = pc.replace_substring(pa.array(exact).cast(pa.string()), " ", "T")

@@ -11,7 +11,7 @@ from ..data import timestamps
 from ..model.model import Model
 from ..online.filter import Filter
 from ..results.tables import Columns, band, bands, rejections
-from . import csv_reader, csv_writer, formulas, output, time_column
+from . import csv_reader, csv_writer, formulas, output, pipes, time_column
 from .header import Header, NoData, Note
 from .layout import Layout
 from .table import Table, check_order
@@ -34,7 +34,7 @@ class Stream:
             delimiter = options.delimiter or csv_reader.delimiter_of(text)
             self._first_grid, self.notes = csv_reader.read_lines(text, delimiter), list[str]()
             try:
-                header = Header(self._first_grid, self.notes.append)
+                self.header = header = Header(self._first_grid, self.notes.append)
                 self.layout = Layout(header, header.body(self._first_grid), options, delimiter, is_whole=False)
                 break
             except NoData:
@@ -61,7 +61,7 @@ class Stream:
             yield grid
 
     def __iter__(self) -> Iterator[Table]:
-        layout, body_of = self.layout, self.layout.header.body
+        layout, body_of = self.layout, self.header.body
         first_rows = body_of(self._first_grid.iloc[:0])
         for grid in self._grids():
             try:
@@ -117,7 +117,7 @@ class _Filters:
         options, keys = self.options, [tuple(key) for key in table.keys.to_numpy()]
         dt, each = self._steps(table, keys), []
         for names in self.groups:
-            data, keywords, answers = table.values[names].to_numpy(), table.keywords_for(names), []
+            data, keywords, answers = table.values[names].to_numpy(), table.keywords_for(names, self.model), []
             for i, key in enumerate(keys):
                 if (key, *names) not in self.filters:
                     self.filters[key, *names] = Filter(self.model, gate=options.gate)
@@ -132,17 +132,19 @@ class _Filters:
             more = rejections(names, rejected, len(data)) if options.gate is not None else []
             more += output.states(names, self.model.names, *states) if options.states else []
             each.append((names, bands(names, data, mean, std, low, high), more))
-        return output.labels(table, self.layout.has_clock) + output.in_order(self.layout.values, each)
+        return output.labels(table) + output.in_order(self.layout.values, each)
 
 
 def filter_stream(stream: Stream, file: BinaryIO, note: Note) -> bool:
     """Write a row of results for each row that comes. Return False at once if the model is not complete."""
-    model, groups = formulas.choose(stream.layout.options, stream.layout.values)
+    model, groups = formulas.choose(stream.layout.options, stream.layout.values, stream.layout.regressors)
     if model is None or model.unknowns:
         return False
     for message in stream.notes:
         note(message)
     filters = _Filters(stream.layout, model, groups, note)
     for position, table in enumerate(stream):
-        csv_writer.write(file, filters.answer(table), header=position == 0)
+        columns = filters.answer(table)
+        with pipes.writing(file):
+            csv_writer.write(file, columns, stream.layout.has_clock, header=position == 0)
     return True

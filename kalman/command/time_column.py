@@ -10,7 +10,7 @@ from ..data.timestamps import FEWEST_REGULAR_STEPS, Timeline
 from ..model.model import Model
 from . import times
 from .csv_reader import SAMPLE_ROWS
-from .header import Header
+from .header import Schema
 from .table import Table
 
 JUDGED_ROWS = 1000
@@ -34,7 +34,7 @@ def formats_of(column: pd.Series) -> list[str]:
     return next(filter(None, map(times.formats_of, column.iloc[:SAMPLE_ROWS])), [])
 
 
-def candidates(header: Header, body: pd.DataFrame, free: list[str], has_format: bool) -> list[list[str]]:
+def candidates(header: Schema, body: pd.DataFrame, free: list[str], has_format: bool) -> list[list[str]]:
     """List what may be the time by its cells or its name, best first. Each is a column, or those that make it up."""
     numeric = [name for name in free if header.kinds[name] == "number"]
     stamps = [name for name in free if header.kinds[name] == "time"]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from .. import verbs
 from ..fitting.fit import fit
+from ..fitting.profile import Z95
 from ..model.model import Model, altered, with_sensors
 from ..observe import LatLon
 from ..results.tables import Columns, band, bands, estimate_columns, forecast_columns, rejections
@@ -17,7 +18,10 @@ from ..selection.coordinates import column_groups
 from . import formulas, output
 from .header import Note
 from .layout import Layout
-from .table import Table
+from .table import Table, split_future
+
+STEPS = 10
+"""The length of a forecast, unless `--steps` or the rows of future regressors give it."""
 
 
 class Analysis:
@@ -31,7 +35,7 @@ class Analysis:
 
     def __init__(self, table: Table, layout: Layout, options: Namespace, note: Note) -> None:
         self.table, self.layout, self.options, self.note = table, layout, options, note
-        self.model, self.groups = formulas.choose(options, layout.values)
+        self.model, self.groups = formulas.choose(options, layout.values, layout.regressors)
         if self.model is None and options.verb != "changepoints":
             self.groups = self._default_groups()
         layout.check_days(table, self.model)
@@ -48,12 +52,15 @@ class Analysis:
         """Return each track's latitude and longitude, and each other column alone. To be saved, they are all one."""
         names, values = self.layout.values, self.table.values.to_numpy()
         groups = [[names[i] for i in group] for group in column_groups(names, [values[r] for r in self.table.series()])]
+        if self.layout.regressors:
+            formulas.check_alone(groups)
+            return groups
         return [sum(groups, [])] if self.options.save else groups
 
     def arguments(self, names: list[str], table: Table) -> dict[str, Any]:
         """Return the arguments that give some columns to a verb of the library."""
         y = table.values[names].set_axis(pd.RangeIndex(len(table.values)) if table.times is None else table.times)
-        arguments = {"y": y, "times": table.times} | table.keywords_for(names)
+        arguments = {"y": y, "times": table.times} | table.keywords_for(names, self.model)
         return arguments | ({"by": table.key_texts()} if table.keys.shape[1] else {})
 
     def _run(self, verb: Callable[..., Any]) -> None:
@@ -70,7 +77,8 @@ class Analysis:
         estimate = verbs.smooth(y, **arguments)
         for choice, names in _choices(estimate, list(y.columns)):
             own = [name for name in self.layout.values if name in names]
-            options = formulas.options_for(choice, own if len(own) < len(self.layout.values) else [])
+            picked = own if len(own) < len(self.layout.values) else []
+            options = formulas.options_for(choice, picked, self.layout.regressors)
             self.note(f"model for {', '.join(map(repr, own))}: {choice.words}: {options}")
             if choice.rivals and self.options.verb == "forecast":
                 self.note(
@@ -84,7 +92,9 @@ class Analysis:
         """Fit a model, or the one that smoothing would choose."""
         if model is None:
             choices = _choices(self._smooth(y, gate=gate, **arguments), list(y.columns))
-            model = side_by_side([choice.template for choice, _ in choices])
+            model = formulas.with_names(
+                side_by_side([choice.template for choice, _ in choices]), self.layout.regressors
+            )
         return fit(y, model, gate=self.gates[tuple(y.columns)], **arguments)
 
     def _filter(self, y: pd.DataFrame, model: Any, gate: Any, **arguments: Any) -> Any:
@@ -93,7 +103,17 @@ class Analysis:
         return verbs.filter(y, model, gate=self.gates[tuple(y.columns)], **arguments)
 
     def _states(self, names: list[str], estimate: Any) -> Columns:
-        return output.states(names, estimate.names, estimate.mean, estimate.std) if self.options.states else []
+        if not self.options.states:
+            return []
+        columns = {f"beta{i}": name for i, name in enumerate(self.layout.regressors) if self.model is None}
+        return output.states(names, [columns.get(name, name) for name in estimate.names], estimate.mean, estimate.std)
+
+    def to_save(self) -> Any:
+        """Return the fit or the model, once a verb has run."""
+        _, result = self.results[0]
+        if self.options.verb == "fit":
+            return result
+        return model_of(result) if self.model else formulas.with_names(model_of(result), self.layout.regressors)
 
     def _estimates(self, verb: Callable[..., Any]) -> Columns:
         self._run(verb)
@@ -102,7 +122,7 @@ class Analysis:
             more = rejections(names, estimate.rejected, len(self.table.values)) if self.gates[tuple(names)] else []
             own = estimate_columns(estimate, names, self.options.level, is_gated=False)
             each.append((names, own, more + self._states(names, estimate)))
-        return output.labels(self.table, self.layout.has_clock) + output.in_order(self.layout.values, each)
+        return output.labels(self.table) + output.in_order(self.layout.values, each)
 
     def smooth(self) -> Columns:
         """Estimate each row from all the rows."""
@@ -126,20 +146,22 @@ class Analysis:
             if not result.converged:
                 raise ValueError(f"column {name!r}: no maximum was found. The model may fit the data exactly")
             figures = pd.DataFrame({"estimate": [result.loglik, result.aic, result.bic]}, ["loglik", "aic", "bic"])
-            frames[name] = pd.concat([result.to_frame(), figures])
+            frames[name] = pd.concat([result.to_frame(), _coefficients(result), figures])
         frame = pd.concat(frames, names=["column", "parameter"]).reset_index()
         return [(name, column.to_numpy()) for name, column in frame.items()]
 
     def forecast(self) -> Columns:
         """Predict the rows that follow each series."""
+        futures: list[Table] = []
+        if self.layout.regressors:
+            self.table, futures = split_future(self.table, self.options.steps)
         self._run(self._smooth)
         table, options, pieces = self.table, self.options, []
         for position, rows in enumerate(table.series()):
             each = []
             for names, result in self.results:
                 past = result[result.keys[position]] if table.keys.shape[1] else result
-                with output.locating(names, None):
-                    ahead = past.forecast(options.steps, dt=options.dt)
+                ahead = self._forecast(past, names, futures[position] if futures else None)
                 each.append((names, forecast_columns(ahead, names, options.level), self._states(names, ahead)))
                 self.forecasts += [ahead] if position == 0 else []
             times = ahead.to_frame().index if table.has_timestamps else pd.Index(ahead.times)
@@ -147,8 +169,21 @@ class Analysis:
                 pd.RangeIndex(1, len(ahead) + 1, name="step") if table.times is None else times.rename(table.times.name)
             )
             future = table.take(rows[:1].repeat(len(ahead)))._replace(times=times)
-            pieces.append(output.labels(future, self.layout.has_clock) + output.in_order(self.layout.values, each))
+            pieces.append(output.labels(future) + output.in_order(self.layout.values, each))
         return _stacked(pieces)
+
+    def _forecast(self, past: Any, names: list[str], future: Table | None) -> Any:
+        """Forecast one series, by steps or for the rows that have its future regressors."""
+        if future is None:
+            with output.locating(names, None):
+                return past.forecast(STEPS if self.options.steps is None else self.options.steps, dt=self.options.dt)
+        rows = future.keywords_for(names, self.model)
+        for name, values in rows.items():
+            if (lacking := np.isnan(values).any(axis=1)).any():
+                what = "all its regressors" if name == "X" else f"its {name}"
+                raise ValueError(f"row {future.values.index[lacking][0]} is to be forecast, so it needs {what}")
+        with output.locating(names, future.values.index):
+            return past.forecast(len(future.values), times=future.times, **rows)
 
     def changepoints(self) -> Columns:
         """Give each row its segment and its probability of starting one, and say where the changes are."""
@@ -158,7 +193,7 @@ class Analysis:
         pieces = []
         for rows in self.table.series():
             table = self.table.take(rows)
-            columns = output.labels(table, self.layout.has_clock)
+            columns = output.labels(table)
             key = "".join(f" in {name} {column.iloc[0]}" for name, column in table.keys.items())
             for names in self.groups:
                 arguments = self.arguments(names, table._replace(keys=table.keys[[]]))
@@ -191,6 +226,12 @@ def model_of(result: Any) -> Model:
     return with_sensors(model, sensors)
 
 
+def _coefficients(result: Any) -> pd.DataFrame:
+    """Return the regression coefficients of a fit to one series, as its parameters are laid out."""
+    frame = pd.DataFrame.from_dict(result.coefficients or {}, "index", float, ["estimate", "stderr"])
+    return frame.assign(low=frame["estimate"] - Z95 * frame["stderr"], high=frame["estimate"] + Z95 * frame["stderr"])
+
+
 def _choices(estimate: Any, names: list[str]) -> list[tuple[Choice, list[str]]]:
     """Return each thing that was chosen, with its columns. That is nothing if there was a model."""
     choice = getattr(estimate, "choice", {})
@@ -199,4 +240,8 @@ def _choices(estimate: Any, names: list[str]) -> list[tuple[Choice, list[str]]]:
 
 def _stacked(pieces: list[Columns]) -> Columns:
     """Join the results of several series, end to end."""
-    return [(same[0][0], np.concatenate([values for _, values in same])) for same in zip(*pieces, strict=True)]
+    return [(same[0][0], _joined([values for _, values in same])) for same in zip(*pieces, strict=True)]
+
+
+def _joined(parts: list[Any]) -> Any:
+    return parts[0].append(parts[1:]) if isinstance(parts[0], pd.Index) else np.concatenate(parts)

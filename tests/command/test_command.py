@@ -1,11 +1,13 @@
 """The command gives the library's results, reads files as people save them, and names each mistake in one line."""
 
+import errno
 import io
 import os
 import re
 import shlex
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -473,3 +475,228 @@ def test_a_tracks_saved_model_finds_its_columns(run, voyage, verb):
 
 def test_lat_lon_takes_two_columns(run, voyage):
     assert "takes 2 columns, but there are 3" in run("smooth", "voyage.csv", "--observe", "lat_lon", fails=True)
+
+
+@pytest.fixture
+def shop():
+    """Write 60 days of sales across a clock change, and then five days that have only their regressors."""
+    rng, days = np.random.default_rng(3), pd.date_range("2024-03-01", periods=65, tz="Europe/Paris", name="day")
+    table = pd.DataFrame({"price": rng.uniform(4, 6, 65), "advert": rng.random(65) < 0.3}, days)
+    sales = 100 + rng.normal(size=65).cumsum() - 8 * table.price + 5 * table.advert + rng.normal(size=65)
+    table = table.assign(sales=sales.where(np.arange(65) < 60)).drop(days[[10, 11]])
+    table.to_parquet("shop.parquet")
+    table.astype(float).tz_localize(None).to_csv("shop.csv")
+    return table
+
+
+EXPLAINED = Model(models.Level(1.0) + models.Regression(2, names=["price", "advert"]), observe.Normal(2.0))
+REGRESSORS = ["--regressors", "price,advert"]
+
+
+@pytest.mark.parametrize("file", ["shop.csv", "shop.parquet"])
+@pytest.mark.parametrize("verb", ["smooth", "filter"])
+def test_regressors_give_the_librarys_estimates(verb, file, run, shop):
+    table, said = run(verb, file, *KNOWN, *REGRESSORS, "--states")
+    wanted = getattr(kalman, verb)(shop, EXPLAINED, X=["price", "advert"])
+    assert "values: 'sales'; regressors: 'price', 'advert'" in said
+    np.testing.assert_allclose(table["sales_mean"], wanted.table()["sales_mean"], rtol=1e-12)
+    np.testing.assert_allclose(table["sales_price"], wanted.mean[:, 1], rtol=1e-12)
+
+
+def test_regressors_in_a_pipe(run, shop, monkeypatch):
+    kalman.save(EXPLAINED, "model.json")
+    whole, _ = run("filter", "shop.csv", *KNOWN, *REGRESSORS)
+    for options in ([*KNOWN, *REGRESSORS], ["--model", "model.json", "-x", "advert,price"]):
+        pipe(monkeypatch, Path("shop.csv").read_bytes(), 200)
+        table, said = run("filter", *options)
+        assert "following" in said
+        pd.testing.assert_frame_equal(table, whole, rtol=1e-8)
+
+
+def test_the_coefficients_of_a_constant_level_are_those_of_least_squares(run, shop):
+    table = run("fit", "shop.csv", "--model", "level(0)", *REGRESSORS)[0].set_index("parameter")
+    past = shop.dropna().astype(float)
+    X = np.column_stack([past.price, past.advert, np.ones(len(past))])
+    beta, (squares,), *_ = np.linalg.lstsq(X, past.sales)
+    errors = np.sqrt(np.diag(np.linalg.inv(X.T @ X)) * squares / (len(X) - 3))
+    np.testing.assert_allclose(table.loc[["price", "advert"], ["estimate", "stderr"]].T, [beta[:2], errors[:2]], 1e-4)
+
+
+@pytest.mark.parametrize(("options", "steps"), [([], 5), (["--steps", 2], 2), (["--no-time"], 5)])
+def test_trailing_rows_give_a_forecast_its_regressors(options, steps, run, shop):
+    table, _ = run("forecast", "shop.csv", *KNOWN, *REGRESSORS, *options, "--plot", "ahead.png")
+    shop = shop.reset_index(drop=True) if "--no-time" in options else shop
+    wanted = kalman.smooth(shop[:-5], EXPLAINED, X=["price", "advert"]).forecast(steps, X=shop[-5:][:steps]).table()
+    np.testing.assert_allclose(table.iloc[:, 1:], wanted, rtol=1e-12)
+    assert table.iloc[0, 0] == (1 if "--no-time" in options else "2024-04-30")
+
+
+def test_each_series_has_its_own_future(run, shop):
+    both = pd.concat([shop.assign(store=7), shop[:-2].assign(store=8, price=shop.price + 1)]).sort_index(kind="stable")
+    both.to_parquet("both.parquet")
+    run("forecast", "both.parquet", *KNOWN, *REGRESSORS, "-o", "out.parquet")
+    table = pd.read_parquet("out.parquet")
+    assert list(table.store) == [7] * 5 + [8] * 3 and list(table.day) == [*shop.index[-5:], *shop.index[-5:-2]]
+    wanted = kalman.smooth(shop, EXPLAINED, X=["price", "advert"]).expected.mean[-5:, 0]
+    np.testing.assert_allclose(table.sales_mean, [*wanted, *wanted[:3]], rtol=1e-9)  # The level takes up the shift.
+
+
+@pytest.mark.parametrize("verb", ["smooth", "fit"])
+def test_a_model_is_chosen_around_regressors_and_keeps_their_names(verb, run, shop):
+    _, said = run(verb, "shop.csv", *REGRESSORS, "--save", "model.json")
+    wanted = kalman.smooth(shop, X=["price", "advert"]).table()["sales_mean"]
+    for options in (["-m", "model.json", "-x", "advert,price"], shlex.split(re.search("--regressors.*", said)[0])):
+        np.testing.assert_allclose(run("smooth", "shop.csv", *options)[0]["sales_mean"], wanted, rtol=1e-4)
+    assert run("smooth", "shop.csv", *REGRESSORS, "--states")[0]["sales_price"][0] == pytest.approx(-8, abs=1)
+    for options in ([], ["-x", "price"]):
+        assert "needs --regressors price,advert" in run("smooth", "shop.csv", "-m", "model.json", *options, fails=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("t,y,x\n1,1,5\n2,3,4\n", [], "future values of 'x', but 0 row(s) follow the last value, in row 3"),
+        ("t,y,x\n1,1,5\n2,3,4\n3,,1\n", ["-n", 2], "Add a row for each of the 2 steps"),
+        ("t,y,x\n1,1,5\n2,3,4\n3,,1\n4,,\n", [], "row 5 is to be forecast, so it needs all its regressors"),
+        ("t,y,x\n1,1,5\n2,3,\n3,,1\n", [], "row 3, column 'x': '' is missing"),
+        ("t,y,x\n1,1,5\n2,3,4\n3,,1\n", ["--dt", 2], "--dt cannot apply"),
+        ("t,y,x\n1,1,5\n2,3,4\n3,,1\n", ["-c", "x,y"], "'x' cannot explain itself"),
+        ("t,y,z,x\n1,1,2,5\n2,3,1,4\n", ["-m", "velocity"], "takes y, z together"),
+        ("t,k,y,x\n1,a,1,5\n2,a,,4\n1,b,,1\n", ["--by", "k"], "no row of 'b' has a value"),
+    ],
+)
+def test_a_mistake_with_regressors_is_named(text, options, message, run):
+    assert message in run("forecast", *KNOWN, "-x", "x", *options, text=text, fails=True)
+
+
+def test_a_gap_may_lack_its_regressors(run):
+    text = "t,y,x\n1,1,5\n2,,\n3,3,4\n4,2,7\n5,4,1\n"
+    wanted = run("smooth", *KNOWN, "-x", "x", text=text.replace("2,,\n", ""))[0]
+    np.testing.assert_allclose(run("smooth", *KNOWN, "-x", "x", text=text)[0].drop(1), wanted, rtol=1e-12)
+
+
+def test_a_column_of_text_brings_the_option_that_leaves_it_out(run):
+    text = "t,air temp,code,y\n1,5,12,1\n2,6,A7,3\n3,4,14,2\n"
+    said = run("smooth", *KNOWN, text=text, fails=True)
+    assert "row 3, column 'code'" in said and said.endswith("pass --columns 'air temp,y'")
+    assert "y_mean" in run("smooth", *KNOWN, *shlex.split(said.rpartition("pass")[2]), text=text)[0]
+    assert "--columns" not in run("smooth", *KNOWN, "-c", "code,y", text=text, fails=True)
+
+
+def test_parquet_keeps_every_digit_and_the_time_zone(run, shop):
+    run("smooth", "shop.parquet", *KNOWN, "-c", "sales", "-o", "out.PARQUET")
+    wanted = kalman.smooth(shop["sales"], LEVEL).table().reset_index()
+    pd.testing.assert_frame_equal(pd.read_parquet("out.PARQUET"), wanted, check_exact=True)
+    assert run("smooth", "shop.parquet", *KNOWN)[0]["day"][0] == "2024-02-29T23:00:00Z"
+
+
+@pytest.mark.parametrize("verb", ["smooth", "filter", "fit", "forecast", "changepoints"])
+def test_parquet_gives_what_text_gives(verb, run):
+    pd.read_csv(NILE).to_parquet("nile.pq")
+    wanted, _ = run(verb, NILE, "--model", "level")
+    run(verb, "nile.pq", "--model", "level", "-o", "out.parquet")
+    table = pd.read_parquet("out.parquet")
+    pd.testing.assert_frame_equal(table, wanted, check_dtype=False, check_exact=True)
+    assert verb == "fit" or table["year"].dtype == np.int64
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        DAYS,
+        DAYS.date,
+        DAYS.astype(str),
+        DAYS.strftime("%d.%m.%Y"),
+        DAYS.to_period("D"),
+        DAYS - DAYS[0],
+        pd.Categorical(DAYS.astype(str)),
+        DAYS.strftime("%Y%m%d").astype(int),
+    ],
+)
+def test_parquets_types(when, run):
+    others = {
+        "zip": ["007", "1.5", "NA", None],
+        "ok": True,
+        "blob": b"\xff",
+        "list": [[1], [], None, [2, 3]],
+        "no": None,
+    }
+    exact = [Decimal("1.50"), None, Decimal("2.25"), Decimal(1)]
+    pd.DataFrame({"date": when, "a": np.float32(VALUES) / 7, "b": exact, **others}).to_parquet("in.parquet")
+    table, said = run("smooth", "in.parquet", *KNOWN)
+    assert "time: 'date'; values: 'a', 'b'; not used: 'zip', 'ok', 'blob', 'list', 'no'" in said
+    for name, y in {"a": np.float32(VALUES) / 7, "b": exact}.items():
+        np.testing.assert_array_equal(table[f"{name}_mean"], kalman.smooth(y, LEVEL, times=[0, 1, 2, 4]).mean[:, 0])
+
+
+def test_text_stays_text_in_parquet(run, monkeypatch):
+    pipe(monkeypatch, LONG, 30)
+    run("filter", *KNOWN, "-c", "+y", "-o", "out.parquet")
+    table = pd.read_parquet("out.parquet")
+    assert list(table["=site"]) == ["=A1", "b,c"] * 4 and table["day"][2] == pd.Timestamp("2024-01-02")
+
+
+def test_a_mistake_in_parquet_is_named(run):
+    frame = pd.DataFrame({"day": DAYS, "y": VALUES, "code": "1,234"})
+    for table, options, message in [
+        (frame, ["-c", "code"], "column 'code' must hold numbers"),
+        (frame, ["--decimal", ","], "--decimal is for text"),
+        (frame[:0], [], "no rows"),
+        (frame.assign(day=DAYS.where(DAYS[2] != DAYS)), [], "row 3, column 'day'"),
+        (frame.assign(y=[1, np.inf, 2, 3]), [], "row 2, column 'y'"),
+    ]:
+        table.to_parquet("in.parquet")
+        assert message in run("smooth", "in.parquet", *KNOWN, *options, fails=True)
+    assert "in .parquet" in run("smooth", text=Path("in.parquet").read_bytes(), fails=True)
+    Path("in.parquet").write_text(CLEAN)
+    assert "cannot be read as Parquet" in run("smooth", "in.parquet", fails=True)
+
+
+class WindowsPipe(io.FileIO):
+    """An end of a real pipe that claims to be seekable, and calls a reader that has gone an invalid argument."""
+
+    def seekable(self):
+        return True
+
+    def tell(self):
+        return 0
+
+    def write(self, data):
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            raise OSError(errno.EINVAL, "Invalid argument") from None
+
+
+def test_a_windows_pipe_is_followed(run, monkeypatch):
+    reader, writer = os.pipe()
+    os.write(writer, b"y\n1\n2\n")
+    os.close(writer)
+    with io.TextIOWrapper(io.BufferedReader(WindowsPipe(reader))) as stdin:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        table, said = run("filter", *KNOWN)
+    assert "following the input" in said and list(table["y"]) == [1, 2]
+
+
+@pytest.mark.parametrize("verb", ["smooth", "filter"])
+def test_a_closed_windows_pipe_ends_the_command_quietly(verb, monkeypatch, capsys):
+    reader, writer = os.pipe()
+    os.close(reader)
+    pipe(monkeypatch, CLEAN, 1000)
+    with io.TextIOWrapper(io.BufferedWriter(WindowsPipe(writer, "w"))) as stdout, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", stdout)
+        assert main([verb, *KNOWN, "-q"]) == 141
+    assert capsys.readouterr().err == ""
+
+
+def test_an_invalid_argument_in_writing_a_file_is_an_error(run, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr("kalman.command.csv_writer.write", fail)
+    assert "Invalid argument" in run("smooth", *KNOWN, "-o", "out.csv", text=CLEAN, fails=True)
+
+
+def test_keys_in_an_unknown_encoding_stay_apart(run):
+    text = log("t,city", lambda i: f"{i // 2},{['Москва', 'Казань'][i % 2]}").encode("cp1251")
+    assert run("smooth", *KNOWN, "--by", "city", text=text)[0]["city"].nunique() == 2
