@@ -35,10 +35,17 @@ def observations(y: Any, given: dict[str, Any], keys: list[str], named: list[str
     return _table(y, time, keys, named, needs_times=times is None), given
 
 
-def keyword(value: Any, keys: Sequence[Any]) -> Any:
-    """Return any other argument as a table, or as an array if it has a matrix for each row."""
+def keyword(value: Any, keys: Sequence[Any] | None) -> Any:
+    """Return any other argument as a table, or as an array if it has a matrix for each row.
+
+    `keys` is None beside an array of series, where a dimension before the time is that of the series.
+    """
     if not isinstance(value, xr.DataArray | xr.Dataset):
         return value
+    is_matrix = isinstance(value, xr.DataArray) and value.ndim == 2
+    if keys is None and is_matrix and _time_dimension(value, None, ()) == value.dims[1]:
+        return value.to_numpy()
+    keys = keys or ()
     if isinstance(value, xr.DataArray) and (not value.ndim or len(set(value.dims) - {*keys}) > 2):
         return value.to_numpy()[()]
     return _table(value, _time_dimension(value, None, keys), keys, [], needs_times=True)

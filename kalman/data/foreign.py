@@ -31,14 +31,18 @@ def arguments(y: Any, times: Any, u: Any, by: Any, rows: dict[str, Any]) -> tupl
         y, given = cubes.observations(y, given, keys, _names_in(*given.values()))
     elif library:
         y = _from_narwhals(y)
-    if library and _has_row_numbers(y):  # They are not the user's, so they cannot stand for those of a pandas input.
-        given = {name: v.reset_index(drop=True) if _has_row_numbers(v) else v for name, v in given.items()}
-    given = {name: _keyword(value, name, keys, y) for name, value in given.items()}
+    lacks_index = bool(library) and _has_row_numbers(y)
+    for name, value in given.items():
+        given[name] = _keyword(value, name, keys, has_table=hasattr(y, "iloc"))
+        if hasattr(y, "iloc") and _has_row_numbers(given[name]) and (lacks_index or given[name] is not value):
+            given[name] = _by_position(given[name], name, y, times)
     return y, given.pop("times"), given.pop("u"), given.pop("by"), given
 
 
-def of_forecast(times: Any, u: Any, rows: dict[str, Any], keys: Sequence[Any] = ()) -> tuple[Any, Any, dict[str, Any]]:
-    """Return the arguments of a forecast likewise. `keys` has the names of what tells its series apart."""
+def of_forecast(
+    times: Any, u: Any, rows: dict[str, Any], keys: Sequence[Any] | None
+) -> tuple[Any, Any, dict[str, Any]]:
+    """Return the arguments of a forecast likewise. `keys` has the names in `by=`, or is None for an array of series."""
     given = {name: _keyword(value, name, keys) for name, value in ({"times": times, "u": u} | rows).items()}
     return given.pop("times"), given.pop("u"), given
 
@@ -53,23 +57,33 @@ def _has_row_numbers(value: Any) -> bool:
     return hasattr(value, "iloc") and value.index.name is None and value.index.dtype.kind in "iu"
 
 
-def _keyword(value: Any, name: str, keys: Sequence[Any], y: Any = None) -> Any:
-    """Convert an argument other than y. One that had no index goes by position, whatever y's rows are numbered."""
+def _keyword(value: Any, name: str, keys: Sequence[Any] | None, has_table: bool = False) -> Any:
+    """Convert an argument other than y. Times become an index, lest they lend an array y their row numbers."""
     if not (library := library_of(type(value))):
         return value
+    import pandas as pd
+
     if library == "xarray":
         from . import cubes
 
         value = cubes.keyword(value, keys)
     else:
         value = _from_narwhals(value)
-    if not _has_row_numbers(value):
-        return value
-    if not hasattr(y, "iloc"):
-        import pandas as pd
+    return (
+        pd.Index(value) if name == "times" and not has_table and _has_row_numbers(value) and value.ndim == 1 else value
+    )
 
-        return pd.Index(value) if name == "times" and value.ndim == 1 else value
-    return value.set_axis(y.index) if y.index.dtype.kind in "iu" and len(y) == len(value) else value
+
+def _by_position(table: Any, name: str, y: Any, times: Any) -> Any:
+    """Return an input of which one side had no index, so that the row numbers it was given decide nothing."""
+    from .dates import detect_timestamps
+
+    columns = table.items() if table.ndim == 2 else ()
+    if any(label in _names_in(times) or detect_timestamps(column) is not None for label, column in columns):
+        return table.reset_index(drop=True)  # It is matched by its times.
+    if len(table) != len(y):
+        raise ValueError(f"{name} has no times to match it by, so it needs y's {len(y)} rows, but has {len(table)}")
+    return table.set_axis(y.index)
 
 
 def _from_narwhals(value: Any) -> Any:

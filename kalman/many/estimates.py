@@ -230,7 +230,7 @@ class Estimates(RowCollection[Estimate]):
         What has a leading axis of B is each series' own. What is a scalar, or has shape (steps,), serves them all.
         From a pandas object each series takes the rows that have its labels.
         """
-        times, u, rows = of_forecast(times, u, rows, self._by or ())
+        times, u, rows = of_forecast(times, u, rows, self._by)
         given = {"times": times, "dt": dt, "u": u} | rows
         by_label = {name for name, value in ({"u": u} | rows).items() if has_row_for_each_time(value, len(self), steps)}
         own = {name: np.asarray(v) for name, v in given.items() if np.ndim(v) > 1 and name not in by_label}

@@ -116,6 +116,13 @@ def test_plain_dates_and_other_numbers(dtype):
         assert_array_equal(kalman.smooth(table, LEVEL).mean, kalman.smooth([1, None, 4], LEVEL, times=[0, 1, 3]).mean)
 
 
+def test_an_input_with_no_times_is_never_cut_to_fit():
+    y, R = SALES.dropna(), JOINED.price
+    for each in [(pl.from_pandas(y), pl.from_pandas(R)), (y, pl.from_pandas(R)), (pl.from_pandas(y), R)]:
+        with pytest.raises(ValueError, match="needs y's 39 rows, but has 40"):
+            kalman.smooth(each[0], LEVEL, R=each[1])
+
+
 def test_a_column_of_vectors_is_an_array():
     pairs = RNG.normal(size=(6, 2))
     both = Model(models.Each(models.Level(1.0), 2), observe.Normal(1.0))
@@ -192,6 +199,12 @@ def test_xarrays_times_may_be_a_coordinate_beside_the_index():
         counted = xr.DataArray(SALES.sales.to_numpy(), {name: ("row", STEPS)}, "row")
         assert_array_equal(kalman.smooth(counted, LEVEL, times=name).mean, wanted)
         assert_array_equal(kalman.smooth(counted, LEVEL, times=counted[name]).mean, wanted)
+
+
+def test_the_forecast_of_a_cube_takes_each_series_own_values():
+    result, R = kalman.smooth(CUBE[:2], PAIR), RNG.uniform(1, 9, (2, 3))
+    labelled = xr.DataArray(R, {"site": ["a", "b"], "day": DAYS[44:]})
+    assert_array_equal(result.forecast(3, R=labelled).interval(), result.forecast(3, R=R).interval())
 
 
 def test_a_keyword_is_turned_as_y_is():
