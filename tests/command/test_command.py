@@ -697,6 +697,14 @@ def test_an_invalid_argument_in_writing_a_file_is_an_error(run, monkeypatch):
     assert "Invalid argument" in run("smooth", *KNOWN, "-o", "out.csv", text=CLEAN, fails=True)
 
 
+def test_every_example_on_the_commands_page_prints_what_it_shows(capfd):
+    page = (ROOT / "docs" / "command-line.md").read_text("utf-8")
+    for command, shown in re.findall(r"^```console\n\$ kalman (.*?)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        assert main([str(ROOT / word) if word.startswith("demos/") else word for word in shlex.split(command)]) == 0
+        out, said = capfd.readouterr()
+        assert re.match(re.escape(shown).replace(r"\.\.\.", r"\d*"), said + out), command
+
+
 def test_keys_in_an_unknown_encoding_stay_apart(run):
     text = log("t,city", lambda i: f"{i // 2},{['Москва', 'Казань'][i % 2]}").encode("cp1251")
     assert run("smooth", *KNOWN, "--by", "city", text=text)[0]["city"].nunique() == 2
