@@ -136,7 +136,7 @@ class Groups:
 
         A row takes up to n numbers for its noise or its start, and n more for δ or a linearisation's error.
         """
-        rows, self.smooths = len(self.job.series), True
+        rows, self.smooths, self.places = len(self.job.series), True, None
         self.members, self.edges = np.sort(self.members), np.arange(len(self.members) + 1, dtype=np.int64)
         self.paths, self.draws_per_row = np.empty((count, rows, self.n)), 2 * self.n
         self.draws = rng.standard_normal((count, rows * self.draws_per_row))
@@ -176,7 +176,7 @@ class Groups:
             scratch.sensors.sites = sites = Sites(self.longest * self.m)
             sites.fixed, sites.diffuse, sweep.targets = True, engine.layout.diffuse, Output()
         if engine.layout.diffuse and self.places is not None:
-            scratch.solution.replaced = Belief(n, self.columns, True)
+            scratch.solution.replaced = Belief(n, engine.layout.columns, True)
         if len(engine.channel.values.H) > 1:
             scratch.alike_from = NEVER  # The engine took the rows for one series, but each has its own regressors.
         if self.smooths:

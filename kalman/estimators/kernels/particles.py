@@ -51,7 +51,8 @@ def choose_systematically(chosen: Integers, weights: Vector, count: int, offset:
     end = 0.0
     for p in range(count - 1):  # A search for each mark would be a branch that the processor cannot predict.
         end += weights[p]
-        if (first := math.ceil(end * count - offset)) < count:
+        first = math.ceil(end * count - offset)
+        if first < count:
             chosen[first] = p + 1
     for mark in range(1, count):
         chosen[mark] = max(chosen[mark], chosen[mark - 1])
