@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import Array, whole
 from ..data.dataset import Data, Dataset, Packed
 from ..data.foreign import of_forecast
-from ..data.futures import futures
+from ..data.futures import Futures, futures
 from ..data.inputs import has_row_for_each_time
 from ..hints import Duration, Observations, Seed, Values
 from ..inference.job import Moments
@@ -283,6 +283,9 @@ class Estimates(RowCollection[Estimate]):
         """
         from ..data import frames
 
+        if isinstance(self._packed, Futures):
+            mean, std = (each.reshape(-1, len(self.names)) for each in (self.mean, self.std))
+            return self._by_future(frames.state_frame(mean, std, self.names, None, {}))
         if self._first.kind == "forecast":
             return frames.stacked({key: estimate.to_frame() for key, estimate in self.items()}, self._by)
         return self._state_frame(self.mean, self.std, self.names)
@@ -291,11 +294,29 @@ class Estimates(RowCollection[Estimate]):
         """Return a DataFrame with the columns of `Estimate.table`, and the rows and the keys of `to_frame`."""
         from ..data import frames
 
+        if isinstance(self._packed, Futures):
+            columns = tables.forecast_columns(self, tables.column_names(self._packed.whole), level)
+            return self._by_future(tables.as_frame(columns, None))
         if self._first.kind == "forecast":
             return frames.stacked({key: estimate.table(level) for key, estimate in self.items()}, self._by)
         index, keys = frames.long_index(self._packed, self._keys, self._by)
         names, is_gated = tables.column_names(self._packed.whole), self._jobs.template.gate is not None
         return tables.as_frame([*keys.items(), *tables.estimate_columns(self, names, level, is_gated)], index)
+
+    def _by_future(self, frame: "DataFrame") -> "DataFrame":
+        """Index the rows of forecasts by their series and their times, and drop those of the series that failed."""
+        import pandas as pd
+
+        from ..data.frames import row_index
+
+        steps, kept = len(self._first), np.delete(np.arange(len(self)), list(self._failed))
+        first, *others = (row_index(data.labels, data.times, steps) for data in self._packed.distinct)
+        times = first.append(others).take((steps * self._packed.which[kept, None] + np.arange(steps)).ravel())
+        keys = pd.Index(self._keys).take(kept.repeat(steps))
+        levels = [index.get_level_values(i) for index in (keys, times) for i in range(index.nlevels)]
+        names = ["series" if name is None else name for name in self._by or [None]] + list(first.names)
+        rows = (steps * kept[:, None] + np.arange(steps)).ravel()
+        return frame.take(rows).set_axis(pd.MultiIndex.from_arrays(levels, names=names))
 
     def plot(self, ax: "Panels" = None, level: float = 0.95, kind: str | None = None) -> Any:
         """Draw the first few series, as tracks or with a panel for each. Return the matplotlib axes."""

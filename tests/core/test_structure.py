@@ -68,3 +68,23 @@ def test_who_reads_only_the_signal_does_not_smooth_the_state(monkeypatch):
     found = kalman.smooth(series(400), Model(DYNAMICS["a long season"], observe.Normal(0.7)))
     assert np.isfinite(found.table().iloc[:, 1:]).all(axis=None) and len(found.forecast(2).table()) == 2
     assert "400 rows" in repr(found) and not found.rejected.any()
+
+
+@pytest.mark.parametrize("n", [24, 31, 50])
+@pytest.mark.parametrize("kind", ["plain", "singular", "graded"])
+def test_dense_states_that_are_reflected_in_blocks(n, kind):
+    rng = np.random.default_rng(n)
+    F, G, H = rng.normal(size=(n, n)) / np.sqrt(n), rng.normal(size=(n, n)), rng.normal(size=(3, n))
+    if kind == "singular":
+        F[1::5], G[1::5], F[2], G[2] = 0.0, 0.0, F[0], G[0]
+    y, units = rng.normal(size=(12, 3)), 10.0 ** rng.uniform(-8, 8, n) if kind == "graded" else np.ones(n)
+    peer = KalmanSmoother(3, n, n)
+    peer.bind(y)
+    peer["design"], peer["obs_cov"], peer["transition"], peer["state_cov"] = H, np.eye(3), F, G @ G.T
+    peer["selection"] = np.eye(n)
+    peer.initialize_known(np.zeros(n), np.eye(n))
+    dynamics = models.Linear(units[:, None] * F / units, np.outer(units, units) * (G @ G.T))
+    wanted = peer.smooth()
+    found = kalman.smooth(y, Model(dynamics, observe.Normal(1.0, H=H / units), Gaussian(np.zeros(n), units**2)))
+    assert_allclose(found.mean / units, wanted.smoothed_state.T, atol=1e-9)
+    assert_allclose(found.cov / np.outer(units, units), np.moveaxis(wanted.smoothed_state_cov, -1, 0), atol=1e-8)

@@ -178,3 +178,21 @@ def test_an_unknown_damping_fits_over_steps_shorter_than_one(q_level):
     y, times = levels(40)[:, 0], np.random.default_rng(0).uniform(0.2, 2, 40).cumsum()
     fixed, free = (Model(models.Trend(q_level, damping=d), observe.Normal()) for d in (0.7, Unknown(0.7)))
     assert kalman.fit(y, free, times=times).loglik > kalman.fit(y, fixed, times=times).loglik - 1e-6
+
+
+def test_a_unit_root_is_reported_and_its_aic_does_not_depend_on_the_units():
+    y = np.random.default_rng(0).normal(100, 1, 80)
+    fits = [kalman.fit(scale * y, Model(models.ARIMA((1, 0, 1)), EXACT)) for scale in (1.0, 1e3)]
+    assert all("arima.ar" in fit.at_bound for fit in fits)
+    assert fits[1].aic - fits[0].aic == pytest.approx(2 * 80 * np.log(1e3), abs=0.01)
+
+
+def test_many_parameters_get_the_same_errors_from_a_hessian_that_waits(monkeypatch):
+    rng = np.random.default_rng(0)
+    y = np.outer(scipy.signal.lfilter([1], [1, -0.7], rng.normal(size=150)), rng.uniform(0.5, 2, 7))
+    y, model = y + rng.normal(size=y.shape), Model(models.Factors(1), observe.Normal())
+    waiting = kalman.fit(y, model)
+    monkeypatch.setattr("kalman.fitting.search.MANY", 1000)
+    at_once = kalman.fit(y, model)
+    assert waiting.converged and waiting.loglik == pytest.approx(at_once.loglik, abs=1e-6)
+    np.testing.assert_allclose(np.diag(waiting.cov), np.diag(at_once.cov), rtol=0.01)

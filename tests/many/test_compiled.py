@@ -122,3 +122,19 @@ def test_samples_have_the_smoothers_moments_and_are_independent(case, gaps):
         scores = (each.sample(2000, 0) - each.mean[:, None]) / each.std[:, None]
         assert np.abs(scores.mean(axis=1)).max() < 0.11 and np.abs(scores.std(axis=1) - 1).max() < 0.08
         assert np.abs((scores[1:, :, :1] * scores[:-1]).mean(axis=1)).max() < 0.11
+
+
+@pytest.mark.parametrize("by", [None, "id", ["site", "id"]])
+def test_the_tables_of_forecasts_are_each_series_own(by):
+    rng, model = np.random.default_rng(0), Model(models.Trend(0.1, 0.01), observe.Normal(1.0))
+    y = rng.normal(size=(4, 9, 1))
+    y[2, 3] = np.inf
+    if by:
+        days = pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(np.arange(36) % 12, "D")
+        y = pd.DataFrame({"id": np.repeat(list("dbca"), 9), "site": 7, "flow": y.ravel()}, days.rename("day"))
+        y = y.sort_index(kind="stable")[[*np.atleast_1d(by), "flow"]]
+    with pytest.warns(UserWarning, match="1 of 4 series failed"):
+        ahead = kalman.filter(y, model, by=by).forecast(3, dt=1)
+    for read in (lambda each: each.table(0.8), lambda each: each.to_frame()):
+        wanted = pd.concat({key: read(each) for key, each in ahead.items()}, names=list(np.atleast_1d(by or "series")))
+        pd.testing.assert_frame_equal(read(ahead), wanted)
