@@ -64,6 +64,8 @@ class Cleaned(NamedTuple):
     """A column less its seasons, with NaN for its spikes, and the smallest step that it is seen to take."""
 
     values: Array
+    season: Array
+    """What its seasons add to each row, at the column's mean level."""
     waves: list[Wave]
     resolution: float
 
@@ -275,9 +277,9 @@ def _detail(left: Array, times: Array, period: float) -> Array:
 
 def cleaned(column: Array, times: Array, unit: str | None) -> Cleaned:
     """Take the seasons and the spikes out of a column."""
-    column, seen = column.copy(), np.flatnonzero(~np.isnan(column))
+    column, season, seen = column.copy(), np.zeros(len(column)), np.flatnonzero(~np.isnan(column))
     if len(seen) < 2:
-        return Cleaned(column, [], 0.0)
+        return Cleaned(column, season, [], 0.0)
     resolution = _resolution(column[seen])
     # With no calendar, time is counted in usual steps, so that its unit cannot matter.
     step = 1.0 if unit else usual_step(times)
@@ -288,6 +290,7 @@ def cleaned(column: Array, times: Array, unit: str | None) -> Cleaned:
         pattern = _pattern(found, times[seen])
         left, longest = column[seen] - pattern, found[-1].season.period
         left -= _detail(left, times[seen], longest)
+        season[seen] = column[seen] - left
         column[seen] = left - _growth(left, pattern, round(longest * len(seen) / np.ptp(times[seen])))
     column[seen[_spikes(column[seen], resolution)]] = np.nan
-    return Cleaned(column, [wave.stretched(step) for wave in found], resolution)
+    return Cleaned(column, season, [wave.stretched(step) for wave in found], resolution)

@@ -15,6 +15,7 @@ from scipy.special import gammaln, logsumexp
 
 from ..arrays import Array
 from .candidates import best_path, sum_paths
+from .discrete import Discrete
 from .hypotheses import Posterior
 from .kernels import lines as kernels
 from .kernels import noises
@@ -41,6 +42,8 @@ ONE_SHIFT = 2 / 3
 
 Such a step need not pay to learn the slope and the noise again, so it stands out from a level that drifts.
 """
+DISCRETE = 0.75
+"""In a column of counts or of a few levels, the prior probability that a segment is that and no line under noise."""
 FINER = 0.7
 """A value within this share of a step of rounding from another shows that they were not rounded to that step."""
 
@@ -67,6 +70,13 @@ class Columns(NamedTuple):
     y: Array
     noise: Array
     rounding: Array
+    discrete: tuple[Discrete | None, ...] = ()
+    """For each column, what else it may be."""
+
+    def take(self, chosen: Any) -> "Columns":
+        """Return those at some positions."""
+        discrete = tuple(self.discrete[i] for i in chosen if self.discrete)
+        return Columns(self.y[chosen], self.noise[chosen], self.rounding[chosen], discrete)
 
 
 def _floors(columns: Columns) -> Array:
@@ -104,11 +114,11 @@ class LineSearch:
     """
 
     def __init__(self, columns: Columns, times: Array, odds: Array, is_learned: bool) -> None:
-        self.is_learned = is_learned
+        self.is_learned, self.discrete = is_learned, columns.discrete or (None,) * len(columns.y)
         self.odds, self.rows, self._known = odds, len(times), dict[tuple[int, int], float]()
         self.lines = lines = kernels.LineData(columns=len(columns.y), count=len(KINDS) + 2)
         lines.fewest_for_drift = max(NARROWEST, DRIFT_SHARE * np.isfinite(columns.y).sum(axis=1).min())
-        lines.y, lines.noise, lines.rounding = map(np.ascontiguousarray, columns)
+        lines.y, lines.noise, lines.rounding = map(np.ascontiguousarray, columns[:3])
         lines.floor = _floors(columns)
         lines.times, lines.kinds, lines.terms = times, np.pad(KINDS, ((0, 2), (0, 0))), np.empty(lines.count)
         room = self.rows + CUTS + 1
@@ -120,8 +130,13 @@ class LineSearch:
     def evidence(self, start: int, stop: int) -> float:
         """Return the log-evidence for one segment."""
         if (start, stop) not in self._known:
-            self._known[start, stop] = noises.evidence.call(self.lines.address, start, np.array([stop]))
+            self._known[start, stop] = sum(self._column_evidence(i, start, stop) for i in range(len(self.discrete)))
         return self._known[start, stop]
+
+    def _column_evidence(self, column: int, start: int, stop: int) -> float:
+        line = noises.evidence.call(self.lines.address, column, start, np.array([stop]))
+        discrete = self.discrete[column]
+        return _either(line, discrete.evidence(start, stop)) if discrete else line
 
     def _gains(self, cuts: Any, kinds: int) -> Array:
         """Return the log Bayes factor for a change at each cut. Each row of `cuts` spans a window."""
@@ -250,6 +265,8 @@ class LineSearch:
         each = np.empty((self.lines.columns, self.rows))
         for column, evidences in enumerate(each):
             kernels.shift.call(self.lines.address, column, np.array([self.rows]), evidences)
+            if discrete := self.discrete[column]:
+                evidences[:] = _either(evidences, discrete.shifts())
         # The shift takes the prior odds of any number of changes, which are a geometric series.
         shifts = each.sum(axis=0) + self.odds - math.log1p(-np.exp(self.odds).sum()) + math.log(ONE_SHIFT)
         unchanged, segments = self.evidence(0, self.rows), free.log_evidence + math.log(1 - ONE_SHIFT)
@@ -261,6 +278,10 @@ class LineSearch:
         elif not len(changes) or shifted.sum() > changed / 2:
             changes = np.array([_last_best(probability / probability.max())])
         return Posterior(changes, probability, total)
+
+
+def _either(line: Any, discrete: Any) -> Any:
+    return np.logaddexp(math.log(1 - DISCRETE) + line, math.log(DISCRETE) + discrete)
 
 
 def _last_best(scores: Array) -> int:

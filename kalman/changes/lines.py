@@ -16,6 +16,7 @@ from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..observe import Normal
 from .cleaning import DEPENDENT, Cleaned, cleaned, noise_variance, usual_step
+from .discrete import Discrete, discrete
 from .hypotheses import Posterior
 from .line_search import Columns, LineSearch
 from .search import change_prior
@@ -70,14 +71,25 @@ def _unchanged(values: Array, rounding: float, times: Array) -> float:
     return search.evidence(0, len(times)) - len(values) * math.log(scale[0])
 
 
-def _on_best_scales(y: Array, rounding: Array, times: Array) -> tuple[Columns, float]:
+def _if_discrete(raw: Array, column: Cleaned, times: Array) -> Discrete | None:
+    """Return a column as counts or as a few levels, if that gives "no change" more evidence than a line does."""
+    seen = ~np.isnan(column.values)
+    found = discrete(np.where(seen, raw, np.nan), column.season, times)
+    if found is None or column.resolution < found.step / 2:  # Exact values step, and do not flicker.
+        return None
+    line = _unchanged(column.values[seen], (column.resolution / 2) ** 2, times[seen])
+    return found if found.evidence(0, len(times)) > line else None
+
+
+def _on_best_scales(y: Array, rounding: Array, times: Array, others: list[Discrete | None]) -> tuple[Columns, float]:
     """Return standardised columns and the log-Jacobian. A column is logged if that gives "no change" more evidence.
 
     Noise that grows with the level, as a price's does, would otherwise be a series of changes in variance.
     """
     y, rounding, log_jacobian = y.copy(), rounding.copy(), 0.0
     lowest, highest = np.nanmin(y, axis=1), np.nanmax(y, axis=1)
-    for i in np.flatnonzero((lowest > 2 * np.sqrt(rounding)) & (highest > LOG_RANGE * lowest)):
+    is_line = np.array([other is None for other in others])
+    for i in np.flatnonzero(is_line & (lowest > 2 * np.sqrt(rounding)) & (highest > LOG_RANGE * lowest)):
         logs, blur = np.log(y[i]), rounding[i] * np.nanmean(y[i] ** -2)
         seen = np.flatnonzero(~np.isnan(logs))
         stride = math.ceil(len(seen) / LOG_ROWS)
@@ -85,27 +97,32 @@ def _on_best_scales(y: Array, rounding: Array, times: Array) -> tuple[Columns, f
         if _unchanged(logs[rows], blur, ticks) - logs[rows].sum() > _unchanged(y[i, rows], rounding[i], ticks):
             y[i], rounding[i], log_jacobian = logs, blur, log_jacobian - np.nansum(logs)
     columns, scales = _standardised(y, rounding)
-    return columns, float(log_jacobian - (~np.isnan(y)).sum(axis=1) @ np.log(scales))
+    discretes = tuple(other and other._replace(step=other.step / s) for other, s in zip(others, scales, strict=True))
+    return columns._replace(discrete=discretes), float(log_jacobian - (~np.isnan(y)).sum(axis=1) @ np.log(scales))
 
 
 def _views(columns: Columns) -> list[tuple[Columns, float]]:
     """Return the ways of looking at some columns, each with the log-Jacobian of its change of variables.
 
     Both make the noises uncorrelated. One stays close to the columns, and shows a change in one of them. The other has
-    their principal components, and shows a change that they share.
+    their principal components, and shows a change that they share. Discrete columns stay as they are in both.
     """
-    y = columns.y
+    is_line = np.array([other is None for other in columns.discrete])
+    lines, rest = columns.take(np.flatnonzero(is_line)), columns.take(np.flatnonzero(~is_line))
+    y = lines.y
     complete = ~np.isnan(y).any(axis=0)
-    if len(y) == 1 or complete.sum() < max(ROWS_PER_COLUMN * len(y), 0.9 * (~np.isnan(y)).any(axis=0).sum()):
+    if len(y) <= 1 or complete.sum() < max(ROWS_PER_COLUMN * len(y), 0.9 * (~np.isnan(y)).any(axis=0).sum()):
         return [(columns, 0.0)]
-    differences = np.diff(y[:, complete]) / np.sqrt(columns.noise)[:, None]
-    variances, axes = np.linalg.eigh(np.cov(differences) + np.diag(2 * columns.rounding / columns.noise))
+    differences = np.diff(y[:, complete]) / np.sqrt(lines.noise)[:, None]
+    variances, axes = np.linalg.eigh(np.cov(differences) + np.diag(2 * lines.rounding / lines.noise))
     kept = variances > DEPENDENT * variances[-1]
-    principal = (axes[:, kept] / np.sqrt(variances[kept])).T / np.sqrt(columns.noise)
+    principal = (axes[:, kept] / np.sqrt(variances[kept])).T / np.sqrt(lines.noise)
     views = []
     for matrix in [axes @ principal, principal] if kept.all() else [principal]:
-        view, scales = _standardised(matrix @ y, matrix**2 @ columns.rounding)
+        view, scales = _standardised(matrix @ y, matrix**2 @ lines.rounding)
         stretches = np.linalg.svd(matrix / scales[:, None], compute_uv=False)
+        y_all, noise, rounding = map(np.concatenate, zip(view[:3], rest[:3], strict=True))
+        view = Columns(y_all, noise, rounding, (None,) * len(matrix) + rest.discrete)
         views.append((view, complete.sum() * float(np.log(stretches).sum())))
     return views
 
@@ -132,16 +149,14 @@ def _search(
     price = math.log(sum(len(view.y) for view, _ in views))
     odds, outcomes = odds - price * (count is None), []
     for view, log_jacobian in views:
-        searches = [
-            LineSearch(Columns(*(field[[i]] for field in view)), times, odds, is_learned) for i in range(len(view.y))
-        ]
+        searches = [LineSearch(view.take([i]), times, odds, is_learned) for i in range(len(view.y))]
         each = [search.posterior(count) for search in searches]
         unchanged = np.array([search.evidence(0, len(times)) for search in searches])
         gains = [found.log_evidence for found in each] - unchanged
         changing = np.flatnonzero((gains > price + math.log(2)) | (np.arange(len(gains)) == gains.argmax()))
         found = each[changing[0]]
         if len(changing) > 1:
-            found = LineSearch(Columns(*(field[changing] for field in view)), times, odds, is_learned).posterior(count)
+            found = LineSearch(view.take(changing), times, odds, is_learned).posterior(count)
         outcomes.append((found.log_evidence - unchanged[changing].sum(), found, unchanged.sum() + log_jacobian))
     gain, found, _ = max(outcomes, key=operator.itemgetter(0))
     none = max(outcome[2] for outcome in outcomes)
@@ -206,7 +221,8 @@ def fit_lines(
     # Constant columns say nothing of changes. If all are, one of zeros stands for them.
     values, rounding = (y[varies], (resolutions[varies] / 2) ** 2) if varies.any() else (0 * times[None], np.ones(1))
     ticks = times / usual_step(times)
-    standard, log_jacobian = _on_best_scales(values, rounding, ticks)
+    others = [_if_discrete(series.y[:, i], columns[i], ticks) for i in np.flatnonzero(varies)] or [None]
+    standard, log_jacobian = _on_best_scales(values, rounding, ticks, others)
     found, unchanged = _search(standard, ticks, odds, count, is_learned)
     found = found._replace(log_evidence=float(found.log_evidence - normaliser + log_jacobian))
     model, own = _models(columns, times, found.changes, unit)

@@ -238,35 +238,33 @@ def _zero_inflated(lines: LineData, column: int, first: int, stop: int) -> float
 
 
 @entry
-def evidence(lines: LineData, first: int, stop: Integers) -> float:
-    """Return the log-evidence for one segment, over all that its noise might be."""
-    sums, terms, drift, result = lines.sums[0], lines.terms, lines.count - 1, 0.0
-    for column in range(lines.columns):
-        normal, second_order, best = -math.inf, -math.inf, 0
-        for kind in range(lines.count):
-            if kind < drift:
-                whiten(lines, column, kind, first, stop, 1, 1)
-                terms[kind] = lines.kinds[kind, LOG_PRIOR] + gaussian(lines, sums)
-            elif sums[ROWS] >= lines.fewest_for_drift:
-                terms[kind] = _fit_drift(lines, column, first, stop, sums[ROWS])
-            else:
-                break
-            normal = log_sum(normal, terms[kind])
-            if kind == 0:
-                _fit_kind(lines, sums)
-                second_order = _second_order(lines, sums)
-            if terms[kind] > terms[best]:
-                best = kind
-        whiten(lines, column, best, first, stop, 1, 1)
-        heavy = normal + _heavy_tails(lines, sums)
-        # A few wild values can make one kind look like another, so where there are some, the main kinds are tried too.
-        for kind in range(MAIN_KINDS if heavy > normal else 0):
-            if kind != best:
-                whiten(lines, column, kind, first, stop, 1, 1)
-                heavy = log_sum(heavy, terms[kind] + _heavy_tails(lines, sums))
-        total = log_sum(math.log(1.0 - HEAVY) + log_sum(normal, second_order), math.log(HEAVY) + heavy)
-        if not math.isnan(lines.floor[column]):
-            inflated = _zero_inflated(lines, column, first, stop[0])
-            total = log_sum(math.log(1.0 - ZERO_INFLATED) + total, math.log(ZERO_INFLATED) + inflated)
-        result += total
-    return result
+def evidence(lines: LineData, column: int, first: int, stop: Integers) -> float:
+    """Return the log-evidence for one column of a segment, over all that its noise might be."""
+    sums, terms, drift = lines.sums[0], lines.terms, lines.count - 1
+    normal, second_order, best = -math.inf, -math.inf, 0
+    for kind in range(lines.count):
+        if kind < drift:
+            whiten(lines, column, kind, first, stop, 1, 1)
+            terms[kind] = lines.kinds[kind, LOG_PRIOR] + gaussian(lines, sums)
+        elif sums[ROWS] >= lines.fewest_for_drift:
+            terms[kind] = _fit_drift(lines, column, first, stop, sums[ROWS])
+        else:
+            break
+        normal = log_sum(normal, terms[kind])
+        if kind == 0:
+            _fit_kind(lines, sums)
+            second_order = _second_order(lines, sums)
+        if terms[kind] > terms[best]:
+            best = kind
+    whiten(lines, column, best, first, stop, 1, 1)
+    heavy = normal + _heavy_tails(lines, sums)
+    # A few wild values can make one kind look like another, so where there are some, the main kinds are tried too.
+    for kind in range(MAIN_KINDS if heavy > normal else 0):
+        if kind != best:
+            whiten(lines, column, kind, first, stop, 1, 1)
+            heavy = log_sum(heavy, terms[kind] + _heavy_tails(lines, sums))
+    total = log_sum(math.log(1.0 - HEAVY) + log_sum(normal, second_order), math.log(HEAVY) + heavy)
+    if not math.isnan(lines.floor[column]):
+        inflated = _zero_inflated(lines, column, first, stop[0])
+        total = log_sum(math.log(1.0 - ZERO_INFLATED) + total, math.log(ZERO_INFLATED) + inflated)
+    return total
