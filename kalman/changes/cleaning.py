@@ -1,4 +1,4 @@
-"""What is taken out of a column before its changes are sought: seasons and spikes."""
+"""What is taken out of a column before its changes are sought: seasons, spikes and the seam of a longitude."""
 
 import math
 from typing import Any, NamedTuple
@@ -74,6 +74,16 @@ def usual_step(times: Array) -> float:
     """Return the median step between distinct times, or 1 if there is none."""
     steps = np.diff(times)
     return float(np.median(steps[steps > 0])) if steps.any() else 1.0
+
+
+def unwrapped(longitudes: Array) -> Array:
+    """Add whole turns to longitudes, so that they have no seam. Medians count the turns, so a wild fix adds none."""
+    longitudes, seen = longitudes.copy(), ~np.isnan(longitudes)
+    radians = np.pad(np.radians(longitudes[seen]), 2, "reflect")
+    sin, cos = (np.median(np.lib.stride_tricks.sliding_window_view(f(radians), 5), axis=1) for f in (np.sin, np.cos))
+    turns = np.round((np.degrees(np.unwrap(np.arctan2(sin, cos))) - longitudes[seen]) / 360)
+    longitudes[seen] += 360 * (turns - turns[0])
+    return longitudes
 
 
 def _sizes(differences: Array) -> Array:

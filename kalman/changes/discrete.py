@@ -16,14 +16,15 @@ SCATTERS = {0.0: 0.6, 0.06: 0.08, 0.15: 0.08, 0.4: 0.08, 1.0: 0.08, 2.5: 0.08}
 """The prior over a rate's relative variance from row to row. With none, the counts are Poisson."""
 MOTIONS = (
     (1.0, 0.0, (0.003, 0.01, 0.03, 0.1)),
-    (1.0, 0.25, (0.03, 0.1)),
-    (0.9, 0.0, (0.02, 0.06, 0.2)),
+    (0.98, 0.4, (0.02, 0.07)),
+    (0.96, 0.0, (0.02, 0.06)),
+    (0.85, 0.0, (0.06, 0.2)),
     (0.6, 0.0, (0.1, 0.3, 0.9)),
 )
 """A memory, a momentum and some paces: random walks, smooth swings, and slow and quick autoregressions."""
 WANDERING = np.array([(*motion, pace, scatter) for *motion, paces in MOTIONS for pace in paces for scatter in SCATTERS])
-STEADY = 0.5
-"""The prior probability that a rate does not wander."""
+STEADY = 0.25
+"""The prior probability that a rate does not wander. It sets the balance between missing a step and marking a drift."""
 CHOOSING_ROWS = 2_000
 """The kind of wandering is chosen from so many rows."""
 LEAST_EXPOSURE = 0.05
@@ -71,7 +72,7 @@ def _running(table: Array, kinds: Array) -> Array:
     return totals
 
 
-def _dirichlet(tallies: Array, prior: Array) -> float:
+def _dirichlet(tallies: Any, prior: Array) -> float:
     """Return the log-probability of sequences with those tallies of outcomes, along the last axis."""
     totals = gammaln(prior.sum(axis=-1)) - gammaln((prior + tallies).sum(axis=-1))
     return float(totals.sum() + (gammaln(prior + tallies) - gammaln(prior)).sum())
@@ -138,7 +139,7 @@ class Discrete(NamedTuple):
 
 
 def discrete(column: Array, season: Array, times: Array) -> Discrete | None:
-    """Return a column as counts that fall as low as 1, or as a few levels, whichever is more probable, if it is either."""
+    """Return a column as counts that fall as low as 1, or as a few levels: the more probable, if it can be either."""
     is_seen = ~np.isnan(column)
     values = column[is_seen]
     distinct = np.unique(values)
@@ -154,4 +155,4 @@ def discrete(column: Array, season: Array, times: Array) -> Discrete | None:
     if levels.max().round() < MOST_LEVELS:
         families.append(Levels(levels.round()))
     best = max(families, key=lambda family: family.evidence(0, len(values)), default=None)
-    return best and Discrete(best, np.append(0, is_seen.cumsum()), step)
+    return Discrete(best, np.append(0, is_seen.cumsum()), step) if best else None

@@ -23,17 +23,18 @@ from .kernels.bank import TIE
 from .kernels.paths import Graph
 
 FAMILIES = (
-    (0.3, 0.0, [0.0]),
-    (0.08, 0.0, [1.0]),
-    (0.1, 0.0, [0.7, 0.3, 0.5, 0.85, 0.95]),
-    (0.02, 0.0, [-0.4, -0.8]),
-    (0.06, 0.45, [0.8, 0.95]),
-    (0.16, 0.75, [0.87]),
-    (0.08, 0.9, [1.0]),
+    (0.345, 0.0, [0.0]),
+    (0.04, 0.0, [1.0]),
+    (0.05, 0.0, [0.7, 0.3, 0.5, 0.85, 0.95]),
+    (0.01, 0.0, [-0.4, -0.8]),
+    (0.11, 0.45, [0.95]),
+    (0.11, 0.75, [0.87]),
+    (0.12, 0.85, [0.93]),
+    (0.015, 0.99, [1.0]),
 )
 """The prior over fixed kinds of noise: a probability, the white noise's share, and the correlations that divide it.
 
-The last three are levels that drift under white noise. They can mimic a small shift, so their probability sets the
+The last four are levels that drift under white noise. They can mimic a small shift, so their probability sets the
 balance between missing one and marking a drift. The kinds that are fitted to each segment have the rest.
 """
 KINDS = np.array([(rho, white, math.log(prior / len(rhos))) for prior, white, rhos in FAMILIES for rho in rhos])

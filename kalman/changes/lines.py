@@ -22,8 +22,10 @@ from .line_search import Columns, LineSearch
 from .search import change_prior
 from .segments import steps
 
+EXPECTED_CHANGES = 0.7
+"""In a series, a priori. With more, over a fifth of faint random walks are given one."""
 ROWS_PER_CHANGE = 200
-"""One change is expected in a series, but at most one in so many rows: in a few, correlated noise looks like steps."""
+"""At most one change is expected in so many rows: in a few, correlated noise looks like steps."""
 ROWS_PER_COLUMN = 5
 """Columns are decorrelated if there are so many complete rows for each, and most rows are complete."""
 LOG_RANGE = 1.5
@@ -130,9 +132,9 @@ def _views(columns: Columns) -> list[tuple[Columns, float]]:
 def _learned_prior(dt: Array) -> tuple[Array, float]:
     """Return the log-odds of a first change at each row, and their normaliser, where the hazard is unknown.
 
-    Its prior is exponential, so the number of changes is geometric: with a mean of 1, half of all series have none.
+    Its prior is exponential, so the number of changes is geometric, and its mean is the odds that there are any.
     """
-    expected = min(1.0, np.count_nonzero(dt) / ROWS_PER_CHANGE)
+    expected = min(EXPECTED_CHANGES, np.count_nonzero(dt) / ROWS_PER_CHANGE)
     with np.errstate(divide="ignore"):
         return np.log(expected / (1 + expected) * dt / (dt.sum() or 1.0)), math.log1p(expected)
 

@@ -76,6 +76,8 @@ UNCHANGED = {
     "AR 0.95, rounded to 10": lambda rng, T: np.round(arma(rng, T, [0.95]) / 10),
     "Poisson, with a log-rate of AR 0.7": lambda rng, T: rng.poisson(np.exp(0.5 * arma(rng, T, [0.7]))),
     "Poisson, with a season of 52": lambda rng, T: rng.poisson(np.exp(2 * np.sin(2 * np.pi * np.arange(T) / 52))),
+    "Poisson, with a log-rate of AR 0.95": lambda rng, T: rng.poisson(np.exp(0.25 * arma(rng, T, [0.95]))),
+    "Poisson, with a log-rate that walks": lambda rng, T: rng.poisson(np.exp(0.1 * rng.normal(size=T).cumsum())),
 }
 """Series with no change."""
 CHANGED = {
@@ -87,6 +89,8 @@ CHANGED = {
     "Standard deviation times 3": lambda rng, after: rng.normal(0, 1 + 2 * after),
     "Poisson 0.2 to 1.5": lambda rng, after: rng.poisson(0.2 + 1.3 * after),
     "Shift of 2 in positive values": lambda rng, after: rng.normal(5 + 2.0 * after),
+    "Poisson 3 to 1": lambda rng, after: rng.poisson(3 - 2.0 * after),
+    "Bernoulli 0.1 to 0.7": lambda rng, after: rng.binomial(1, 0.1 + 0.6 * after),
 }
 """Series with one change, in units of the noise's standard deviation."""
 

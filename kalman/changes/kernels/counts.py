@@ -1,4 +1,4 @@
-"""The probability of some counts whose rate may wander, by a filter whose belief in the rate is a gamma distribution."""
+"""The probability of counts whose rate may wander, by a filter whose belief in the rate is a gamma distribution."""
 
 import math
 
