@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, fraction, whole
+from ..arrays import fraction, whole
 from ..data import inputs
 from ..data.dataset import Data, Dataset
 from ..inference.job import Job
@@ -87,7 +87,7 @@ def _segment(
     if model is not None and unit and not model.unit:
         model = dataclasses.replace(model, unit=unit)
     if model is None:
-        data = dataclasses.replace(data, series=dataclasses.replace(data.series, y=_seamless(data.series.y, data)))
+        data = _seamless(data)
         job, found, lines = fit_lines(data.series, unit, settings["count"], settings["hazard"])
         return Segmentation(job, data, found, lines)
     if model.unknowns:
@@ -98,12 +98,12 @@ def _segment(
     return Segmentation(job, data, found, fresh=fresh_states(job.model, parts))
 
 
-def _seamless(y: Array, data: Data) -> Array:
-    """Return y with the longitude of each track carried on past ±180°."""
-    y = y.copy()
+def _seamless(data: Data) -> Data:
+    """Return the data with the longitude of each track carried on past ±180°."""
+    y = data.series.y.copy()
     for _, longitude in (group for group in column_groups(data.columns, [y]) if len(group) == 2):
         y[:, longitude] = unwrapped(y[:, longitude])
-    return y
+    return dataclasses.replace(data, series=dataclasses.replace(data.series, y=y))
 
 
 def _refitted(data: Data, model: Model, method: Any, settings: dict[str, Any], parts: Any) -> tuple[Job, Posterior]:
@@ -118,7 +118,7 @@ def _refitted(data: Data, model: Model, method: Any, settings: dict[str, Any], p
     is_gaussian = all(family_of(sensor).is_gaussian for sensor in model.sensors)
     free = model if is_gaussian else dataclasses.replace(model, prior=job.model.prior)
     count = count if count is None or count <= np.count_nonzero(segments.steps(series)) else None
-    changes = fit_lines(Series(_seamless(series.y, data), series.dt), None, count)[1].changes
+    changes = fit_lines(Series(series.y, series.dt), None, count)[1].changes
     for _ in range(MOST_REFITS):
         pieces = [Data(segments.alone(job, *span), data.flat) for span in segments.spans(changes, len(series))]
         fitted = complete(free, Dataset(pieces, list(range(len(pieces)))), method, None)

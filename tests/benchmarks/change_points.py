@@ -1,7 +1,8 @@
 """The figures in docs/change-points.md: python tests/benchmarks/change_points.py [SERIES [FOLDER]]
 
-SERIES is the number simulated for each figure. FOLDER has the Turing Change Point Dataset's `annotations.json` and
-`datasets/`, and the two scores on it are van den Burg and Williams' (arXiv:2003.06222).
+SERIES is the number simulated for each figure with no change, and half as many have one.
+FOLDER has the Turing Change Point Dataset's `annotations.json` and `datasets/`, and the two scores on it are
+van den Burg and Williams' (arXiv:2003.06222).
 """
 
 import itertools
@@ -189,7 +190,7 @@ if __name__ == "__main__":
     if len(sys.argv) > 2:
         annotated(Path(sys.argv[2]))
     table("No change", UNCHANGED, series, false_alarm)
-    table("One change", CHANGED, series, hit)
+    table("One change", CHANGED, series // 2, hit)
     under_a_season(series // 2)
     coal()
     faint_shift()
