@@ -260,7 +260,7 @@ def _pays(residuals: Array, fit: Array, parameters: int) -> bool:
 
 def _growth(left: Array, pattern: Array, rows: int) -> Array:
     """Return what a season adds to its `pattern` by growing with the level, which is a mean of so many rows."""
-    sums, rows = np.append(0.0, np.cumsum(left - left.mean())), min(rows, len(left))
+    sums, rows = np.append(0.0, np.cumsum(left - left.mean())), min(max(rows, 1), len(left))
     # Only whole periods average the season out, so at the ends it is the means that are carried on.
     term = pattern * np.pad(
         (sums[rows:] - sums[:-rows]) / rows, (rows // 2, (rows - 1) // 2), "reflect", reflect_type="odd"

@@ -275,3 +275,9 @@ def test_a_shift_under_a_jagged_season_or_one_that_is_not_the_calendars(period, 
 def test_values_that_cannot_be_squared_are_refused(scale):
     with pytest.raises(ValueError, match="column 1 of y .* Rescale"):
         changepoints(np.random.default_rng(0).normal(size=(50, 2)) * [1, scale])
+
+
+def test_a_season_with_a_very_long_gap():
+    times = np.append(np.arange(60), 12_000 + np.arange(60))
+    y = np.random.default_rng(0).normal(np.resize([9, -3, 0, -6], 120))
+    assert not len(changepoints(y, times=times).index)
