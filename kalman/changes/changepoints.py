@@ -17,7 +17,9 @@ from ..inference.transforms import transformed
 from ..many.parallel import map_series
 from ..model.model import Model
 from ..observe import family_of
+from ..selection.coordinates import column_groups
 from . import segments
+from .cleaning import unwrapped
 from .hypotheses import Posterior
 from .lines import fit_lines
 from .parts import checked_parts, fresh_states
@@ -105,6 +107,7 @@ def _segment(
     if model is not None and unit and not model.unit:
         model = dataclasses.replace(model, unit=unit)
     if model is None:
+        data = _seamless(data)
         job, found, lines = fit_lines(data.series, unit, settings["count"], settings["hazard"])
         return Segmentation(job, data, found, lines)
     if model.unknowns:
@@ -113,6 +116,14 @@ def _segment(
         job = with_prior(transformed(Job(model, data.series, True, method)), (settings["count"] or 0) + 2)
         found = search(job, **settings, fresh=fresh_states(job.model, parts))
     return Segmentation(job, data, found, fresh=fresh_states(job.model, parts))
+
+
+def _seamless(data: Data) -> Data:
+    """Return the data with the longitude of each track carried on past ±180°."""
+    y = data.series.y.copy()
+    for _, longitude in (group for group in column_groups(data.columns, [y]) if len(group) == 2):
+        y[:, longitude] = unwrapped(y[:, longitude])
+    return dataclasses.replace(data, series=dataclasses.replace(data.series, y=y))
 
 
 def _refitted(data: Data, model: Model, method: Any, settings: dict[str, Any], parts: Any) -> tuple[Job, Posterior]:

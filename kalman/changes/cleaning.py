@@ -1,4 +1,4 @@
-"""What is taken out of a column before its changes are sought: seasons and spikes."""
+"""What is taken out of a column before its changes are sought: seasons, spikes and the seam of a longitude."""
 
 import math
 from typing import Any, NamedTuple
@@ -64,6 +64,8 @@ class Cleaned(NamedTuple):
     """A column less its seasons, with NaN for its spikes, and the smallest step that it is seen to take."""
 
     values: Array
+    season: Array
+    """What its seasons add to each row, at the column's mean level."""
     waves: list[Wave]
     resolution: float
 
@@ -72,6 +74,16 @@ def usual_step(times: Array) -> float:
     """Return the median step between distinct times, or 1 if there is none."""
     steps = np.diff(times)
     return float(np.median(steps[steps > 0])) if steps.any() else 1.0
+
+
+def unwrapped(longitudes: Array) -> Array:
+    """Add whole turns to longitudes, so that they have no seam. Medians count the turns, so a wild fix adds none."""
+    longitudes, seen = longitudes.copy(), ~np.isnan(longitudes)
+    radians = np.pad(np.radians(longitudes[seen]), 2, "reflect")
+    sin, cos = (np.median(np.lib.stride_tricks.sliding_window_view(f(radians), 5), axis=1) for f in (np.sin, np.cos))
+    turns = np.round((np.degrees(np.unwrap(np.arctan2(sin, cos))) - longitudes[seen]) / 360)
+    longitudes[seen] += 360 * (turns - turns[0])
+    return longitudes
 
 
 def _sizes(differences: Array) -> Array:
@@ -248,7 +260,7 @@ def _pays(residuals: Array, fit: Array, parameters: int) -> bool:
 
 def _growth(left: Array, pattern: Array, rows: int) -> Array:
     """Return what a season adds to its `pattern` by growing with the level, which is a mean of so many rows."""
-    sums, rows = np.append(0.0, np.cumsum(left - left.mean())), min(rows, len(left))
+    sums, rows = np.append(0.0, np.cumsum(left - left.mean())), min(max(rows, 1), len(left))
     # Only whole periods average the season out, so at the ends it is the means that are carried on.
     term = pattern * np.pad(
         (sums[rows:] - sums[:-rows]) / rows, (rows // 2, (rows - 1) // 2), "reflect", reflect_type="odd"
@@ -275,9 +287,9 @@ def _detail(left: Array, times: Array, period: float) -> Array:
 
 def cleaned(column: Array, times: Array, unit: str | None) -> Cleaned:
     """Take the seasons and the spikes out of a column."""
-    column, seen = column.copy(), np.flatnonzero(~np.isnan(column))
+    column, season, seen = column.copy(), np.zeros(len(column)), np.flatnonzero(~np.isnan(column))
     if len(seen) < 2:
-        return Cleaned(column, [], 0.0)
+        return Cleaned(column, season, [], 0.0)
     resolution = _resolution(column[seen])
     # With no calendar, time is counted in usual steps, so that its unit cannot matter.
     step = 1.0 if unit else usual_step(times)
@@ -288,6 +300,7 @@ def cleaned(column: Array, times: Array, unit: str | None) -> Cleaned:
         pattern = _pattern(found, times[seen])
         left, longest = column[seen] - pattern, found[-1].season.period
         left -= _detail(left, times[seen], longest)
+        season[seen] = column[seen] - left
         column[seen] = left - _growth(left, pattern, round(longest * len(seen) / np.ptp(times[seen])))
     column[seen[_spikes(column[seen], resolution)]] = np.nan
-    return Cleaned(column, [wave.stretched(step) for wave in found], resolution)
+    return Cleaned(column, season, [wave.stretched(step) for wave in found], resolution)
