@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Indices
 from ..inference.engine import Engine
 from ..inference.job import Job
 from ..inference.system import System, needs_prior
@@ -18,7 +18,7 @@ PAUSE = 20_000_000
 class Posterior(NamedTuple):
     """The changes of the most probable segmentation, the probability of one at each row, and the evidence."""
 
-    changes: Any
+    changes: Indices
     probability: Array
     log_evidence: float
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 
 import numpy as np
 
@@ -144,20 +144,28 @@ class _FitKeywords(VerbKeywords, total=False):
     bounds: dict[str, Any] | None
 
 
-_Fittable: TypeAlias = Model | Composite | Callable[..., Model | Composite]
+_Kind = TypeVar("_Kind", bound=Model | Composite)
 
 
 @overload
-def fit(
-    y: Observations, model: _Fittable, *, shared: Literal[True] = True, **keywords: Unpack[_FitKeywords]
-) -> Fit: ...
-@overload
-def fit(y: Observations, model: _Fittable, *, shared: Literal[False], **keywords: Unpack[_FitKeywords]) -> Fits: ...
-@overload
-def fit(y: Observations, model: _Fittable, *, shared: bool, **keywords: Unpack[_FitKeywords]) -> Fit | Fits: ...
 def fit(
     y: Observations,
-    model: _Fittable,
+    model: _Kind | Callable[..., _Kind],
+    *,
+    shared: Literal[True] = True,
+    **keywords: Unpack[_FitKeywords],
+) -> Fit[_Kind]: ...
+@overload
+def fit(
+    y: Observations, model: _Kind | Callable[..., _Kind], *, shared: Literal[False], **keywords: Unpack[_FitKeywords]
+) -> Fits: ...
+@overload
+def fit(
+    y: Observations, model: _Kind | Callable[..., _Kind], *, shared: bool, **keywords: Unpack[_FitKeywords]
+) -> Fit[_Kind] | Fits: ...
+def fit(
+    y: Observations,
+    model: Model | Composite | Callable[..., Any],
     *,
     times: Values | None = None,
     u: Observations | None = None,

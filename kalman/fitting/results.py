@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from .profile import Z95
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+Fitted = TypeVar("Fitted")
+"""A `Model` or a `MultipleModels`."""
 
 
 def element_name(key: str, index: tuple[int, ...]) -> str:
@@ -48,7 +51,7 @@ class _Deferred:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Generic[Fitted]):
     """Maximum-likelihood estimates of a model's unknowns. What takes more work is done when it is first read.
 
     Attributes:
@@ -69,7 +72,7 @@ class Fit:
         failures: For each of many series that was left out, the reason.
     """
 
-    model: Any
+    model: Fitted
     params: dict[str, Any]
     stderr: dict[str, Any]
     intervals: dict[str, tuple[Any, Any]]
@@ -89,7 +92,7 @@ class Fit:
         """Return every field as plain values, so that what is pickled or saved needs no data."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
-    def sample(self, n: int = 1, rng: Seed = None) -> list[Any]:
+    def sample(self, n: int = 1, rng: Seed = None) -> list[Fitted]:
         """Draw n complete models from the Laplace posterior of the parameters, with a NumPy generator or a seed."""
         from .posterior import draw_models, restored_space
 
@@ -99,9 +102,9 @@ class Fit:
         if "_space" not in vars(self) and self.posterior["space"] is None:
             raise ValueError("this fit was saved or pickled without the code that makes its models. Draw them first")
         space = vars(self).get("_space") or restored_space(**self.posterior["space"])
-        models = draw_models(self.posterior, space, whole(n, "n"), np.random.default_rng(rng))
+        models: list[Any] = draw_models(self.posterior, space, whole(n, "n"), np.random.default_rng(rng))
         unit = getattr(self.model, "unit", None)
-        return [replace(model, unit=unit) if isinstance(model, Model) else model for model in models]
+        return [replace(model, unit=unit) for model in models] if unit else models
 
     def _rows(self) -> dict[str, list[float]]:
         low, high = ({key: ends[side] for key, ends in self.intervals.items()} for side in (0, 1))

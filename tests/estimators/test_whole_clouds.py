@@ -13,6 +13,9 @@ F = np.array([[0.9, 0.2], [-0.1, 0.8]])
 WHOLE = {
     "elements": lambda x, dt: np.array([x[0] + dt * x[1], 0.9 * np.sin(x[1])]),
     "a tuple with a constant": lambda x, dt: (0.9 * x[0], 1.0),
+    "a choice for each": lambda x, dt: np.stack(
+        [np.where(x[0] > 0, x[0], 0.5 * x[1]), np.clip(x[1], -1, math.exp(dt))]
+    ),
     "a matrix": lambda x, dt: F @ x,
     "rows": lambda x, dt: x @ F.T,
 }
@@ -21,6 +24,8 @@ EACH = {
     "a branch": lambda x, dt: 0.5 * x if x[0] > 0 else x,
     "a rare branch": lambda x, dt: 0.5 * x if (x > 2.5).any() else 0.9 * x,
     "a sum": lambda x, dt: 0.9 * x - 1e-6 * x.sum(),
+    "a box inside the cloud": lambda x, dt: x if np.all(np.abs([x[0] - 1, x[1]]) < 0.1) else 0.9 * x,
+    "the same with no if": lambda x, dt: np.where(np.linalg.norm([x[0] - 1, x[1]]) < 0.1, x, 0.9 * x),
     "math": lambda x, dt: [math.sin(x[0]), x[1]],
 }
 
