@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ..model.structure import distinct
+from ..model.dynamics import distinct
 from ..results.tables import Columns
 from .output import iso_times
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..model.structure import distinct
+from ..model.dynamics import distinct
 from . import cells, times
 from .csv_reader import SAMPLE_ROWS, TEXT
 

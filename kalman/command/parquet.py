@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ..data.dates import as_timestamps
 from ..data.labels import are_row_numbers
-from ..model.structure import distinct
+from ..model.dynamics import distinct
 from ..results.tables import Columns
 from .csv_reader import TEXT
 from .header import NoData, Schema, column_kind

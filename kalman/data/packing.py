@@ -32,7 +32,7 @@ def from_array(
         if np.shape(times) != (B, T):
             raise ValueError(f"times must have shape ({T},) or ({B}, {T}), but has shape {np.shape(times)}")
         stamps = whole.labels = inputs.stamps_in(np.ravel(times))
-        _set_all_times(packed, floats(times, "times").flatten() if stamps is None else stamps, model)
+        _set_all_times(packed, floats(times, "times").flatten() if stamps is None else stamps)
 
     given = {name: value for name, value in {"u": u, **rows}.items() if value is not None}
     labelled = {name: value for name, value in given.items() if inputs.has_row_for_each_time(value, B, T)}
@@ -99,11 +99,11 @@ def from_table(table: Any, index: Any, model: Model | None, variants: Sequence[M
     whole.series.y = np.ascontiguousarray(whole.series.y)
     packed = Packed(whole, np.append(0, np.cumsum(np.bincount(codes))), order, by=by, keys=keys)
     if times is not None:
-        _set_all_times(packed, times[order], model)
+        _set_all_times(packed, times[order])
     return Dataset(packed, keys, whole.unit, by)
 
 
-def _set_all_times(packed: Packed, times: Any, model: Model | None) -> None:
+def _set_all_times(packed: Packed, times: Any) -> None:
     """Work out the steps of all series at once. One whose times are bad is marked, and spoils no other."""
     whole, is_numeric = packed.whole, isinstance(times, np.ndarray)
     owner = np.repeat(np.arange(len(packed)), np.diff(packed.bounds))
@@ -125,7 +125,7 @@ def _set_all_times(packed: Packed, times: Any, model: Model | None) -> None:
         if len(times) and missing.all():
             raise packed.faults[int(bad[0])]
         timeline = Timeline(times.fillna(times.min()) if missing.any() else times, within)
-        whole.stamps, whole.unit, whole.period = times, choose_unit(timeline, model), timeline.period()
+        whole.stamps, whole.unit, whole.period = times, choose_unit(timeline, whole.model), timeline.period()
         try:
             steps = timeline.steps(whole.unit or "s")
         except ValueError:

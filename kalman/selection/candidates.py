@@ -21,6 +21,7 @@ from ..inference.transforms import transformed, transforms_y
 from ..model.model import Model
 from ..models import Regression, Trend
 from ..observe import Normal, StudentT
+from .choice import signal_of
 
 ROUNDING = 1e-13
 """Departures from a straight line that are below this share of the values are not noise."""
@@ -96,6 +97,11 @@ def _is_spike(y: Array, t: Any) -> bool:
     )
 
 
+def drift(model: Model, step: float = 1.0) -> float:
+    """Return the variance that a step adds to a model's level."""
+    return float(model.dynamics.parts[0].transition(step)[1][0, 0])
+
+
 def _with_some_noise(model: Model, data: list[Series]) -> Model:
     """Raise a Gaussian model's noise to the least that is believed."""
     sensor = model.observation
@@ -104,9 +110,8 @@ def _with_some_noise(model: Model, data: list[Series]) -> Model:
     step, added = middle_step(data), 0.0
     for part in model.dynamics.parts:
         if not isinstance(part, Regression):
-            Q = part.transition(step)[1]
-            signal = np.asarray(np.eye(len(Q)) if part.signal is None else part.signal)[0]
-            added += float(signal @ Q @ signal)
+            signal = np.asarray(signal_of(part))[0]
+            added += float(signal @ part.transition(step)[1] @ signal)
     least = max(LEAST_NOISE * added, float(ROUNDING * np.abs(observed(data)).max(initial=0.0)) ** 2)
     return model if least <= sensor.R else dataclasses.replace(model, observation=type(sensor)(least))
 
@@ -122,8 +127,7 @@ def fitted(template: Model, data: list[Series], method: Any, gate: Any, mapper: 
     criteria = Criteria(model, found.likelihood.method, found.data, parameterised.size)
     is_sound = criteria.observations > parameterised.size + criteria.diffuse() + 1 and criteria.aic() < math.inf
     if has_counts(model):
-        drift = model.dynamics.parts[0].transition(middle_step(data))[1][0, 0]
-        is_sound &= found.peak.converged and drift < WILDEST_DRIFT
+        is_sound &= found.peak.converged and drift(model, middle_step(data)) < WILDEST_DRIFT
     return Candidate(template, model, criteria.aic() if is_sound else math.inf, found.data)
 
 

@@ -124,7 +124,8 @@ class Choices(dict[Any, Any]):
         return "\n".join(lines + [f"... and {len(each) - MOST_SHOWN} more"] * (len(each) > MOST_SHOWN))
 
 
-def _signal(part: Any) -> Any:
+def signal_of(part: Any) -> Any:
+    """Return the matrix that reads a part's natural signal from its state."""
     return np.eye(len(part.names)) if part.signal is None else part.signal
 
 
@@ -132,7 +133,7 @@ def side_by_side(each: list[Model]) -> Model:
     """Return one model in which each column or track has its own parts, and a sensor that reads those alone."""
     if len(each) == 1:
         return each[0]
-    signals = [np.hstack([_signal(part) for part in model.dynamics.parts]) for model in each]
+    signals = [np.hstack([signal_of(part) for part in model.dynamics.parts]) for model in each]
     edges, sensors = np.cumsum([0, *(signal.shape[1] for signal in signals)]), []
     for model, signal, start in zip(each, signals, edges, strict=False):
         H = np.pad(signal, ((0, 0), (start, edges[-1] - start - signal.shape[1])))

@@ -46,10 +46,6 @@ def _joined(columns: list[Any], order: Any, read: Callable[[Estimate], Array]) -
 class ColumnQuantities(Quantities):
     """A quantity of each column, side by side and then put in an order."""
 
-    # In Python 3.11 all who inherit a cached property share its lock. That of many series is held while their threads
-    # read these, so these must be properties of their own.
-    mean, median, std = (cached_property(vars(Quantities)[name].func) for name in ("mean", "median", "std"))
-
     def __init__(self, columns: list[Any], name: str, order: Any = slice(None)) -> None:
         super().__init__(partial(_joined, columns, order), operator.attrgetter(name))
         self._columns, self._order = columns, order

@@ -24,6 +24,7 @@ from .candidates import (
     BLATANT_ERROR,
     OUTLIER_GATE,
     Candidate,
+    drift,
     fitted,
     observed,
     outliers_cost,
@@ -71,11 +72,6 @@ _AIC = operator.attrgetter("aic")
 def _seasons_of(candidate: Candidate) -> list[Dynamics]:
     """Return its seasons, and any swings."""
     return [part for part in candidate.template.dynamics.parts if isinstance(part, Seasonal | ARMA)]
-
-
-def _drift(candidate: Candidate) -> float:
-    """Return the variance that a step of 1 adds to its level."""
-    return float(candidate.model.dynamics.parts[0].transition(1.0)[1][0, 0])
 
 
 def _with_level_jumps(series: Series, states: int) -> Series:
@@ -180,7 +176,8 @@ class _Contest:
         is_long = len(observed(self.data)) >= SWING_ROWS and not any((series.dt % 1).any() for series in self.whole)
         if seasons and is_long and not has_counts(first.model):
             for found in self.trials((DRIFT, [*seasons, SWINGS], first.template.observation)):
-                if found.aic + SWING_PENALTY < first.aic and _drift(found) < (1 - SWING_SHARE) * _drift(first):
+                takes_over = drift(found.model) < (1 - SWING_SHARE) * drift(first.model)
+                if takes_over and found.aic + SWING_PENALTY < first.aic:
                     return found
         return first
 
