@@ -25,7 +25,8 @@ def from_array(
         one = Data(Series(np.empty((T, 1))), True, model=model)
         inputs.set_times(one, times)
         whole.series.dt = one.series.dt if len(one.series.dt) == 1 else np.tile(one.series.dt, (B, 1))
-        whole.times, whole.unit = None if one.times is None else np.tile(one.times, B), one.unit
+        whole.times = None if one.times is None else np.tile(one.times, B)
+        whole.unit, whole.time_name = one.unit, one.time_name
         if one.stamps is not None:
             whole.stamps = whole.labels = one.stamps[np.tile(np.arange(T), B)]
     elif times is not None:
@@ -41,7 +42,7 @@ def from_array(
         from .alignment import by_label
         from .labels import Labels
 
-        labels = Labels(B * T, times=whole.stamps, of_many=True)
+        labels = Labels(B * T, times=inputs.times_index(whole.stamps, whole.times, whole.time_name), of_many=True)
         given = by_label(None, given | labelled, labels, m, model, variants)[1]
         for name in labelled:
             if len(given[name]) == T:  # It went by position, and serves all the series.

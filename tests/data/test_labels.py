@@ -282,6 +282,15 @@ def test_an_array_of_series_shares_a_labelled_table():
     assert_array_equal(many.forecast(4, R=pd.DataFrame(wide)).interval(), many.forecast(4, R=wide).interval())
 
 
+def test_an_array_of_series_goes_by_the_name_of_its_numeric_times():
+    y, years = np.stack([Y, Y, Y])[:, :, None], INDEXES["years"]
+    table, named = shuffled(X.set_axis(years)), regression(2, names=["heat", "rain"])
+    for model, rows in (named, {"X": table}), (regression(table), {}):
+        many = kalman.smooth(y, model, times=years[:T], **rows)
+        same(many[1], plain())
+        same(many.forecast(4, **rows)[2], plain_forecast())
+
+
 @pytest.mark.parametrize("name", [*INDEXES, "keys"])
 def test_labels_outlast_a_file_and_a_pickle(name, tmp_path):
     index = pd.MultiIndex.from_product([["p", "q"], np.arange(12) / 2]) if name == "keys" else INDEXES[name]
