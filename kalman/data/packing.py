@@ -25,14 +25,15 @@ def from_array(
         one = Data(Series(np.empty((T, 1))), True, model=model)
         inputs.set_times(one, times)
         whole.series.dt = one.series.dt if len(one.series.dt) == 1 else np.tile(one.series.dt, (B, 1))
-        whole.times, whole.unit = None if one.times is None else np.tile(one.times, B), one.unit
+        whole.times = None if one.times is None else np.tile(one.times, B)
+        whole.unit, whole.time_name = one.unit, one.time_name
         if one.stamps is not None:
             whole.stamps = whole.labels = one.stamps[np.tile(np.arange(T), B)]
     elif times is not None:
         if np.shape(times) != (B, T):
             raise ValueError(f"times must have shape ({T},) or ({B}, {T}), but has shape {np.shape(times)}")
         stamps = whole.labels = inputs.stamps_in(np.ravel(times))
-        _set_all_times(packed, floats(times, "times").flatten() if stamps is None else stamps, model)
+        _set_all_times(packed, floats(times, "times").flatten() if stamps is None else stamps)
 
     given = {name: value for name, value in {"u": u, **rows}.items() if value is not None}
     labelled = {name: value for name, value in given.items() if inputs.has_row_for_each_time(value, B, T)}
@@ -41,7 +42,7 @@ def from_array(
         from .alignment import by_label
         from .labels import Labels
 
-        labels = Labels(B * T, times=whole.stamps, of_many=True)
+        labels = Labels(B * T, times=inputs.times_index(whole.stamps, whole.times, whole.time_name), of_many=True)
         given = by_label(None, given | labelled, labels, m, model, variants)[1]
         for name in labelled:
             if len(given[name]) == T:  # It went by position, and serves all the series.
@@ -99,11 +100,11 @@ def from_table(table: Any, index: Any, model: Model | None, variants: Sequence[M
     whole.series.y = np.ascontiguousarray(whole.series.y)
     packed = Packed(whole, np.append(0, np.cumsum(np.bincount(codes))), order, by=by, keys=keys)
     if times is not None:
-        _set_all_times(packed, times[order], model)
+        _set_all_times(packed, times[order])
     return Dataset(packed, keys, whole.unit, by)
 
 
-def _set_all_times(packed: Packed, times: Any, model: Model | None) -> None:
+def _set_all_times(packed: Packed, times: Any) -> None:
     """Work out the steps of all series at once. One whose times are bad is marked, and spoils no other."""
     whole, is_numeric = packed.whole, isinstance(times, np.ndarray)
     owner = np.repeat(np.arange(len(packed)), np.diff(packed.bounds))
@@ -125,7 +126,7 @@ def _set_all_times(packed: Packed, times: Any, model: Model | None) -> None:
         if len(times) and missing.all():
             raise packed.faults[int(bad[0])]
         timeline = Timeline(times.fillna(times.min()) if missing.any() else times, within)
-        whole.stamps, whole.unit, whole.period = times, choose_unit(timeline, model), timeline.period()
+        whole.stamps, whole.unit, whole.period = times, choose_unit(timeline, whole.model), timeline.period()
         try:
             steps = timeline.steps(whole.unit or "s")
         except ValueError:
