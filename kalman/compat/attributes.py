@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from ..arrays import MOST_SENSORS, MOST_STATES, Array, floats, whole
 from .controls import Controls
 from .shapes import Reading, fading, matrix
-from .workspace import Workspace
+from .workspace import INV, Workspace
 
 PREDICTED = ("x", "P", "x_prior", "P_prior")
 SCORES = ("_log_likelihood", "_mahalanobis")
@@ -96,7 +96,7 @@ class Attributes(_Storage):
         self.H = np.zeros((m, n))
         self.R = np.eye(m)
         self.M = np.zeros((n, m))
-        self.inv: Callable[[Array], ArrayLike] = np.linalg.inv
+        self.inv: Callable[[Array], ArrayLike] = INV
         self._alpha_sq, self._log_likelihood, self.z = 1.0, LOG_LEAST, np.full((m, 1), None)
         self._work.states[:, :n, :n] = np.eye(n)
 

@@ -111,10 +111,9 @@ def measurements(zs: Any, m: int) -> Array:
     if isinstance(zs, list):
         first = next((z for z in zs if z is not None), np.nan)
         gap = np.full(np.shape(first), np.nan)[()]
-        if type(first) is not np.ma.MaskedArray:
-            zs = [gap if z is None else z for z in zs]
-        else:
-            zs = np.ma.stack([gap if z is None else z for z in zs])
+        zs = [gap if z is None else z for z in zs]
+        if type(first) is np.ma.MaskedArray:
+            zs = np.ma.stack(zs)
     array = _regular(zs)
     if array is None or array.shape[1:] not in ((m,), (m, 1), (1, m), (m,) * (m > 1)):
         array = np.array([np.full(m, np.nan) if z is None else elements(z, m, f"zs[{t}]") for t, z in enumerate(zs)])

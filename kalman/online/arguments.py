@@ -30,21 +30,15 @@ def step_length(dt: Any, timed: bool, model: Model, moves: Any) -> float:
     return float(length)
 
 
-def step_matrices(rows: dict[str, Any], n: int) -> dict[str, Array]:
-    """Take F and Q out of a call's keywords, and check their shapes. A scalar is that times the identity."""
-    matrices = {}
+def take_matrices(system: System, action: int, rows: dict[str, Any], t: int) -> dict[str, Array]:
+    """Take F and Q out of the keywords of a call that is to reach row t. A scalar is that times the identity."""
+    n, matrices = system.n, {}
     for name in ("F", "Q"):
         if (value := rows.pop(name, None)) is not None:
             matrix = floats(value, name)
             if matrix.shape not in ((), (n, n)) and (name, matrix.shape) != ("Q", (n,)):
                 raise ValueError(f"{name} must be a {n} x {n} matrix, but has shape {matrix.shape}")
             matrices[name] = matrix if matrix.ndim else np.diag(np.full(n, matrix))
-    return matrices
-
-
-def take_matrices(system: System, action: int, rows: dict[str, Any], t: int) -> dict[str, Array]:
-    """Do as `step_matrices` does, and check that the call may bring them and may reach row t."""
-    matrices = step_matrices(rows, system.n)
     if action == UPDATE and matrices:
         raise TypeError(f"{next(iter(matrices))}= goes with predict or step, and not with update")
     if action == PREDICT and rows:

@@ -39,8 +39,8 @@ class Stream:
         log: With non-Gaussian sensors, the recent steps.
         densities: The users' own observations that the log refers to.
         transforms: Whether some feed transforms its readings. The kernel is never given those as they came.
+        log_jacobian: What those transforms add to the kernel's log-likelihood.
         origin: That of a `LatLon` which has none of its own, once it is known.
-        log_jacobian: What that has added to the kernel's log-likelihood.
     """
 
     smooths = False

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -89,14 +88,12 @@ class ModesLikelihood(Likelihood):
             return self.weigh(z).loglik
         return sum(self.map(functools.partial(loglik_of, self.recipe(z)), self.shares))
 
-    def value(self, z: Array) -> float:
+    def _value(self, z: Array) -> float:
         try:
-            value = self._loglik(z)
+            return self._loglik(z)
         except IMPOSSIBLE:
             self._engine.cache_clear()  # An engine remembers that a function failed.
-            value = -math.inf
-        self.tick(value)
-        return value if math.isfinite(value) else -math.inf
+            raise
 
     def axes(self, z: Array, value: float) -> Array:
         """Return, as columns, steps along which the curvature is about 1."""
