@@ -91,8 +91,6 @@ def changepoints(
     one = functools.partial(_segment, model=model, unit=dataset.unit, method=method, settings=settings, parts=parts)
     if dataset.keys is None:
         return one(dataset.only(executor))
-    if not dataset.keys:
-        raise ValueError("y must hold at least one series, but is empty")
     return Segmentations(map_series(one, dataset.items, executor), dataset)
 
 

@@ -215,8 +215,8 @@ class LineSearch:
         added.sort(key=lambda new: -new.at(new.row))
         return moved + [new for k, new in enumerate(added) if k < fewest or new.at(new.row) > PROMISING]
 
-    def _weigh(self, candidates: list[Candidate], changes: list[int], count: int | None) -> tuple[Posterior, Array]:
-        """Sum over the segmentations that the candidates allow. Return the probability of each candidate too."""
+    def _weigh(self, candidates: list[Candidate], changes: list[int], count: int | None) -> Posterior:
+        """Sum over the segmentations that the candidates allow."""
         rows = [0, *(candidate.row for candidate in candidates), self.rows]
         nodes, shapes = len(rows), [candidate.shape for candidate in candidates]
         reach = max(2, int(math.sqrt(2 * SCORED_ROWS / self.rows)))
@@ -240,7 +240,7 @@ class LineSearch:
         for candidate, shape, share in zip(candidates, shapes, reached, strict=True):
             probability[candidate.first : candidate.first + len(shape)] += share / shape.sum() * shape
         best = np.array([rows[j] for j, _ in best_path(graph)[:0:-1]], np.int64)
-        return Posterior(best, probability.clip(0.0, 1.0), float(graph.total[-1, -1])), reached
+        return Posterior(best, probability.clip(0.0, 1.0), float(graph.total[-1, -1]))
 
     def posterior(self, count: int | None = None) -> Posterior:
         """Find `count` changes, or any number. The evidence lacks the normaliser of the prior odds."""
@@ -252,11 +252,11 @@ class LineSearch:
             spare = np.setdiff1d(np.flatnonzero(np.isfinite(self.odds)), [candidate.row for candidate in candidates])
             rows = spare[np.linspace(0, len(spare) - 1, (count or 0) - len(candidates)).astype(int)]
             candidates += [Candidate(row, row, np.zeros(1)) for row in rows.tolist()]
-        found, _ = self._weigh(sorted(candidates, key=_row), [], count)
+        found = self._weigh(sorted(candidates, key=_row), [], count)
         for _ in range(MOST_ROUNDS):
             candidates = self._revised(found.changes.tolist(), FEWEST_PROPOSALS)
             changes = [candidate.row for candidate in candidates[: len(found.changes)]]
-            found, _ = self._weigh(sorted(candidates, key=_row), changes, count)
+            found = self._weigh(sorted(candidates, key=_row), changes, count)
             if found.changes.tolist() == changes:
                 break
         return self._or_one_shift(found) if self.is_learned and self.rows <= SHORT else found

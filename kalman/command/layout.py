@@ -16,6 +16,8 @@ from .table import Table
 ROWS_PER_SERIES = 3
 """A column is taken for keys only if its series are this long on average. Times rise under any column of labels."""
 _KEY_NAME = re.compile(r"(.*[ _])?(id|key|series|group|trip|track|run|station|site|store|sensor|device)", re.IGNORECASE)
+_FLAGS = {spell(str(flag)): str(int(flag)) for flag in (False, True) for spell in (str, str.lower, str.upper)}
+"""A regressor may be True or False, as pandas, JSON and spreadsheets write them."""
 
 
 class Layout:
@@ -146,7 +148,7 @@ class Layout:
             raise ValueError(f"{error}. To leave the column out, pass {options}") from None
 
     def _regressors(self, body: pd.DataFrame, values: pd.DataFrame) -> pd.DataFrame:
-        regressors = self._numbers(body, self.regressors)
+        regressors = self._numbers(body[self.regressors].replace(_FLAGS), self.regressors)
         for name, column in regressors.items():
             if (lacking := column.isna() & values.notna().any(axis=1)).any():
                 cells.refuse(body[name], lacking, "is missing, but a row that has a value needs all its regressors")

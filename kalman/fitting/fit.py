@@ -210,7 +210,7 @@ def fit(
         return request.run(dataset, parallel.checked_executor(executor))
     each = parallel.map_series(request.run_alone, dataset.items, executor, worth=parallel.FIT_WORTH_A_THREAD)
     results = dict(zip(dataset.keys, each, strict=True))
-    parallel.report({key: error for key, error in results.items() if isinstance(error, Exception)}, len(results))
+    parallel.report(parallel.failures(dataset.keys, each), len(results))
     return Fits(results)
 
 

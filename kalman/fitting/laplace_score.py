@@ -1,4 +1,4 @@
-"""The same for the Laplace evidence of counts and heavy tails. `kernels/evidence.py` has the terms that it adds."""
+"""The derivatives of the Laplace evidence of counts and heavy tails. `kernels/evidence.py` has its further terms."""
 
 import math
 from typing import Any

@@ -14,10 +14,6 @@ from ..model.dynamics import long_run
 from .coordinates import FARTHEST_AR, Coordinates
 
 
-def _t(matrices: Any) -> Any:
-    return matrices.swapaxes(-1, -2)
-
-
 def _cholesky(matrices: Any) -> Any:
     """Return the lower factors of a stack. Unlike NumPy's this conjugates nothing, so it takes a complex step."""
     factor, left = np.zeros_like(matrices), matrices
@@ -42,12 +38,12 @@ class _Whittle:
     def extend(self, partial: Any) -> None:
         """Add a lag with that partial correlation."""
         last = self.root @ partial @ np.linalg.inv(self.back_root)
-        back_last = self.back_root @ _t(partial) @ np.linalg.inv(self.root)
+        back_last = self.back_root @ partial.mT @ np.linalg.inv(self.root)
         pairs = list(zip(self.forward, reversed(self.backward), strict=True))
         self.forward = [*(ahead - last @ behind for ahead, behind in pairs), last]
         self.backward = [*(behind - back_last @ ahead for ahead, behind in reversed(pairs)), back_last]
-        self.root = self.root @ _cholesky(self.identity - partial @ _t(partial))
-        self.back_root = self.back_root @ _cholesky(self.identity - _t(partial) @ partial)
+        self.root = self.root @ _cholesky(self.identity - partial @ partial.mT)
+        self.back_root = self.back_root @ _cholesky(self.identity - partial.mT @ partial)
 
 
 class VectorAutoregression(Coordinates):
@@ -60,7 +56,7 @@ class VectorAutoregression(Coordinates):
 
     def numbers(self, z: Any) -> Any:
         free, identity = np.sinh(z).reshape(*z.shape[:-1], self.order, self.count, self.count), np.eye(self.count)
-        inverse = np.linalg.inv(_cholesky(identity + free @ _t(free)))
+        inverse = np.linalg.inv(_cholesky(identity + free @ free.mT))
         if self.order == 1:  # The recursion and the change of basis come to this.
             return (free @ inverse).reshape(z.shape)
         partials, recursion = inverse @ free, _Whittle(self.count)

@@ -1,1 +1,1 @@
-"""The compiled gradient of the log-likelihood."""
+"""The compiled parts of a fit: its start, its information, scoring, and the search for ARMA starts."""
