@@ -38,11 +38,20 @@ def band(ax: Any, x: Any, centre: Any, low: Any, high: Any, label: str, level: f
 
 
 def legend(ax: Any, rows: int) -> None:
-    """Add a legend with each label once. Finding the best place for it is too slow among very many rows."""
+    """Add a legend with each label once.
+
+    Finding the best place for it is too slow among very many rows, and tends to pick a forecast, which has no dots. So
+    with a forecast it goes beside the axes, or over the past if the figure's layout would not make room there.
+    """
     handles, labels = ax.get_legend_handles_labels()
     distinct = dict(zip(labels, handles, strict=True))
-    place = "upper right" if rows > 10_000 else "best"
-    for text in ax.legend(distinct.values(), distinct.keys(), loc=place, fontsize="small").get_texts():
+    place: dict[str, Any] = {"loc": "upper right" if rows > 10_000 else "best"}
+    if distinct.keys() & {"forecast", "forecast signal"}:
+        if ax.figure.get_constrained_layout():
+            place = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+        elif ax.get_aspect() == "auto":  # A track's past may lie on any side.
+            place = {"loc": "upper left"}
+    for text in ax.legend(distinct.values(), distinct.keys(), fontsize="small", **place).get_texts():
         text.set(**TEXT)
 
 

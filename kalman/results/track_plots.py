@@ -5,7 +5,8 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib.patches import Ellipse
+from matplotlib.patches import Ellipse, PathPatch
+from matplotlib.path import Path
 
 from ..arrays import Array, fraction
 from ..observe import Custom
@@ -48,18 +49,20 @@ def _position(estimate: Any, first: Any) -> tuple[Array, Array, Array | None, li
 
 
 def _ellipses(ax: Any, mean: Array, cov: Array, level: float, colour: Any) -> None:
-    """Draw regions of that probability, spread evenly along the path."""
+    """Draw regions of that probability, spread evenly along the path. They share one fill, so overlaps stay pale."""
     rows = np.flatnonzero(np.isfinite(mean).all(axis=1))
     if not len(rows):
         return
     distance = np.append(0.0, np.cumsum(np.hypot(*np.diff(mean[rows], axis=0).T)))
     picked = np.searchsorted(distance, np.linspace(0, distance[-1], ELLIPSES)).clip(max=len(rows) - 1)
-    diameter = 2 * math.sqrt(-2 * math.log1p(-level))
+    diameter, rims = 2 * math.sqrt(-2 * math.log1p(-level)), []
     for row in rows[np.unique(picked)]:
         variances, directions = np.linalg.eigh(cov[row])
         (minor, major), angle = diameter * np.sqrt(variances.clip(0)), math.degrees(math.atan2(*directions[::-1, 1]))
-        style = {"facecolor": (colour, 0.18), "edgecolor": (colour, 0.6), "lw": 0.6}
-        ax.add_patch(Ellipse(mean[row], major, minor, angle=angle, label=f"{100 * level:g}% region", **style))
+        rim = ax.add_patch(Ellipse(mean[row], major, minor, angle=angle, fill=False, color=(colour, 0.6), lw=0.6))
+        rims.append(rim.get_path().transformed(rim.get_patch_transform()))
+    union = Path.make_compound_path(*rims)
+    ax.add_patch(PathPatch(union, color=(colour, 0.18), lw=0, label=f"{100 * level:g}% region"))
 
 
 def plot_tracks(estimates: dict[str, Any], ax: Any, level: float) -> Any:
@@ -71,12 +74,8 @@ def plot_tracks(estimates: dict[str, Any], ax: Any, level: float) -> Any:
     ax = plt.subplots(figsize=(7, 6), layout="constrained")[1] if ax is None else np.ravel(ax)[0]
     for (label, estimate), (mean, cov, seen, names) in zip(estimates.items(), positions, strict=True):
         if seen is not None and estimate.kind != "forecast":
-            observed(
-                ax,
-                seen[:, 0],
-                seen[:, 1],
-                estimate.rejected if estimate.rejected.ndim == 1 else estimate.rejected[:, 0],
-            )
+            rejected = estimate.rejected if estimate.rejected.ndim == 1 else estimate.rejected[:, 0]
+            observed(ax, seen[:, 0], seen[:, 1], rejected)
         (line,) = ax.plot(*mean.T, lw=1.6, label=label)
         ax.plot(*mean[np.isfinite(mean).all(axis=1)][:1].T, "o", color=line.get_color(), markerfacecolor="white")
         _ellipses(ax, mean, cov, level, line.get_color())

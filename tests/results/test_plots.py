@@ -68,3 +68,23 @@ def test_many_series_get_a_panel_each():
 def test_other_indexes(index):
     x = line(kalman.filter(pd.Series([1.0, 2, 3], index), LEVEL).plot(), "filtered")[:, 0]
     assert len(x) == 3 and (np.diff(x) > 0).all()
+
+
+@pytest.mark.parametrize("layout", ["constrained", None])
+def test_the_legend_is_on_the_page_and_clear_of_a_forecast(layout):
+    y = 3 * np.sin(np.arange(120) * np.pi / 6) + np.random.default_rng(0).normal(size=120) / 2
+    result = kalman.smooth(y, Model(models.Level(0.01) + models.Seasonal(12, 0.001, 2), observe.Normal(0.3)))
+    figure, ax = plt.subplots(figsize=(9, 3.8), layout=layout)
+    result.forecast(36).plot(result.plot(ax))
+    figure.canvas.draw()
+    box, band = ax.get_legend().get_window_extent(), ax.collections[-1].get_paths()[0]
+    assert not box.overlaps(band.get_extents(ax.transData))
+    assert figure.bbox.count_contains(box.corners()) == 4
+
+
+def test_the_stacked_ellipses_of_a_forecast_stay_pale():
+    ax = kalman.smooth(np.random.default_rng(0).normal(size=(30, 2)), CAR).forecast(30).plot()
+    ax.figure.canvas.draw()
+    pixels = np.asarray(ax.figure.canvas.buffer_rgba())[::-1, :, 0]
+    x, y = ax.transData.transform(line(ax, "forecast")[-1]).astype(int)
+    assert 200 < np.median(pixels[y - 40 : y + 40, x - 40 : x + 40]) < 240  # White is 255, and solid blue 31.
