@@ -1,16 +1,11 @@
 """What to try about each finding, given what the model already has."""
 
-from typing import Any
-
 from .. import models, observe
 from ..inference.job import Job
+from ..model.parameters import original
 
 MOTION = models.ConstantVelocity, models.ConstantAcceleration, models.CoordinatedTurn
 SERIES = models.Level, models.Trend, models.Seasonal, models.Cycle, models.ARMA, models.ARIMA, models.Factors
-
-
-def _inner(part: Any) -> Any:
-    return _inner(part.part) if isinstance(part, models.Each) else part
 
 
 def _either(options: list[str]) -> str:
@@ -24,7 +19,7 @@ class Advice:
         measurement = job.measurement
         sensor = measurement.each(list(range(len(measurement.sensors))))[column]
         self.sensor, self.family = measurement.sensors[sensor], measurement.families[sensor]
-        self.parts, self.has_gate = [_inner(part) for part in job.model.dynamics.parts], job.gate is not None
+        self.parts, self.has_gate = [original(part) for part in job.model.dynamics.parts], job.gate is not None
         self.is_positive = not (job.series.y[:, column] <= 0).any()
         has_slope = any(name.startswith("slope") for name in measurement.structure.names)
         self.is_series = self._has(*SERIES, models.Regression) or (has_slope and not measurement.structure.nonlinear)

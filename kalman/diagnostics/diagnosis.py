@@ -10,8 +10,7 @@ from scipy import special
 from ..angles import difference
 from ..arrays import Array, floats
 from ..inference.gates import gates_of
-from ..inference.infer import screened
-from ..inference.job import Job
+from ..inference.job import Job, screened
 from ..pickling import register_classes
 from ..results.estimate import Estimate
 from ..results.quantities import squared_distances

@@ -10,6 +10,7 @@ from ..kernels import status
 from ..kernels.families import GAUSSIAN, is_possible
 from ..observe import family_of
 from .measurement import noise_matrix
+from .system import needs_prior
 
 
 class Failure:
@@ -24,7 +25,6 @@ class Failure:
         self.values: Any
         self.engine, self.t, self.channel = engine, t, channel or (None if engine.layout.streams else engine.channel)
         self.values, self.name = values or (self.channel and self.channel.values), "z" if engine.layout.streams else "y"
-        self.transition = engine.scratch.transition
 
     @property
     def y(self) -> Any:
@@ -120,10 +120,8 @@ class Failure:
         return f"{self.name} is not a possible observation"
 
     def _no_prior(self) -> str:
-        return (
-            "a function is needed before the linear sensors have determined the whole state, so this nonlinear model "
-            "needs a prior with finite variances: Model(..., Gaussian(mean, cov))"
-        )
+        cause = "a function is needed before the linear sensors have determined the whole state"
+        return str(needs_prior(f"{cause}, so this nonlinear model"))
 
     def _contradiction(self) -> str:
         return f"{self.name} is {self.y}, which is impossible: R is zero, and the model is certain of another value"

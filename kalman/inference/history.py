@@ -32,7 +32,7 @@ class Log:
     """The blocks of a scratch's `History`: the present one, and at least the one before it."""
 
     def __init__(self, scratch: Any, n: int) -> None:
-        self.scratch, self.n = scratch, n
+        self.n = n
         self.closed: list[Block] = []
         self.start: Any = None
         self.history = scratch.history = log.History()

@@ -208,7 +208,7 @@ class Marginals:
         start = self.origin._smoothed._matched.last if self.origin else self.job.start
         job = self.job._replace(method="moments", start=start)
         if not job.smooth:
-            return passes.run(job, ("state", "signal", "predicted", "predicted_signal"), False)
+            return passes.run(job, STATES + SIGNALS, False)
         return passes.run(job, ("signal",), False, self.outcome.approximation if self.job.method == "moments" else None)
 
     @cached_property

@@ -133,15 +133,9 @@ def _run(job: Job, wanted: tuple[str, ...], full: bool, approximation: Any) -> O
         moments |= run(job._replace(smooth=False), tuple(set(wanted) - set(moments)), full).outputs
     engine.warn_of_stalls()
     loglik, last = engine.conclude()
-    if gate is None:
-        return Outcome(loglik, moments, last, None, None, approximation)
-    return Outcome(
-        loglik,
-        moments,
-        last,
-        None if job.gate is None else gate.rejected == 1,
-        gate.jumps if gate.jumps.any() else None,
-    )
+    rejected = None if gate is None or job.gate is None else gate.rejected == 1
+    jumps = gate.jumps if gate is not None and gate.jumps.any() else None
+    return Outcome(loglik, moments, last, rejected, jumps, approximation)
 
 
 def draw(job: Job, count: int, rng: Any, approximation: Any = None, pins: bool = False) -> Array:

@@ -74,10 +74,11 @@ def _standardised(loglik: Array, z: Array) -> Array:
     return masses
 
 
-def _scores(below: Array, above: Array) -> Array:
-    """Return the normal scores of points with those probabilities on each side, keeping the digits of both tails."""
+def _scores(masses: Array) -> Array:
+    """Return the normal scores of the edges between each row's masses, keeping the digits of both tails."""
     from scipy.special import ndtri
 
+    below, above = masses.cumsum(axis=1)[:, :-1], masses[:, ::-1].cumsum(axis=1)[:, -2::-1]
     return np.sign(above - below) * ndtri(np.minimum(below, above).clip(1e-300))
 
 
@@ -95,8 +96,7 @@ def tilted(loglik: Callable[[Any, Array], Array], mean: Array, std: Array) -> Ar
             with np.errstate(all="ignore"):
                 logs = loglik(which, mean[which, None] + std[which, None] * z)
                 masses = _standardised(np.where(np.isfinite(logs), logs, -np.inf), z)
-            scores = _scores(masses.cumsum(axis=1)[:, :-1], masses[:, ::-1].cumsum(axis=1)[:, -2::-1])
-            for i, each in zip(which, scores, strict=True):
+            for i, each in zip(which, _scores(masses), strict=True):
                 shapes[i] = np.interp(SCORES, each, edges)
     return shapes
 
@@ -128,8 +128,7 @@ def tabulated(z: Array, logs: Array) -> tuple[Array, Array, Array]:
     depth = np.log(OFFSET + (logs.max(axis=1, keepdims=True) - logs).clip(max=DEEPEST))
     between = np.exp(CubicSpline(z, depth, axis=1)((edges[1:] + edges[:-1]) / 2))
     masses = _normalised(np.log(np.diff(edges)) - between)[0]
-    scores = _scores(masses.cumsum(axis=1)[:, :-1], masses[:, ::-1].cumsum(axis=1)[:, -2::-1])
-    quantiles = np.array([np.interp(SCORES, each, edges[1:-1]) for each in scores])
+    quantiles = np.array([np.interp(SCORES, each, edges[1:-1]) for each in _scores(masses)])
     mean = quantiles @ WEIGHTS
     variance = (quantiles - mean[:, None]) ** 2 @ WEIGHTS
     return mean, variance, (quantiles - mean[:, None]) / np.sqrt(variance)[:, None]

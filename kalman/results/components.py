@@ -92,7 +92,7 @@ def _project(H: Array, mean: Array, cov: Array) -> tuple[Array, Array]:
 def components(estimate: Any) -> Components:
     """Split an estimate's signal. If a sensor is a function of the state, the natural signal is split in its place."""
     measurement, rows = estimate.readout.measurement, estimate._job.series.rows
-    is_linear = not any(callable(sensor.H) for sensor in measurement.sensors)
+    is_linear = not measurement.is_nonlinear
     H = measurement.design(rows) if is_linear else measurement.structure.signal()
     shaped = estimate.shaped if H.shape[1] == measurement.m else np.asarray
     parts = {}

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
     from ..diagnostics.diagnosis import Diagnosis
     from ..hints import Panels
-    from ..results.components import Components
+    from .components import Components
 
 FEW_SENSORS = 8
 """The signal's covariances are kept with its variances if it has no more elements than this, or than the state."""
