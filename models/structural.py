@@ -184,9 +184,14 @@ class Regression(Dynamics):
     labels: Any = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
-        vars(self)["X"] = self.X.to_pandas() if hasattr(type(self.X), "dims") else self.X  # xarray has labels.
+        if hasattr(type(self.X), "dims"):  # xarray has labels, and its times may lie along either dimension.
+            table = self.X.to_pandas()
+            vars(self)["X"] = table.T if table.ndim == 2 and table.columns.dtype.kind == "M" else table
         object.__setattr__(self, "labels", self._labels_of_X())
-        vars(self)["X"] = self.X.to_pandas() if hasattr(type(self.X), "to_pandas") else self.X  # polars has none.
+        if hasattr(type(self.X), "to_pandas"):  # polars has none.
+            vars(self)["X"] = table = self.X.to_pandas()
+            if table.ndim == 2 and any(dtype.kind == "M" for dtype in table.dtypes):
+                raise TypeError("a table with its dates in a column goes to each call as X=, beside Regression(k)")
         if self.q is not None:
             check_parameter(self, "q", "variance", 2)
         names = getattr(self.X, "columns", None)

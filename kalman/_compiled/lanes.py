@@ -19,7 +19,7 @@ from numba.core.imputils import lower_constant
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable, typeof_impl
 
 from .internals import processor_has
-from .views import check, mark
+from .views import check
 
 LANES = int(os.environ.get("K_LANES") or (8 if processor_has("avx512f") else 4))
 """Any wider, and the sums of a matrix product would not fit in the registers."""
@@ -124,7 +124,7 @@ def load(typing: Any, vector: Any, at: Any, like: Any) -> Any:
     """Read as many elements as `like` has."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return mark(builder, builder.load(_address(context, builder, args[0], args[1], like.width), align=8))
+        return builder.load(_address(context, builder, args[0], args[1], like.width), align=8)
 
     return like(vector, types.int64, like), emit
 
@@ -134,7 +134,7 @@ def store(typing: Any, vector: Any, at: Any, lanes: Any) -> Any:
     """Write all the elements."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        mark(builder, builder.store(args[2], _address(context, builder, args[0], args[1], lanes.width), align=8))
+        builder.store(args[2], _address(context, builder, args[0], args[1], lanes.width), align=8)
 
     return types.none(vector, types.int64, lanes), emit
 
@@ -150,9 +150,9 @@ def load_until(typing: Any, vector: Any, at: Any, end: Any) -> Any:
         name, result = f"llvm.masked.load.v{LANES}f64.p0", cgutils.alloca_once(builder, zero.type)
         with builder.if_else(_avoids_mask(builder, args, LANES, _MASKS_LOADS)) as (whole, part):
             with whole:
-                builder.store(mark(builder, builder.load(source, align=8)), result)
+                builder.store(builder.load(source, align=8), result)
             with part:
-                builder.store(mark(builder, _llvm(builder, name, zero.type, [source, _INT(8), mask, zero])), result)
+                builder.store(_llvm(builder, name, zero.type, [source, _INT(8), mask, zero]), result)
         return builder.load(result)
 
     return _Lanes(LANES)(vector, types.int64, types.int64), emit
@@ -168,9 +168,9 @@ def store_until(typing: Any, vector: Any, at: Any, end: Any, lanes: Any) -> Any:
         name = f"llvm.masked.store.v{lanes.width}f64.p0"
         with builder.if_else(_avoids_mask(builder, args, lanes.width, _MASKS_STORES)) as (whole, part):
             with whole:
-                mark(builder, builder.store(args[3], target, align=8))
+                builder.store(args[3], target, align=8)
             with part:
-                mark(builder, _llvm(builder, name, ir.VoidType(), [args[3], target, _INT(8), mask]))
+                _llvm(builder, name, ir.VoidType(), [args[3], target, _INT(8), mask])
 
     return types.none(vector, types.int64, types.int64, lanes), emit
 

@@ -17,7 +17,7 @@ from numba.extending import (
     unbox,
 )
 
-from .views import CHECKED, View, mark
+from .views import CHECKED, View
 
 FIELDS: dict[str, dict[str, tuple[int, Any]]] = {}
 """For each struct by name, the byte offset and the numba type of each field."""
@@ -122,13 +122,11 @@ def _field(context: Any, builder: Any, reference: Reference, struct: Any, name: 
 
 @lower_getattr_generic(Reference)
 def _get(context: Any, builder: Any, reference: Reference, struct: Any, name: str) -> Any:
-    return mark(builder, builder.load(_field(context, builder, reference, struct, name)), f"{reference.struct}.{name}")
+    return builder.load(_field(context, builder, reference, struct, name))
 
 
 @lower_setattr_generic(Reference)
 def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
     reference, kind = signature.args
     value = context.cast(builder, args[1], kind, FIELDS[reference.struct][name][1])
-    mark(
-        builder, builder.store(value, _field(context, builder, reference, args[0], name)), f"{reference.struct}.{name}"
-    )
+    builder.store(value, _field(context, builder, reference, args[0], name))

@@ -66,16 +66,6 @@ def check(context: Any, builder: Any, view: Any, pointer: Any, count: Any) -> No
         _require(context, builder, builder.or_(inside, builder.icmp_signed("<=", count, count.type(0))))
 
 
-def mark(builder: Any, access: Any, kind: str = "element") -> Any:
-    """Tell LLVM that a load or a store never touches memory of another kind, so that fields can stay in registers."""
-    if os.environ.get("NO_TBAA"):
-        return access
-    module, zero = builder.module, cgutils.intp_t(0)
-    node = module.add_metadata([kind, module.add_metadata(["kalman"]), zero])
-    access.set_metadata("tbaa", module.add_metadata([node, node, zero]))
-    return access
-
-
 def _result(view: Any, index: Any) -> Any:
     if not isinstance(view, View):
         return None
@@ -120,13 +110,13 @@ def _getitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     pointer, strides = _locate(context, builder, signature, args)
     if isinstance(signature.return_type, View):
         return cgutils.make_anonymous_struct(builder, [pointer, *strides, *_ends(builder, args[0])])
-    return mark(builder, builder.load(pointer))
+    return builder.load(pointer)
 
 
 @lower_builtin(operator.setitem, View, types.Any, types.Any)
 def _setitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     value = context.cast(builder, args[2], signature.args[2], signature.args[0].element)
-    mark(builder, builder.store(value, _locate(context, builder, signature, args)[0]))
+    builder.store(value, _locate(context, builder, signature, args)[0])
     return context.get_dummy_value()
 
 

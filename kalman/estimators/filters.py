@@ -157,7 +157,8 @@ class MultipleModels(_Estimator, Composite):
         state = {name: value for name, value in vars(self).items() if name != "_stream"}
         if self.unknowns:
             return state
-        return state | {"filters": self.filters, "_bank": (self._bank.log_probability.copy(), self._bank.loglik)}
+        weights = self._bank.log_probability[: len(self.models)].copy()
+        return state | {"filters": self.filters, "_bank": (weights, self._bank.loglik)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({name: value for name, value in state.items() if name != "_bank"})
@@ -165,9 +166,10 @@ class MultipleModels(_Estimator, Composite):
             return
         (weights, loglik), count = state["_bank"], len(self.filters)
         sized(self._recipe.transition, (count, count), "transition")
-        if not (sized(weights, self._bank.log_probability.shape, "the weights", finite=False) <= 0).all():
+        weights = sized(weights, (None,), "the weights", finite=False)  # Older files have zeros after them.
+        if len(weights) < count or not (weights <= 0).all():
             raise ValueError("the weights must be a log-probability for each mode")
-        self._bank.log_probability[:], self._bank.loglik = weights, loglik
+        self._bank.log_probability[:count], self._bank.loglik = weights[:count], loglik
 
     def members(self) -> dict[str, Any]:
         """Return what a saved file holds."""

@@ -10,7 +10,6 @@ import numpy as np
 from ..arrays import Array, whole
 from ..hints import Seed
 from ..lazy import cached_property
-from ..model.model import Model
 from ..pickling import register_classes
 from ..results.collection import Collection
 from ..results.text import Text

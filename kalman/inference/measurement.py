@@ -86,6 +86,7 @@ class Measurement:
         self.sensors: tuple[Any, ...] = sensors
         self.structure, self.families = structure, [family_of(sensor) for sensor in sensors]
         self.is_gaussian = all(family.is_gaussian for family in self.families)
+        self.is_skewed = not all(family.is_gaussian or family.has_heavy_tails for family in self.families)
         self.is_nonlinear = any(callable(sensor.H) for sensor in sensors)
         self.sees_only_directions = self.is_nonlinear and all(
             isinstance(s, Direction) for s in sensors if callable(s.H)

@@ -27,7 +27,7 @@ from .._compiled.views import Integers, Matrix, Stack, Vector, as_matrix, for_al
 from .algebra import copy
 from .outputs import Output
 from .scratch import Scratch
-from .sensors import Sensors, SensorValues
+from .sensors import STALE, Sensors, SensorValues
 
 PREDICT, UPDATE, STEP = 1, 2, 3
 HAS_H, HAS_OFFSET, HAS_NOISE, HAS_MATRIX_R, HAS_SIZE, HAS_SHAPE, HAS_CONTEXT = (1 << bit for bit in range(7))
@@ -167,7 +167,7 @@ def read_reading(sensors: Sensors, t: int, z: int, own: int, rows: int) -> int:
     """Read z and the sensors' values for row t. Return how many of the keywords that took, or -1."""
     readings, taken = sensors.stream, 0
     if readings.has and given(sensors.whitening):  # It was worked out for other values.
-        sensors.whitening.pattern[0] = -2
+        sensors.whitening.pattern[0] = STALE
     readings.has, readings.context, sensors.values = readings.context, 0, readings.own
     if rows or own != known(NONE):
         taken = _read_values(sensors, 0 if own == known(NONE) else own, rows)

@@ -72,7 +72,7 @@ class Belief(Struct):
         memory, work = aligned(2 + rows + n * diffuse, columns), aligned(5, max(rows, columns))
         super().__init__(n=n, width=n, count=n, mean=memory[0], cross=memory[1], root=memory[2 : 2 + rows])
         self.rotations, self.column, self.slack = work[:3], work[3], work[4]
-        if n >= int(__import__("os").environ.get("KB", TALL)):
+        if n >= TALL:
             self.reflections = aligned(BLOCK, rows + LANES)
         if diffuse:
             self.terms = aligned(n, columns)

@@ -90,7 +90,7 @@ def _has_become_steady(scratch: Scratch) -> bool:
     """Say whether this row left the innovations' variances, and then the state's, as the last row did."""
     sensors, constant, last = scratch.sensors, 0.0, scratch.last_constant
     for i in range(sensors.m):
-        constant += sensors.constant[0, i] if sensors.family[i] == GAUSSIAN else 0.0
+        constant += sensors.constant[i] if sensors.family[i] == GAUSSIAN else 0.0
     scratch.last_constant = constant
     return abs(constant - last) <= STEADY * (sensors.m + abs(last)) and is_steady(scratch.belief, scratch.before)
 
@@ -103,6 +103,7 @@ def step(scratch: Scratch, move: bool, observe: bool) -> int:
     alike = alike and move and transition.dt[t, 0] == scratch.last_dt
     scratch.steady = mean_only = alike and scratch.steady != 0
     scratch.last_dt = transition.dt[t, 0] if move and observe else math.nan
+    is_triangle = move and not belief.d
     if move:
         outcome = prepare(transition, t)
         if outcome == status.DONE and given(scratch.dynamics):
@@ -128,7 +129,7 @@ def step(scratch: Scratch, move: bool, observe: bool) -> int:
         else:
             assign(scratch.prior, belief)
     if is_plain and not given(sensors.sites):
-        outcome = update_gaussian(belief, sensors, scratch.solution, t, mean_only)
+        outcome = update_gaussian(belief, sensors, scratch.solution, t, mean_only, is_triangle)
     elif is_iterated(sensors):
         outcome = update_iterated(scratch, belief)
     else:
@@ -176,7 +177,7 @@ def _steady_rows(scratch: Scratch, stop: int) -> int:
         if given(transition.drift) and prepare(transition, t) != status.DONE:
             return status.NOT_FINITE
         predict(scratch, True)
-        outcome = update_gaussian(belief, sensors, scratch.solution, t, True)
+        outcome = update_gaussian(belief, sensors, scratch.solution, t, True, False)
         if outcome != status.DONE:
             return outcome
         if given(scratch.state):

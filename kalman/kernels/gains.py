@@ -20,7 +20,7 @@ from .filter import filter_rows
 from .least_squares import marginalise
 from .products import multiply
 from .scratch import Scratch
-from .sensors import read, whiten
+from .sensors import STALE, read, whiten
 from .transition import select
 
 
@@ -125,12 +125,12 @@ def _keep_gains(gains: Gains, belief: Belief, t: int) -> None:
     sensors, transition, n = gains.scratch.sensors, gains.scratch.transition, belief.n
     for i in range(sensors.m):
         family = sensors.family[i] if is_gaussian(gains, i) else sensors.sites.family[t * sensors.m + i]
-        precision = 0.0 if family == ABSENT else sensors.precision[0, i]
+        precision = 0.0 if family == ABSENT else sensors.precision[i]
         if precision == math.inf:  # After the diffuse phase it was known already, and changed nothing.
             precision, gains.is_constrained = 0.0, gains.is_constrained or gains.last_diffuse == t
         gains.precision[t, i] = precision
-        copy(gains.gain[t, i], sensors.gain[0, i], n)
-        copy(gains.effect[t, i], sensors.trace[0, i], belief.d)
+        copy(gains.gain[t, i], sensors.gain[i], n)
+        copy(gains.effect[t, i], sensors.trace[i], belief.d)
         if given(gains.H):
             copy(gains.H[t, i], sensors.H[i], n)
     is_known = gains.is_tabulated or t == 0 or (t > 1 and gains.step[t] == gains.step[t - 1])
@@ -164,7 +164,7 @@ def filter_keeping_gains(gains: Gains) -> int:
     gains.d, gains.last_diffuse, gains.is_regular, gains.is_constrained = scratch.belief.d, -1, True, False
     transition.filled = transition.slot = 0  # What it has kept may be from other tables.
     if given(sensors.whitening):
-        sensors.whitening.pattern[0] = ABSENT - 1
+        sensors.whitening.pattern[0] = STALE
     is_diffuse = gains.d > 0
     for t in range(gains.length):
         belief, was_steady, outcome = scratch.belief, scratch.steady != 0, status.DONE
@@ -185,7 +185,7 @@ def filter_keeping_gains(gains: Gains) -> int:
             _keep_gains(gains, belief, t)
         copy(means.state[t], belief.mean, n)
         for i in range(sensors.m):
-            means.innovation[t, i] = sensors.innovation[0, i]
+            means.innovation[t, i] = sensors.innovation[i]
         if given(sensors.sites):
             _keep_signals(gains, t)
     if is_diffuse:

@@ -13,7 +13,7 @@ from .laplace import update
 from .least_squares import marginal_of
 from .nonlinear import DROWNING, linearise_sensors
 from .scratch import Scratch
-from .sensors import Sensors
+from .sensors import Sensors, noise_variance
 
 MOST_ITERATIONS = 200
 TOLERANCE, QUICK_ITERATIONS, LOOSE_TOLERANCE = 1e-8, 20, 1e-4
@@ -47,7 +47,7 @@ def _is_short_turn(sensors: Sensors, belief: Belief, t: int) -> bool:
         slope, noise = 0.0, math.inf
         for i in range(function.place, function.place + function.outputs * function.wanted):
             slope = max(slope, dot(lin.H[i], lin.H[i], lin.n))
-            noise = min(noise, values.R[t, i, i] if given(values.R) else values.variance[t, i])
+            noise = min(noise, noise_variance(values, t, i))
         is_short, function = is_short and slope * (turn / 2) ** 2 < HARMLESS_BEND**2 * noise, function.next
     return is_short
 
@@ -104,7 +104,7 @@ def _bar_for_doubt(sensors: Sensors, prior: Belief, t: int) -> float:
     values, elements, is_vague = sensors.values, 0, False
     for i in range(0 if prior.d or given(sensors.sites) else sensors.m):
         if sensors.family[i] != ABSENT:
-            noise = values.R[t, i, i] if given(values.R) else values.variance[t, i]
+            noise = noise_variance(values, t, i)
             elements += 1
             is_vague |= variance_given_start(prior, sensors.H[i]) > DROWNING * noise
     return IMPROBABLE * elements if is_vague else math.inf

@@ -87,8 +87,8 @@ def _outliers_weight(scratch: Scratch, belief: Belief, h: Vector, k: int) -> flo
 @inline
 def _update_by_site(scratch: Scratch, belief: Belief, i: int, k: int, scoring: bool) -> None:
     """Update by element i as a Gaussian observation. With `scoring`, add the logarithm of site k's integral."""
-    sensors, sites, t = scratch.sensors, scratch.sensors.sites, scratch.t
-    h, gain, slope, weight = sensors.H[i], sensors.gain[t, i], sites.slope[k], sites.weight[k]
+    sensors, sites = scratch.sensors, scratch.sensors.sites
+    h, gain, slope, weight = sensors.H[i], sensors.gain[i], sites.slope[k], sites.weight[k]
     gap = dot(h, belief.mean, sensors.n) + sensors.offset[i] - sites.point[k]
     if sites.fixed and _is_angle(sensors, i):  # The site lies by y, whatever turn the state is on.
         gap = wrap(gap)
@@ -98,12 +98,14 @@ def _update_by_site(scratch: Scratch, belief: Belief, i: int, k: int, scoring: b
     sites.applied[k] = weight = weight if abs(weight) > least else least
     variance = variance_given_start(belief, h) if scoring else 0.0
     total = (
-        downdate_root(belief, h, weight, variance, gain) if weight < 0.0 else update_root(belief, h, 1.0 / weight, gain)
+        downdate_root(belief, h, weight, variance, gain)
+        if weight < 0.0
+        else update_root(belief, h, 1.0 / weight, gain, False)
     )
-    sensors.innovation[t, i], sensors.precision[t, i] = innovation, precision = slope / weight - gap, 1.0 / total
+    sensors.innovation[i], sensors.precision[i] = innovation, precision = slope / weight - gap, 1.0 / total
     update_mean(belief, gain, innovation)
     if belief.d:
-        nis = update_diffuse(belief, h, gain, innovation, precision, sensors.trace[t, i])
+        nis = update_diffuse(belief, h, gain, innovation, precision, sensors.trace[i])
         belief.loglik += 0.5 * (slope * slope / weight - nis - math.log(weight * total))
     elif scoring:  # The same, in a form that holds as the weight vanishes.
         square = (slope * (slope * variance + 2.0 * gap) - weight * gap * gap) / (1.0 + weight * variance)
@@ -249,5 +251,5 @@ def update(scratch: Scratch, belief: Belief) -> int:
     """Update a belief by the present row: its Gaussian elements, and then the others."""
     sensors, outcome = scratch.sensors, status.DONE
     if sensors.any_gaussian:
-        outcome = update_gaussian(belief, sensors, scratch.solution, scratch.t, False)
+        outcome = update_gaussian(belief, sensors, scratch.solution, scratch.t, False, False)
     return update_laplace(scratch, belief) if outcome == status.DONE and given(sensors.sites) else outcome

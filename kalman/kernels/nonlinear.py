@@ -14,7 +14,7 @@ from .least_squares import collapse_if_determined, marginal_of
 from .linearise import intercept, linearise
 from .products import multiply
 from .scratch import Scratch
-from .sensors import Sensors, read
+from .sensors import Sensors, noise_variance, read
 from .transition import load_noise
 
 DROWNING, SIGNIFICANT = 100.0, 0.01
@@ -76,7 +76,7 @@ def _is_too_curved(sensors: Sensors, t: int) -> bool:
         error, change = 0.0, 0.0
         for j in range(lin.n):
             error, change = error + lin.error_root[j, i] ** 2, change + lin.changes[j, i] ** 2
-        noise = values.R[t, i, i] if given(values.R) else values.variance[t, i]
+        noise = noise_variance(values, t, i)
         if sensors.family[i] != ABSENT and error > DROWNING * noise and error > SIGNIFICANT * change:
             return True
     return False

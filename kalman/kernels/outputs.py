@@ -4,11 +4,11 @@ import math
 
 from .._compiled.jit import inline, quick_entry
 from .._compiled.structs import Struct
-from .._compiled.views import Integers, Matrix, Stack, given, transposed
+from .._compiled.views import Integers, Matrix, Stack, given
 from .algebra import copy, dot
 from .angles import wrap_all
 from .belief import Belief, append, is_undetermined, std_of, variance_of
-from .products import multiply
+from .products import covariance
 from .sensors import Sensors
 
 
@@ -50,7 +50,7 @@ def write(output: Output, t: int, marginal: Belief, n: int, like: int) -> None:
         if like >= 0:
             copy(output.cov[t, 0], output.cov[like, 0], n * n)
         else:
-            multiply(output.cov[t], transposed(marginal.root), marginal.root, n, marginal.count, n)
+            covariance(output.cov[t], marginal.root, marginal.count, n)
     if marginal.d > 0 or given(output.variance) or given(output.angles):
         _finish(output, t, marginal, n, like)
 

@@ -3,11 +3,15 @@
 from typing import Any
 
 from .._compiled.jit import inline, kernel
-from .._compiled.lanes import LANES, MEDIUM, NARROW, is_zero, load, size, store, store_until
-from .._compiled.views import STACK_SIZE, Integers, Matrix, Vector, given, nothing, on_stack
+from .._compiled.lanes import LANES, MEDIUM, NARROW, is_zero, load, load_until, size, store, store_until, total
+from .._compiled.views import STACK_SIZE, Integers, Matrix, Vector, given, nothing, on_stack, transposed
 
+SHORT = 8
+"""Sums of so few terms gain nothing from being worked out four at a time."""
 WORTH_A_SEARCH = 32
 """With fewer terms in each sum, zeros cost less to multiply than to find."""
+WORTH_A_MIRROR = 16
+"""A smaller symmetric product costs less to work out whole than to copy one half of."""
 SPARSE = 3
 """Terms are listed if no more than one in so many counts."""
 
@@ -107,7 +111,7 @@ def _multiply_by_rows(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int,
 
 @kernel
 def _multiply_wide(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, width: int) -> None:
-    if count < 4:
+    if count < 4 or inner <= SHORT:
         pairs = (width + LANES - 1) & -(2 * LANES)
         for c in range(0, pairs, 2 * LANES):
             _multiply_columns(out, a, b, count, inner, c, width, MEDIUM)
@@ -137,3 +141,41 @@ def multiply(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, width: i
         _multiply_tile(out, a, b, 0, nothing(on_stack()), 0, inner, 0, width, NARROW)
     elif width > 0:
         _multiply_columns(out, a, b, count, inner, 0, width, NARROW)
+
+
+@kernel
+def _multiply_symmetric(out: Matrix, root: Matrix, count: int, n: int) -> None:
+    columns = transposed(root)
+    for top in range(0, n, 4):
+        i, last = min(top, n - 4), count
+        while last and _is_blank(columns, i, last - 1):
+            last -= 1
+        _multiply_strip(out, columns, root, i, nothing(on_stack()), 0, last, i & -LANES, n)
+    for i in range(LANES, n):
+        for j in range(i & -LANES):
+            out[i, j] = out[j, i]
+
+
+@inline
+def covariance(out: Matrix, root: Matrix, count: int, n: int) -> None:
+    """Set out[:n, :n] = rootᵀ root, from so many rows of it."""
+    if n >= WORTH_A_MIRROR:
+        _multiply_symmetric(out, root, count, n)
+    else:
+        multiply(out, transposed(root), root, n, count, n)
+
+
+@kernel
+def project(out: Vector, a: Matrix, b: Vector, count: int, n: int, is_triangle: bool) -> None:
+    """Set out[:count] = a[:count, :n] @ b[:n], for four rows or more. An upper triangle's zeros are skipped."""
+    last = (n - 1) & -LANES
+    tail = load_until(b, last, n)
+    for top in range(0, count, 4):
+        i = min(top, count - 4)
+        one, two = load_until(a[i], last, n) * tail, load_until(a[i + 1], last, n) * tail
+        three, four = load_until(a[i + 2], last, n) * tail, load_until(a[i + 3], last, n) * tail
+        for c in range(i & -LANES if is_triangle else 0, last, LANES):
+            part = load(b, c, NARROW)
+            one, two = one + load(a[i], c, NARROW) * part, two + load(a[i + 1], c, NARROW) * part
+            three, four = three + load(a[i + 2], c, NARROW) * part, four + load(a[i + 3], c, NARROW) * part
+        out[i], out[i + 1], out[i + 2], out[i + 3] = total(one), total(two), total(three), total(four)

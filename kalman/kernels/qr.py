@@ -103,7 +103,7 @@ def _sort_for_rotations(keys: Integers, rows: Matrix, f: Vector, count: int, col
         if f[j] != 0.0:
             following = _next_element(rows[j], column, width)
             full += following == column + 1
-            if found == STACK_SIZE or full > 2 + (count - j) // FEW:
+            if found == STACK_SIZE or full > FEW + (count - j) // FEW:
                 return 0
             k, key, found = found, following * count + j, found + 1
             while k and keys[k - 1] < key:

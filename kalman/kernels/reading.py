@@ -147,7 +147,7 @@ def read_gain(scratch: Scratch, columns: Matrix) -> int:
         for k in range(sensors.m):
             sensors.y[0, k] = k == i and sensors.family[i] != ABSENT
         assign(belief, prior)
-        update_gaussian(belief, sensors, scratch.solution, t, False)
+        update_gaussian(belief, sensors, scratch.solution, t, False, False)
         output = _output(scratch, columns[i], nothing(columns), nothing(memory), nothing(scratch.stream.angles))
         write(output, 0, marginal_of(scratch.solution, belief), belief.n, -1)
     return status.DONE

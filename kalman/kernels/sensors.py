@@ -12,7 +12,7 @@ from .._compiled.lanes import aligned
 from .._compiled.structs import Struct
 from .._compiled.views import IntegerMatrix, Integers, Matrix, Stack, Vector, for_all_time, given
 from . import status
-from .algebra import LOG_TWO_PI, add, dot, fill
+from .algebra import LOG_TWO_PI, UNDERFLOW, add, dot, fill
 from .angles import into_chart
 from .belief import Belief
 from .cholesky import Cholesky, factor
@@ -27,6 +27,8 @@ from .update import update_mean, update_root
 
 CONSISTENT = 1e-8
 """An exact observation agrees with what is known exactly if they differ by less than this share of their terms."""
+STALE = ABSENT - 1
+"""No element has this family, so a `Whitening` with it in its pattern is worked out again."""
 
 
 class SensorValues(Struct):
@@ -92,25 +94,26 @@ class Sensors(Struct):
     value: Vector
     noise: Vector
 
-    # What the last update found. With a stride in time, what every update found.
-    gain: Stack
-    precision: Matrix
-    constant: Matrix
+    # What the last update found.
+    gain: Matrix
+    precision: Vector
+    constant: Vector
     """The log-density of an innovation of zero."""
-    innovation: Matrix
-    trace: Stack
+    innovation: Vector
+    trace: Matrix
     """See `update_diffuse`."""
 
     def __init__(self, m: int, n: int, columns: int, diffuse: bool) -> None:
         super().__init__(m=m, n=n, value=aligned(m), family=np.zeros(m, np.int64))
         self.signal = Belief(1, m, True, columns + 2 * n)  # A belief's rows, those of δ, and a linearisation's error.
-        self.keep_gains(1, columns, diffuse)
+        self.gain, self.trace = aligned(m, columns), np.zeros((m, 3 * n)) if diffuse else None
+        self.precision, self.constant, self.innovation = np.zeros((3, m))
 
-    def keep_gains(self, rows: int, columns: int, diffuse: bool) -> None:
-        """Make room for the gains of that many rows. With one, each row overwrites the last."""
-        self.gain = aligned(rows, self.m, columns)
-        self.trace = np.zeros((rows, self.m, 3 * self.n)) if diffuse else None
-        self.precision, self.constant, self.innovation = np.zeros((3, rows, self.m))
+
+@inline
+def noise_variance(values: SensorValues, t: int, i: int) -> float:
+    """Return that of element i in row t."""
+    return values.R[t, i, i] if given(values.R) else values.variance[t, i]
 
 
 @inline
@@ -196,8 +199,13 @@ def _update_without_variance(sensors: Sensors, belief: Belief, t: int, i: int, i
 
 
 @inline
-def update_gaussian(belief: Belief, sensors: Sensors, solution: LeastSquares, t: int, mean_only: bool) -> int:
-    """Update a belief by the Gaussian elements of the present row. In the steady state, reuse the gains."""
+def update_gaussian(
+    belief: Belief, sensors: Sensors, solution: LeastSquares, t: int, mean_only: bool, is_triangle: bool
+) -> int:
+    """Update a belief by the Gaussian elements of the present row. In the steady state, reuse the gains.
+
+    If the root `is_triangle`, as a prediction leaves it, half of it need not be read.
+    """
     family, value, y, offset = sensors.family, sensors.value, sensors.y[t], sensors.offset
     for i in range(sensors.m):
         value[i] = y[i] - offset[i]
@@ -211,15 +219,16 @@ def update_gaussian(belief: Belief, sensors: Sensors, solution: LeastSquares, t:
     for i in range(sensors.m):
         if family[i] != GAUSSIAN:
             continue
-        h, gain, noise = sensors.design[i], sensors.gain[t, i], sensors.noise[i]
+        h, gain, noise = sensors.design[i], sensors.gain[i], sensors.noise[i]
         if not mean_only:
             if not 0.0 <= noise < math.inf:
                 return status.BAD_NOISE
-            variance = update_root(belief, h, noise, gain)
-            sensors.precision[t, i] = 1.0 / variance
-            sensors.constant[t, i] = -0.5 * (LOG_TWO_PI + math.log(variance)) if variance != 0.0 else 0.0
-        precision = sensors.precision[t, i]
-        sensors.innovation[t, i] = innovation = value[i] - dot(h, belief.mean, sensors.n)
+            variance = update_root(belief, h, noise, gain, is_triangle)
+            is_triangle &= noise >= UNDERFLOW
+            sensors.precision[i] = 1.0 / variance
+            sensors.constant[i] = -0.5 * (LOG_TWO_PI + math.log(variance)) if variance != 0.0 else 0.0
+        precision = sensors.precision[i]
+        sensors.innovation[i] = innovation = value[i] - dot(h, belief.mean, sensors.n)
         if precision == math.inf:
             outcome = _update_without_variance(sensors, belief, t, i, innovation)
             if outcome != status.DONE:
@@ -227,11 +236,11 @@ def update_gaussian(belief: Belief, sensors: Sensors, solution: LeastSquares, t:
             continue
         update_mean(belief, gain, innovation)
         if belief.d:
-            nis = update_diffuse(belief, h, gain, innovation, precision, sensors.trace[t, i])
+            nis = update_diffuse(belief, h, gain, innovation, precision, sensors.trace[i])
         else:
             nis = innovation * precision * innovation
         belief.nis += nis
-        belief.loglik += sensors.constant[t, i] - 0.5 * nis
+        belief.loglik += sensors.constant[i] - 0.5 * nis
     return status.DONE if math.isfinite(belief.loglik) else status.NOT_FINITE
 
 
@@ -240,6 +249,6 @@ def update_packed(packed: Vector, belief: Belief, sensors: Sensors, solution: Le
     """Update a packed Gaussian, in place, by the only row."""
     unpack(belief, packed)
     read(sensors, 0)
-    outcome = update_gaussian(belief, sensors, solution, 0, False)
+    outcome = update_gaussian(belief, sensors, solution, 0, False, False)
     pack_marginal(packed, belief, solution)
     return outcome

@@ -16,6 +16,7 @@ from .._compiled.views import Matrix, Vector
 from .algebra import UNDERFLOW, add, dot, fill, scale
 from .belief import Belief
 from .exact import isolate
+from .products import SHORT, project
 
 
 @inline
@@ -32,10 +33,10 @@ def _rotate_columns(root: Matrix, n: int, rotations: Matrix, cross: Vector, c: i
 
 
 @kernel
-def _rotate_wide(root: Matrix, n: int, rotations: Matrix, cross: Vector, width: int) -> int:
+def _rotate_wide(root: Matrix, n: int, rotations: Matrix, cross: Vector, width: int, is_triangle: bool) -> int:
     c = 0
     while width - c > 3 * LANES:
-        c = _rotate_columns(root, n, rotations, cross, c, WIDE)
+        c = _rotate_columns(root, min(n, c + size(WIDE)) if is_triangle else n, rotations, cross, c, WIDE)
     if width - c > LANES:
         c = _rotate_columns(root, n, rotations, cross, c, MEDIUM)
     return c
@@ -48,7 +49,7 @@ def _update_exactly(belief: Belief, h: Vector, gain: Vector) -> float:
 
 
 @inline
-def update_root(belief: Belief, h: Vector, noise: float, gain: Vector) -> float:
+def update_root(belief: Belief, h: Vector, noise: float, gain: Vector, is_triangle: bool) -> float:
     """Do the half of the update that does not depend on y: set the gain K, narrow the root, and return S."""
     if noise < UNDERFLOW:
         return _update_exactly(belief, h, gain)
@@ -56,16 +57,19 @@ def update_root(belief: Belief, h: Vector, noise: float, gain: Vector) -> float:
     variance, over_std, reach = noise, 1.0 / math.sqrt(noise), n
     while reach > LANES and h[reach - 1] == 0.0:
         reach -= 1
-    for j in range(n - 1, -1, -1):
-        rotations[0, j] = f = dot(root[j], h, reach)
+    height = min(n, reach) if is_triangle else n
+    if n > SHORT:
+        project(rotations[0], root, h, height, reach, is_triangle)
+    for j in range(height - 1, -1, -1):
+        rotations[0, j] = f = rotations[0, j] if n > SHORT else dot(root[j], h, reach)
         if f != 0.0:
             before, over_before = variance, over_std
             variance += f * f
             over_std = 1.0 / math.sqrt(variance)
             rotations[1, j], rotations[2, j] = before * over_before * over_std, f * over_std * over_before
-    c = _rotate_wide(root, n, rotations, cross, width) if width > LANES else 0
+    c = _rotate_wide(root, height, rotations, cross, width, is_triangle) if width > LANES else 0
     if c < width:
-        _rotate_columns(root, n, rotations, cross, c, NARROW)
+        _rotate_columns(root, height, rotations, cross, c, NARROW)
     scale(gain, 1.0 / variance, cross, width)
     return variance
 

@@ -45,8 +45,7 @@ def suits(job: Job) -> bool:
         return False
     # A filter of counts with no prior, and a smoother that must linearise or match moments, are steered from Python.
     is_steered = engine.functions or channel.functions or channel.method.moments
-    has_counts = not all(family.is_gaussian or family.has_heavy_tails for family in channel.measurement.families)
-    return not (has_counts and (is_steered if job.smooth else engine.layout.diffuse))
+    return not (channel.measurement.is_skewed and (is_steered if job.smooth else engine.layout.diffuse))
 
 
 def _shares_gains(engine: Engine) -> bool:

@@ -118,9 +118,7 @@ class Stream:
         """Get ready to log the steps of non-Gaussian sensors."""
         if own := feed.channel.measurement.own if self.belief[DIFFUSE] or self.opening else []:
             feed.sensors.stream.first_density, self.densities = len(self.densities), [*self.densities, *own]
-        is_skewed = not all(
-            family.is_gaussian or family.has_heavy_tails for family in feed.channel.measurement.families
-        )
+        is_skewed = feed.channel.measurement.is_skewed
         if self.log is None and is_skewed and not self.system.rotations:  # A log has no place for a change of chart.
             self.log = Log(self.engine.scratch, self.n)
 

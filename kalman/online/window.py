@@ -31,8 +31,7 @@ class Window(Stream):
         self.keep(np.zeros(0))
 
     def _take_sites(self, feed: Feed) -> None:
-        families = feed.channel.measurement.families
-        if self.belief[DIFFUSE] and not all(family.is_gaussian or family.has_heavy_tails for family in families):
+        if self.belief[DIFFUSE] and feed.channel.measurement.is_skewed:
             raise ValueError("a fixed-lag smoother needs a prior for counts: Model(..., Gaussian(mean, cov))")
         super()._take_sites(feed)
 

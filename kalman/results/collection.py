@@ -91,6 +91,8 @@ class RowCollection(Collection[Result]):
     def _position(self, key: Any) -> int:
         if self._by is not None:
             return super()._position(key)
+        if isinstance(key, str):
+            raise TypeError(f"series in an array go by position, and not by {key!r}. For names, pass by=")
         if not -len(self) <= operator.index(key) < len(self):
             raise IndexError(f"there is no series {key}, because there are {len(self)}")
         return operator.index(key) % len(self)

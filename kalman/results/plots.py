@@ -9,7 +9,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from ..data.dataset import Data
 from ..data.inputs import missing_noise
-from ..observe import Custom
+from ..observe import family_of
 from .tables import column_name
 
 MOST_PANELS = 8
@@ -97,7 +97,7 @@ def _mark_gaps(ax: Any, x: Any, missing: Any) -> None:
 def _draw_columns(estimate: Any, axes: Any, x: Any, level: float) -> None:
     """Draw a column of y on each axes. A forecast's band is for the observations themselves."""
     y, is_forecast = estimate.y, estimate.kind == "forecast"
-    on_link_scale = any(isinstance(sensor, Custom) for sensor in estimate.model.sensors)
+    on_link_scale = any(family_of(each).is_own and not hasattr(each, "given") for each in estimate.model.sensors)
     quantity = estimate.signal if on_link_scale else estimate.expected
     has_noise = not missing_noise(estimate.model.sensors, estimate._job.series.rows)
     predicts_y = is_forecast and has_noise and not on_link_scale

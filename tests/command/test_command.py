@@ -708,3 +708,9 @@ def test_every_example_on_the_commands_page_prints_what_it_shows(capfd):
 def test_keys_in_an_unknown_encoding_stay_apart(run):
     text = log("t,city", lambda i: f"{i // 2},{['Москва', 'Казань'][i % 2]}").encode("cp1251")
     assert run("smooth", *KNOWN, "--by", "city", text=text)[0]["city"].nunique() == 2
+
+
+def test_a_regressor_may_be_true_or_false(run, shop):
+    shop.assign(advert=shop.advert.astype(bool)).to_csv("flags.csv")
+    found, wanted = (run("smooth", file, *KNOWN, *REGRESSORS)[0] for file in ("flags.csv", "shop.csv"))
+    pd.testing.assert_frame_equal(found, wanted)

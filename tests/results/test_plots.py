@@ -88,3 +88,13 @@ def test_the_stacked_ellipses_of_a_forecast_stay_pale():
     pixels = np.asarray(ax.figure.canvas.buffer_rgba())[::-1, :, 0]
     x, y = ax.transData.transform(line(ax, "forecast")[-1]).astype(int)
     assert 200 < np.median(pixels[y - 40 : y + 40, x - 40 : x + 40]) < 240  # White is 255, and solid blue 31.
+
+
+def test_an_observation_with_only_a_density_is_drawn_on_the_links_scale():
+    class Counted(observe.Observation):
+        def logpdf(self, y, signal):
+            return y * signal - np.exp(signal)
+
+    found = kalman.smooth([3.0, 5.0, 4.0], kalman.Model(models.Level(0.1), Counted(), kalman.Gaussian(1.0, 1.0)))
+    lines = [line.get_ydata() for ax in found.plot().figure.axes for line in ax.lines]
+    assert any(np.array_equal(line, found.signal.mean) for line in lines)

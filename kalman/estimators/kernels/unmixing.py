@@ -168,7 +168,7 @@ def _update_pair(unmixing: Unmixing, mode: Mode, origin: SmoothedMode) -> float:
             widened += 1
         scale(h, unmixing.strength[k], h, size)
         innovation = unmixing.value[k] - unmixing.strength[k] * constant - dot(h, pair.mean, size)
-        variance = update_root(pair, h, unmixing.noise[k], gain)
+        variance = update_root(pair, h, unmixing.noise[k], gain, False)
         update_mean(pair, gain, innovation)
         evidence -= 0.5 * (math.log(variance) + innovation * innovation / variance)
     pair.count += widened

@@ -125,14 +125,14 @@ def _update(group: Group, sensors: Sensors, mean: Matrix, width: int, d: int) ->
     count, nis = group.count, group.nis
     for i in range(sensors.m):
         if sensors.family[i] == GAUSSIAN:
-            innovation, precision = group.values[i], sensors.precision[0, i]
+            innovation, precision = group.values[i], sensors.precision[i]
             multiply(group.product, sensors.design[i:], mean, 1, sensors.n, count)
             add(innovation, -1.0, group.product[0], count)
             for j in range(width):
-                if sensors.gain[0, i, j] != 0.0:
-                    add(mean[j], sensors.gain[0, i, j], innovation, count)
+                if sensors.gain[i, j] != 0.0:
+                    add(mean[j], sensors.gain[i, j], innovation, count)
             if d:
-                _rotate_in(group, innovation, precision, sensors.trace[0, i], d)
+                _rotate_in(group, innovation, precision, sensors.trace[i], d)
             for c in range(0, count, LANES):
                 error = load(innovation, c, NARROW)
                 store(nis, c, load(nis, c, NARROW) + precision * error * error)
