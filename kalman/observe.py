@@ -115,7 +115,8 @@ class Observation:
             or holds_unknown(given)
         ):
             return
-        given = given.to_pandas() if hasattr(type(given), "dims") and given.ndim in (1, 2) else given  # xarray
+        if type(given) is not np.ndarray and hasattr(type(given), "dims") and given.ndim in (1, 2):  # xarray
+            given = given.to_pandas()
         value = frozen(floats(given, name))
         kinds = kinds_in(value)
         if kinds & INFINITE or (kinds & NAN and not value.ndim):

@@ -21,11 +21,7 @@ def fingerprint(package: str) -> str:
     packages = [] if getattr(sys, "frozen", False) else sorted({package, __package__, "kalman.kernels"})
     files = [file for name in packages for file in resources.files(name).iterdir()]
     sources = sorted(file.read_bytes() for file in files if file.name.endswith(".py"))
-    return hashlib.sha256(
-        b"".join(sources)
-        + bytes(CHECKED)
-        + str([(k, v) for k, v in sorted(__import__("os").environ.items()) if k[:2] == "K_" or k == "NO_TBAA"]).encode()
-    ).hexdigest()[:12]
+    return hashlib.sha256(b"".join(sources) + bytes(CHECKED)).hexdigest()[:12]
 
 
 @functools.cache

@@ -7,7 +7,6 @@ Lanes add and subtract with each other, and multiply with each other or with a f
 import ctypes
 import math
 import operator
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,12 +20,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from .internals import processor_has
 from .views import check
 
-LANES = int(os.environ.get("K_LANES") or (8 if processor_has("avx512f") else 4))
+LANES = 8 if processor_has("avx512f") else 4
 """Any wider, and the sums of a matrix product would not fit in the registers."""
-_MASKS_LOADS, _MASKS_STORES = (
-    processor_has("avx") or bool(os.environ.get("K_MASK")),
-    processor_has("avx512f") or bool(os.environ.get("K_MASK")),
-)
+_MASKS_LOADS, _MASKS_STORES = processor_has("avx"), processor_has("avx512f")
 """Whether the processor can leave out some lanes at little cost."""
 _DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..angles import difference, displaced, rotations_in, wrapped
-from ..arrays import Array, at, root
+from ..arrays import Array, Mask, at, kinds_in, root
 from ..inference.channel import Channel
 from ..inference.errors import Failure
 from ..inference.job import Moments
@@ -21,12 +21,13 @@ from ..inference.system import System, needs_prior
 from ..kernels import status
 from ..kernels.angles import ANGLE
 from ..kernels.families import GAUSSIAN, STUDENT
+from ..kernels.numbers import INFINITE
 from ..kernels.sensors import SensorValues
 from ..lazy import cached_property
 from ..many.parallel import caller_level
 from ..model.gaussian import SquareRoot
 from ..observe import Observation, family_of
-from .kernels.particles import Evidence, add_evidence, choose_systematically
+from .kernels.particles import Evidence, add_evidence, add_squares, choose_systematically
 
 COLLAPSE = 5.0
 """With fewer effective particles than this, a spread cannot be estimated at all."""
@@ -87,6 +88,10 @@ class Cloud:
         return float(1 / (self.weights @ self.weights))
 
 
+def _lacks_any(values: Array) -> bool:
+    return not np.isfinite(values).all()
+
+
 def _changed(states: Array, mean: Array, changes: Array, angles: Any) -> Array:
     """Return states with changes that were worked out in the chart about their mean."""
     if not rotations_in(angles):
@@ -119,21 +124,35 @@ class Row(NamedTuple):
 
     def observed_signal(self, states: Array) -> Array:
         """Return each state's signal, which is finite beside each element that is present."""
-        signal = self.signal(states, every=False)
-        is_broken = any(0 < np.isnan(self.y[i : i + 3]).sum() < 3 for i in rotations_in(self.values.angles))
-        if (
-            is_broken
-            or np.isinf(self.y).any()
-            or not (np.isfinite(signal).all() or (np.isfinite(signal) | np.isnan(self.y)).all())
-        ):
+        signal, y = self.signal(states, every=False), self.y
+        is_broken = any(0 < np.isnan(y[i : i + 3]).sum() < 3 for i in rotations_in(self.values.angles))
+        if is_broken or kinds_in(y) & INFINITE or (_lacks_any(signal) and _lacks_any(signal[:, ~np.isnan(y)])):
             raise self.error(status.NOT_FINITE)
         return signal
 
-    def gaussian_noise(self) -> tuple[Any, Array, Array]:
-        """Return which elements are Gaussian and present, their R, and its root."""
+    def gaussian_noise(self) -> "_Noise":
+        """Return that of the elements that are Gaussian and present."""
         values, seen = self.values, ~np.isnan(self.y) & (self.values.family[0] == GAUSSIAN)
-        R = noise_matrix(values.variance if values.R is None else values.R, self.t)[seen][:, seen]
-        return seen, R, root(R, f"in row {self.t}, R") if len(R) else R
+        table, last = values.variance if values.R is None else values.R, self.model.last_noise
+        if last is None or last.key != (seen.tobytes(), at(table, self.t).tobytes()):
+            self.model.last_noise = last = _Noise(seen, table, self.t)
+        return last
+
+
+class _Noise:
+    """Which elements of a row are `seen`, with their R and its root. It serves until either changes."""
+
+    def __init__(self, seen: Mask, table: Array, t: int) -> None:
+        self.key, self.seen, self.t = (seen.tobytes(), at(table, t).tobytes()), seen, t
+        self.R = noise_matrix(table, t)[seen][:, seen]
+        self.root = root(self.R, f"in row {t}, R") if len(self.R) else self.R
+
+    @cached_property
+    def whitening(self) -> tuple[Array, float]:
+        """The matrix that makes a whole row's errors into standard normals, and the log-density of no error."""
+        complaint = f"in row {self.t}, R is singular, so no particle can match. Use EnsembleFilter or Filter"
+        lower = _cholesky(self.R, complaint)
+        return np.linalg.inv(lower) @ np.eye(len(self.seen))[self.seen], float(_log_normal(0 * lower[0], lower))
 
 
 def _cholesky(cov: Array, complaint: str) -> Array:
@@ -233,12 +252,12 @@ class Particles(Sampler):
         y, t, values = row.y, row.t, row.values
         if np.isnan(y).all():
             return
-        signal, log_weights = row.observed_signal(cloud.states), cloud.log_weights.copy()
-        seen, R, _ = row.gaussian_noise()
-        if seen.any():
-            lower = _cholesky(R, f"in row {t}, R is singular, so no particle can match. Use EnsembleFilter or Filter")
-            log_weights += _log_normal(difference(y, signal, values.angles)[:, seen], lower)
-        for i in np.flatnonzero(~np.isnan(y) & ~seen):
+        signal, noise, constant = row.observed_signal(cloud.states), row.gaussian_noise(), 0.0
+        log_weights = cloud.log_weights.copy()
+        if len(noise.R):
+            errors, (whitening, constant) = np.ascontiguousarray(difference(y, signal, values.angles)), noise.whitening
+            add_squares.call(log_weights, errors, self.size, whitening, *whitening.shape)
+        for i in () if len(noise.R) == len(y) else np.flatnonzero(~np.isnan(y) & ~noise.seen):
             evidence = Evidence(count=self.size, family=values.family[0, i], y=y[i], log_weights=log_weights)
             evidence.size, evidence.shape = at(values.size, t)[i], values.shape[0, i]
             is_angle = values.angles is not None and values.family[0, i] == STUDENT
@@ -250,8 +269,8 @@ class Particles(Sampler):
         if not np.isfinite(top):
             raise ValueError(f"in row {t}, no particle could have produced {y}. Check the model, or use more particles")
         before = cloud.log_total
-        cloud.reweigh(log_weights - top)
-        cloud.loglik += float(top) + cloud.log_total - before
+        cloud.reweigh(np.subtract(log_weights, top, out=log_weights))
+        cloud.loglik += constant + float(top) + cloud.log_total - before
 
     def warn(self, ess: Array, first: int) -> None:
         if (collapsed := ess < min(COLLAPSE, self.size / 10)).any():
@@ -296,7 +315,8 @@ class Ensemble(Sampler):
 
     def update(self, cloud: Cloud, row: Row) -> None:
         y, t, weights = row.y, row.t, cloud.weights
-        seen, R, factor = row.gaussian_noise()
+        noise = row.gaussian_noise()
+        seen, R, factor = noise.seen, noise.R, noise.root
         if not seen.any():
             return
         angles = None if row.values.angles is None else row.values.angles[seen]

@@ -5,6 +5,7 @@ once. Any other piece is written afresh at each point, and its tables are differ
 code, and costs no pass over the data.
 """
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ CENTRAL_STEP, FORWARD_STEP = 1e-5, 3e-8
 """For differences of the tables. These balance rounding against curvature, at errors of about 1e-10 and 1e-8."""
 AFFINE = 1e-9
 """A piece is affine if that predicts its tables at another point to within this share of their terms."""
+PROPORTIONAL = 1e-6
+"""The same for proportion to a variance, which is judged by a forward difference."""
 MOST_NUMBERS = 60_000_000
 """In the slopes of the tables, and in the gains. Beyond this, differences of the log-likelihood take less memory."""
 CURVED_KINDS = ("ma", "damping", "positive")
@@ -62,6 +65,8 @@ class Chain:
                 self._require_plain_regressors(pieces if place == WHOLE else [pieces[place]])
             if place == WHOLE or not self._find_slopes(place, free, own, is_known):
                 self.curved[own], self._rebuilt[place] = True, (own, is_known)
+        self._scaled: dict[int, Any] = {}
+        """For each variance that has been tried, the entries of the tables that are proportional to it, or None."""
         self.moving: Any
         self.moving, self._has_affine, self._identity = (
             self.slopes.any(axis=1),
@@ -124,7 +129,7 @@ class Chain:
 
     def move_to(self, z: Array) -> Array:
         """Return the tables at a point. They are overwritten by the next."""
-        numbers = self.space.numbers(z)
+        self._numbers = numbers = self.space.numbers(z)
         np.add(self.constant, self.slopes @ np.where(self.curved, 0.0, numbers), out=self.values)
         self._pieces = {place: self._write(self._views, place, numbers, True) for place in self._rebuilt}
         return self.values
@@ -133,9 +138,25 @@ class Chain:
         """The library's own tables are smooth on the scale of the coordinates, so a forward difference is enough."""
         moved = z.copy()
         moved[k] += (step := FORWARD_STEP * max(1.0, abs(z[k])))
-        piece = self.space.parameterised.nudged(self.labels[place], self._pieces[place], self.space.numbers(moved))
+        numbers, before = self.space.numbers(moved), self._numbers[k]
+        growth = (numbers[k] / before - 1) / step if before else 0.0
+        if growth and self._scaled.get(k) is not None:
+            return growth * self._scaled[k] * self.values
+        piece = self.space.parameterised.nudged(self.labels[place], self._pieces[place], numbers)
         self.tables.write(self._trial_views, place, piece, False)
-        return (self._trial - self.values) / step
+        slope = (self._trial - self.values) / step
+        if growth and self.space.variances[k] and k not in self._scaled:
+            self._scaled[k] = self._proportional(place, slope / growth)
+        return slope
+
+    def _proportional(self, place: int, change: Array) -> Any:
+        """Mark a part's noise and start, if they are proportional to a variance, and it moves nothing else."""
+        marks, span = np.zeros(self.tables.size, bool), self._span(place)
+        views, fields = self.tables.split(marks), dataclasses.fields(self._pieces[place])
+        views.Q[:, span, span] = views.cov[span, span] = True
+        is_alone = sum(bool(field.metadata.get("noise")) for field in fields) == 1
+        error, size = np.abs(change - marks * self.values), np.abs(self.values[marks]).max(initial=0.0)
+        return marks if is_alone and (error <= PROPORTIONAL * size * marks).all() else None
 
     def _central_slope(self, place: int, z: Array, k: int, width: float) -> Array:
         step = np.zeros(len(z))

@@ -63,6 +63,7 @@ class Tables:
         size: The vector's length.
         one: The place in F and Q of a step of 1.
         stationary, diffuse: Which states start from their long-run distribution, and the flat directions of the start.
+        is_unset: Which states have either start, and not one that their part spells out.
         from_X: Which entries of H each series has its own regressors in.
     """
 
@@ -80,6 +81,8 @@ class Tables:
             self.stationary[part.span] = not self.has_prior and declared_start(part)[0]
             for span in self.natural if "X" in rows and part.dynamics.regressors else ():
                 self.from_X[span, part.span] = True
+
+        self.is_unset = self.stationary | self.diffuse.any(axis=0)
 
         own, count = measurement.values(rows), 1 + (structure.rows or len(self.steps))
         may_change = [sensor for place, sensor in enumerate(model.sensors, len(self.parts)) if place in free]
@@ -132,24 +135,26 @@ class Tables:
             self._write_start(target, slice(None), model.prior)
 
     def write(self, target: Matrices, place: int, piece: Any, checks_start: bool = True) -> None:
-        """Write one piece. Unless it `checks_start`, the same states as before are taken to be stationary."""
+        """Write one piece. Unless it `checks_start`, it is written over one that has the same kind of start."""
         if place >= len(self.parts):
             return self._write_sensor(target, self.spans[place - len(self.parts)], piece)
         part = Part(piece, span := self.parts[place].span)
         target.F[1:, span, span], target.Q[1:, span, span], B = part.transitions(self.steps, target.B.size > 0)
         if B is not None:
             target.B[1:, span] = B
-        if len(target.H) and self.natural and not (piece.regressors and self.from_X.any()):
+        has_its_signal = not checks_start and type(getattr(type(piece), "signal", None)) is tuple
+        if not has_its_signal and len(target.H) and self.natural and not (piece.regressors and self.from_X.any()):
             signal = part.signal()
             for columns in self.natural:
                 target.H[:, columns, span] = signal
         if not self.has_prior and (checks_start or not self.stationary[span].any()):
             marked, given = declared_start(part)
-            was_flat = self.diffuse[:, span].any(axis=0)
-            if given is not None:
+            if isinstance(given, float) and 0 <= given < math.inf and not self.is_unset[span].any():
+                target.mean[span], target.cov[span, span] = 0.0, given * np.eye(part.n)
+            elif given is not None:
                 given = given if isinstance(given, Gaussian) else Gaussian(np.zeros(part.n), given)
                 self._write_start(target, span, given)
-            elif checks_start and (marked == was_flat).any():
+            elif checks_start and (marked == self.diffuse[:, span].any(axis=0)).any():
                 raise ValueError("the states that are diffuse must stay so throughout a search")
 
     def _write_start(self, target: Matrices, span: slice, start: Gaussian) -> None:

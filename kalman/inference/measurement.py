@@ -95,6 +95,7 @@ class Measurement:
         self.spans: list[slice] = []
         self.m, self._keywords = 0, tuple(rows)
         self._own: dict[str, Any] = {}
+        self._layouts: dict[Any, SensorLayout] = {}
         if rows:
             self._check_keywords(rows)
         for sensor in sensors:
@@ -144,6 +145,13 @@ class Measurement:
         self, values: SensorValues, sigma_points: bool, moments: bool, gates: tuple[Any, ...], streams: bool
     ) -> SensorLayout:
         """Return the shape of these sensors."""
+        if (key := (values.R is None, sigma_points, moments, gates, streams)) not in self._layouts:
+            self._layouts[key] = self._layout(values, sigma_points, moments, gates, streams)
+        return self._layouts[key]
+
+    def _layout(
+        self, values: SensorValues, sigma_points: bool, moments: bool, gates: tuple[Any, ...], streams: bool
+    ) -> SensorLayout:
         families, any_gaussian = self.families, any(family.is_gaussian for family in self.families)
         correlated = (
             values.R is not None

@@ -27,8 +27,10 @@ def centred(points: Array, weights: Array, angles: Any) -> tuple[Array, Array]:
     """Return the mean of points (..., k, n) with weights (..., k), and each point less that mean."""
     weights = weights[..., None, :]
     reference = weights @ points
-    if angles is not None and angles.any():
-        reference = np.where(angles == ANGLE, np.arctan2(weights @ np.sin(points), weights @ np.cos(points)), reference)
+    if angles is None or not angles.any():
+        shift = weights @ (gaps := points - reference)  # What rounding left, which matters far from zero.
+        return (reference + shift)[..., 0, :], np.subtract(gaps, shift, out=gaps)
+    reference = np.where(angles == ANGLE, np.arctan2(weights @ np.sin(points), weights @ np.cos(points)), reference)
     if rotations_in(angles):
         heaviest = np.take_along_axis(points, weights.argmax(axis=-1)[..., None], axis=-2)
         reference = np.where(angles > ANGLE, heaviest, reference)
@@ -42,8 +44,8 @@ def centred(points: Array, weights: Array, angles: Any) -> tuple[Array, Array]:
 def moments_of(points: Array, weights: Array, angles: Any) -> Moments:
     """Return the mean and covariance of weighted points."""
     mean, gaps = centred(points, weights, angles)
-    gaps *= np.sqrt(weights)[..., None]
-    return Moments(mean, gaps.mT @ gaps)
+    cov = (gaps * weights[..., None]).mT @ gaps
+    return Moments(mean, (cov + cov.mT) / 2)
 
 
 def mixture(parts: list[Moments], weights: Array, angles: Any) -> Moments:

@@ -87,7 +87,7 @@ def _rates(part: Dynamics) -> Any:
 def declared_start(part: Part) -> tuple[Any, Any]:
     """Return which of a part's states start from their long-run distribution, and any start that it spells out."""
     declared = attribute_of(part.dynamics, "stationary")
-    if declared is None or isinstance(declared, Gaussian) or np.asarray(declared).dtype != bool:
+    if declared is None or isinstance(declared, (Gaussian, float)) or np.asarray(declared).dtype != bool:
         return np.zeros(part.n, bool), declared
     if np.shape(declared) not in ((), (part.n,)):
         raise ValueError(f"{part.name}'s stationary must mark each of its {part.n} states, or be one for them all")

@@ -182,7 +182,7 @@ class Stream:
         rows = keywords_of(rows, self.model)
         sensors = self.locate(sensors, z, rows)
         feed = self.feed(sensors, rows, None if z is None else len(z))
-        if not feed.channel.shape.correlated and np.ndim(rows.get("R", 0.0)) == 3:  # It has kept no room for a matrix.
+        if "R" in rows and not feed.channel.shape.correlated and np.ndim(rows["R"]) == 3:  # It has no room for that.
             feed = self.feed(sensors, rows, feed.channel.m, ("correlated", identity(sensors)))
         return feed, z, values_of(feed.channel, rows), rows.get("context")
 

@@ -1,8 +1,6 @@
 """A bank of filters: one for each object that is being tracked."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +21,22 @@ from .stream import TrackError, TrackStream
 
 LAST_ID = 2**53
 """A saved file holds ids as floats, which are exact up to this."""
+
+
+class _Naming:
+    """Names the track that an error came from. A generator would add a tenth to the time of a small bank."""
+
+    def __init__(self, ids: Indices) -> None:
+        self.ids = ids
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, failure: Any, traceback: Any) -> None:
+        if kind is TrackError:
+            error, place = failure.args
+            error.add_note(f"That was in track {self.ids[place]}, and no track has changed.")
+            raise error from error.__cause__
 
 
 class FilterBank:
@@ -82,7 +96,7 @@ class FilterBank:
 
     def predict(self, dt: Duration | None = None, u: Values | None = None, **matrices: Any) -> None:
         """Carry every track forward, as `Filter.predict` does. `u` serves them all, or has a row for each."""
-        with self._naming(self._ids):
+        with _Naming(self._ids):
             self._stream.predict(dt, u, matrices)
 
     def distance(self, z: Values | None, observation: Sensors | None = None, **rows: Any) -> Array:
@@ -90,7 +104,7 @@ class FilterBank:
         z = self._readings(z, observation, rows)
         if not len(z):
             return np.empty((len(self), 0))
-        with self._naming(self._ids):
+        with _Naming(self._ids):
             found = self._stream.distances(z, observation, rows)
         if found is None:
             found = np.array([self._alone(place).distance(z, observation, **rows) for place in range(len(self))])
@@ -105,7 +119,7 @@ class FilterBank:
         if len(z) != len(places):
             raise ValueError(f"z must have a row for each of {len(places)} ids, but has shape {z.shape}")
         ids = self._ids[places]
-        with self._naming(ids):
+        with _Naming(ids):
             return ids[self._stream.update(places, z, observation, rows)] if len(z) else ids
 
     def _readings(self, z: Any, observation: Any, rows: dict[str, Any]) -> Array:
@@ -118,24 +132,15 @@ class FilterBank:
         return _as_rows(z, self._stream.convert(None, observation, shared)[0].channel.m, "z")
 
     def _places(self, ids: Any) -> Any:
-        ids = np.ravel(ids)
+        ids = np.asarray(ids).ravel()
         if ids.size and ids.dtype.kind not in "iu":
             raise TypeError(f"ids must be whole numbers, such as bank.ids[mask], but are of the type {ids.dtype}")
-        places = self._ids.searchsorted(ids).astype(np.int64)
-        if (is_gone := self._ids.searchsorted(ids, "right") == places).any():
+        places = self._ids.searchsorted(ids).astype(np.int64, copy=False)
+        if np.count_nonzero(is_gone := self._ids.searchsorted(ids, "right") == places):
             raise KeyError(f"there is no track {ids[is_gone][0]}")
         if len(set(places.tolist())) < len(places):
             raise ValueError(f"track {self._ids[np.bincount(places).argmax()]} is named more than once")
         return places
-
-    @contextmanager
-    def _naming(self, ids: Any) -> Iterator[None]:
-        try:
-            yield
-        except TrackError as failure:
-            error, place = failure.args
-            error.add_note(f"That was in track {ids[place]}, and no track has changed.")
-            raise error from error.__cause__
 
     def _alone(self, place: int) -> Filter:
         """Return a filter that stands where a track does."""

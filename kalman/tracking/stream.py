@@ -8,6 +8,7 @@ from .._compiled.lanes import aligned
 from ..angles import difference
 from ..arrays import Array, check_covariance, finite, floats
 from ..inference.measurement import noise_matrix
+from ..inference.origins import lacks_origin
 from ..kernels import status
 from ..kernels.arguments import PREDICT
 from ..kernels.packing import HEADER
@@ -31,6 +32,7 @@ class TrackStream(Stream):
     def __init__(self, model: Model, method: Any, gate: Any) -> None:
         n = len(model.names)
         super().__init__(model, method, gate, Gaussian(np.zeros(n), 1.0).packed)
+        self._own = None if lacks_origin(model.sensors) else identity(self.system.sensors)
         self.counters, self.tracks = 0, kernels.Tracks(length=HEADER + (1 + n) * n)
         self.hold(np.empty((0, self.tracks.length)))
 
@@ -62,7 +64,7 @@ class TrackStream(Stream):
         """Predict every track."""
         length, t = step_length(dt, bool(self.state[TIMED]), self.model, True), self.tracks.t + 1
         matrices, each = take_matrices(self.system, PREDICT, given, t), None
-        if np.ndim(u) == 2:
+        if u is not None and np.ndim(u) == 2:
             each = np.ascontiguousarray(finite(u, "u"))
             if len(each) != len(self.rows):
                 raise ValueError(f"u must have a row for each of {len(self.rows)} tracks, but has shape {each.shape}")
@@ -80,6 +82,9 @@ class TrackStream(Stream):
 
     def _feed_for(self, z: Array, observation: Any, rows: dict[str, Any]) -> tuple[Feed, dict[str, Any], Any]:
         """Return the feed for readings of shape (k, m), the values that they bring, and their context."""
+        if observation is None and not rows and (feed := self.feeds.get((self._own, z.shape[1]))):
+            feed.require_row(self.tracks.t)
+            return feed, {}, None
         feed, _, values, context = self.convert(np.zeros(z.shape[1]), observation, rows)
         feed.require_row(self.tracks.t)
         return feed, values, context
@@ -87,7 +92,7 @@ class TrackStream(Stream):
     def update(self, places: Any, z: Array, observation: Any, rows: dict[str, Any]) -> Any:
         """Update the tracks in some places, and mark those that the gate left anything out of."""
         each = None
-        if np.ndim(rows.get("R", 0.0)) == 3:
+        if "R" in rows and np.ndim(rows["R"]) == 3:
             each = np.ascontiguousarray(floats(rows["R"], "R"))
             if each.shape != (*z.shape, z.shape[1]):
                 raise ValueError(f"R must be one matrix, or have shape {(*z.shape, z.shape[1])}, not {each.shape}")
@@ -107,7 +112,7 @@ class TrackStream(Stream):
         values = values if each is None else values | {"R": each[self.tracks.failed]}
         self._check(outcome, feed, z, None, values, {})
         self.engine.warn_of_stalls()
-        return rejected.any(axis=1)
+        return rejected.any(axis=1) if feed.channel.shape.is_gated else np.zeros(len(z), bool)
 
     def distances(self, z: Array, observation: Any, rows: dict[str, Any]) -> Array | None:
         """Return the squared distance of each reading from each track, or None unless the sensors are `Normal`."""

@@ -1,10 +1,10 @@
-"""Weighing particles by observations that are not Gaussian, and resampling them."""
+"""Weighing particles by observations, and resampling them."""
 
 import math
 
 from ..._compiled.jit import call, entry
 from ..._compiled.structs import Struct
-from ..._compiled.views import Integers, Vector
+from ..._compiled.views import Integers, Matrix, Vector
 from ...kernels import families, status
 from ...kernels.sites import Density
 
@@ -41,6 +41,17 @@ def add_evidence(evidence: Evidence) -> int:
             value = density.value
         evidence.log_weights[p] += value
     return status.DONE
+
+
+@entry
+def add_squares(log_weights: Vector, errors: Matrix, count: int, whitening: Matrix, rank: int, m: int) -> None:
+    """Add the Gaussian log-likelihood of each particle's errors, less its constant. Those with no weight may be NaN."""
+    for p in range(count):
+        for i in range(rank):
+            white = 0.0
+            for j in range(m):
+                white += whitening[i, j] * errors[p, j] if whitening[i, j] != 0.0 else 0.0
+            log_weights[p] -= 0.5 * white * white
 
 
 @entry
