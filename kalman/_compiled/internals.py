@@ -31,16 +31,30 @@ _NEEDLESS_PASSES = (
 )
 
 
+class _OptimisedOnce(JITCodeLibrary):
+    """numba optimises code three times. The first two are for its reference counts, of which kernels have none."""
+
+    def _optimize_functions(self, ll_module: Any) -> None:
+        ll_module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
 class LeanCompiler(compiler.CompilerBase):
     """numba's compiler, less its passes for what kernels never have: closures, `with` and array expressions."""
 
     def define_pipelines(self) -> list[Any]:
+        if self.state.library is None:
+            self.state.library = _OptimisedOnce(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+            self.state.library.enable_object_caching()
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         pipeline.passes = [step for step in pipeline.passes if step[0] not in _NEEDLESS_PASSES]
         return [pipeline]
 
 
-class _Unfinished(JITCodeLibrary):
+class _Unfinished(_OptimisedOnce):
     """Code that is only ever linked into an entry. Optimising and assembling it alone would triple the compile time."""
 
     def add_ir_module(self, ir_module: Any) -> None:

@@ -126,6 +126,16 @@ def _transposed(typing: Any, matrix: Any) -> Any:
 
 
 @intrinsic
+def _as_stored(typing: Any, matrix: Any) -> Any:
+    return View(2, "float64")(matrix), lambda context, builder, signature, args: args[0]
+
+
+@intrinsic
+def _is_transposed(typing: Any, matrix: Any) -> Any:
+    return types.boolean(matrix), lambda context, builder, signature, args: cgutils.bool_t(matrix.transposed)
+
+
+@intrinsic
 def _as_matrix(typing: Any, vector: Any, stride: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return cgutils.make_anonymous_struct(
@@ -178,6 +188,9 @@ def _given(typing: Any, thing: Any) -> Any:
 
 transposed = cast(Callable[[Matrix], Matrix], _transposed)
 """A matrix whose `[i, j]` reads the original's `[j, i]`."""
+is_transposed = cast(Callable[[Matrix], bool], _is_transposed)
+as_stored = cast(Callable[[Matrix], Matrix], _as_stored)
+"""Whether a matrix is one of those, and the original. An entry takes only that."""
 as_matrix = cast(Callable[[Vector, int], Matrix], _as_matrix)
 """`as_matrix(vector, width)` reads a vector as rows of that width."""
 for_all_time = cast(Callable[[Any], Any], _for_all_time)

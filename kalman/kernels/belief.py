@@ -12,7 +12,7 @@ with the state at no cost in code, and end the step as the link that the backwar
 
 import math
 
-from .._compiled.jit import inline, kernel
+from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.lanes import LANES, aligned, load_until, store, with_one
 from .._compiled.structs import Struct
 from .._compiled.views import Matrix, Vector, as_matrix
@@ -90,7 +90,7 @@ def assign_root(target: Belief, source: Belief, width: int) -> None:
         fill(target.root[j], source.root[j], width, width)
 
 
-@kernel
+@quick_entry
 def _assign_diffuse(target: Belief, source: Belief) -> None:
     target.d, target.rank, target.age, target.due = source.d, source.rank, source.age, source.due
     for j in range(source.d):
@@ -148,7 +148,7 @@ def compress(belief: Belief) -> None:
     belief.count = min(count, width)
 
 
-@kernel
+@quick_entry
 def widen(belief: Belief, stds: Vector) -> None:
     """Add independent noise with those standard deviations to the state."""
     for j in range(belief.n):

@@ -163,7 +163,7 @@ def is_full(scratch: Scratch, m: int) -> bool:
     return given(records) and records.end > records.limit
 
 
-@kernel
+@quick_entry
 def _steady_rows(scratch: Scratch, stop: int) -> int:
     """Take the rows that need only move the mean, as `step` would, with none of its other questions."""
     belief, transition, sensors, records = scratch.belief, scratch.transition, scratch.sensors, scratch.records

@@ -4,7 +4,7 @@ After a header come the mean, the rows of the root and the diffuse rows, all of 
 row of the information, its norm, its scale and its origin, in which all zeros say that it stands for itself.
 """
 
-from .._compiled.jit import inline, kernel, quick_entry
+from .._compiled.jit import inline, quick_entry
 from .._compiled.objects import address, read_covariance, read_vector
 from .._compiled.references import Object
 from .._compiled.views import Matrix, Vector
@@ -22,7 +22,7 @@ def packed_size(width: int, count: int, d: int) -> int:
     return HEADER + (1 + count + d) * width + d * (d + 3 + width)
 
 
-@kernel
+@quick_entry
 def _pack_diffuse(packed: Vector, at: int, belief: Belief) -> None:
     width, d = belief.width, belief.d
     packed[RANK], packed[AGE], packed[DUE] = belief.rank, belief.age, belief.due
@@ -35,7 +35,7 @@ def _pack_diffuse(packed: Vector, at: int, belief: Belief) -> None:
             row[d + 3 + i] = belief.origin[j, i] if i < belief.n else 0.0
 
 
-@kernel
+@quick_entry
 def _unpack_diffuse(belief: Belief, packed: Vector, at: int) -> None:
     width, d = belief.width, belief.d
     belief.rank, belief.age, belief.due = int(packed[RANK]), int(packed[AGE]), int(packed[DUE])

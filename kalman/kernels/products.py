@@ -2,9 +2,20 @@
 
 from typing import Any
 
-from .._compiled.jit import inline, kernel
+from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.lanes import LANES, MEDIUM, NARROW, is_zero, load, load_until, size, store, store_until, total
-from .._compiled.views import STACK_SIZE, Integers, Matrix, Vector, given, nothing, on_stack, transposed
+from .._compiled.views import (
+    STACK_SIZE,
+    Integers,
+    Matrix,
+    Vector,
+    as_stored,
+    given,
+    is_transposed,
+    nothing,
+    on_stack,
+    transposed,
+)
 
 SHORT = 8
 """Sums of so few terms gain nothing from being worked out four at a time."""
@@ -109,7 +120,7 @@ def _multiply_by_rows(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int,
             _multiply_strip(out, a, b, i, terms, 0, found, start, stop)
 
 
-@kernel
+@inline
 def _multiply_wide(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, width: int) -> None:
     if count < 4 or inner <= SHORT:
         pairs = (width + LANES - 1) & -(2 * LANES)
@@ -132,18 +143,30 @@ def _multiply_wide(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, wi
         _multiply_by_rows(out, a, b, count, inner, done, width)
 
 
+@quick_entry
+def _multiply_plain(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, width: int) -> None:
+    _multiply_wide(out, a, b, count, inner, width)
+
+
+@quick_entry
+def _multiply_transposed(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, width: int) -> None:
+    _multiply_wide(out, transposed(a), b, count, inner, width)
+
+
 @inline
 def multiply(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, width: int) -> None:
     """Set out[:count, :width] = a[:count, :inner] @ b[:inner, :width]. The rows of b are read in whole lanes."""
-    if width > LANES:
-        _multiply_wide(out, a, b, count, inner, width)
+    if width > LANES and is_transposed(a):
+        _multiply_transposed(out, as_stored(a), b, count, inner, width)
+    elif width > LANES:
+        _multiply_plain(out, as_stored(a), b, count, inner, width)
     elif count == 4:
         _multiply_tile(out, a, b, 0, nothing(on_stack()), 0, inner, 0, width, NARROW)
     elif width > 0:
         _multiply_columns(out, a, b, count, inner, 0, width, NARROW)
 
 
-@kernel
+@quick_entry
 def _multiply_symmetric(out: Matrix, root: Matrix, count: int, n: int) -> None:
     columns = transposed(root)
     for top in range(0, n, 4):
@@ -165,7 +188,7 @@ def covariance(out: Matrix, root: Matrix, count: int, n: int) -> None:
         multiply(out, transposed(root), root, n, count, n)
 
 
-@kernel
+@quick_entry
 def project(out: Vector, a: Matrix, b: Vector, count: int, n: int, is_triangle: bool) -> None:
     """Set out[:count] = a[:count, :n] @ b[:n], for four rows or more. An upper triangle's zeros are skipped."""
     last = (n - 1) & -LANES

@@ -248,7 +248,7 @@ def triangularise_in_blocks(
         column += 1
 
 
-@inline
+@quick_entry
 def triangularise(rows: Matrix, count: int, first: int, last: int, width: int, f: Vector, floor: float) -> None:
     """Bring the columns from `first` to `last` into echelon form, keeping rowsᵀ rows.
 

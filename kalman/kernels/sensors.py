@@ -173,7 +173,7 @@ def whiten(sensors: Sensors) -> int:
     return status.DONE
 
 
-@kernel
+@quick_entry
 def _unwrap(sensors: Sensors, marginal: Belief) -> None:
     """Put each observed angle or rotation in the chart about its prediction."""
     predicted = sensors.signal.mean
@@ -182,7 +182,7 @@ def _unwrap(sensors: Sensors, marginal: Belief) -> None:
     into_chart(for_all_time(sensors.value), 1, predicted, sensors.values.angles, sensors.m)
 
 
-@kernel
+@quick_entry
 def _update_without_variance(sensors: Sensors, belief: Belief, t: int, i: int, innovation: float) -> int:
     """Take in an element whose innovation has no variance: it either fixes a δ, or must be zero."""
     if belief.d and math.isfinite(innovation) and constrain(belief, sensors.design[i], innovation):

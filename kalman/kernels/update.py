@@ -10,7 +10,7 @@ from the last row, so a triangle stays one, and a vague prior and a precise sens
 import math
 from typing import Any
 
-from .._compiled.jit import inline, kernel
+from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.lanes import LANES, MEDIUM, NARROW, WIDE, load, size, store
 from .._compiled.views import Matrix, Vector
 from .algebra import UNDERFLOW, add, dot, fill, scale
@@ -32,7 +32,7 @@ def _rotate_columns(root: Matrix, n: int, rotations: Matrix, cross: Vector, c: i
     return c + size(zero)
 
 
-@kernel
+@quick_entry
 def _rotate_wide(root: Matrix, n: int, rotations: Matrix, cross: Vector, width: int, is_triangle: bool) -> int:
     c = 0
     while width - c > 3 * LANES:
@@ -42,7 +42,7 @@ def _rotate_wide(root: Matrix, n: int, rotations: Matrix, cross: Vector, width: 
     return c
 
 
-@kernel
+@quick_entry
 def _update_exactly(belief: Belief, h: Vector, gain: Vector) -> float:
     fill(gain, h, 0, belief.width)
     return isolate(belief.root, belief.n, h, belief.n, belief.width, gain) ** 2

@@ -57,7 +57,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def test_page_runs_and_prints_what_it_shows(page):
     for example, printed in run_examples(page):
         if example["output"] is not None:
-            assert printed == example["output"]
+            # Some versions of pandas pad their lines.
+            assert re.sub(r" +\n", "\n", printed) == re.sub(r" +\n", "\n", example["output"])
 
 
 def test_the_gallery_shows_every_demo():
