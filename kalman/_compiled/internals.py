@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
-from numba.core import caching, compiler, config, typed_passes, untyped_passes
+from numba import types
+from numba.core import caching, cgutils, compiler, config, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
 
 compiler_lock = global_compiler_lock
 _jit: Any = numba.jit  # Its type hints leave out what is used here.
@@ -146,3 +149,51 @@ def address_of(compiled: Any) -> int:
 def processor_has(feature: str) -> bool:
     """Say whether code is compiled for a processor with a feature, by LLVM's name. The cache goes by these too."""
     return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+
+
+def compiled_hook(compiled: Any) -> int:
+    """Return the hook for one compiled signature of a function of a struct."""
+    return int(types.CompileResultWAP(compiled).__wrapper_address__())
+
+
+def teach(function: Any, signature: Callable[[Any], Any], emit: Callable[..., Any]) -> None:
+    """Tell numba the signature of a call to `function` with some types, and what code to make for it."""
+
+    class Calls(AbstractTemplate):
+        key = function
+
+        def generic(self, args: Any, keywords: Any) -> Any:
+            return None if keywords else signature(args)
+
+    infer_global(function, types.Function(Calls))
+    lower_builtin(function, types.VarArg(types.Any))(emit)
+
+
+def call_linked(context: Any, builder: Any, compiled: Any, signature: Any, args: Any) -> Any:
+    """Make the code that calls what `compile_for_linking` gave."""
+    context.add_linking_libs([compiled.library])
+    return context.call_internal(builder, compiled.fndesc, signature, args)
+
+
+def call_address(context: Any, builder: Any, address: Any, signature: Any, args: Any) -> Any:
+    """Make the code that calls what `address_of` gave, and passes on any exception."""
+    prototype = context.call_conv.get_function_type(signature.return_type, signature.args)
+    function = builder.inttoptr(address, prototype.as_pointer())
+    status, result = context.call_conv.call_function(builder, function, signature.return_type, signature.args, args)
+    with cgutils.if_unlikely(builder, status.is_error):
+        context.call_conv.return_status_propagate(builder, status)
+    return result
+
+
+def call_python(context: Any, builder: Any, function: Any) -> Any:
+    """Call the Python function at that address, which returns an integer. An exception ends all the kernels above."""
+    python = context.get_python_api(builder)
+    lock = python.gil_ensure()
+    result = python.call_function_objargs(builder.inttoptr(function, python.pyobj), [])
+    with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
+        python.gil_release(lock)
+        context.call_conv.return_exc(builder)
+    number = python.long_as_longlong(result)
+    python.decref(result)
+    python.gil_release(lock)
+    return number

@@ -13,8 +13,7 @@ from typing import Any, TypeVar, cast
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin
+from numba.extending import intrinsic
 
 from ..lazy import cached_property
 from . import internals
@@ -28,26 +27,13 @@ _OPTIONS: dict[str, Any] = {"nopython": True, "error_model": "numpy", "fastmath"
 _WORD = ir.IntType(64)
 
 
-def _teach(function: Any, signature: Callable[[Any], Any], emit: Callable[..., Any]) -> None:
-    """Tell numba the signature of a call to `function` with some types, and what code to make for it."""
-
-    class Calls(AbstractTemplate):
-        key = function
-
-        def generic(self, args: Any, keywords: Any) -> Any:
-            return None if keywords else signature(args)
-
-    infer_global(function, types.Function(Calls))
-    lower_builtin(function, types.VarArg(types.Any))(emit)
-
-
 _UNTAUGHT: list[tuple[Any, Any, Any]] = []
-"""Arguments for `_teach`. They wait until something must be compiled, which with a full cache is never."""
+"""Arguments for `internals.teach`. They wait until something must be compiled, which with a full cache is never."""
 
 
 def _teach_all() -> None:
     while _UNTAUGHT:
-        _teach(*_UNTAUGHT.pop())
+        internals.teach(*_UNTAUGHT.pop())
 
 
 def kernel(function: F, **options: Any) -> F:
@@ -58,9 +44,7 @@ def kernel(function: F, **options: Any) -> F:
         return internals.compile_for_linking(function, args, _OPTIONS | {"forceinline": False} | options)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result = compiled(signature.args)
-        context.add_linking_libs([result.library])
-        return context.call_internal(builder, result.fndesc, signature, args)
+        return internals.call_linked(context, builder, compiled(signature.args), signature, args)
 
     _UNTAUGHT.append((function, lambda args: compiled(tuple(map(types.unliteral, args))).signature, emit))
     return function
@@ -82,20 +66,6 @@ class SharedWords:
         """Make the code that reads one."""
         table = builder.module.globals.get(self.name) or cgutils.add_global_variable(builder.module, _WORD, self.name)
         return builder.load(builder.gep(table, [index]))
-
-
-def _call_python(context: Any, builder: Any, function: Any) -> Any:
-    """Call the Python function at that address, which returns an integer. An exception ends all the kernels above."""
-    python = context.get_python_api(builder)
-    lock = python.gil_ensure()
-    result = python.call_function_objargs(builder.inttoptr(function, python.pyobj), [])
-    with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
-        python.gil_release(lock)
-        context.call_conv.return_exc(builder)
-    number = python.long_as_longlong(result)
-    python.decref(result)
-    python.gil_release(lock)
-    return number
 
 
 class Entry:
@@ -138,13 +108,8 @@ class Entry:
 
     def _emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, self._addresses.load(builder, _WORD(0)))):
-            _call_python(context, builder, self._addresses.load(builder, _WORD(1)))
-        prototype = context.call_conv.get_function_type(signature.return_type, signature.args)
-        function = builder.inttoptr(self._addresses.load(builder, _WORD(0)), prototype.as_pointer())
-        status, result = context.call_conv.call_function(builder, function, signature.return_type, signature.args, args)
-        with cgutils.if_unlikely(builder, status.is_error):
-            context.call_conv.return_status_propagate(builder, status)
-        return result
+            internals.call_python(context, builder, self._addresses.load(builder, _WORD(1)))
+        return internals.call_address(context, builder, self._addresses.load(builder, _WORD(0)), signature, args)
 
 
 def entry(function: Callable[..., Any]) -> Entry:
@@ -164,11 +129,6 @@ def cached_hook(function: Any, signature: Any, name: str, package: str) -> Any:
     return load_or_compile(function, signature, {"no_cpython_wrapper": True}, _teach_all)
 
 
-def compiled_hook(compiled: Any) -> int:
-    """Return the hook for one compiled signature of a function of a struct."""
-    return int(types.CompileResultWAP(compiled).__wrapper_address__())
-
-
 def python_hook(function: Callable[[], int]) -> int:
     """Return the hook for a Python function, which the caller must keep alive."""
     return -id(function)
@@ -180,7 +140,7 @@ def _call(typing: Any, hook: Any, struct: Any) -> Any:
         (hook, struct), status = args, cgutils.alloca_once(builder, _WORD)
         with builder.if_else(builder.icmp_signed("<", hook, _WORD(0))) as (in_python, compiled):
             with in_python:
-                builder.store(_call_python(context, builder, builder.neg(hook)), status)
+                builder.store(internals.call_python(context, builder, builder.neg(hook)), status)
             with compiled:
                 prototype = ir.FunctionType(_WORD, [struct.type])
                 builder.store(builder.call(builder.inttoptr(hook, prototype.as_pointer()), [struct]), status)

@@ -12,7 +12,8 @@ import numpy as np
 from numba import types
 from numba.extending import is_jitted, overload
 
-from .._compiled.jit import cached_hook, compiled_hook, python_hook
+from .._compiled.internals import compiled_hook
+from .._compiled.jit import cached_hook, python_hook
 from .._compiled.references import numba_type
 from .._compiled.views import pointer
 from ..arrays import Array, at, floats, square

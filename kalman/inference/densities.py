@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba.extending import is_jitted, register_jitable
 
-from .._compiled.jit import compiled_hook
+from .._compiled.internals import compiled_hook
 from ..kernels import status
 from ..kernels.sites import Density
 from ..observe import Observation, density_of

@@ -105,6 +105,14 @@ def fleet_of_counts():
     return {"kalman": lambda: kalman.smooth(y, model).mean.sum() and None, "simdkalman (Gaussian)": gaussian}
 
 
+def gated_fleet():
+    model, y = SYSTEMS["level"], np.random.default_rng(0).normal(size=(500, 100, 1))
+    return {
+        "kalman": lambda: kalman.smooth(y, model, gate=0.999) and None,
+        "kalman (filtering)": lambda: kalman.filter(y, model, gate=0.999) and None,
+    }
+
+
 def with_pandas(name):
     """The index has no `freq`, as when it comes from a file, and is new to each call, so that nothing is cached."""
     model, rng = SYSTEMS[name], np.random.default_rng(0)
@@ -129,6 +137,7 @@ JOBS = (
         Job("filter and forecast 2,000 series of 100, trend, no gaps", 4, functools.partial(forecasts, 0.0)),
         Job("filter and forecast 2,000 series of 100, trend, separate gaps", 4, functools.partial(forecasts, 0.1)),
         Job("smooth 2,000 Poisson series of 100", 1, fleet_of_counts),
+        Job("smooth 500 series of 100 under a gate", 0.1, gated_fleet),
     ]
     + [
         Job(f"smooth 1,000,000 rows from pandas, {name}", 1 / 1.2, functools.partial(with_pandas, name))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import cases
 import numpy as np
+import pandas as pd
 import pytest
 from filterpy.kalman import MerweScaledSigmaPoints, UnscentedKalmanFilter
 from scipy import special, stats
@@ -79,6 +80,8 @@ def test_a_saved_stream_resumes(name, suffix):
 
 @pytest.mark.parametrize(("name", "suffix"), files(cases.THINGS, cases.PICKLED_THINGS))
 def test_a_saved_thing_loads(name, suffix):
+    if (name, suffix) == ("dated", "pickle") and pd.__version__.startswith("2."):
+        pytest.skip("it holds an index that pandas 3 pickled, which pandas 2 cannot open")
     assert_reads(cases.read_thing(name, opened(name, suffix)), name)
 
 
