@@ -14,6 +14,7 @@ import numpy as np
 from ..arrays import Array
 from ..data.dataset import elapsed
 from ..fitting.criteria import has_counts
+from ..fitting.starts import middle_step
 from ..inference.series import Series
 from ..model.dynamics import Dynamics
 from ..model.model import Model
@@ -33,7 +34,7 @@ from .candidates import (
 )
 from .choice import Choice
 from .excerpts import FEWEST_SERIES, excerpts, representatives
-from .seasons import find_seasons
+from .seasons import calendar_periods, find_seasons
 
 LEVEL, DRIFT, TREND = Level(), Trend(None, 0.0, continuous=True), Trend(continuous=True)
 """The trends: no slope, a steady one, and one that drifts. Observations for amounts are compared under the second."""
@@ -53,8 +54,10 @@ SWING_ROWS, SWING_PENALTY = 300, 10.0
 """It takes so many rows to tell swings from a level that drifts, and they must gain so much in AIC."""
 SWING_SHARE = 0.75
 """They must also take over this share of the level's drift. Otherwise they only pass noise off as signal."""
-UNEVEN_PENALTY = 5.0
-"""What each state of a season must gain in deviance beyond AIC's 2, at uneven times. That makes it about BIC."""
+DOUBTFUL_PENALTY = 5.0
+"""What each state of a doubtful season must gain in deviance beyond AIC's 2. That makes it about BIC."""
+LONG_PERIOD = 24
+"""In rows. The screen's short autoregression cannot tell a longer season from a smooth curve under noise."""
 NARROWEST_LOG = 1.25
 """Over values that differ by a smaller factor, the logarithm is as good as straight."""
 WIDEST_LOG = 0.1
@@ -146,13 +149,20 @@ class _Contest:
                 found = self.trials((DRIFT, seasons, LogNormal()))
                 yield from ((logged, handicap) for logged in found if logged.typical_variance() < WIDEST_LOG)
 
+    def _is_doubtful(self, seasons: list[Any]) -> bool:
+        """Say whether the screen may have been fooled: by uneven times, as it counts rows, or by a slow wander."""
+        calendar, longest = calendar_periods(self.unit) if self.unit else [], LONG_PERIOD * middle_step(self.whole)
+        if all(season.period > longest and season.period not in calendar for season in seasons):
+            return True
+        return any(np.ptp(series.dt[1:]) > 0 for series in self.whole if len(series.dt) > 1)
+
     def _plain(self) -> Candidate:
-        """Return the candidate with Gaussian noise. The screen for seasons counts rows, so uneven times can fool it."""
+        """Return the candidate with Gaussian noise."""
         plain = self.fit(DRIFT, self.seasons(), Normal())
-        if _seasons_of(plain) and any(np.ptp(series.dt[1:]) > 0 for series in self.whole if len(series.dt) > 1):
+        if _seasons_of(plain) and self._is_doubtful(_seasons_of(plain)):
             without = self.trials((DRIFT, [], Normal()), (TREND, [], Normal()))
             states = sum(len(season.names) for season in _seasons_of(plain))
-            if (best := min(without, key=_AIC, default=plain)).aic < plain.aic + UNEVEN_PENALTY * states:
+            if (best := min(without, key=_AIC, default=plain)).aic < plain.aic + DOUBTFUL_PENALTY * states:
                 self.has_seasons = False
                 return best
         return plain

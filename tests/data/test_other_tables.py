@@ -137,7 +137,7 @@ def test_mistakes_are_named_alike(to):
         kalman.smooth(to(SALES.assign(note="fine")), LEVEL)
     with pytest.raises(ValueError, match="X lacks 1 of the 40 rows"):
         kalman.smooth(to(SALES), EXPLAINED, X=to(PLANS[1:]))
-    with pytest.raises(TypeError, match="X must hold real numbers"):
+    with pytest.raises(TypeError, match="goes to each call as X="):
         models.Regression(to(PLANS))
 
 

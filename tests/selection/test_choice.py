@@ -209,7 +209,8 @@ def test_what_needs_a_model_says_so(keyword):
 def test_a_long_series_is_judged_on_every_scale():
     rng, t = np.random.default_rng(0), np.arange(60_000)
     truth = np.sin((t / 4000) ** 1.5)
-    assert rms(kalman.smooth(truth + rng.normal(size=len(t))).signal.mean - truth) < 0.08
+    found = kalman.smooth(truth + rng.normal(size=len(t)))
+    assert rms(found.signal.mean - truth) < 0.08 and "season" not in found.choice.words
 
 
 @pytest.fixture(scope="module")
