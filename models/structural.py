@@ -164,6 +164,12 @@ class Seasonal(Dynamics):
         return block_diagonal([*waves, -np.eye(1)]), self.q * np.eye(n), None
 
 
+def _undated(table: Any) -> Any:
+    if table.ndim == 2 and any(dtype.kind == "M" for dtype in table.dtypes):
+        raise TypeError("a table with its dates in a column goes to each call as X=, beside Regression(k)")
+    return table
+
+
 @dataclass(frozen=True, eq=False)
 class Regression(Dynamics):
     """The effect of regressors, whose coefficients are the state. They are fixed, or drift if `q` is above zero.
@@ -189,9 +195,7 @@ class Regression(Dynamics):
             vars(self)["X"] = table.T if table.ndim == 2 and table.columns.dtype.kind == "M" else table
         object.__setattr__(self, "labels", self._labels_of_X())
         if hasattr(type(self.X), "to_pandas"):  # polars has none.
-            vars(self)["X"] = table = self.X.to_pandas()
-            if table.ndim == 2 and any(dtype.kind == "M" for dtype in table.dtypes):
-                raise TypeError("a table with its dates in a column goes to each call as X=, beside Regression(k)")
+            vars(self)["X"] = _undated(self.X.to_pandas())
         if self.q is not None:
             check_parameter(self, "q", "variance", 2)
         names = getattr(self.X, "columns", None)
@@ -210,7 +214,7 @@ class Regression(Dynamics):
         """Labels outlast `dataclasses.replace`, as in a fit, for as long as X has the same numbers."""
         if hasattr(self.X, "iloc"):
             table = self.X.to_frame() if self.X.ndim == 1 else self.X
-            numbers = floats(table, "X")  # Converted once, because mixed types are slow to read.
+            numbers = floats(_undated(table), "X")  # Converted once, because mixed types are slow to read.
             return {"X": type(table)(numbers, table.index.copy(), table.columns.copy(), copy=True)}
         if not self.labels:
             return None
