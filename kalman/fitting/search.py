@@ -208,8 +208,9 @@ def _finish(likelihood: Likelihood, point: Point) -> Peak:
             curvatures < FLAT
         ):  # A saddle or a plateau, as around a variance that has sunk too far.
             point = _cross(likelihood, point, axes[:, k] / math.sqrt(max(1.0, -100 * curvatures[k])))
+        tolerance = RIDGE_LOSS if likelihood.space.unit_roots(z) else TOLERANCE
         converged = bool(
-            remaining < TOLERANCE and point.z is z and curvatures[0] > SADDLE and np.isfinite(curvature).all()
+            remaining < tolerance and point.z is z and curvatures[0] > SADDLE and np.isfinite(curvature).all()
         )
         if converged and first < STALE_GAIN and _largest_move(likelihood, before.z, z) < STALE_MOVE:
             break
