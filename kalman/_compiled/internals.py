@@ -58,7 +58,7 @@ class LeanCompiler(compiler.CompilerBase):
 
 
 class _Unfinished(_OptimisedOnce):
-    """Code that is only ever linked into an entry. Optimising and assembling it alone would triple the compile time."""
+    """Code that is only ever linked into an entry. To optimise and assemble it alone would be wasted time."""
 
     def add_ir_module(self, ir_module: Any) -> None:
         for function in ir_module.functions:
