@@ -17,6 +17,7 @@ from numba.extending import intrinsic
 
 from ..lazy import cached_property
 from . import internals
+from .abreast import any_abreast, give_up_if
 from .cache import fingerprint, load_or_compile
 from .references import numba_type
 
@@ -36,8 +37,8 @@ def _teach_all() -> None:
         internals.teach(*_UNTAUGHT.pop())
 
 
-def kernel(function: F, **options: Any) -> F:
-    """Let other kernels call a function. It is compiled for the types that they pass, once for all constants."""
+def _linked(function: Callable[..., Any], **options: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Return the signature of a call to a function that is compiled into its caller, and the code for that call."""
 
     @functools.cache
     def compiled(args: tuple[Any, ...]) -> Any:
@@ -46,7 +47,12 @@ def kernel(function: F, **options: Any) -> F:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return internals.call_linked(context, builder, compiled(signature.args), signature, args)
 
-    _UNTAUGHT.append((function, lambda args: compiled(tuple(map(types.unliteral, args))).signature, emit))
+    return lambda args: compiled(tuple(map(types.unliteral, args))).signature, emit
+
+
+def kernel(function: F, **options: Any) -> F:
+    """Let other kernels call a function. It is compiled for the types that they pass, once for all constants."""
+    _UNTAUGHT.append((function, *_linked(function, **options)))
     return function
 
 
@@ -68,13 +74,18 @@ class SharedWords:
         return builder.load(builder.gep(table, [index]))
 
 
+def _give_up(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    give_up_if(context, builder, cgutils.true_bit)
+    return context.get_constant_null(signature.return_type)
+
+
 class Entry:
     """A function that is compiled on first use, for the types in its annotations.
 
     Kernels call it like any function. Python calls `entry.call`, with an array for a view and the address of a struct.
     """
 
-    def __init__(self, function: Callable[..., Any], nogil: bool) -> None:
+    def __init__(self, function: Callable[..., Any], nogil: bool, is_shared: bool = False) -> None:
         self._function, self.__doc__ = function, function.__doc__
         self._options = _OPTIONS | {"nogil": nogil, "pipeline_class": internals.LeanCompiler, "no_cfunc_wrapper": True}
         declared = inspect.signature(function)
@@ -83,7 +94,10 @@ class Entry:
         self._on_first_call = self._link
         self._addresses = SharedWords(f"{function.__module__}.{function.__name__}", 0, id(self._on_first_call))
         function.__qualname__ += "_" + fingerprint(function.__module__.rpartition(".")[0])
-        _UNTAUGHT.append((self, lambda args: self._signature, self._emit))
+        self._type_abreast, self._emit_abreast = (
+            _linked(function) if is_shared else (lambda args: self._signature.return_type(*args), _give_up)
+        )
+        _UNTAUGHT.append((self, self._type, self._emit))
 
     def __call__(self, *arguments: Any) -> Any:
         raise TypeError("Python calls an entry through its .call")
@@ -106,7 +120,12 @@ class Entry:
             self._addresses.words[0] = internals.address_of(self._compiled)
         return 0
 
+    def _type(self, args: Any) -> Any:
+        return self._type_abreast(args) if any_abreast(args) else self._signature
+
     def _emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if any_abreast(signature.args):
+            return self._emit_abreast(context, builder, signature, args)
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, self._addresses.load(builder, _WORD(0)))):
             internals.call_python(context, builder, self._addresses.load(builder, _WORD(1)))
         return internals.call_address(context, builder, self._addresses.load(builder, _WORD(0)), signature, args)
@@ -120,6 +139,11 @@ def entry(function: Callable[..., Any]) -> Entry:
 def quick_entry(function: Callable[..., Any]) -> Entry:
     """Mark an entry that keeps the lock: because it is soon over, or because it reads Python objects."""
     return Entry(function, nogil=False)
+
+
+def shared_entry(function: Callable[..., Any]) -> Entry:
+    """Mark a quick entry that series abreast may come to. For them it is a kernel."""
+    return Entry(function, nogil=False, is_shared=True)
 
 
 def cached_hook(function: Any, signature: Any, name: str, package: str) -> Any:

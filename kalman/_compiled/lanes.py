@@ -1,20 +1,23 @@
 """Short vectors that live in registers, for the innermost loops. LLVM maps them onto whatever the processor has.
 
-Lanes add and subtract with each other, and multiply with each other or with a float on the left. `NARROW`, `MEDIUM` and
-`WIDE` are zeros of one, two and four times `LANES` elements: a sum starts from one, and it sets the width of a load.
+Arithmetic works lane by lane, and repeats a float or a shorter vector to fit. `NARROW`, `MEDIUM` and `WIDE` are zeros
+of one, two and four times `LANES` numbers: a sum starts from one, and it sets the width of a load. A set of lanes holds
+`LANES` elements of a row, or just one if its series are abreast (see `abreast.py`). `span` says which.
 """
 
 import ctypes
 import math
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.imputils import lower_constant
+from numba.core.imputils import lower_cast, lower_constant
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable, typeof_impl
 
 from .internals import processor_has
@@ -24,7 +27,7 @@ LANES = 8 if processor_has("avx512f") else 4
 """Any wider, and the sums of a matrix product would not fit in the registers."""
 _MASKS_LOADS, _MASKS_STORES = processor_has("avx"), processor_has("avx512f")
 """Whether the processor can leave out some lanes at little cost."""
-_DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
+_DOUBLE, _INT, _WORD = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 
 
 def aligned(*shape: int) -> Any:
@@ -34,15 +37,22 @@ def aligned(*shape: int) -> Any:
     return np.ndarray(shape, buffer=memory, offset=-ctypes.addressof(ctypes.c_char.from_buffer(memory)) % (8 * LANES))
 
 
-class _Lanes(types.Type):
-    def __init__(self, width: int) -> None:
-        self.width = width
-        super().__init__(f"Lanes({width})")
+class Lanes(types.Type):
+    """The numba type of so many lanes."""
+
+    def __init__(self, width: int, is_abreast: bool = False) -> None:
+        self.width, self.is_abreast = width, is_abreast
+        super().__init__(f"Lanes({width}, {is_abreast})")
+
+    def unify(self, typing: Any, other: Any) -> Any:
+        """A sum that starts from zero takes the type of its terms."""
+        fits = isinstance(other, types.Float) or getattr(other, "width", 0) == self.width
+        return self if self.is_abreast and fits else None
 
 
-@register_model(_Lanes)
+@register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: _Lanes) -> None:
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
         super().__init__(manager, lanes, ir.VectorType(_DOUBLE, lanes.width))
 
 
@@ -55,8 +65,8 @@ NARROW: Any = _Zero(LANES)
 MEDIUM: Any = _Zero(2 * LANES)
 WIDE: Any = _Zero(4 * LANES)
 
-typeof_impl.register(_Zero)(lambda zero, context: _Lanes(zero.width))
-lower_constant(_Lanes)(lambda context, builder, lanes, zero: ir.VectorType(_DOUBLE, lanes.width)(None))
+typeof_impl.register(_Zero)(lambda zero, context: Lanes(zero.width))
+lower_constant(Lanes)(lambda context, builder, lanes, zero: ir.VectorType(_DOUBLE, lanes.width)(None))
 
 
 def _splat(builder: Any, value: Any, width: int) -> Any:
@@ -64,10 +74,29 @@ def _splat(builder: Any, value: Any, width: int) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(_INT, width)(None))
 
 
-def _positions(builder: Any, comparison: str, bound: Any, width: int) -> Any:
-    """Return the mask of the lanes whose position compares so with `bound`."""
+def repeated(builder: Any, value: Any, width: int) -> Any:
+    """Repeat a number or a vector until it has that many lanes."""
+    if not isinstance(value.type, ir.VectorType):
+        return _splat(builder, value, width)
+    order = ir.VectorType(_INT, width)([k % value.type.count for k in range(width)])
+    return value if value.type.count == width else builder.shuffle_vector(value, value, order)
+
+
+@lower_cast(types.Float, Lanes)
+@lower_cast(Lanes, Lanes)
+def _cast(context: Any, builder: Any, source: Any, target: Lanes, value: Any) -> Any:
+    return repeated(builder, value, target.width)
+
+
+def _positions(builder: Any, comparison: str, bound: Any, width: int, series: int = 1) -> Any:
+    """Return the mask of the lanes whose element's position compares so with `bound`."""
     bounds = _splat(builder, builder.trunc(bound, _INT), width)
-    return builder.icmp_signed(comparison, bounds.type(list(range(width))), bounds)
+    return builder.icmp_signed(comparison, bounds.type([k // series for k in range(width)]), bounds)
+
+
+def _in_numbers(builder: Any, view: Any, args: Any, count: int) -> list[Any]:
+    """Return the arguments, with the `count` positions after the view counted in numbers and not in elements."""
+    return [builder.mul(arg, arg.type(view.series)) if 1 <= k <= count else arg for k, arg in enumerate(args)]
 
 
 def _address(context: Any, builder: Any, vector: Any, at: Any, width: int, end: Any = None) -> Any:
@@ -84,25 +113,32 @@ def _avoids_mask(builder: Any, args: Any, width: int, masks_are_cheap: bool) -> 
     return cgutils.false_bit if masks_are_cheap else builder.icmp_signed(">=", left, left.type(width))
 
 
-def _llvm(builder: Any, name: str, result: Any, args: list[Any], **flags: Any) -> Any:
+def call_llvm(builder: Any, name: str, result: Any, args: list[Any], **flags: Any) -> Any:
+    """Make the code that calls one of LLVM's own functions."""
     function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [a.type for a in args]), name)
     return builder.call(function, args, **flags)
 
 
-def _arithmetic(operation: Any, instruction: str) -> None:
-    type_callable(operation)(lambda context: lambda a, b: b if isinstance(b, _Lanes) else None)
-
-    @lower_builtin(operation, types.Any, _Lanes)
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        a, b = args
-        a = a if a.type == b.type else _splat(builder, a, b.type.count)
-        return getattr(builder, instruction)(a, b, flags=["contract"])
+def _widest(*operands: Any) -> Any:
+    lanes = [operand for operand in operands if isinstance(operand, Lanes)]
+    return Lanes(max(each.width for each in lanes), any(each.is_abreast for each in lanes)) if lanes else None
 
 
-_arithmetic(operator.add, "fadd")
-_arithmetic(operator.iadd, "fadd")
-_arithmetic(operator.sub, "fsub")
-_arithmetic(operator.mul, "fmul")
+def lane_by_lane(operation: Any, emit: Callable[..., Any], result: Any = None) -> None:
+    """Define an operation on two operands, either of which may be a float."""
+    type_callable(operation)(lambda context: lambda a, b: _widest(a, b) and (result or _widest(a, b)))
+
+    @lower_builtin(operation, Lanes, types.Float)
+    @lower_builtin(operation, types.Any, Lanes)
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit(builder, *(repeated(builder, arg, _widest(*signature.args).width) for arg in args))
+
+
+lane_by_lane(operator.add, partial(ir.IRBuilder.fadd, flags=["contract"]))
+lane_by_lane(operator.iadd, partial(ir.IRBuilder.fadd, flags=["contract"]))
+lane_by_lane(operator.sub, partial(ir.IRBuilder.fsub, flags=["contract"]))
+lane_by_lane(operator.mul, partial(ir.IRBuilder.fmul, flags=["contract"]))
+lane_by_lane(operator.truediv, ir.IRBuilder.fdiv)
 
 
 def _operation(define: Any) -> Any:
@@ -110,9 +146,9 @@ def _operation(define: Any) -> Any:
 
 
 @_operation
-def size(typing: Any, lanes: Any) -> Any:
-    """Return the number of elements."""
-    return types.int64(lanes), lambda context, builder, signature, args: ir.IntType(64)(lanes.width)
+def span(typing: Any, view: Any, lanes: Any) -> Any:
+    """Return how many of a view's elements those lanes hold."""
+    return types.int64(view, lanes), lambda context, builder, signature, args: _WORD(lanes.width // view.series)
 
 
 @_operation
@@ -120,9 +156,10 @@ def load(typing: Any, vector: Any, at: Any, like: Any) -> Any:
     """Read as many elements as `like` has."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        args = _in_numbers(builder, vector, args, 1)
         return builder.load(_address(context, builder, args[0], args[1], like.width), align=8)
 
-    return like(vector, types.int64, like), emit
+    return Lanes(like.width, vector.is_abreast)(vector, types.int64, like), emit
 
 
 @_operation
@@ -130,6 +167,7 @@ def store(typing: Any, vector: Any, at: Any, lanes: Any) -> Any:
     """Write all the elements."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        args = _in_numbers(builder, vector, args, 1)
         builder.store(args[2], _address(context, builder, args[0], args[1], lanes.width), align=8)
 
     return types.none(vector, types.int64, lanes), emit
@@ -137,21 +175,24 @@ def store(typing: Any, vector: Any, at: Any, lanes: Any) -> Any:
 
 @_operation
 def load_until(typing: Any, vector: Any, at: Any, end: Any) -> Any:
-    """Read `LANES` elements, with zeros in place of those from `end` on, which are not touched."""
+    """Read one set of lanes, with zeros in place of the elements from `end` on, which are not touched."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        args, masks = _in_numbers(builder, vector, args, 2), not vector.is_abreast
         mask = _positions(builder, "<", builder.sub(args[2], args[1]), LANES)
         zero = ir.VectorType(_DOUBLE, LANES)(None)
         source = _address(context, builder, args[0], args[1], LANES, args[2])
         name, result = f"llvm.masked.load.v{LANES}f64.p0", cgutils.alloca_once(builder, zero.type)
-        with builder.if_else(_avoids_mask(builder, args, LANES, _MASKS_LOADS)) as (whole, part):
+        with builder.if_else(_avoids_mask(builder, args, LANES, _MASKS_LOADS and masks)) as (whole, part):
             with whole:
                 builder.store(builder.load(source, align=8), result)
             with part:
-                builder.store(_llvm(builder, name, zero.type, [source, _INT(8), mask, zero]), result)
+                builder.store(
+                    call_llvm(builder, name, zero.type, [source, _INT(8), mask, zero]) if masks else zero, result
+                )
         return builder.load(result)
 
-    return _Lanes(LANES)(vector, types.int64, types.int64), emit
+    return Lanes(LANES, vector.is_abreast)(vector, types.int64, types.int64), emit
 
 
 @_operation
@@ -159,6 +200,7 @@ def store_until(typing: Any, vector: Any, at: Any, end: Any, lanes: Any) -> Any:
     """Write the elements that fall before `end`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        args = _in_numbers(builder, vector, args, 2)
         mask = _positions(builder, "<", builder.sub(args[2], args[1]), lanes.width)
         target = _address(context, builder, args[0], args[1], lanes.width, args[2])
         name = f"llvm.masked.store.v{lanes.width}f64.p0"
@@ -166,7 +208,7 @@ def store_until(typing: Any, vector: Any, at: Any, end: Any, lanes: Any) -> Any:
             with whole:
                 builder.store(args[3], target, align=8)
             with part:
-                _llvm(builder, name, ir.VoidType(), [args[3], target, _INT(8), mask])
+                call_llvm(builder, name, ir.VoidType(), [args[3], target, _INT(8), mask])
 
     return types.none(vector, types.int64, types.int64, lanes), emit
 
@@ -176,9 +218,8 @@ def with_one(typing: Any, lanes: Any, position: Any) -> Any:
     """Set one element to 1, if there is such a position."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(
-            _positions(builder, "==", args[1], lanes.width), args[0].type([1.0] * lanes.width), args[0]
-        )
+        is_there = _positions(builder, "==", args[1], lanes.width, LANES if lanes.is_abreast else 1)
+        return builder.select(is_there, args[0].type([1.0] * lanes.width), args[0])
 
     return lanes(lanes, types.int64), emit
 
@@ -196,10 +237,12 @@ def is_zero(typing: Any, lanes: Any) -> Any:
 
 @_operation
 def total(typing: Any, lanes: Any) -> Any:
-    """Add the elements, pairwise."""
+    """Add the elements of one set of lanes, pairwise."""
+    if lanes.is_abreast:
+        return lanes(lanes), lambda context, builder, signature, args: args[0]
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         name = f"llvm.vector.reduce.fadd.v{lanes.width}f64"
-        return _llvm(builder, name, _DOUBLE, [_DOUBLE(-0.0), args[0]], fastmath=["reassoc"])
+        return call_llvm(builder, name, _DOUBLE, [_DOUBLE(-0.0), args[0]], fastmath=["reassoc"])
 
     return types.float64(lanes), emit

@@ -17,6 +17,7 @@ from numba.extending import (
     unbox,
 )
 
+from .abreast import as_abreast
 from .views import CHECKED, View
 
 FIELDS: dict[str, dict[str, tuple[int, Any]]] = {}
@@ -32,9 +33,9 @@ _WORD = ir.IntType(64)
 class Reference(types.Type):
     """The numba type of a struct. Python passes its `address`."""
 
-    def __init__(self, struct: str) -> None:
-        self.struct = struct
-        super().__init__(f"Reference({struct})")
+    def __init__(self, struct: str, is_abreast: bool = False) -> None:
+        self.struct, self.is_abreast = struct, is_abreast
+        super().__init__(f"Reference({struct}, {is_abreast})")
 
 
 class _PythonObject(types.Type):
@@ -112,7 +113,8 @@ class _Fields(AttributeTemplate):
     key = Reference
 
     def generic_resolve(self, reference: Reference, name: str) -> Any:  # type: ignore[override]
-        return FIELDS[reference.struct].get(name, (0, None))[1]
+        kind = FIELDS[reference.struct].get(name, (0, None))[1]
+        return as_abreast(kind) if reference.is_abreast else kind
 
 
 def _field(context: Any, builder: Any, reference: Reference, struct: Any, name: str) -> Any:

@@ -21,31 +21,33 @@ CHECKED = os.environ.get("KALMAN_CHECK_BOUNDS") == "1"
 STACK_SIZE = 448
 """With a kernel's other variables they fit in a page, which needs no probing of the stack."""
 
-Vector = Annotated[Any, 1, "float64"]
-Matrix = Annotated[Any, 2, "float64"]
-Stack = Annotated[Any, 3, "float64"]
-Integers = Annotated[Any, 1, "int64"]
-IntegerMatrix = Annotated[Any, 2, "int64"]
+Vector = Annotated[Any, 1, types.float64]
+Matrix = Annotated[Any, 2, types.float64]
+Stack = Annotated[Any, 3, types.float64]
+Integers = Annotated[Any, 1, types.int64]
+IntegerMatrix = Annotated[Any, 2, types.int64]
 
 
 class View(types.Type):
-    """The numba type of a view. `words` is its size in memory."""
+    """The numba type of a view. `words` is its size in memory, and `series` the numbers in each element."""
 
-    def __init__(self, ndim: int, dtype: str, transposed: bool = False) -> None:
-        self.ndim, self.element, self.transposed = ndim, getattr(types, dtype), transposed
-        self.words = ndim + 2 * CHECKED
-        super().__init__(f"View({ndim}, {dtype}, {transposed})")
+    def __init__(self, ndim: int, element: Any, transposed: bool = False) -> None:
+        self.ndim, self.element, self.transposed = ndim, element, transposed
+        self.words, self.series = ndim + 2 * CHECKED, getattr(element, "width", 1)
+        self.is_abreast = self.series > 1
+        super().__init__(f"View({ndim}, {element}, {transposed})")
 
     def indexed(self, axes: int) -> Any:
         """The type that is left when the first `axes` axes have been indexed."""
-        return self.element if axes == self.ndim else View(self.ndim - axes, self.element.name)
+        return self.element if axes == self.ndim else View(self.ndim - axes, self.element)
 
 
 @register_model(View)
 class _ViewModel(models.StructModel):
     def __init__(self, manager: Any, view: View) -> None:
         strides_and_ends = [(f"word{k}", types.int64) for k in range(1, view.words)]
-        super().__init__(manager, view, [("data", types.CPointer(view.element)), *strides_and_ends])
+        number = types.float64 if view.is_abreast else view.element
+        super().__init__(manager, view, [("data", types.CPointer(number)), *strides_and_ends])
 
 
 def _ends(builder: Any, view: Any) -> list[Any]:
@@ -84,12 +86,13 @@ def _locate(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any,
         indices = cgutils.unpack_tuple(builder, args[1]) if isinstance(index, types.BaseTuple) else [args[1]]
         left = strides[len(indices) :]
     for axis, i in enumerate(indices[::-1] if view.transposed else indices):
-        offset = builder.mul(i, strides[axis]) if axis < len(strides) else i
+        offset = builder.mul(i, strides[axis] if axis < len(strides) else i.type(view.series))
         pointer = builder.gep(pointer, [offset])
         if CHECKED and axis:  # A stride of zero does not say how long a row is.
             _require(context, builder, builder.icmp_unsigned("<=", offset, builder.sub(strides[axis - 1], i.type(1))))
     if len(indices) == view.ndim and not isinstance(index, types.SliceType):
-        check(context, builder, args[0], pointer, cgutils.intp_t(1))
+        check(context, builder, args[0], pointer, cgutils.intp_t(view.series))
+        pointer = builder.bitcast(pointer, context.get_value_type(view.element).as_pointer())
     # Loops here are short and already use vectors, so unrolling or vectorising them only adds set-up.
     builder.function.attributes.add("optsize")
     return pointer, left
@@ -102,7 +105,7 @@ def _type_getitem(context: Any) -> Any:
 
 @type_callable(operator.setitem)
 def _type_setitem(context: Any) -> Any:
-    return lambda view, index, value: types.none if isinstance(_result(view, index), types.Number) else None
+    return lambda view, index, value: None if isinstance(_result(view, index), View | None) else types.none
 
 
 @lower_builtin(operator.getitem, View, types.Any)
@@ -110,24 +113,24 @@ def _getitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     pointer, strides = _locate(context, builder, signature, args)
     if isinstance(signature.return_type, View):
         return cgutils.make_anonymous_struct(builder, [pointer, *strides, *_ends(builder, args[0])])
-    return builder.load(pointer)
+    return builder.load(pointer, align=8)
 
 
 @lower_builtin(operator.setitem, View, types.Any, types.Any)
 def _setitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     value = context.cast(builder, args[2], signature.args[2], signature.args[0].element)
-    builder.store(value, _locate(context, builder, signature, args)[0])
+    builder.store(value, _locate(context, builder, signature, args)[0], align=8)
     return context.get_dummy_value()
 
 
 @intrinsic
 def _transposed(typing: Any, matrix: Any) -> Any:
-    return View(2, "float64", True)(matrix), lambda context, builder, signature, args: args[0]
+    return View(2, matrix.element, True)(matrix), lambda context, builder, signature, args: args[0]
 
 
 @intrinsic
 def _as_stored(typing: Any, matrix: Any) -> Any:
-    return View(2, "float64")(matrix), lambda context, builder, signature, args: args[0]
+    return View(2, matrix.element)(matrix), lambda context, builder, signature, args: args[0]
 
 
 @intrinsic
@@ -138,11 +141,10 @@ def _is_transposed(typing: Any, matrix: Any) -> Any:
 @intrinsic
 def _as_matrix(typing: Any, vector: Any, stride: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return cgutils.make_anonymous_struct(
-            builder, [builder.extract_value(args[0], 0), args[1], *_ends(builder, args[0])]
-        )
+        data, numbers = builder.extract_value(args[0], 0), builder.mul(args[1], args[1].type(vector.series))
+        return cgutils.make_anonymous_struct(builder, [data, numbers, *_ends(builder, args[0])])
 
-    return View(2, "float64")(vector, types.int64), emit
+    return View(2, vector.element)(vector, types.int64), emit
 
 
 @intrinsic
@@ -151,7 +153,7 @@ def _for_all_time(typing: Any, view: Any) -> Any:
         data, *rest = cgutils.unpack_tuple(builder, args[0], view.words)
         return cgutils.make_anonymous_struct(builder, [data, cgutils.intp_t(0), *rest])
 
-    return View(view.ndim + 1, view.element.name)(view), emit
+    return View(view.ndim + 1, view.element)(view), emit
 
 
 @intrinsic
@@ -170,7 +172,7 @@ def _on_stack(typing: Any) -> Any:
         ends = [start, builder.add(start, cgutils.intp_t(8 * STACK_SIZE))] if CHECKED else []
         return cgutils.make_anonymous_struct(builder, [data, *ends])
 
-    return View(1, "int64")(), emit
+    return View(1, types.int64)(), emit
 
 
 @intrinsic

@@ -206,16 +206,23 @@ class Engine:
 
     def forward(self, stop: int) -> int:
         """Filter towards row `stop`, pausing often enough to notice Ctrl-C. Return any status that is no failure."""
-        scratch, n, m = self.scratch, self.system.n, self.channel.m
-        outcome = filter_rows.call(
-            scratch.address, min(stop, scratch.t + 1 + PAUSE // (n**3 + m * (n * n + m + 100) + 100))
-        )
+        outcome = filter_rows.call(self.scratch.address, min(stop, self.scratch.t + self.rows_in_a_pause))
         return outcome and self.check(outcome)
 
+    @property
+    def rows_in_a_pause(self) -> int:
+        """How many rows are filtered between one pause and the next."""
+        n, m = self.system.n, self.channel.m
+        return 1 + PAUSE // (n**3 + m * (n * n + m + 100) + 100)
+
+    def filter_until(self, stop: int) -> None:
+        """Filter the rows before that one, with no attention to single rows."""
+        while self.scratch.t < stop:
+            self.forward(stop)
+
     def run(self) -> float:
-        """Filter the rest of the series with no attention to single rows, and return the log-likelihood."""
-        while self.scratch.t < self.rows:
-            self.forward(self.rows)
+        """Filter the rest of the series, and return the log-likelihood."""
+        self.filter_until(self.rows)
         return conclude.call(self.scratch.address, None)
 
     def conclude(self) -> tuple[float, Array]:

@@ -13,6 +13,7 @@ from .engine import Engine
 from .job import STATES, Job, Moments, Outcome
 from .orientation import oriented
 from .smoother import Smoother
+from .stretches import Stretches
 
 
 def new_output(engine: Engine, name: str, rows: int, full: bool) -> tuple[Output, Moments]:
@@ -60,8 +61,8 @@ def filter_series(engine: Engine, outputs: dict[str, Output]) -> None:
         setattr(scratch, name, output)
     if engine.layout.diffuse and not engine.channel.shape.all_gaussian:
         _filter_opening(engine)
-    while scratch.t < engine.rows:
-        engine.forward(engine.rows)
+    Stretches(engine, False).forward(engine.filter_until)
+    engine.filter_until(engine.rows)
 
 
 def approximate(job: Job, engine: Engine, known: Any) -> Any:
@@ -147,7 +148,7 @@ def draw(job: Job, count: int, rng: Any, approximation: Any = None, pins: bool =
     engine = job.engine(smooths=True)
     if _is_joint(job):
         approximate(job, engine, approximation)
-    smoother = Smoother(engine)
+    smoother = Smoother(engine, in_stretches=False)
     smoother.forward()
     if engine.layout.diffuse and engine.rows and not pins:
         output, moments = new_output(engine, "state", engine.rows, False)

@@ -3,7 +3,7 @@
 import math
 
 from .._compiled.jit import inline, kernel
-from .._compiled.lanes import LANES, NARROW, load, load_until, store, store_until, total
+from .._compiled.lanes import LANES, NARROW, load, load_until, span, store, store_until, total
 from .._compiled.views import Vector
 
 LOG_TWO_PI = math.log(2 * math.pi)
@@ -23,11 +23,11 @@ def dot(a: Vector, b: Vector, n: int) -> float:
     """Return a[:n] · b[:n]."""
     if n == 1:
         return a[0] * b[0]
-    last = (n - 1) & -LANES
+    last = (n - 1) & -span(a, NARROW)
     products, c = load_until(a, last, n) * load_until(b, last, n), 0
     while c < last:
         products += load(a, c, NARROW) * load(b, c, NARROW)
-        c += LANES
+        c += span(a, NARROW)
     return total(products)
 
 
@@ -37,7 +37,7 @@ def copy(target: Vector, source: Vector, n: int) -> None:
     c = 0
     while c < n:
         store_until(target, c, n, load_until(source, c, n))
-        c += LANES
+        c += span(target, NARROW)
 
 
 @inline
@@ -46,7 +46,7 @@ def fill(row: Vector, source: Vector, n: int, width: int) -> None:
     c = 0
     while c < width:
         store(row, c, load_until(source, c, n))
-        c += LANES
+        c += span(row, NARROW)
 
 
 @inline
@@ -55,7 +55,7 @@ def scale(row: Vector, weight: float, source: Vector, n: int) -> None:
     c = 0
     while c < n:
         store(row, c, weight * load_until(source, c, n))
-        c += LANES
+        c += span(row, NARROW)
 
 
 @inline
@@ -64,7 +64,7 @@ def add(row: Vector, weight: float, source: Vector, n: int) -> None:
     c = 0
     while c < n:
         store(row, c, load(row, c, NARROW) + weight * load_until(source, c, n))
-        c += LANES
+        c += span(row, NARROW)
 
 
 @kernel

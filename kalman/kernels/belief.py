@@ -12,8 +12,9 @@ with the state at no cost in code, and end the step as the link that the backwar
 
 import math
 
+from .._compiled.abreast import is_abreast
 from .._compiled.jit import inline, kernel, quick_entry
-from .._compiled.lanes import LANES, aligned, load_until, store, with_one
+from .._compiled.lanes import LANES, NARROW, aligned, load_until, span, store, with_one
 from .._compiled.structs import Struct
 from .._compiled.views import Matrix, Vector, as_matrix
 from .algebra import dot, fill, padded
@@ -66,13 +67,16 @@ class Belief(Struct):
     column: Vector
     reflections: Matrix
 
-    def __init__(self, n: int, columns: int, diffuse: bool = False, spare: int | None = None) -> None:
-        """Make room for n states and `columns` columns, and for `spare` more rows: by default two noises' worth."""
+    def __init__(self, n: int, columns: int, diffuse: bool = False, spare: int | None = None, series: int = 1) -> None:
+        """Make room for n states and `columns` columns, and for `spare` more rows: by default two noises' worth.
+
+        Several `series` lie abreast.
+        """
         rows = max(n, columns) + 2 * n if spare is None else n + spare
-        memory, work = aligned(2 + rows + n * diffuse, columns), aligned(5, max(rows, columns))
+        memory, work = aligned(2 + rows + n * diffuse, columns * series), aligned(5, max(rows, columns) * series)
         super().__init__(n=n, width=n, count=n, mean=memory[0], cross=memory[1], root=memory[2 : 2 + rows])
         self.rotations, self.column, self.slack = work[:3], work[3], work[4]
-        if n >= TALL:
+        if n >= TALL and series == 1:
             self.reflections = aligned(BLOCK, rows + LANES)
         if diffuse:
             self.terms = aligned(n, columns)
@@ -109,25 +113,30 @@ def assign(target: Belief, source: Belief) -> None:
 
 
 @inline
+def _padded(matrix: Matrix, width: int) -> int:
+    return width if is_abreast(matrix) else padded(width)
+
+
+@inline
 def map_mean(target: Belief, source: Belief, matrix: Matrix, width: int) -> None:
     """Set the target's mean to the source's, times a matrix with `width` columns."""
-    multiply(as_matrix(target.mean, 0), as_matrix(source.mean, 0), matrix, 1, source.n, padded(width))
+    multiply(as_matrix(target.mean, 0), as_matrix(source.mean, 0), matrix, 1, source.n, _padded(matrix, width))
 
 
 @inline
 def map_root(target: Belief, source: Belief, matrix: Matrix, width: int) -> None:
     """Do the same for the root. Augmented columns are left behind."""
-    multiply(target.root, source.root, matrix, source.n, source.n, padded(width))
+    multiply(target.root, source.root, matrix, source.n, source.n, _padded(matrix, width))
     target.width, target.count = width, source.n
 
 
 @inline
 def augment(row: Vector, n: int, width: int, column: int) -> None:
     """Give a row augmented columns up to `width`: zeros, and a 1 in that column if it is not -1."""
-    c = n & -LANES
+    c = n & -span(row, NARROW)
     while c < width:
         store(row, c, with_one(load_until(row, c, n), column - c))
-        c += LANES
+        c += span(row, NARROW)
 
 
 @inline

@@ -51,7 +51,7 @@ def _is_explained(work: Cholesky, cov: Matrix, floor: float) -> bool:
     for i in range(work.n):
         for j in range(i + 1):
             error = abs(cov[i, j] - cov[j, i]) + abs(work.rest[i, j])
-            if error != 0.0:
+            if not error <= TOLERANCE * min(cov[i, i], cov[j, j]) and error != 0.0:
                 bound = TOLERANCE * math.sqrt(max(cov[i, i], floor)) * math.sqrt(max(cov[j, j], floor))
                 if not error <= bound < math.inf:
                     return False

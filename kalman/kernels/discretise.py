@@ -6,9 +6,10 @@ squaring).
 """
 
 import math
+from typing import Any
 
-from .._compiled.jit import kernel, quick_entry
-from .._compiled.lanes import LANES, NARROW, load, store
+from .._compiled.jit import inline, kernel, quick_entry
+from .._compiled.lanes import LANES, NARROW, WIDE, load, span, store
 from .._compiled.structs import Struct
 from .._compiled.views import Matrix, Stack, Vector
 from .algebra import UNDERFLOW, add, fill, padded, scale
@@ -134,19 +135,28 @@ def _double(matrices: Matrix, work: Stack, n: int, controls: int) -> None:
         fill(F[i], a[i], n, n)
 
 
+@inline
+def _sum_terms(total: Vector, series: PowerSeries, dt: float, c: int, zero: Any) -> int:
+    """Sum some elements by Horner's rule, with all the padded rows read as one."""
+    found = zero
+    for power in range(series.count - 1, -1, -1):
+        found = dt * found + load(series.terms[power, 0], c, zero)
+    store(total, c, found)
+    return c + span(total, zero)
+
+
 @quick_entry
 def discretise(series: PowerSeries, dt: float, matrices: Matrix, work: Stack) -> None:
     """Write F, Q and B over dt, one below another."""
-    n, terms, doublings = series.n, series.terms, 0
+    n, doublings = series.n, 0
     while dt > series.reach:
         dt, doublings = 0.5 * dt, doublings + 1
     dt /= series.unit
-    for c in range(0, max(n, series.controls), LANES):
-        for i in range((3 if series.controls else 2) * n):
-            row = NARROW
-            for power in range(series.count - 1, -1, -1):  # Horner's rule.
-                row = dt * row + load(terms[power, i], c, NARROW)
-            store(matrices[i], c, row)
+    length, c = (3 if series.controls else 2) * n * padded(max(n, series.controls)), 0
+    while c + 4 * LANES <= length:
+        c = _sum_terms(matrices[0], series, dt, c, WIDE)
+    while c < length:
+        c = _sum_terms(matrices[0], series, dt, c, NARROW)
     for _ in range(doublings):
         _double(matrices, work, n, series.controls)
 

@@ -190,12 +190,13 @@ def _nis_at_mode(scratch: Scratch, sensor: int, jump: float) -> float:
 @kernel
 def _nis(scratch: Scratch, sensor: int, jump: float) -> float:
     """Try the update on a copy, after a jump of so many standard deviations."""
-    gate = scratch.sensors.gate
-    _start_trial(scratch, sensor, jump)
-    nis = _update_trial(scratch, sensor, False)
-    if _may_iterate(scratch) and (jump or (nis > _threshold(gate, sensor) and is_iterated(scratch.sensors))):
-        return _nis_at_mode(scratch, sensor, jump)
-    return nis
+    if not (jump and _may_iterate(scratch)):
+        _start_trial(scratch, sensor, jump)
+        nis = _update_trial(scratch, sensor, False)
+        is_in_doubt = nis > _threshold(scratch.sensors.gate, sensor) and is_iterated(scratch.sensors)
+        if not (is_in_doubt and _may_iterate(scratch)):
+            return nis
+    return _nis_at_mode(scratch, sensor, jump)
 
 
 @kernel

@@ -6,7 +6,7 @@ On the square root: multiply its rows by Fᵀ, append the rows of Q's root, and 
 """
 
 from .._compiled.jit import inline
-from .._compiled.lanes import LANES
+from .._compiled.lanes import NARROW, span
 from .._compiled.views import given
 from .algebra import add, fill
 from .belief import append, assign, augment, compress, map_mean, map_root
@@ -20,14 +20,15 @@ def predict(scratch: Scratch, mean_only: bool) -> None:
     """Carry the belief through the prepared transition. In the steady state the root is left as it is."""
     belief, before, transition = scratch.belief, scratch.before, scratch.transition
     n, transposed_F, augmented = transition.n, transition.slots[transition.slot], given(scratch.records)
+    is_narrow = n <= span(belief.mean, NARROW)  # One set of lanes can be multiplied in place.
     if not mean_only:
         belief.width = belief.count = n
         assign(before, belief)
         if belief.d:
             predict_diffuse(belief, before, transposed_F, scratch.diffuse_work, augmented)
-    elif n > LANES:
+    elif not is_narrow:
         fill(before.mean, belief.mean, n, n)
-    map_mean(belief, before if n > LANES else belief, transposed_F, n)  # One set of lanes can be multiplied in place.
+    map_mean(belief, belief if is_narrow else before, transposed_F, n)
     if given(transition.drift):
         add(belief.mean, 1.0, transition.drift, n)
     if augmented:

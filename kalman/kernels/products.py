@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from .._compiled.jit import inline, kernel, quick_entry
-from .._compiled.lanes import LANES, MEDIUM, NARROW, is_zero, load, load_until, size, store, store_until, total
+from .._compiled.abreast import is_abreast, somewhere
+from .._compiled.jit import inline, kernel, quick_entry, shared_entry
+from .._compiled.lanes import LANES, MEDIUM, NARROW, is_zero, load, load_until, span, store, store_until, total
 from .._compiled.views import (
     STACK_SIZE,
     Integers,
@@ -29,7 +30,7 @@ SPARSE = 3
 
 @inline
 def _put(row: Vector, c: int, end: int, lanes: Any) -> None:
-    if c + size(lanes) <= end:
+    if c + span(row, lanes) <= end:
         store(row, c, lanes)
     else:
         store_until(row, c, end, lanes)
@@ -67,16 +68,16 @@ def _multiply_strip(
 ) -> None:
     """Do so for the columns from `start` to `stop`."""
     c = start
-    while c + LANES < stop:
+    while c + span(b, NARROW) < stop:
         _multiply_tile(out, a, b, i, terms, first, last, c, stop, MEDIUM)
-        c += 2 * LANES
+        c += span(b, MEDIUM)
     if c < stop:
         _multiply_tile(out, a, b, i, terms, first, last, c, stop, NARROW)
 
 
 @inline
 def _is_blank(a: Matrix, i: int, j: int) -> bool:
-    return abs(a[i, j]) + abs(a[i + 1, j]) + abs(a[i + 2, j]) + abs(a[i + 3, j]) == 0.0
+    return not somewhere(abs(a[i, j]) + abs(a[i + 1, j]) + abs(a[i + 2, j]) + abs(a[i + 3, j]) != 0.0)
 
 
 @inline
@@ -122,12 +123,13 @@ def _multiply_by_rows(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int,
 
 @inline
 def _multiply_wide(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, width: int) -> None:
-    if count < 4 or inner <= SHORT:
-        pairs = (width + LANES - 1) & -(2 * LANES)
-        for c in range(0, pairs, 2 * LANES):
+    if count < 4 or (inner <= SHORT and not is_abreast(b)):
+        c = 0
+        while c + span(b, NARROW) < width:
             _multiply_columns(out, a, b, count, inner, c, width, MEDIUM)
-        if pairs < width:
-            _multiply_columns(out, a, b, count, inner, pairs, width, NARROW)
+            c += span(b, MEDIUM)
+        if c < width:
+            _multiply_columns(out, a, b, count, inner, c, width, NARROW)
         return
     terms, done = on_stack(), 0
     for c in range(0, width if inner >= WORTH_A_SEARCH else 0, 2 * LANES):
@@ -143,7 +145,7 @@ def _multiply_wide(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, wi
         _multiply_by_rows(out, a, b, count, inner, done, width)
 
 
-@quick_entry
+@shared_entry
 def _multiply_plain(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, width: int) -> None:
     _multiply_wide(out, a, b, count, inner, width)
 
@@ -156,9 +158,9 @@ def _multiply_transposed(out: Matrix, a: Matrix, b: Matrix, count: int, inner: i
 @inline
 def multiply(out: Matrix, a: Matrix, b: Matrix, count: int, inner: int, width: int) -> None:
     """Set out[:count, :width] = a[:count, :inner] @ b[:inner, :width]. The rows of b are read in whole lanes."""
-    if width > LANES and is_transposed(a):
+    if width > span(b, NARROW) and is_transposed(a):
         _multiply_transposed(out, as_stored(a), b, count, inner, width)
-    elif width > LANES:
+    elif width > span(b, NARROW):
         _multiply_plain(out, as_stored(a), b, count, inner, width)
     elif count == 4:
         _multiply_tile(out, a, b, 0, nothing(on_stack()), 0, inner, 0, width, NARROW)
@@ -188,16 +190,17 @@ def covariance(out: Matrix, root: Matrix, count: int, n: int) -> None:
         multiply(out, transposed(root), root, n, count, n)
 
 
-@quick_entry
+@shared_entry
 def project(out: Vector, a: Matrix, b: Vector, count: int, n: int, is_triangle: bool) -> None:
     """Set out[:count] = a[:count, :n] @ b[:n], for four rows or more. An upper triangle's zeros are skipped."""
-    last = (n - 1) & -LANES
+    lanes = span(b, NARROW)
+    last = (n - 1) & -lanes
     tail = load_until(b, last, n)
     for top in range(0, count, 4):
         i = min(top, count - 4)
         one, two = load_until(a[i], last, n) * tail, load_until(a[i + 1], last, n) * tail
         three, four = load_until(a[i + 2], last, n) * tail, load_until(a[i + 3], last, n) * tail
-        for c in range(i & -LANES if is_triangle else 0, last, LANES):
+        for c in range(i & -lanes if is_triangle else 0, last, lanes):
             part = load(b, c, NARROW)
             one, two = one + load(a[i], c, NARROW) * part, two + load(a[i + 1], c, NARROW) * part
             three, four = three + load(a[i + 2], c, NARROW) * part, four + load(a[i + 3], c, NARROW) * part

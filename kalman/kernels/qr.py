@@ -7,8 +7,9 @@ shift. A reflection would fill that in, and Givens' rotations do not.
 import math
 from typing import Any
 
+from .._compiled.abreast import is_abreast, lowest, somewhere, where
 from .._compiled.jit import inline, kernel, quick_entry
-from .._compiled.lanes import LANES, MEDIUM, NARROW, WIDE, is_zero, load, size, store, with_one
+from .._compiled.lanes import LANES, MEDIUM, NARROW, WIDE, is_zero, load, span, store, with_one
 from .._compiled.views import STACK_SIZE, Integers, Matrix, Vector, given, nothing, on_stack
 from .algebra import UNDERFLOW, dot, fill, padded, scale
 
@@ -23,22 +24,28 @@ FEW = 4
 
 
 @inline
-def _exchange(one: Vector, other: Vector, column: int, width: int) -> None:
-    for c in range(column & -LANES, width, LANES):
-        first = load(one, c, NARROW)
-        store(one, c, load(other, c, NARROW))
-        store(other, c, first)
+def _exchange(one: Vector, other: Vector, column: int, width: int, is_wanted: bool) -> None:
+    c = column & -span(one, NARROW)
+    while c < width:
+        first, second = load(one, c, NARROW), load(other, c, NARROW)
+        store(one, c, where(is_wanted, second, first))
+        store(other, c, where(is_wanted, first, second))
+        c += span(one, NARROW)
 
 
 @kernel
 def _promote_largest(rows: Matrix, f: Vector, count: int, width: int) -> int:
-    largest = 0
+    """Put the row with the largest f first, and return where it was. Series abreast may each have their own."""
+    place, largest = 0.0, abs(f[0])
     for j in range(1, count):
-        if abs(f[j]) > abs(f[largest]):
-            largest = j
-    f[0], f[largest] = f[largest], f[0]
-    _exchange(rows[0], rows[largest], 0, width)
-    return largest
+        is_larger = abs(f[j]) > largest
+        place, largest = where(is_larger, float(j), place), where(is_larger, abs(f[j]), largest)
+    for j in range(int(lowest(place)), count):
+        is_there = place == float(j)
+        if somewhere(is_there):
+            f[0], f[j] = where(is_there, f[j], f[0]), where(is_there, f[0], f[j])
+            _exchange(rows[0], rows[j], 0, width, is_there)
+    return int(lowest(place))
 
 
 @inline
@@ -56,7 +63,7 @@ def _reflect_columns(rows: Matrix, f: Vector, count: int, norm: float, column: i
     for j in range(1, count):
         store(rows[j], c, load(rows[j], c, zero) - f[j] * normal)
     store(rows[0], c, 1.0 / norm * weighted)
-    return c + size(zero)
+    return c + span(rows, zero)
 
 
 @inline
@@ -66,13 +73,14 @@ def _reflect(rows: Matrix, f: Vector, count: int, squares: float, column: int, w
     f is a copy of that column of the rows, those before it are zero, and `squares` is f · f. Pivoting keeps small rows
     accurate beside large ones.
     """
-    if f[0] * f[0] < SMALL_PIVOT * squares:
+    if somewhere(f[0] * f[0] < SMALL_PIVOT * squares):
         _promote_largest(rows, f, count, width)
-    norm, c = math.sqrt(squares), column & -LANES
-    if width - c > LANES:
-        while width - c > 3 * LANES:
+    lanes = span(rows, NARROW)
+    norm, c = math.sqrt(squares), column & -lanes
+    if width - c > lanes:
+        while width - c > 3 * lanes:
             c = _reflect_columns(rows, f, count, norm, column, c, WIDE)
-        if width - c > LANES:
+        if width - c > lanes:
             c = _reflect_columns(rows, f, count, norm, column, c, MEDIUM)
     if c < width:
         _reflect_columns(rows, f, count, norm, column, c, NARROW)
@@ -135,7 +143,7 @@ def _rotate_rows(rows: Matrix, f: Vector, count: int, column: int, width: int) -
     pivot[column] = norm
     for c in range(column & -LANES, width if norm < 0.0 else 0, LANES):
         store(pivot, c, -1.0 * load(pivot, c, NARROW))
-    _exchange(rows[0], pivot, column, width)
+    _exchange(rows[0], pivot, column, width, True)
     return True
 
 
@@ -152,7 +160,7 @@ def _gather(rows: Matrix, count: int, column: int, f: Vector) -> float:
 @inline
 def _height(rows: Matrix, count: int, column: int) -> int:
     """Count the rows up to the last with an element in a column. Appended rows are often a triangle themselves."""
-    while count > 0 and rows[count - 1, column] == 0.0:
+    while count > 0 and not somewhere(rows[count - 1, column] != 0.0):
         count -= 1
     return count
 
@@ -169,7 +177,7 @@ def _reflect_columns_by_block(rows: Matrix, v: Matrix, count: int, overlaps: Any
     four = four - overlaps[3] * one - overlaps[4] * two - overlaps[5] * three
     for j in range(count):
         store(rows[j], c, load(rows[j], c, zero) - v[0, j] * one - v[1, j] * two - v[2, j] * three - v[3, j] * four)
-    return c + size(zero)
+    return c + span(rows, zero)
 
 
 @quick_entry
@@ -219,7 +227,7 @@ def _reflect_block(rows: Matrix, count: int, first: int, width: int, v: Matrix) 
 def _is_dense(f: Vector, count: int) -> bool:
     found = 0
     for j in range(count):
-        found += f[j] != 0.0
+        found += somewhere(f[j] != 0.0)
     return found >= TALL and FEW * found > count
 
 
@@ -237,12 +245,12 @@ def triangularise_in_blocks(
         if squares < least:
             for j in range(active):
                 rest[j, column] = 0.0
-        elif count >= TALL and active > 1 and _rotate_rows(rest, f, active, column, width):
+        elif count >= TALL and active > 1 and not is_abreast(rows) and _rotate_rows(rest, f, active, column, width):
             done += 1
         elif given(block) and column % BLOCK == 0 and column + BLOCK <= last and _is_dense(f, active):
             done, column = done + _reflect_block(rest, count - done, column, width, block), column + BLOCK - 1
         else:
-            if active > 1 or f[0] < 0.0:
+            if active > 1 or somewhere(f[0] < 0.0):
                 _reflect(rest, f, active, squares, column, width)
             done += 1
         column += 1

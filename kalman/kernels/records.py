@@ -5,6 +5,7 @@ rows of the root, the diffuse rows, the mean, and a last number that gives its s
 just the mean and, negated, where the last full one ends.
 """
 
+from .._compiled.abreast import lowest
 from .._compiled.jit import inline
 from .._compiled.lanes import LANES
 from .._compiled.structs import Struct
@@ -21,9 +22,14 @@ def record_size(n: int, d: int) -> int:
     return (n + d) ** 2 + (n + d + 1) * (2 * n + d) + 1 + LANES * (d == n)
 
 
+@inline
+def _code(width: int, extra: int, d: int) -> int:
+    return (((d << _BITS) + extra) << _BITS) + width
+
+
 def record_of(n: int, width: int, extra: int, d: int) -> tuple[int, int]:
     """Return the length of a full record, and its last number."""
-    return extra * (width - n) + (n + d + 1) * width + 1, (((d << _BITS) + extra) << _BITS) + width
+    return extra * (width - n) + (n + d + 1) * width + 1, _code(width, extra, d)
 
 
 class Records(Struct):
@@ -52,7 +58,7 @@ def record(records: Records, belief: Belief, mean_only: bool) -> None:
             at += width
         records.last_full = at + width + 1
     copy(data[at:], belief.mean, width)
-    data[at + width] = (((belief.d << _BITS) + belief.count - n) << _BITS) + width if full else -records.last_full
+    data[at + width] = float(_code(width, belief.count - n, belief.d) if full else -records.last_full)
     records.end = at + width + 1
     records.draws += belief.count - n
 
@@ -64,8 +70,9 @@ def locate(records: Records, end: int, n: int) -> tuple[int, int, int, int, int]
     Return where its root starts, its width, how many rows come before the root and how many diffuse ones after it, and
     where the record before it ends.
     """
-    full = end if records.data[end - 1] > 0.0 else int(-records.data[end - 1])
-    code = int(records.data[full - 1])
+    last = int(lowest(records.data[end - 1]))
+    full = end if last > 0 else -last
+    code = int(lowest(records.data[full - 1]))
     width, extra, d = code & _MASK, (code >> _BITS) & _MASK, code >> (2 * _BITS)
     start = full - 1 - (n + d + 1) * width
     return start, width, extra, d, start - extra * (width - n) if full == end else end - 1 - width

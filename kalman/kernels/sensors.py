@@ -199,6 +199,15 @@ def _update_without_variance(sensors: Sensors, belief: Belief, t: int, i: int, i
 
 
 @inline
+def separate(sensors: Sensors, t: int) -> int:
+    """Set `design` and `noise` to the present row's independent elements, and mix `value` to match."""
+    if given(sensors.R):
+        return whiten(sensors)
+    sensors.design, sensors.noise = sensors.H, sensors.values.variance[t]
+    return status.DONE
+
+
+@inline
 def update_gaussian(
     belief: Belief, sensors: Sensors, solution: LeastSquares, t: int, mean_only: bool, is_triangle: bool
 ) -> int:
@@ -211,11 +220,8 @@ def update_gaussian(
         value[i] = y[i] - offset[i]
     if given(sensors.values.angles):
         _unwrap(sensors, marginal_of(solution, belief))
-    if given(sensors.R):
-        if whiten(sensors) != status.DONE:
-            return status.BAD_NOISE
-    else:
-        sensors.design, sensors.noise = sensors.H, sensors.values.variance[t]
+    if separate(sensors, t) != status.DONE:
+        return status.BAD_NOISE
     for i in range(sensors.m):
         if family[i] != GAUSSIAN:
             continue

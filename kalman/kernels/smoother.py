@@ -39,9 +39,11 @@ class Backward(Struct):
     state: Output
     signal: Output
 
-    def __init__(self, n: int, diffuse: bool) -> None:
+    def __init__(self, n: int, diffuse: bool, series: int = 1) -> None:
         size = 2 * n if diffuse else n
-        super().__init__(noises=Belief(size, size, diffuse), joint=Belief(size, n + size, diffuse, 0))
+        super().__init__(
+            noises=Belief(size, size, diffuse, None, series), joint=Belief(size, n + size, diffuse, 0, series)
+        )
         self.before = Belief(size, size, False, 0)
 
 
@@ -101,12 +103,35 @@ def _map_undetermined(joint: Belief, noises: Belief, link: Matrix, n: int, width
 
 
 @inline
-def _keep_augmented(noises: Belief, joint: Belief, n: int) -> None:
-    """Set the root of `noises` to the joint belief's columns after the first n."""
+def smooth_mean(joint: Belief, noises: Belief, link: Matrix, filtered_mean: Vector, width: int) -> None:
+    """Find the joint belief's mean from that of a row's noises, which then become those of the row before."""
+    n = joint.n
+    map_mean(joint, noises, link, width)
+    add(joint.mean, 1.0, filtered_mean, width)
+    fill(noises.mean, joint.mean[n:], width - n, width - n)
+
+
+@inline
+def carry_root_back(noises: Belief, joint: Belief, noise: Matrix, extra: int) -> None:
+    """Set the root of `noises` to the joint belief's augmented columns, with so many rows of independent noise."""
+    n = joint.n
     size = joint.width - n
     noises.n, noises.width, noises.count = size, size, max(joint.count, size)
     for j in range(noises.count):
         fill(noises.root[j], joint.root[j][n:], size if j < joint.count else 0, size)
+    append(noises, noise, extra)
+    compress(noises)
+
+
+@inline
+def write_smoothed(backward: Backward, scratch: Scratch, like: int) -> int:
+    """Write the outputs of row t from the joint belief."""
+    if given(backward.signal):
+        read(scratch.sensors, scratch.t)
+        return write_beliefs(scratch, backward.state, backward.signal, backward.joint, like)
+    if given(backward.state):
+        write(backward.state, scratch.t, backward.joint, backward.joint.n, like)
+    return status.DONE
 
 
 @entry
@@ -123,10 +148,8 @@ def smooth_rows(backward: Backward, scratch: Scratch, records: Records) -> int:
         if noises.n < n + d:  # The filter dropped some δ here, because they no longer bore on the state.
             _extend(noises, n + d, n)
 
-        map_mean(joint, noises, link, width)
         filtered_mean = records.data[end - 1 - width :]
-        add(joint.mean, 1.0, filtered_mean, width)
-        fill(noises.mean, joint.mean[n:], width - n, width - n)
+        smooth_mean(joint, noises, link, filtered_mean, width)
         joint.d = 0 if backward.mean_only else noises.d
         if backward.mean_only:
             noises.n, joint.count = width - n, 0
@@ -141,20 +164,13 @@ def smooth_rows(backward: Backward, scratch: Scratch, records: Records) -> int:
         if given(scratch.rotations):
             settle(joint, filtered_mean, scratch.rotations)
 
-        like = scratch.t + 1 if steady else -1
-        if given(backward.signal):
-            read(scratch.sensors, scratch.t)
-            if write_beliefs(scratch, backward.state, backward.signal, joint, like) != status.DONE:
-                return status.FUNCTION_FAILED
-        elif given(backward.state):
-            write(backward.state, scratch.t, joint, n, like)
+        if write_smoothed(backward, scratch, scratch.t + 1 if steady else -1) != status.DONE:
+            return status.FUNCTION_FAILED
 
         if not (backward.mean_only or steady):
             if is_repeat:
                 assign_root(backward.before, noises, noises.width)
-            _keep_augmented(noises, joint, n)
-            append(noises, noise, extra)
-            compress(noises)
+            carry_root_back(noises, joint, noise, extra)
             steady = is_repeat and is_steady(noises, backward.before)
         end, scratch.t = previous_end, scratch.t - 1
     return status.DONE

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .._compiled.jit import call, inline, kernel, quick_entry
-from .._compiled.lanes import aligned
+from .._compiled.lanes import LANES, aligned
 from .._compiled.objects import address, read_covariance, read_matrix
 from .._compiled.references import Object
 from .._compiled.structs import Struct
@@ -77,6 +77,13 @@ class Transition(Struct):
         self.matrices, self.work = aligned(3 * n, max(n, controls)), aligned(2, n, max(n, controls))
         self.slots[0, range(n), range(n)] = 1.0
         self.drift = aligned(n) if drifts else None
+
+    @classmethod
+    def abreast(cls, n: int, drifts: bool) -> "Transition":
+        """Return one slot, for the caller to fill with the steps of series abreast."""
+        transition = cls(n, 0, 1, False)
+        transition.slots, transition.drift = aligned(1, 2 * n, n * LANES), aligned(n * LANES) if drifts else None
+        return transition
 
 
 @quick_entry

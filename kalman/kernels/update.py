@@ -10,8 +10,9 @@ from the last row, so a triangle stays one, and a vague prior and a precise sens
 import math
 from typing import Any
 
-from .._compiled.jit import inline, kernel, quick_entry
-from .._compiled.lanes import LANES, MEDIUM, NARROW, WIDE, load, size, store
+from .._compiled.abreast import somewhere
+from .._compiled.jit import inline, kernel, quick_entry, shared_entry
+from .._compiled.lanes import MEDIUM, NARROW, WIDE, load, span, store
 from .._compiled.views import Matrix, Vector
 from .algebra import UNDERFLOW, add, dot, fill, scale
 from .belief import Belief
@@ -24,20 +25,20 @@ def _rotate_columns(root: Matrix, n: int, rotations: Matrix, cross: Vector, c: i
     f, keep, give = rotations[0], rotations[1], rotations[2]
     weighted = zero
     for j in range(n - 1, -1, -1):
-        if f[j] != 0.0:
+        if somewhere(f[j] != 0.0):
             row = load(root[j], c, zero)
             store(root[j], c, keep[j] * row - give[j] * weighted)
             weighted += f[j] * row
     store(cross, c, weighted)
-    return c + size(zero)
+    return c + span(root, zero)
 
 
-@quick_entry
+@shared_entry
 def _rotate_wide(root: Matrix, n: int, rotations: Matrix, cross: Vector, width: int, is_triangle: bool) -> int:
-    c = 0
-    while width - c > 3 * LANES:
-        c = _rotate_columns(root, min(n, c + size(WIDE)) if is_triangle else n, rotations, cross, c, WIDE)
-    if width - c > LANES:
+    c, lanes = 0, span(root, NARROW)
+    while width - c > 3 * lanes:
+        c = _rotate_columns(root, min(n, c + span(root, WIDE)) if is_triangle else n, rotations, cross, c, WIDE)
+    if width - c > lanes:
         c = _rotate_columns(root, n, rotations, cross, c, MEDIUM)
     return c
 
@@ -55,19 +56,20 @@ def update_root(belief: Belief, h: Vector, noise: float, gain: Vector, is_triang
         return _update_exactly(belief, h, gain)
     n, width, root, rotations, cross = belief.n, belief.width, belief.root, belief.rotations, belief.cross
     variance, over_std, reach = noise, 1.0 / math.sqrt(noise), n
-    while reach > LANES and h[reach - 1] == 0.0:
+    while reach > span(h, NARROW) and not somewhere(h[reach - 1] != 0.0):
         reach -= 1
     height = min(n, reach) if is_triangle else n
-    if n > SHORT:
+    is_projected = n > SHORT and height >= 4
+    if is_projected:
         project(rotations[0], root, h, height, reach, is_triangle)
     for j in range(height - 1, -1, -1):
-        rotations[0, j] = f = rotations[0, j] if n > SHORT else dot(root[j], h, reach)
-        if f != 0.0:
+        rotations[0, j] = f = rotations[0, j] if is_projected else dot(root[j], h, reach)
+        if somewhere(f != 0.0):
             before, over_before = variance, over_std
             variance += f * f
             over_std = 1.0 / math.sqrt(variance)
             rotations[1, j], rotations[2, j] = before * over_before * over_std, f * over_std * over_before
-    c = _rotate_wide(root, height, rotations, cross, width, is_triangle) if width > LANES else 0
+    c = _rotate_wide(root, height, rotations, cross, width, is_triangle) if width > span(root, NARROW) else 0
     if c < width:
         _rotate_columns(root, height, rotations, cross, c, NARROW)
     scale(gain, 1.0 / variance, cross, width)

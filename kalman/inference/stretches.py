@@ -1,0 +1,198 @@
+"""One long series as a team: cut into `LANES` overlapping stretches, which are filtered and smoothed abreast.
+
+Most filters forget where they started. So a stretch can begin from a wrong belief, some rows before those that it
+answers for, and in a smoother it also runs on past them. Neighbours must agree to rounding where they join. If they do
+not, or if the team gives up, the series is run row by row.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._compiled.abreast import Diverged
+from .._compiled.blueprints import Blueprint
+from .._compiled.lanes import LANES, aligned
+from .._compiled.structs import UNSET
+from ..arrays import Array
+from ..kernels.algebra import EPSILON
+from ..kernels.filter import restart
+from ..kernels.packing import HEADER, LOGLIK, NIS
+from ..kernels.records import Records, record_size
+from ..kernels.team import MOST_STATES, Team, begin_team_backward, filter_team, put_member, smooth_team
+from .engine import Engine
+
+FEWEST_ROWS = 3000
+"""A shorter series gains less than it takes to find out how soon its filter forgets."""
+HEAD = 32
+"""The first rows, and the first after a diffuse phase, are unlike the rest. So they go one by one."""
+AGREED, ROUNDINGS = 1e-12, 32
+"""Two beliefs are the same if they differ by this share of a standard deviation, and so many roundings of a mean."""
+MARGIN = 2
+"""A stretch starts much farther from the truth than the trial does, so it warms up for so many times as long."""
+MOST_OVERLAP = 0.4
+"""The largest share of the rows that may be run twice."""
+UNSETTLED = 0.02
+"""If a smaller share of the rows differ from the last in their gaps, the steady state is quicker."""
+
+
+@functools.lru_cache(maxsize=64)
+def team_blueprint(n: int, m: int, smooths: bool, drifts: bool) -> Blueprint[Team]:
+    """Return the plan of a team."""
+    return Blueprint(Team(n, m, smooths, drifts))
+
+
+def suits_a_team(engine: Engine) -> bool:
+    """Say whether each row is a linear step and a Gaussian update, with no more to do or to write."""
+    scratch, sensors = engine.scratch, engine.scratch.sensors
+    has_more = scratch.jumps is not None or sensors.gate or scratch.predicted or scratch.predicted_signal
+    is_linear = not (engine.functions or engine.channel.functions) and engine.channel.values.angles is None
+    is_gaussian = not sensors.sites or (sensors.sites.fixed and not sensors.sites.scoring)
+    asks_python = engine.system.calls_python and (len(engine.dt) > 1 or engine.system.is_varying)
+    return engine.system.n <= MOST_STATES and is_linear and is_gaussian and not (has_more or asks_python)
+
+
+def _settles(engine: Engine) -> bool:
+    if not engine.scratch.may_be_steady:
+        return False
+    some = slice(0, FEWEST_ROWS)
+    gaps, steps = np.isnan(engine.channel.y[some]), engine.dt[some]
+    changes = np.count_nonzero(gaps[1:] != gaps[:-1]) / gaps.shape[1] + np.count_nonzero(steps[1:] != steps[:-1])
+    return bool(changes < UNSETTLED * FEWEST_ROWS)
+
+
+def _in_stds(lengths: Array, beliefs: Array) -> float:
+    """Return the largest of some lengths along each element, over its standard deviation under those beliefs."""
+    with np.errstate(all="ignore"):
+        return float((np.abs(lengths) / (np.sqrt(np.square(beliefs[1:]).sum(axis=0)) + 1e-300)).max())
+
+
+def _distance(one: Array, other: Array) -> float:
+    """Return how far apart beliefs are, in standard deviations. Each is a mean above a root."""
+    return _in_stds(one - other, one)
+
+
+def _rounding(beliefs: Array) -> float:
+    """Return how far apart rounding may leave them."""
+    return ROUNDINGS * EPSILON * _in_stds(beliefs[0], beliefs)
+
+
+def _members(beliefs: Any) -> Array:
+    """Return a copy of each member's mean above its root, shape (1 + n, n, LANES)."""
+    n = beliefs.n
+    return np.concatenate([beliefs.mean[None], beliefs.root[:n]])[:, : n * LANES].reshape(1 + n, n, LANES)
+
+
+class Stretches:
+    """Runs the rest of an engine's series as a team, for as long as that succeeds.
+
+    Attributes:
+        may_pay: False once it has not.
+    """
+
+    def __init__(self, engine: Engine, smooths: bool) -> None:
+        self.engine, self.smooths, self.n = engine, smooths, engine.system.n
+        self.may_pay = engine.rows >= FEWEST_ROWS and not _settles(engine)
+        self._warm_up, self._records = 0, UNSET
+
+    def forward(self, filter_until: Callable[[int], None]) -> bool:
+        """Filter a head of the series with that function, and say whether the team could take all the rest."""
+        engine, scratch = self.engine, self.engine.scratch
+        if not (self.may_pay and suits_a_team(engine)):
+            return False
+        while scratch.belief.d and scratch.t < MOST_OVERLAP * engine.rows:
+            filter_until(scratch.t + HEAD)
+        if scratch.belief.d:
+            return False
+        filter_until(scratch.t + HEAD + (engine.rows - scratch.t - HEAD) % LANES)
+        self.first, self._head = scratch.t, engine.conclude()[1]
+        self._warm_up = self._warm_up or self._find_warm_up()
+        return self._attempt(self._filter)
+
+    def backward(self, backward: Any) -> bool:
+        """Smooth the team's rows, and leave `backward` at the head's last. Say whether that succeeded."""
+        return self._attempt(functools.partial(self._smooth, backward))
+
+    def _attempt(self, run: Callable[[], bool]) -> bool:
+        """If a run fails, go back to the end of the head, where any error will be met again and explained."""
+        try:
+            self.may_pay = self._warm_up > 0 and run()
+        except Diverged:
+            self.may_pay = False
+        if not self.may_pay:
+            self._resume(self._head, self.first)
+        return self.may_pay
+
+    def _resume(self, packed: Array, t: int) -> None:
+        scratch = self.engine.scratch
+        restart.call(scratch.address, packed, t, True)
+        scratch.belief.loglik, scratch.belief.nis = packed[LOGLIK], packed[NIS]
+
+    def _body(self, packed: Array) -> Array:
+        return packed[HEADER : HEADER + (1 + self.n) * self.n].reshape(1 + self.n, self.n)
+
+    def _find_warm_up(self) -> int:
+        """Follow the head's belief and a wrong one until they agree. Return zero if that would take too long."""
+        engine, beliefs = self.engine, [self._head, self._head.copy()]
+        self._body(beliefs[1])[0] += self._body(self._head)[1:].sum(axis=0)
+        most = MOST_OVERLAP * (engine.rows - self.first) / (MARGIN * LANES * (1 + self.smooths))
+        done, rows = 0, HEAD
+        while rows <= most:
+            for k, belief in enumerate(beliefs):
+                self._resume(belief, self.first + done)
+                engine.filter_until(self.first + rows)
+                beliefs[k] = engine.conclude()[1]
+            apart = _distance(*map(self._body, beliefs))
+            if apart <= AGREED + _rounding(self._body(beliefs[0])):
+                return LANES * math.ceil(MARGIN * rows / LANES)
+            # The difference decays about exponentially. It may grow at first.
+            done, rows = rows, math.ceil(1.1 * rows * math.log(AGREED) / math.log(apart)) if apart < 0.5 else 4 * rows
+        return 0
+
+    def _filter(self) -> bool:
+        engine, scratch, n, warm_up = self.engine, self.engine.scratch, self.n, self._warm_up
+        overlap = warm_up * (1 + self.smooths)
+        stride = (engine.rows - self.first - overlap) // LANES
+        drifts = scratch.transition.drift is not None
+        self._team = team = team_blueprint(n, engine.channel.m, self.smooths, drifts).build()
+        self._steps, self._join = stride + overlap, stride + warm_up
+        team.starts[:], team.firsts[1:] = self.first + stride * np.arange(LANES), warm_up
+        team.stops[:], team.stops[-1] = self._join, self._steps
+        if self.smooths:
+            size = self._steps * record_size(n, 0) * LANES
+            self._records = (
+                self._records if self._records and len(self._records.data) >= size else Records(data=aligned(size))
+            )
+            team.scratch.records, self._records.end = self._records, 0
+        self._resume(self._head, self.first)
+        for w in range(LANES):
+            put_member.call(team.scratch.belief.address, w, scratch.belief.address)
+
+        beliefs, sums = [], []
+        for stop in (warm_up, self._join, self._steps):
+            while team.step < stop:
+                filter_team.call(team.address, scratch.address, min(stop, team.step + engine.rows_in_a_pause))
+            beliefs.append(_members(team.scratch.belief))
+            sums.append(team.sums.reshape(2, LANES).copy())
+            team.sums[:] = 0.0
+        self._tolerance = AGREED + _rounding(beliefs[1])
+        if not (np.isfinite(sums).all() and _distance(beliefs[1][..., :-1], beliefs[0][..., 1:]) <= self._tolerance):
+            return False
+        last = self._head.copy()
+        last[[LOGLIK, NIS]] += sums[0][:, 0] + sums[1].sum(axis=1) + sums[2][:, -1]
+        self._body(last)[:] = beliefs[2][..., -1]
+        self._resume(last, engine.rows)
+        return True
+
+    def _smooth(self, backward: Any) -> bool:
+        team, scratch, noises = self._team, self.engine.scratch, []
+        begin_team_backward.call(team.address)
+        for stop in (self._join, self._warm_up, 0):
+            while team.step > stop:
+                step = max(stop, team.step - self.engine.rows_in_a_pause)
+                smooth_team.call(team.address, backward.address, scratch.address, step)
+            noises.append(_members(team.backward.noises))
+        scratch.t = self.first - 1
+        return _distance(noises[1][..., 1:], noises[0][..., :-1]) <= self._tolerance

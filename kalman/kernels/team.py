@@ -1,0 +1,198 @@
+"""Filtering and smoothing a *team*: `LANES` runs of rows under one linear model, each in a lane of its own.
+
+With few states, a step is a chain of square roots and divisions that each wait for the last. A team takes the same step
+(`predict`, `update_root` and the smoother's) for all its members in little more time. The ordinary scratch reads each
+member's row and writes its results. Anything unusual, such as an exact observation or an error, raises `Diverged`.
+"""
+
+import math
+
+import numpy as np
+
+from .._compiled.abreast import abreast, require
+from .._compiled.jit import entry, inline, kernel, quick_entry
+from .._compiled.lanes import LANES, aligned
+from .._compiled.structs import Struct
+from .._compiled.views import Integers, Matrix, Vector, as_matrix, given
+from . import status
+from .algebra import LOG_TWO_PI, dot
+from .belief import Belief, map_root
+from .families import ABSENT, GAUSSIAN
+from .filter import write_beliefs
+from .outputs import write
+from .predict import predict
+from .records import locate, record
+from .scratch import Scratch
+from .sensors import Sensors, read, separate
+from .smoother import Backward, carry_root_back, smooth_mean, write_smoothed
+from .transition import Transition, noise_root, prepare
+from .update import update_mean, update_root
+
+MOST_STATES = 20
+"""With more, a single series fills the lanes as well, and a team no longer fits the cache."""
+NO_READING = 1 / (2 * math.pi)
+"""A gap is a reading of zero, of nothing, with this variance. Its density is then one."""
+
+
+class Team(Struct):
+    """The members at one step. Their floats lie abreast."""
+
+    step: int
+    starts: Integers
+    """The row of each at step 0."""
+    firsts: Integers
+    stops: Integers
+    """The steps whose results each writes."""
+    scratch: Scratch
+    backward: Backward
+    lengths: Vector
+    """The dt for which each has its transition."""
+    design: Matrix
+    value: Vector
+    noise: Vector
+    gain: Vector
+    sums: Vector
+    """The log-likelihood and the NIS."""
+
+    def __init__(self, n: int, m: int, smooths: bool, drifts: bool) -> None:
+        columns = n * (1 + smooths)
+        transition = Transition.abreast(n, drifts)
+        scratch = Scratch(belief=Belief(n, columns, False, n, LANES), before=Belief(n, n, False, 0, LANES))
+        super().__init__(scratch=scratch, backward=Backward(n, False, LANES) if smooths else None)
+        self.starts, self.firsts, self.stops = np.zeros((3, LANES), np.int64)
+        self.design, self.gain, scratch.transition = aligned(m, n * LANES), aligned(columns * LANES), transition
+        (self.value, self.noise), self.sums = aligned(2, m * LANES), aligned(2 * LANES)
+        self.lengths = np.full(LANES, np.nan)
+
+
+@inline
+def _put(row: Vector, w: int, source: Vector, n: int, is_present: bool) -> None:
+    for i in range(n):
+        row[i * LANES + w] = source[i] if is_present else 0.0
+
+
+@inline
+def _take(row: Vector, source: Vector, w: int, n: int) -> None:
+    for i in range(n):
+        row[i] = source[i * LANES + w]
+
+
+@quick_entry
+def put_member(beliefs: Belief, w: int, belief: Belief) -> None:
+    """Make a belief about the state that of member w."""
+    _put(beliefs.mean, w, belief.mean, belief.n, True)
+    for j in range(belief.n):
+        _put(beliefs.root[j], w, belief.root[j], belief.n, True)
+
+
+@inline
+def take_member(belief: Belief, beliefs: Belief, w: int, count: int) -> None:
+    """Do the reverse, with so many rows of the root."""
+    n = belief.n = belief.width = beliefs.n
+    belief.count, belief.d = count, 0
+    _take(belief.mean, beliefs.mean, w, n)
+    for j in range(count):
+        _take(belief.root[j], beliefs.root[j], w, n)
+
+
+@kernel
+def _put_transition(team: Team, w: int, transition: Transition) -> None:
+    n, slot, own = transition.n, transition.slot, team.scratch.transition
+    own.ranks[0], team.lengths[w] = max(own.ranks[0], transition.ranks[slot]), transition.steps[slot]
+    for j in range(n):
+        _put(own.slots[0, j], w, transition.slots[slot, j], n, True)
+        _put(noise_root(own)[j], w, noise_root(transition)[j], n, j < transition.ranks[slot])
+
+
+@inline
+def _put_row(team: Team, w: int, sensors: Sensors, t: int) -> None:
+    """Give a member the independent elements of row t. A fixed site is one too."""
+    read(sensors, t)
+    for i in range(sensors.m):
+        sensors.value[i] = sensors.y[t, i] - sensors.offset[i]
+    require(separate(sensors, t) == status.DONE)
+    for i in range(sensors.m):
+        h, value, noise, is_present = sensors.design[i], 0.0, NO_READING, sensors.family[i] == GAUSSIAN
+        if is_present:
+            value, noise = sensors.value[i], sensors.noise[i]
+        elif given(sensors.sites):
+            sites, k = sensors.sites, (t - sensors.sites.first_row) * sensors.m + i
+            if sites.family[k] != ABSENT:
+                h, noise, is_present = sensors.H[i], 1.0 / sites.weight[k], True
+                value = sites.point[k] + sites.slope[k] * noise - sensors.offset[i]
+        team.value[i * LANES + w], team.noise[i * LANES + w] = value, noise
+        _put(team.design[i], w, h, sensors.n, is_present)
+
+
+@inline
+def _update(team: Team, m: int) -> None:
+    belief, gain, sums = team.scratch.belief, team.gain, team.sums
+    for i in range(m):
+        variance = update_root(belief, team.design[i], team.noise[i], gain, True)
+        innovation = team.value[i] - dot(team.design[i], belief.mean, belief.n)
+        update_mean(belief, gain, innovation)
+        nis = innovation / variance * innovation
+        sums[0], sums[1] = sums[0] - 0.5 * (LOG_TWO_PI + math.log(variance) + nis), sums[1] + nis
+
+
+@entry
+def filter_team(team: Team, scratch: Scratch, stop: int) -> int:
+    """Filter until that step. The log-likelihood of a member that failed is not finite."""
+    transition, belief, together = scratch.transition, scratch.belief, abreast(team.scratch)
+    for step in range(team.step, stop):
+        for w in range(LANES):
+            t = team.starts[w] + step
+            require(prepare(transition, t) == status.DONE)
+            if transition.steps[transition.slot] != team.lengths[w]:
+                _put_transition(team, w, transition)
+            if given(transition.drift):
+                _put(team.scratch.transition.drift, w, transition.drift, belief.n, True)
+            _put_row(team, w, scratch.sensors, t)
+        predict(together, False)
+        _update(abreast(team), scratch.sensors.m)
+        if given(together.records):
+            record(together.records, together.belief, False)
+        for w in range(LANES if given(scratch.state) or given(scratch.signal) else 0):
+            if team.firsts[w] <= step < team.stops[w]:
+                scratch.t = team.starts[w] + step
+                take_member(belief, team.scratch.belief, w, belief.n)
+                if given(scratch.signal):
+                    read(scratch.sensors, scratch.t)
+                    write_beliefs(scratch, scratch.state, scratch.signal, belief, -1)
+                else:
+                    write(scratch.state, scratch.t, belief, belief.n, -1)
+    team.step = stop
+    return status.DONE
+
+
+@quick_entry
+def begin_team_backward(team: Team) -> None:
+    """Start at the last step, whose e have their prior."""
+    noises = abreast(team.backward.noises)
+    for j in range(noises.n):
+        noises.mean[j] = 0.0
+        for i in range(noises.n):
+            noises.root[j, i] = 1.0 if i == j else 0.0
+
+
+@entry
+def smooth_team(team: Team, backward: Backward, scratch: Scratch, stop: int) -> int:
+    """Smooth back to that step, using up the records. Then `backward` has the first member's noises."""
+    records, noises, joint = abreast(team.scratch.records), abreast(team.backward.noises), abreast(team.backward.joint)
+    n, has_roots = joint.n, not backward.mean_only
+    for step in range(team.step - 1, stop - 1, -1):
+        end = records.end
+        start, width, extra, _, records.end = locate(records, end, n)
+        link, noise = as_matrix(records.data[start:], width), as_matrix(records.data[start - extra * n :], n)
+        smooth_mean(joint, noises, link, records.data[end - 1 - width :], width)
+        if has_roots:
+            map_root(joint, noises, link, width)
+            carry_root_back(noises, joint, noise, extra)
+        for w in range(LANES):
+            if team.firsts[w] <= step < team.stops[w]:
+                scratch.t = team.starts[w] + step
+                take_member(backward.joint, team.backward.joint, w, n * has_roots)
+                write_smoothed(backward, scratch, -1)
+    team.step = stop
+    take_member(backward.noises, team.backward.noises, 0, n)
+    return status.DONE
