@@ -47,7 +47,7 @@ def team_blueprint(n: int, m: int, smooths: bool, drifts: bool) -> Blueprint[Tea
 def suits_a_team(engine: Engine) -> bool:
     """Say whether each row is a linear step and a Gaussian update, with no more to do or to write."""
     scratch, sensors = engine.scratch, engine.scratch.sensors
-    has_more = scratch.jumps is not None or sensors.gate or scratch.predicted or scratch.predicted_signal
+    has_more = (engine.layout.smooths and (scratch.state or scratch.signal)) or scratch.jumps is not None or sensors.gate or scratch.predicted or scratch.predicted_signal
     is_linear = not (engine.functions or engine.channel.functions) and engine.channel.values.angles is None
     is_gaussian = not sensors.sites or (sensors.sites.fixed and not sensors.sites.scoring)
     asks_python = engine.system.calls_python and (len(engine.dt) > 1 or engine.system.is_varying)
@@ -158,8 +158,6 @@ class Stretches:
         drifts = scratch.transition.drift is not None
         self._team = team = team_blueprint(n, engine.channel.m, self.smooths, drifts).build()
         self._steps, self._join = stride + overlap, stride + warm_up
-        team.starts[:], team.firsts[1:] = self.first + stride * np.arange(LANES), warm_up
-        team.stops[:], team.stops[-1] = self._join, self._steps
         if self.smooths:
             size = self._steps * record_size(n, 0) * LANES
             self._records = (
@@ -167,8 +165,11 @@ class Stretches:
             )
             team.scratch.records, self._records.end = self._records, 0
         self._resume(self._head, self.first)
-        for w in range(LANES):
-            put_member.call(team.scratch.belief.address, w, scratch.belief.address)
+        for w, member in enumerate(team.members):
+            member.start, member.first = self.first + w * stride, warm_up if w else 0
+            member.stop = self._join if member.next else self._steps
+            member.sites, member.state, member.signal = scratch.sensors.sites, scratch.state, scratch.signal
+            put_member.call(team.address, w, scratch.belief.address)
 
         beliefs, sums = [], []
         for stop in (warm_up, self._join, self._steps):
@@ -181,13 +182,15 @@ class Stretches:
         if not (np.isfinite(sums).all() and _distance(beliefs[1][..., :-1], beliefs[0][..., 1:]) <= self._tolerance):
             return False
         last = self._head.copy()
-        last[[LOGLIK, NIS]] += sums[0][:, 0] + sums[1].sum(axis=1) + sums[2][:, -1]
+        last[[LOGLIK, NIS]] = sums[0][:, 0] + sums[1].sum(axis=1) + sums[2][:, -1]
         self._body(last)[:] = beliefs[2][..., -1]
         self._resume(last, engine.rows)
         return True
 
     def _smooth(self, backward: Any) -> bool:
         team, scratch, noises = self._team, self.engine.scratch, []
+        for member in team.members:
+            member.state, member.signal = backward.state, backward.signal
         begin_team_backward.call(team.address)
         for stop in (self._join, self._warm_up, 0):
             while team.step > stop:

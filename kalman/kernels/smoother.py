@@ -123,17 +123,6 @@ def carry_root_back(noises: Belief, joint: Belief, noise: Matrix, extra: int) ->
     compress(noises)
 
 
-@inline
-def write_smoothed(backward: Backward, scratch: Scratch, like: int) -> int:
-    """Write the outputs of row t from the joint belief."""
-    if given(backward.signal):
-        read(scratch.sensors, scratch.t)
-        return write_beliefs(scratch, backward.state, backward.signal, backward.joint, like)
-    if given(backward.state):
-        write(backward.state, scratch.t, backward.joint, backward.joint.n, like)
-    return status.DONE
-
-
 @entry
 def smooth_rows(backward: Backward, scratch: Scratch, records: Records) -> int:
     """Smooth the rows of one block of records, last to first."""
@@ -164,8 +153,13 @@ def smooth_rows(backward: Backward, scratch: Scratch, records: Records) -> int:
         if given(scratch.rotations):
             settle(joint, filtered_mean, scratch.rotations)
 
-        if write_smoothed(backward, scratch, scratch.t + 1 if steady else -1) != status.DONE:
-            return status.FUNCTION_FAILED
+        like = scratch.t + 1 if steady else -1
+        if given(backward.signal):
+            read(scratch.sensors, scratch.t)
+            if write_beliefs(scratch, backward.state, backward.signal, joint, like) != status.DONE:
+                return status.FUNCTION_FAILED
+        elif given(backward.state):
+            write(backward.state, scratch.t, joint, n, like)
 
         if not (backward.mean_only or steady):
             if is_repeat:

@@ -7,24 +7,23 @@ member's row and writes its results. Anything unusual, such as an exact observat
 
 import math
 
-import numpy as np
-
 from .._compiled.abreast import abreast, require
 from .._compiled.jit import entry, inline, kernel, quick_entry
 from .._compiled.lanes import LANES, aligned
 from .._compiled.structs import Struct
-from .._compiled.views import Integers, Matrix, Vector, as_matrix, given
+from .._compiled.views import Matrix, Vector, as_matrix, given
 from . import status
 from .algebra import LOG_TWO_PI, dot
 from .belief import Belief, map_root
 from .families import ABSENT, GAUSSIAN
 from .filter import write_beliefs
-from .outputs import write
+from .outputs import Output, write
 from .predict import predict
-from .records import locate, record
+from .records import Records, locate, record
 from .scratch import Scratch
 from .sensors import Sensors, read, separate
-from .smoother import Backward, carry_root_back, smooth_mean, write_smoothed
+from .sites import Sites
+from .smoother import Backward, carry_root_back, smooth_mean
 from .transition import Transition, noise_root, prepare
 from .update import update_mean, update_root
 
@@ -34,19 +33,31 @@ NO_READING = 1 / (2 * math.pi)
 """A gap is a reading of zero, of nothing, with this variance. Its density is then one."""
 
 
+class Member(Struct):
+    """One run of rows."""
+
+    next: "Member"
+    start: int
+    """Its row at step 0."""
+    first: int
+    stop: int
+    """The steps whose results it writes."""
+    dt: float
+    """The step for which the team has its transition."""
+    sites: Sites
+    state: Output
+    signal: Output
+    records: Records
+    """Those of any rows before `start`."""
+
+
 class Team(Struct):
     """The members at one step. Their floats lie abreast."""
 
     step: int
-    starts: Integers
-    """The row of each at step 0."""
-    firsts: Integers
-    stops: Integers
-    """The steps whose results each writes."""
+    leader: Member
     scratch: Scratch
     backward: Backward
-    lengths: Vector
-    """The dt for which each has its transition."""
     design: Matrix
     value: Vector
     noise: Vector
@@ -59,10 +70,18 @@ class Team(Struct):
         transition = Transition.abreast(n, drifts)
         scratch = Scratch(belief=Belief(n, columns, False, n, LANES), before=Belief(n, n, False, 0, LANES))
         super().__init__(scratch=scratch, backward=Backward(n, False, LANES) if smooths else None)
-        self.starts, self.firsts, self.stops = np.zeros((3, LANES), np.int64)
         self.design, self.gain, scratch.transition = aligned(m, n * LANES), aligned(columns * LANES), transition
         (self.value, self.noise), self.sums = aligned(2, m * LANES), aligned(2 * LANES)
-        self.lengths = np.full(LANES, np.nan)
+        for _ in range(LANES):
+            self.leader = Member(next=self.leader, dt=math.nan)
+
+    @property
+    def members(self) -> list[Member]:
+        """Each in the order of the lanes."""
+        found = [self.leader]
+        while found[-1].next is not None:
+            found.append(found[-1].next)
+        return found
 
 
 @inline
@@ -78,8 +97,9 @@ def _take(row: Vector, source: Vector, w: int, n: int) -> None:
 
 
 @quick_entry
-def put_member(beliefs: Belief, w: int, belief: Belief) -> None:
+def put_member(team: Team, w: int, belief: Belief) -> None:
     """Make a belief about the state that of member w."""
+    beliefs, team.sums[w], team.sums[LANES + w] = team.scratch.belief, belief.loglik, belief.nis
     _put(beliefs.mean, w, belief.mean, belief.n, True)
     for j in range(belief.n):
         _put(beliefs.root[j], w, belief.root[j], belief.n, True)
@@ -87,7 +107,7 @@ def put_member(beliefs: Belief, w: int, belief: Belief) -> None:
 
 @inline
 def take_member(belief: Belief, beliefs: Belief, w: int, count: int) -> None:
-    """Do the reverse, with so many rows of the root."""
+    """Copy the belief of member w, with so many rows of its root."""
     n = belief.n = belief.width = beliefs.n
     belief.count, belief.d = count, 0
     _take(belief.mean, beliefs.mean, w, n)
@@ -98,14 +118,14 @@ def take_member(belief: Belief, beliefs: Belief, w: int, count: int) -> None:
 @kernel
 def _put_transition(team: Team, w: int, transition: Transition) -> None:
     n, slot, own = transition.n, transition.slot, team.scratch.transition
-    own.ranks[0], team.lengths[w] = max(own.ranks[0], transition.ranks[slot]), transition.steps[slot]
+    own.ranks[0] = max(own.ranks[0], transition.ranks[slot])
     for j in range(n):
         _put(own.slots[0, j], w, transition.slots[slot, j], n, True)
         _put(noise_root(own)[j], w, noise_root(transition)[j], n, j < transition.ranks[slot])
 
 
 @inline
-def _put_row(team: Team, w: int, sensors: Sensors, t: int) -> None:
+def _put_row(team: Team, w: int, sensors: Sensors, sites: Sites, t: int) -> None:
     """Give a member the independent elements of row t. A fixed site is one too."""
     read(sensors, t)
     for i in range(sensors.m):
@@ -115,8 +135,8 @@ def _put_row(team: Team, w: int, sensors: Sensors, t: int) -> None:
         h, value, noise, is_present = sensors.design[i], 0.0, NO_READING, sensors.family[i] == GAUSSIAN
         if is_present:
             value, noise = sensors.value[i], sensors.noise[i]
-        elif given(sensors.sites):
-            sites, k = sensors.sites, (t - sensors.sites.first_row) * sensors.m + i
+        elif given(sites):
+            k = (t - sites.first_row) * sensors.m + i
             if sites.family[k] != ABSENT:
                 h, noise, is_present = sensors.H[i], 1.0 / sites.weight[k], True
                 value = sites.point[k] + sites.slope[k] * noise - sensors.offset[i]
@@ -135,33 +155,44 @@ def _update(team: Team, m: int) -> None:
         sums[0], sums[1] = sums[0] - 0.5 * (LOG_TWO_PI + math.log(variance) + nis), sums[1] + nis
 
 
+@inline
+def _write(team: Team, scratch: Scratch, belief: Belief, beliefs: Belief, count: int) -> None:
+    """Write each member's outputs at the present step, by way of an ordinary belief."""
+    member = team.leader
+    for w in range(LANES if given(member.state) or given(member.signal) else 0):
+        if member.first <= team.step < member.stop:
+            scratch.t = member.start + team.step
+            take_member(belief, beliefs, w, count)
+            if given(member.signal):
+                read(scratch.sensors, scratch.t)
+                write_beliefs(scratch, member.state, member.signal, belief, -1)
+            else:
+                write(member.state, scratch.t, belief, belief.n, -1)
+        member = member.next
+
+
 @entry
 def filter_team(team: Team, scratch: Scratch, stop: int) -> int:
-    """Filter until that step. The log-likelihood of a member that failed is not finite."""
-    transition, belief, together = scratch.transition, scratch.belief, abreast(team.scratch)
-    for step in range(team.step, stop):
+    """Filter until that step, and keep records or else write the outputs. A failure leaves `sums` not finite."""
+    transition, n, together = scratch.transition, scratch.transition.n, abreast(team.scratch)
+    while team.step < stop:
+        member = team.leader
         for w in range(LANES):
-            t = team.starts[w] + step
-            require(prepare(transition, t) == status.DONE)
-            if transition.steps[transition.slot] != team.lengths[w]:
+            require(prepare(transition, member.start + team.step) == status.DONE)
+            if transition.steps[transition.slot] != member.dt:
+                member.dt = transition.steps[transition.slot]
                 _put_transition(team, w, transition)
             if given(transition.drift):
-                _put(team.scratch.transition.drift, w, transition.drift, belief.n, True)
-            _put_row(team, w, scratch.sensors, t)
+                _put(team.scratch.transition.drift, w, transition.drift, n, True)
+            _put_row(team, w, scratch.sensors, member.sites, member.start + team.step)
+            member = member.next
         predict(together, False)
         _update(abreast(team), scratch.sensors.m)
         if given(together.records):
             record(together.records, together.belief, False)
-        for w in range(LANES if given(scratch.state) or given(scratch.signal) else 0):
-            if team.firsts[w] <= step < team.stops[w]:
-                scratch.t = team.starts[w] + step
-                take_member(belief, team.scratch.belief, w, belief.n)
-                if given(scratch.signal):
-                    read(scratch.sensors, scratch.t)
-                    write_beliefs(scratch, scratch.state, scratch.signal, belief, -1)
-                else:
-                    write(scratch.state, scratch.t, belief, belief.n, -1)
-    team.step = stop
+        else:
+            _write(team, scratch, scratch.belief, team.scratch.belief, n)
+        team.step += 1
     return status.DONE
 
 
@@ -177,22 +208,17 @@ def begin_team_backward(team: Team) -> None:
 
 @entry
 def smooth_team(team: Team, backward: Backward, scratch: Scratch, stop: int) -> int:
-    """Smooth back to that step, using up the records. Then `backward` has the first member's noises."""
+    """Smooth back to that step, using up the records. Then `backward` has the leader's noises."""
     records, noises, joint = abreast(team.scratch.records), abreast(team.backward.noises), abreast(team.backward.joint)
     n, has_roots = joint.n, not backward.mean_only
-    for step in range(team.step - 1, stop - 1, -1):
-        end = records.end
+    while team.step > stop:
+        end, team.step = records.end, team.step - 1
         start, width, extra, _, records.end = locate(records, end, n)
         link, noise = as_matrix(records.data[start:], width), as_matrix(records.data[start - extra * n :], n)
         smooth_mean(joint, noises, link, records.data[end - 1 - width :], width)
         if has_roots:
             map_root(joint, noises, link, width)
             carry_root_back(noises, joint, noise, extra)
-        for w in range(LANES):
-            if team.firsts[w] <= step < team.stops[w]:
-                scratch.t = team.starts[w] + step
-                take_member(backward.joint, team.backward.joint, w, n * has_roots)
-                write_smoothed(backward, scratch, -1)
-    team.step = stop
+        _write(team, scratch, backward.joint, team.backward.joint, n * has_roots)
     take_member(backward.noises, team.backward.noises, 0, n)
     return status.DONE

@@ -130,7 +130,7 @@ def test_an_outage_just_after_a_join_spoils_only_the_backward_pass(attempts, mon
         stretches.Stretches, "_smooth", lambda self, back: teams.append(self._team) or smooth(self, back)
     )
     kalman.smooth(y, model)
-    join, warm_up = teams[0].starts[1] + teams[0].firsts[1], teams[0].firsts[1]
+    join, warm_up = (second := teams[0].leader.next).start + second.first, second.first
     y[join : join + warm_up + 5] = np.nan
     assert_same(kalman.smooth(y, model), row_by_row(kalman.smooth, y, model)[0], 1e-12)
     assert attempts == [True, True, True, False]
