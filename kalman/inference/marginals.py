@@ -17,7 +17,7 @@ from . import passes
 from .engine import Engine
 from .job import SIGNALS, STATES, Job, Moments, Outcome, has_hindsight, screened
 from .laplace_smoother import Approximation, LaplaceSmoother, NoModeError
-from .neighbours import FORECAST_TEMPERING, Track, determined, no_sites, site_table
+from .neighbours import FORECAST_TEMPERING, Track, determined, no_sites, site_columns
 from .predictive import Marginal, Readout
 from .skew import SCORES, Skew
 from .system import system_of
@@ -87,6 +87,14 @@ def smoother_gain(filtered: Array, F: Array, predicted: Array) -> Array:
     return gain
 
 
+def _propagated(job: Job, laplace: Approximation) -> Approximation:
+    """Return the sites that expectation propagation reaches from those at the mode."""
+    mode = LaplaceSmoother(job.engine(smooths=True))
+    mode.restore(laplace)
+    mode.propagate()
+    return mode.result()
+
+
 def smoothed_track(mode: LaplaceSmoother, F: Array, H: Array) -> Track:
     """Return the track under a smoother's present sites. Its engine is left with the last belief."""
     engine, rows = mode.engine, mode.rows
@@ -100,7 +108,9 @@ def smoothed_track(mode: LaplaceSmoother, F: Array, H: Array) -> Track:
     engine.run()
     filtered, predicted, state, signal = moments
     gains = smoother_gain(np.roll(filtered.spread, 1, axis=0), F[:rows], predicted.spread)
-    return Track(state, signal, state, gains, H[:rows], site_table(mode.sites).reshape(rows, mode.m, -1))
+    return Track(
+        state, signal, state, gains, H[:rows], np.column_stack(site_columns(mode.sites)).reshape(rows, mode.m, -1)
+    )
 
 
 def _going_on(track: Track, span: slice, outputs: dict[str, Moments], F: Array, H: Array, sites: Array) -> Track:
@@ -152,9 +162,10 @@ class Refiltering:
         solved, sites = smoothed_track(mode, self.F, self.H), no_sites(end - stop, m)
         engine.start = solver.conclude()[1]
         engine.restart(True, stop)
+        latest = site_columns(engine.scratch.sensors.sites)
         for t in range(stop, end):
             engine.forward(t + 1)
-            sites[t - stop] = site_table(engine.scratch.sensors.sites)[:m]
+            sites[t - stop] = np.transpose(latest)[:m]
         return _going_on(solved, slice(stop, end), self.outputs, self.F, self.H, sites)
 
 
@@ -209,7 +220,10 @@ class Marginals:
         job = self.job._replace(method="moments", start=start)
         if not job.smooth:
             return passes.run(job, STATES + SIGNALS, False)
-        return passes.run(job, ("signal",), False, self.outcome.approximation if self.job.method == "moments" else None)
+        found = self.outcome.approximation
+        if self.job.method != "moments":
+            found = None if found is None or self._is_nonlinear else _propagated(job, found)
+        return passes.run(job, ("signal",), False, found)
 
     @cached_property
     def _design(self) -> Array:

@@ -4,29 +4,39 @@ Under Gaussian sites the signals are jointly Gaussian. One signal's density is m
 mean ratio of its likelihood to its site, given that signal (the factorised correction of Cseke and Heskes 2011).
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
-from ..kernels.families import ABSENT, BINOMIAL, GAMMA, NEGATIVE_BINOMIAL, OWN, POISSON
+from ..kernels.families import ABSENT, OWN
 from ..kernels.sites import Sites
 from .job import Moments
+from .kernels.neighbours import (
+    FAMILY,
+    LAGS,
+    MEAN,
+    MOST_NEIGHBOURS,
+    POWER,
+    REGRESSION,
+    REST,
+    SHAPE,
+    SIZE,
+    WEIGHT,
+    Walk,
+    Y,
+    find_neighbours,
+)
+from .kernels.quadrature import HERMITE, REFINEMENT, correct
 from .predictive import Marginal, log_likelihood
-from .skew import BATCH, SCORES, Skew, nodes_for, tabulated
+from .skew import BATCH, SCORES, TAILS, WEIGHTS, Skew, nodes_for
 
-LAGS = 320
-"""How many rows each way are searched for neighbours. Those beyond keep their Gaussian sites."""
-WEAK = 0.1
-"""A neighbour's effect goes as the cube of its correlation, so below this it is left out."""
-MOST_NEIGHBOURS = 48
-"""If there are more, so many are picked in proportion to their effect, and weighted to stand for the rest."""
 TEMPERING, FORECAST_TEMPERING = 2.0, 128.0
-"""Powers for `_tempering`, chosen against a grid: with none, rates after a long run of zeros come out far too low.
+"""Powers that temper a neighbour, chosen against a grid: with none, rates after a long run of zeros come out far too low.
 A forecast depends on the past only through the last state, so it counts just the neighbours closest to that."""
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
-FAMILY, Y, SIZE, SHAPE, POINT, SLOPE, WEIGHT = range(7)
-"""The columns of a table of sites."""
+SIGNALS_AT_ONCE = 512
+"""Their tables of neighbours stay in the processor's cache."""
 
 
 def determined(values: Array) -> Array:
@@ -34,55 +44,32 @@ def determined(values: Array) -> Array:
     return np.where(np.isfinite(values), values, 0.0)
 
 
-def site_table(sites: Sites) -> Array:
-    """Return a row for each site."""
-    return np.stack([sites.family, sites.y, sites.size, sites.shape, sites.point, sites.slope, sites.weight], axis=1)
+def site_columns(sites: Sites) -> list[Array]:
+    """Return views of what a table of sites holds."""
+    return [sites.family, sites.y, sites.size, sites.shape, sites.point, sites.slope, sites.weight]
 
 
-def _log_ratios(sites: Array, signals: Array, own: list[Any]) -> Array:
-    """Return the logarithm of each likelihood over its site at a row of signals, less a constant."""
-    away = signals - sites[:, POINT, None]
-    logs = (sites[:, WEIGHT, None] / 2 * away - sites[:, SLOPE, None]) * away
-    for family in np.unique(sites[:, FAMILY]):
-        which = np.flatnonzero(sites[:, FAMILY] == family)
-        signal, (y, size, shape) = signals[which], sites[which, Y:POINT].T[..., None]
-        if family == POISSON:
-            logs[which] += y * signal - size * np.exp(signal)
-        elif family == NEGATIVE_BINOMIAL:
-            logs[which] += y * signal - (y + shape) * np.log1p(size / shape * np.exp(signal))
-        elif family == BINOMIAL:
-            logs[which] += y * signal - size * np.logaddexp(0, signal)
-        elif family == GAMMA:
-            logs[which] -= shape * (signal + y / size * np.exp(-signal))
-        else:
-            for k in np.unique(shape):
-                its = shape[:, 0] == k
-                logs[which[its]] += log_likelihood(own[int(k)], y[its], signal[its], size[its])
-    return np.fmax(logs, -1e100)
+def _own_likelihoods(near: Array, counts: Any, z: Array, own: list[Any]) -> Array:
+    """Return what `correct` needs of users' densities, which are far quicker for many signals at once."""
+    sites, is_used = near.reshape(-1, near.shape[2]), (np.arange(MOST_NEIGHBOURS) < counts[:, None]).ravel()
+    logs = np.empty((len(sites), len(z), len(HERMITE)))
+    for k, sensor in enumerate(own):
+        if (its := is_used & (sites[:, FAMILY] == OWN) & (sites[:, SHAPE] == k)).any():
+            y, size, mean, slope, rest = sites[its][:, [Y, SIZE, MEAN, REGRESSION, REST]].T[..., None, None]
+            with np.errstate(all="ignore"):
+                logs[its] = log_likelihood(sensor, y, mean + slope * z[:, None] + rest * HERMITE, size)
+    return logs
 
 
-class _Neighbours(NamedTuple):
-    """For each of k signals, some others (k, j): their places among the sites, moments, and covariances with it."""
-
-    place: Any
-    mean: Array
-    variance: Array
-    covariance: Array
-
-
-def _pick(effect: Array) -> Array:
-    """Return a weight for each neighbour. Those of small effect are sampled systematically, so many are zero."""
-    is_few = np.count_nonzero(effect, axis=1, keepdims=True) <= MOST_NEIGHBOURS
-    chance = np.where(is_few, effect > 0, np.minimum(MOST_NEIGHBOURS * effect / effect.sum(axis=1, keepdims=True), 1))
-    return np.where(np.diff(np.floor(chance.cumsum(axis=1) + 0.5), axis=1, prepend=0) > 0, 1 / chance, 0.0)
-
-
-def _tempering(explained: Array, power: float) -> Array:
-    """Return the power of each neighbour's factor, from the share of its variance that the signal explains.
-
-    The rest of that variance is largely shared between neighbours, so a plain product would count it many times over.
-    """
-    return np.nan_to_num(explained / explained.max(axis=1, keepdims=True)) ** power
+def _quantiles(near: Array, counts: Any, mean: Array, std: Array, own: list[Any]) -> Iterator[tuple[Any, Array]]:
+    """Yield some of the signals that have neighbours, with their corrected quantiles in units of their Gaussians."""
+    for z, alike in nodes_for(mean, np.where(counts > 0, std, np.nan)):
+        work, size = np.empty((5, len(z) * REFINEMENT)), len(alike) * MOST_NEIGHBOURS * len(z) * len(HERMITE)
+        for which in np.array_split(alike, min(len(alike), 1 + size // BATCH)) if own else [alike]:
+            logs = _own_likelihoods(near[which], counts[which], z, own) if own else None
+            found = np.empty((len(which), len(SCORES)))
+            correct.call(near, counts, which, len(which), z, len(z), logs, work, TAILS, len(TAILS) - 1, found)
+            yield which, found
 
 
 class Track(NamedTuple):
@@ -115,41 +102,23 @@ class Track(NamedTuple):
         ]
         return Track(*joined)
 
-    def _earlier(self, rows: Any, is_predicted: bool) -> list[_Neighbours]:
-        """Smooth back from each of those rows at once, and return the signals at each lag, shape (k, m, m)."""
-        start, m = self.before if is_predicted else self.state, self.H.shape[1]
-        mean, cov, found = determined(start.mean[rows]), determined(start.spread[rows]), []
-        cross = cov @ self.H[rows].mT
-        scale = np.sqrt(np.einsum("kmn,knm->km", self.H[rows], cross))[:, None]
-        for lag in range(min(LAGS, rows.max()) + 1):
-            t = (rows - lag).clip(0)
-            H, state_cov = self.H[t], determined(self.state.spread[t])
-            if lag:
-                later = (t + 1).clip(max=rows)
-                gain = self.gains[later] * (rows >= lag)[:, None, None]
-                shift = np.einsum("kij,kj->ki", gain, mean - determined(self.before.mean[later]))
-                mean, cross = determined(self.state.mean[t]) + shift, gain @ cross
-                cov = state_cov + gain @ (cov - determined(self.before.spread[later])) @ gain.mT
-            if not (np.abs(cross) > WEAK * scale * np.sqrt(cov.diagonal(0, 1, 2))[..., None]).any():
-                break
-            if lag or not is_predicted:
-                signal = self.signal.mean[t] + np.einsum("kmn,kn->km", H, mean - determined(self.state.mean[t]))
-                variance = self.signal.spread[t] + ((H @ (cov - state_cov)) * H).sum(axis=2)
-                found.append(_Neighbours(t[:, None] * m + np.arange(m), signal, variance, (H @ cross).mT))
-        return found
-
-    def _later(self, rows: Any) -> list[_Neighbours]:
-        """Return the smoothed signals at each lead."""
-        (T, m, _), regression, found = self.H.shape, self.H[rows], []
-        for lead in range(1, min(LAGS + 1, T - rows.min())):
-            t = (rows + lead).clip(max=T - 1)
-            regression = regression @ self.gains[t] * (rows + lead < T)[:, None, None]
-            cross = regression @ determined(self.state.spread[t])
-            if not ((cross * regression).sum(axis=2) > WEAK**2 * self.signal.spread[rows]).any():
-                break
-            moments = self.signal.mean[t], self.signal.spread[t]
-            found.append(_Neighbours(t[:, None] * m + np.arange(m), *moments, cross @ self.H[t].mT))
-        return found
+    def _walk(self, is_predicted: bool, is_smoothed: bool, power: float) -> Walk:
+        """Set the track up for `find_neighbours`."""
+        (T, m, n), dense = self.H.shape, np.ascontiguousarray
+        walk = Walk(rows=T, m=m, n=n, is_predicted=is_predicted, is_smoothed=is_smoothed, tempering=power)
+        walk.H, walk.gains, walk.cov = dense(self.H), dense(self.gains), dense(determined(self.state.spread))
+        walk.signal_mean, walk.signal_variance = map(np.ravel, self.signal)
+        walk.sites = dense(self.sites.reshape(T * m, -1))
+        if is_smoothed:
+            walk.transposed_gains = dense(self.gains.mT)
+        else:
+            shift = determined(self.state.mean) - determined(self.before.mean)
+            walk.updates = dense(np.hstack([walk.cov - determined(self.before.spread), shift[:, None]]))
+        room = (2 * LAGS + 1) * m
+        (walk.change, walk.product), (walk.cross, walk.regression) = np.empty((2, n + 1, n)), np.empty((2, m, n))
+        walk.means, walk.variances, walk.effects = np.empty((3, room))
+        walk.places, walk.covariances = np.empty(room, np.int64), np.empty((m, room))
+        return walk
 
     def marginal(
         self,
@@ -161,49 +130,24 @@ class Track(NamedTuple):
         is_smoothed: bool = False,
         power: float = TEMPERING,
     ) -> Marginal:
-        """Correct the signals at those rows, whose moments under the sites are `gaussian`."""
-        m, (mean, variance) = self.H.shape[1], map(np.array, gaussian)
-        shape = np.tile(SCORES, (*mean.shape, 1))
-        for batch in np.array_split(np.arange(len(rows)), min(len(rows), 1 + len(rows) * m * m * LAGS // BATCH)):
+        """Correct the signals at some consecutive rows, whose moments under the sites are `gaussian`."""
+        walk, (T, m) = self._walk(is_predicted, is_smoothed, power), gaussian.mean.shape
+        mean, variance = (np.array(each, order="C") for each in gaussian)
+        skew, step = Skew(np.tile(SCORES, (T, m, 1)), np.zeros((T, m), bool)), 1 + SIGNALS_AT_ONCE // m
+        near = np.empty((min(step, T) * m, MOST_NEIGHBOURS, POWER + 1))
+        for start in range(0, T, step):
+            span = slice(start, start + step)
+            counts = np.empty(mean[span].size, np.int64)
+            find_neighbours.call(walk.address, int(rows[start]), len(mean[span]), variance[span], near, counts)
             with np.errstate(all="ignore"):
-                lags = self._earlier(rows[batch], is_predicted) + (self._later(rows[batch]) if is_smoothed else [])
-                for i in range(m if lags else 0):
-                    *others, covariance = zip(*lags, strict=True)
-                    place, means, variances = map(np.hstack, others)
-                    near = _Neighbours(place, means, variances, np.hstack([each[:, i] for each in covariance]))
-                    for which, quantiles in self._quantiles(
-                        near, mean[batch, i], np.sqrt(variance[batch, i]), own, power
-                    ):
-                        t, (centre, spread, standard) = batch[which], quantiles
-                        mean[t, i] += centre * np.sqrt(variance[t, i])
-                        variance[t, i], shape[t, i] = variance[t, i] * spread, standard
-        return Marginal(mean, variance, Skew(shape, (shape != SCORES).any(axis=-1)))
-
-    def _quantiles(self, near: _Neighbours, mean: Array, std: Array, own: list[Any], power: float) -> Any:
-        """Yield some of the signals, with their corrected distributions in units of the Gaussian ones."""
-        sites = self.sites.reshape(-1, self.sites.shape[2])
-        slope = (near.covariance / std[:, None]).clip(-np.sqrt(near.variance), np.sqrt(near.variance))
-        is_used = np.isin(sites[near.place, FAMILY], (POISSON, NEGATIVE_BINOMIAL, BINOMIAL, GAMMA, OWN))
-        is_used &= np.isfinite(near.mean + near.variance + slope) & (slope**2 > WEAK**2 * near.variance)
-        weights = _pick(np.where(is_used, sites[near.place, WEIGHT] * np.abs(slope) ** 3, 0.0))
-        weights = weights * _tempering(np.where(is_used, slope**2 / near.variance, 0.0), power)
-        rest = np.sqrt((near.variance - slope**2).clip(0))
-        for z, alike in nodes_for(mean, np.where(weights.any(axis=1), std, np.nan)):
-            size = int(np.count_nonzero(weights[alike])) * len(z) * len(_NODES)
-            for which in np.array_split(alike, min(len(alike), 1 + size // BATCH)):
-                row, column = np.nonzero(weights[which])
-                pairs = which[row], column
-                signals = near.mean[pairs][:, None] + slope[pairs][:, None] * z
-                signals = signals[:, None] + (rest[pairs][:, None] * _NODES)[..., None]
-                ratios = _log_ratios(sites[near.place[pairs]], signals.reshape(len(row), -1), own).reshape(
-                    signals.shape
-                )
-                peak = ratios.max(axis=1)
-                logs = (peak + np.log(_WEIGHTS @ np.exp(ratios - peak[:, None]))) * weights[pairs][:, None]
-                yield (
-                    which,
-                    tabulated(z, np.add.reduceat(logs, np.searchsorted(row, np.arange(len(which)))) - z * z / 2),
-                )
+                std = np.sqrt(variance[span]).ravel()
+                for which, quantiles in _quantiles(near, counts, mean[span].flatten(), std, own):
+                    at, centre = np.divmod(start * m + which, m), quantiles @ WEIGHTS
+                    quantiles -= centre[:, None]
+                    spread = quantiles**2 @ WEIGHTS
+                    mean[at], variance[at] = mean[at] + centre * std[which], variance[at] * spread
+                    skew.quantiles[at], skew.is_skewed[at] = quantiles / np.sqrt(spread)[:, None], True
+        return Marginal(mean, variance, skew)
 
 
 def no_sites(rows: int, m: int) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from ..angles import difference, displaced, rotations_in
 from ..arrays import Array
 from ..model.structure import arguments
-from ..observe import Family, Normal, family_of, normal_grid, own_given
+from ..observe import OWN, Family, Normal, family_of, normal_grid, own_given
 from .measurement import Measurement
 from .skew import SCORES, WEIGHTS, Skew, at_scores, tilted
 
@@ -68,10 +68,10 @@ class _OwnDistribution:
 
     def moments(self, mean: Array, variance: Array, size: Array) -> tuple[Array, Array, Array]:
         nodes, weights = normal_grid(0.25)
-        each = self.given(mean[..., None] + np.sqrt(variance)[..., None] * nodes, size[..., None])
-        responses = each.mean() + 0 * nodes
+        signals = mean[..., None] + np.sqrt(variance)[..., None] * nodes
+        responses, noises = _moments_at(OWN, self, signals, size[..., None])
         expected = responses @ weights
-        return expected, (responses - expected[..., None]) ** 2 @ weights, (each.var() + 0 * responses) @ weights
+        return expected, (responses - expected[..., None]) ** 2 @ weights, noises @ weights
 
     @property
     def discrete(self) -> bool:
@@ -189,13 +189,17 @@ class Readout:
         """Return the mean and variance of the response, and the mean variance of y about it."""
         with np.errstate(all="ignore"):
             plain, mean, variance = self.in_degrees(mean, variance, cov)
-            gaussians = (mean, variance) if skew is None else skew.components(mean, variance)
-            each = [sensor.moments(*rest) for sensor, *rest in plain._each(*gaussians)]
+            each = [sensor.moments(*rest) for sensor, *rest in plain._each(mean, variance)]
             expected, spread, noise = map(np.hstack, zip(*each, strict=True))
             if skew is not None:
-                between = (expected - (expected @ WEIGHTS)[..., None]) ** 2
-                spread = np.where(np.isinf(expected), np.inf, spread + between)
-                expected, spread, noise = expected @ WEIGHTS, spread @ WEIGHTS, noise @ WEIGHTS
+                signals = mean[..., None] + np.sqrt(variance)[..., None] * skew.quantiles
+                pairs = zip(self.measurement.families, plain._each(signals), strict=True)
+                responses, noises = map(np.hstack, zip(*(_moments_at(f, *rest) for f, rest in pairs), strict=True))
+                average = responses @ WEIGHTS
+                between = np.where(np.isinf(average), np.inf, (responses - average[..., None]) ** 2 @ WEIGHTS)
+                expected, spread, noise = np.where(
+                    skew.is_skewed, (average, between, noises @ WEIGHTS), (expected, spread, noise)
+                )
         unknown = np.isinf(variance)
         return expected, np.where(unknown, np.inf, spread), np.where(unknown & np.isnan(noise), np.inf, noise)
 
@@ -289,6 +293,17 @@ class Readout:
         return self.measurement.inverse(y)
 
 
+def _moments_at(family: Family, sensor: Any, signal: Array, size: Array) -> tuple[Array, Array]:
+    """Return the mean and variance of y at known signals, without the quadrature that some sensors' `moments` have."""
+    if family.is_own:
+        given = sensor.given(signal, size)
+        return given.mean() + 0 * signal, given.var() + 0 * signal
+    if family.link == "logit":
+        chance = sensor.response(signal, 1.0)
+        return size * chance, size * chance * (1 - chance)
+    return sensor.moments(signal, np.zeros(()), size)[::2]
+
+
 def _drawn(sensor: Any, family: Family, signal: Array, size: Array, rng: np.random.Generator) -> Array:
     """Draw a non-Gaussian sensor's y. scipy refuses a NaN, so any other number stands in for one."""
     is_known = ~np.isnan(signal + size)
@@ -335,8 +350,8 @@ class _Mixture:
         with np.errstate(all="ignore"):
             if self.family.is_gaussian:
                 return self.sensor.given(self.mean, self.std**2 + self.size).cdf(y)
-            probability = np.empty_like(y)
-            for rows in np.array_split(np.arange(len(y)), 1 + y.size * len(self.nodes) // 1_000_000):
+            probability, asked = np.full_like(y, np.nan), np.flatnonzero(~np.isnan(y).all(axis=1))
+            for rows in np.array_split(asked, 1 + len(asked) * y.shape[1] * len(self.nodes) // 1_000_000):
                 each = self.sensor.given(self._signals(rows, self.nodes), self.size[rows, :, None]).cdf(
                     y[rows, :, None]
                 )
@@ -359,10 +374,10 @@ class _Mixture:
             if not self.family.discrete:
                 return self._false_position(probability, low, high)
             for _ in range(MOST_HALVINGS):
-                if not (high - low > 1).any():
-                    break
                 middle = np.ceil((low + high) / 2)
-                enough = self.cdf(middle) >= probability
+                if not (is_open := middle < high).any():
+                    break
+                enough = self.cdf(np.where(is_open, middle, np.nan)) >= probability
                 low, high = np.where(enough, low, middle), np.where(enough, middle, high)
         return high + 0.0  # Not -0.
 

@@ -4,6 +4,8 @@ It comes from a log-density at some nodes. For a nonlinear model it is that of t
 propagation: the true likelihood, times a Gaussian that stands for all else that is known.
 """
 
+import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,10 +13,13 @@ import numpy as np
 
 from ..arrays import Array
 from ..observe import normal_grid
+from .kernels.quadrature import find_quantiles
 
 SPACING = 0.25
 SCORES, WEIGHTS = normal_grid(SPACING)
 """A shape has the quantiles at these normal scores. So the scores are themselves the shape of a Gaussian."""
+TAILS = np.array([math.erfc(-score / math.sqrt(2)) / 2 for score in SCORES[SCORES <= 0]])
+"""The probability below each of those quantiles, up to the median."""
 REACH, NODES = 14.0, 449
 """A tilted distribution is integrated so many standard deviations each way, as one tail may be only exponential."""
 WIDEST_STEP, MOST_DOUBLINGS = 0.125, 6
@@ -24,12 +29,6 @@ COARSE_STEP, SPAN, STRETCH = 0.75, 9.0, 3.0
 of them. The step in u is halved until it is no longer than the coarse one on the link's scale too."""
 ORDINARY = 30.0
 """A signal too wide for that has such steps only this far from zero, where a count can cut it off."""
-REFINEMENT = 16
-"""A spline puts so many nodes in each of those steps."""
-TAIL = 4.0
-"""Beyond so many standard deviations a density may only fall, whatever errors its correction has summed up."""
-OFFSET, DEEPEST = 16.0, 1e4
-"""The spline is of log(OFFSET + the fall in log-density). The fall is capped, as a cliff would make the spline ring."""
 BATCH = 200_000
 """How many nodes are worked on at once."""
 MOST_STEPS, TOLERANCE = 60, 1e-6
@@ -74,14 +73,6 @@ def _standardised(loglik: Array, z: Array) -> Array:
     return masses
 
 
-def _scores(masses: Array) -> Array:
-    """Return the normal scores of the edges between each row's masses, keeping the digits of both tails."""
-    from scipy.special import ndtri
-
-    below, above = masses.cumsum(axis=1)[:, :-1], masses[:, ::-1].cumsum(axis=1)[:, -2::-1]
-    return np.sign(above - below) * ndtri(np.minimum(below, above).clip(1e-300))
-
-
 def tilted(loglik: Callable[[Any, Array], Array], mean: Array, std: Array) -> Array:
     """Return the shapes (k, scores) of the tilted distributions that have those means and standard deviations.
 
@@ -91,16 +82,17 @@ def tilted(loglik: Callable[[Any, Array], Array], mean: Array, std: Array) -> Ar
     doublings = np.ceil(np.log2(std * 2 * REACH / (NODES - 1) / WIDEST_STEP)).clip(0, MOST_DOUBLINGS).astype(int)
     for doubling in np.unique(doublings):
         z, alike = np.linspace(-REACH, REACH, ((NODES - 1) << doubling) + 1), np.flatnonzero(doublings == doubling)
-        edges = (z[1:] + z[:-1]) / 2
+        work = np.tile(z, (4, 1))
         for which in np.array_split(alike, 1 + len(alike) * len(z) // BATCH):
             with np.errstate(all="ignore"):
                 logs = loglik(which, mean[which, None] + std[which, None] * z)
-                masses = _standardised(np.where(np.isfinite(logs), logs, -np.inf), z)
-            for i, each in zip(which, _scores(masses), strict=True):
-                shapes[i] = np.interp(SCORES, each, edges)
+                logs = np.log(_standardised(np.where(np.isfinite(logs), logs, -np.inf), z))
+            for i, work[1] in zip(which, logs, strict=True):
+                find_quantiles.call(work, len(z) - 1, TAILS, len(TAILS) - 1, shapes[i])
     return shapes
 
 
+@functools.cache
 def _coarse_nodes(doublings: float) -> Array:
     u = np.linspace(-SPAN, SPAN, (round(2 * SPAN / COARSE_STEP) << int(doublings)) + 1)
     return STRETCH * np.sinh(u / STRETCH)
@@ -117,23 +109,6 @@ def nodes_for(mean: Array, std: Array) -> Iterator[tuple[Array, Any]]:
         yield np.concatenate([z[z < close[0] - gap], close, z[z > close[-1] + gap]]), np.array([i])
 
 
-def tabulated(z: Array, logs: Array) -> tuple[Array, Array, Array]:
-    """Return the mean, variance and shape of each distribution, from its log-density at the nodes z."""
-    from scipy.interpolate import CubicSpline
-
-    for tail in np.flatnonzero(z < -TAIL)[::-1], np.flatnonzero(z > TAIL):
-        logs[:, tail] = np.minimum.accumulate(logs[:, tail], axis=1)
-    edges = np.interp(np.arange((len(z) - 1) * REFINEMENT + 1) / REFINEMENT, np.arange(len(z)), z)
-    # A count cuts a log-density off exponentially, which a spline follows only after another logarithm.
-    depth = np.log(OFFSET + (logs.max(axis=1, keepdims=True) - logs).clip(max=DEEPEST))
-    between = np.exp(CubicSpline(z, depth, axis=1)((edges[1:] + edges[:-1]) / 2))
-    masses = _normalised(np.log(np.diff(edges)) - between)[0]
-    quantiles = np.array([np.interp(SCORES, each, edges[1:-1]) for each in _scores(masses)])
-    mean = quantiles @ WEIGHTS
-    variance = (quantiles - mean[:, None]) ** 2 @ WEIGHTS
-    return mean, variance, (quantiles - mean[:, None]) / np.sqrt(variance)[:, None]
-
-
 def at_scores(quantiles: Array, scores: Array) -> Array:
     """Interpolate tables of quantiles, along their last axis, at other normal scores."""
     place = (scores - SCORES[0]) / SPACING
@@ -146,8 +121,3 @@ class Skew(NamedTuple):
 
     quantiles: Array
     is_skewed: Any
-
-    def components(self, mean: Array, variance: Array) -> tuple[Array, Array]:
-        """Return the means and variances (T, m, scores) of Gaussians whose mixture, by `WEIGHTS`, is the signal."""
-        means = mean[..., None] + np.where(self.is_skewed, np.sqrt(variance), 0.0)[..., None] * self.quantiles
-        return means, np.broadcast_to(np.where(self.is_skewed, 0.0, variance)[..., None], means.shape)

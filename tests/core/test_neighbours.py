@@ -1,17 +1,82 @@
-"""The correction for neighbours has the likelihoods in NumPy, which must be those of the kernels."""
+"""The compiled correction for neighbours, against dense algebra and fine quadrature."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special, stats
 
-from kalman.inference.neighbours import _log_ratios
+from kalman.inference.job import Moments
+from kalman.inference.kernels.quadrature import find_quantiles
+from kalman.inference.neighbours import TEMPERING, Track
+from kalman.inference.skew import SCORES, TAILS
 from kalman.kernels import families
 
+SIZE, SHAPE = 7.0, 2.5
+LIKELIHOODS = {
+    families.POISSON: lambda y, x: y * x - SIZE * np.exp(x),
+    families.NEGATIVE_BINOMIAL: lambda y, x: y * x - (y + SHAPE) * np.log1p(SIZE / SHAPE * np.exp(x)),
+    families.BINOMIAL: lambda y, x: y * x - SIZE * np.logaddexp(0, x),
+    families.GAMMA: lambda y, x: -SHAPE * (x + y / SIZE * np.exp(-x)),
+}
 
-@pytest.mark.parametrize("family", [families.POISSON, families.NEGATIVE_BINOMIAL, families.BINOMIAL, families.GAMMA])
-def test_the_likelihoods_differ_from_the_kernels_by_a_constant(family):
-    y, size, shape, signals = 3.0, 7.0, 2.5, np.linspace(-4, 4, 9)
-    centre = families.centre(family, y, size, shape)
-    wanted = [families.expand(family, y, signal - centre, size, shape)[0] for signal in signals]
-    (found,) = _log_ratios(np.array([[family, y, size, shape, 0.0, 0.0, 0.0]]), signals[None], [])
-    assert_allclose(np.diff(found), np.diff(wanted), rtol=1e-10)
+
+@pytest.mark.parametrize("shape", [0.7, 3.0, 50.0])
+def test_both_tails_of_the_logarithm_of_a_gamma(shape):
+    work, found, exact = np.empty((4, 4001)), np.empty(len(SCORES)), stats.loggamma(shape)
+    work[0] = np.linspace(exact.ppf(1e-18), exact.isf(1e-18), 4001)
+    work[1] = exact.logpdf(work[0])
+    find_quantiles.call(work, 4000, TAILS, len(TAILS) - 1, found)
+    tails = stats.norm.sf(np.abs(SCORES))
+    assert_allclose(found, np.where(SCORES < 0, exact.ppf(tails), exact.isf(tails)), atol=1e-4)
+
+
+def posterior(prior, H, points, slopes, weights):
+    """Return the mean and covariance of all the states together, given the sites of the first so many signals."""
+    H = H[: len(points)]
+    cov = np.linalg.inv(np.linalg.inv(prior) + H.T * weights @ H)
+    return cov @ H.T @ (slopes + weights * points), cov
+
+
+@pytest.mark.parametrize("family", LIKELIHOODS)
+@pytest.mark.parametrize("scale", [0.02, 0.1, 0.5])
+@pytest.mark.parametrize("kind", ["smoothed", "filtered", "predicted"])
+def test_a_track_against_the_joint_gaussian(family, scale, kind):
+    """Two states and two columns. The scales run from where one node does for a neighbour to where it takes seven."""
+    T, t, rng, loglik = 8, 5, np.random.default_rng(0), LIKELIHOODS[family]
+    F, H = np.array([[0.9, 0.3], [0.0, -0.7]]), np.array([[1.0, 0.0], [0.8, -0.6]])
+    moves = np.linalg.inv(np.eye(2 * T) - np.kron(np.eye(T, k=-1), F))
+    prior, design = scale * moves @ moves.T, np.kron(np.eye(T), H)
+    y, points, h = rng.integers(3, 7, 2 * T), rng.normal(0, 0.3 * scale**0.5, 2 * T), 1e-4
+    below, at, above = (loglik(y, points + step) for step in (-h, 0, h))
+    slopes, weights = (above - below) / (2 * h), (2 * at - above - below) / h**2
+    given = [posterior(prior, design, *(a[: 2 * k] for a in (points, slopes, weights))) for k in range(T + 1)]
+
+    def states(seen):
+        means = [given[k][0].reshape(T, 2)[i] for i, k in enumerate(seen)]
+        return Moments(
+            np.array(means), np.array([given[k][1].reshape(T, 2, T, 2)[i, :, i] for i, k in enumerate(seen)])
+        )
+
+    filtered, predicted, smoothed = states(range(1, T + 1)), states(range(T)), states([T] * T)
+    state, before = (smoothed, smoothed) if kind == "smoothed" else (filtered, predicted)
+    gains = np.roll(filtered.spread, 1, axis=0) @ F.T @ np.linalg.inv(predicted.spread)
+    signal = Moments(state.mean @ H.T, (H @ state.spread @ H.T).diagonal(0, 1, 2))
+    sites = np.stack(np.broadcast_arrays(family, y, SIZE, SHAPE, points, slopes, weights), axis=1).reshape(T, 2, -1)
+    seen = {"smoothed": T, "filtered": t + 1, "predicted": t}[kind]
+    mean, cov = design @ given[seen][0], design @ given[seen][1] @ design.T
+    gaussian = Moments(mean.reshape(T, 2)[[t]], cov.diagonal().reshape(T, 2)[[t]])
+    track = Track(state, signal, before, gains, np.tile(H, (T, 1, 1)), sites)
+    found = track.marginal([t], gaussian, [], is_predicted=kind == "predicted", is_smoothed=kind == "smoothed")
+
+    z, (nodes, masses) = np.linspace(-9, 9, 1801), np.polynomial.hermite_e.hermegauss(20)
+    for column, i in enumerate((2 * t, 2 * t + 1)):
+        std, logs = cov[i, i] ** 0.5, -z * z / 2
+        explained = (cov[i] ** 2 / cov[i, i] / cov.diagonal())[: 2 * seen].clip(max=1)
+        for j, share in enumerate(explained):
+            x = mean[j] + cov[i, j] / std * z[:, None] + (cov[j, j] * (1 - share)) ** 0.5 * nodes
+            ratios = loglik(y[j], x) - (slopes[j] - weights[j] / 2 * (x - points[j])) * (x - points[j])
+            logs += (share / explained.max()) ** TEMPERING * special.logsumexp(ratios, axis=1, b=masses)
+        density = special.softmax(logs)
+        for score in (-2.0, 0.0, 2.0):
+            wanted = np.interp(stats.norm.cdf(score), density.cumsum() - density / 2, mean[i] + std * z)
+            assert found.at(score)[0, column] == pytest.approx(wanted, abs=2e-3 * std)

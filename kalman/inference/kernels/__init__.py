@@ -1,0 +1,1 @@
+"""The compiled loops that correct a signal's posterior for its neighbours."""
