@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -113,8 +114,8 @@ class Auxiliary:
             weight[seen, i] = curvature[seen, i] = scales[seen, i] ** -2.0
         return Auxiliary(self.job, moves, self.approximation._replace(sites=sites))
 
-    def refined(self, shock: Shock, allowed: "Auxiliary") -> tuple[float, float]:
-        """Return a shock's t-statistic and its size, given the residuals once it is `allowed` for.
+    def refined(self, shock: Shock, after: Callable[[], "Auxiliary"]) -> tuple[float, float]:
+        """Return a shock's t-statistic and its size, given the residuals `after` it is allowed for.
 
         In a non-Gaussian model a break's score is skewed, so the root of the likelihood ratio takes its place.
         """
@@ -123,7 +124,7 @@ class Auxiliary:
             return float(self.observations[at]), float(self.outlier_sizes[at])
         if self.job.measurement.is_gaussian:
             return float(self.breaks[at]), float(self.break_sizes[at])
-        noise = (WIDE * shock.size) ** 2
+        noise, allowed = (WIDE * shock.size) ** 2, after()
         size, left = float(noise * allowed._scores[at]), max(1 - noise * allowed._variances[at], CANCELLED)
         ratio = 2 * (allowed.loglik - self.loglik) - math.log(left) + size**2 / noise
         return math.copysign(math.sqrt(max(ratio, 0.0)), size), size

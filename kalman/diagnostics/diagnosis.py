@@ -244,8 +244,8 @@ def diagnose(estimate: Any, truth: Any = None) -> Diagnosis:
 
     findings, factors = [], {}
     if readout.measurement.is_gaussian:
-        found = rescaling(cleaned, readout.R, max(int(freedom), 1))
-        factors = {"Q": found.Q, "R": found.R} if found.gain > -math.log(alpha) else {"Q": 1.0, "R": 1.0}
+        found = rescaling(cleaned, readout.R, max(int(freedom), 1), -math.log(alpha))
+        factors = {"Q": found.Q, "R": found.R}
         findings = [f"{k} seems {times(v, 'too small', 'too large')}" for k, v in factors.items() if v != 1]
     findings += _column_findings(estimate, rest, bool(findings), alpha)
     findings += _event_findings(estimate, events.get("outliers", []), events.get("breaks", []))

@@ -71,7 +71,7 @@ def _amount(value: float) -> str:
 
 def _effect(step: Step, move: Array) -> tuple[float, str]:
     """Return what a break adds to y at its row, and that in words if the state is not on y's scale."""
-    job, row = step.after.job, step.shock.row
+    job, row = step.job, step.shock.row
     measurement, rows = job.measurement, job.series.rows
     change = step.size * at(measurement.design(rows), row) @ move
     if measurement.is_nonlinear or measurement.maps or np.count_nonzero(change) != 1:

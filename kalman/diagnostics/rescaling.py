@@ -31,8 +31,11 @@ class Rescaling(NamedTuple):
     gain: float
 
 
-def rescaling(job: Job, R: Array, count: int) -> Rescaling:
-    """Find the factors, leaving one at 1 if the other will do alone. `count` is the number of innovations."""
+def rescaling(job: Job, R: Array, count: int, least_gain: float) -> Rescaling:
+    """Find the factors, leaving one at 1 if the other will do alone, and both if they gain too little.
+
+    `count` is the number of innovations.
+    """
     from scipy.optimize import minimize_scalar
 
     @functools.cache
@@ -61,6 +64,8 @@ def rescaling(job: Job, R: Array, count: int) -> Rescaling:
         return Rescaling(scale(x), scale(x) * math.exp(x), -loss(x) - loglik(0.0, 1.0))
 
     both = best(lambda x: run(x)[1] / count)
+    if not both.gain > least_gain:
+        return both._replace(Q=1.0, R=1.0)
     if not np.any(R):
         return both._replace(R=1.0)
     one = max(best(lambda x: 1.0), best(lambda x: math.exp(-x))._replace(R=1.0), key=lambda found: found.gain)

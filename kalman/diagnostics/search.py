@@ -4,6 +4,8 @@ One event shows in many auxiliary residuals, and most in its own. So the largest
 are worked out afresh.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,12 +30,14 @@ LEAST_SPREAD = 0.01
 
 
 class Step(NamedTuple):
-    """A shock, with its t-statistic and its size given some others, and the residuals once it is allowed for too."""
+    """A shock, with its t-statistic and its size given some others, and the job that allows for it too."""
 
     shock: Shock
     statistic: float
     size: float
-    after: Auxiliary
+    job: Job
+    after: Callable[[], Auxiliary]
+    """Gives that job's residuals. They cost several passes, and many steps never need them."""
 
 
 class Search:
@@ -69,8 +73,9 @@ class Search:
         return top, Shock(is_break, row, column, float(sizes[row, column]))
 
     def _step(self, shock: Shock, others: list[Step], residuals: Auxiliary) -> Step:
-        after = Auxiliary(allowing_for(self.job, [*(step.shock for step in others), shock], self.moves), self.moves)
-        return Step(shock, *residuals.refined(shock, after), after)
+        job = allowing_for(self.job, [*(step.shock for step in others), shock], self.moves)
+        after = functools.cache(lambda: Auxiliary(job, self.moves))
+        return Step(shock, *residuals.refined(shock, after), job, after)
 
     def _best(self, others: list[Step], residuals: Auxiliary) -> Step | None:
         """Return the shock that explains most, if it stands out at all. An outlier wins a tie."""
@@ -101,8 +106,9 @@ class Search:
 
     def _stands_out(self, step: Step) -> bool:
         """Judge a shock by the spread of the other residuals of its kind, since the model's noise may be wrong."""
-        shock, floors = step.shock, self._floors(step.after)
-        column = (step.after.breaks if shock.is_break else step.after.observations)[:, shock.column]
+        shock, after = step.shock, step.after()
+        floors = self._floors(after)
+        column = (after.breaks if shock.is_break else after.observations)[:, shock.column]
         column, floor = column[np.isfinite(column)], floors.max() if shock.is_break else floors[shock.column]
         spread = max(floor, robust_spread(column))
         return abs(step.statistic) > outlier_bound(spread, len(column), self.alpha / self.tests)
@@ -112,7 +118,7 @@ class Search:
         steps: list[Step] = []
         sure = 0
         while len(steps) < min(sure + PATIENCE, MOST_EVENTS):
-            if not (step := self._best(steps, steps[-1].after if steps else self.plain)):
+            if not (step := self._best(steps, steps[-1].after() if steps else self.plain)):
                 break
             steps.append(step)
             sure = len(steps) if self._stands_out(step) else sure
@@ -134,6 +140,6 @@ class Search:
         if not (shock := change if sharpness > wildness * (1 + TIE) else outlier):
             return []
         first = self._step(shock, [], self.plain)
-        other = self._largest(first.after, not shock.is_break)[1]
-        steps = [first, self._step(other, [first], first.after)] if other else [first]
+        other = self._largest(first.after(), not shock.is_break)[1]
+        steps = [first, self._step(other, [first], first.after())] if other else [first]
         return [step for step in steps if abs(step.statistic) > 1]  # Less may be rounding, in data that fit exactly.
