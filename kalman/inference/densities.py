@@ -1,5 +1,6 @@
 """Users' log-densities as hooks, with numerical derivatives where they give none."""
 
+import contextvars
 import functools
 import math
 from collections.abc import Callable
@@ -72,11 +73,12 @@ def _compiled(logpdf: Any, grad: Any, hess: Any) -> Any:
 
 def _tolerant(function: Any) -> Any:
     """Let a search overshoot: where the arithmetic overflows, the density is zero."""
+    quiet = contextvars.copy_context()  # To enter it is far quicker than `np.errstate`.
+    quiet.run(np.seterr, all="ignore")
 
     def call(y: float, signal: float) -> float:
         try:
-            with np.errstate(all="ignore"):
-                return float(function(y, signal))
+            return float(quiet.run(function, y, signal))
         except OverflowError:
             return -math.inf
 

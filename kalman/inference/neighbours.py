@@ -33,7 +33,7 @@ from .predictive import Marginal, log_likelihood
 from .skew import BATCH, SCORES, TAILS, WEIGHTS, Skew, nodes_for
 
 TEMPERING, FORECAST_TEMPERING = 2.0, 128.0
-"""Powers that temper a neighbour, chosen against a grid: with none, rates after a long run of zeros come out far too low.
+"""Powers that temper a neighbour, chosen against a grid: with none, rates after many zeros come out far too low.
 A forecast depends on the past only through the last state, so it counts just the neighbours closest to that."""
 SIGNALS_AT_ONCE = 512
 """Their tables of neighbours stay in the processor's cache."""

@@ -19,6 +19,8 @@ LARGEST_MEAN = 1e14
 this mean and scaled up, which errs by a ten-millionth."""
 MOST_HALVINGS = 80
 """They narrow any range of counts to one."""
+AT_ONCE = 1000
+"""So many distribution functions are found together, which makes up for the time that scipy takes to start."""
 SETTLED = 1e-11
 """A quantile is found once the odds at it are right to this share."""
 
@@ -67,11 +69,7 @@ class _OwnDistribution:
         return self.given(signal, size).mean() + 0 * signal
 
     def moments(self, mean: Array, variance: Array, size: Array) -> tuple[Array, Array, Array]:
-        nodes, weights = normal_grid(0.25)
-        signals = mean[..., None] + np.sqrt(variance)[..., None] * nodes
-        responses, noises = _moments_at(OWN, self, signals, size[..., None])
-        expected = responses @ weights
-        return expected, (responses - expected[..., None]) ** 2 @ weights, noises @ weights
+        return _averaged(OWN, self, mean[..., None] + np.sqrt(variance)[..., None] * SCORES, size[..., None])
 
     @property
     def discrete(self) -> bool:
@@ -194,12 +192,8 @@ class Readout:
             if skew is not None:
                 signals = mean[..., None] + np.sqrt(variance)[..., None] * skew.quantiles
                 pairs = zip(self.measurement.families, plain._each(signals), strict=True)
-                responses, noises = map(np.hstack, zip(*(_moments_at(f, *rest) for f, rest in pairs), strict=True))
-                average = responses @ WEIGHTS
-                between = np.where(np.isinf(average), np.inf, (responses - average[..., None]) ** 2 @ WEIGHTS)
-                expected, spread, noise = np.where(
-                    skew.is_skewed, (average, between, noises @ WEIGHTS), (expected, spread, noise)
-                )
+                skewed = np.concatenate([_averaged(family, *rest) for family, rest in pairs], axis=2)
+                expected, spread, noise = np.where(skew.is_skewed, skewed, (expected, spread, noise))
         unknown = np.isinf(variance)
         return expected, np.where(unknown, np.inf, spread), np.where(unknown & np.isnan(noise), np.inf, noise)
 
@@ -293,15 +287,19 @@ class Readout:
         return self.measurement.inverse(y)
 
 
-def _moments_at(family: Family, sensor: Any, signal: Array, size: Array) -> tuple[Array, Array]:
-    """Return the mean and variance of y at known signals, without the quadrature that some sensors' `moments` have."""
+def _averaged(family: Family, sensor: Any, signals: Array, size: Array) -> tuple[Array, Array, Array]:
+    """Return what a sensor's `moments` does, from its signals' quantiles at the `SCORES`, along the last axis."""
     if family.is_own:
-        given = sensor.given(signal, size)
-        return given.mean() + 0 * signal, given.var() + 0 * signal
-    if family.link == "logit":
-        chance = sensor.response(signal, 1.0)
-        return size * chance, size * chance * (1 - chance)
-    return sensor.moments(signal, np.zeros(()), size)[::2]
+        given = sensor.given(signals, size)
+        responses, noises = given.mean() + 0 * signals, given.var() + 0 * signals
+    elif family.link == "logit":  # Its `moments` would integrate over each quantile again.
+        chance = sensor.response(signals, 1.0)
+        responses, noises = size * chance, size * chance * (1 - chance)
+    else:
+        responses, _, noises = sensor.moments(signals, np.zeros(()), size)
+    expected = responses @ WEIGHTS
+    spread = np.where(np.isinf(expected), np.inf, (responses - expected[..., None]) ** 2 @ WEIGHTS)
+    return expected, spread, noises @ WEIGHTS
 
 
 def _drawn(sensor: Any, family: Family, signal: Array, size: Array, rng: np.random.Generator) -> Array:
@@ -340,7 +338,7 @@ class _Mixture:
             _, spread, noise = sensor.moments(mean, variance, size)
             # The nodes must be close beside the noise, or the average would rise in steps.
             ratio = np.sqrt(np.minimum(noise, size**2 if family.has_heavy_tails else np.inf) / spread)
-        self.nodes, self.weights = normal_grid(float(np.clip(0.5 * ratio[ratio > 0].min(initial=1.0), 0.02, 0.4)))
+        self.spacings = np.clip(0.5 * np.where(ratio > 0, ratio, 1.0).min(axis=1), 0.02, 0.4)
 
     def _signals(self, rows: Any, scores: Array) -> Array:
         standard = scores if self.quantiles is None else at_scores(self.quantiles[rows], scores)
@@ -351,11 +349,11 @@ class _Mixture:
             if self.family.is_gaussian:
                 return self.sensor.given(self.mean, self.std**2 + self.size).cdf(y)
             probability, asked = np.full_like(y, np.nan), np.flatnonzero(~np.isnan(y).all(axis=1))
-            for rows in np.array_split(asked, 1 + len(asked) * y.shape[1] * len(self.nodes) // 1_000_000):
-                each = self.sensor.given(self._signals(rows, self.nodes), self.size[rows, :, None]).cdf(
-                    y[rows, :, None]
-                )
-                probability[rows] = each @ self.weights
+            # Rows that need close nodes, as in a gap, go together so that the rest do not pay for them.
+            for rows in np.array_split(asked[self.spacings[asked].argsort()], 1 + len(asked) * y.shape[1] // AT_ONCE):
+                nodes, weights = normal_grid(self.spacings[rows].min(initial=0.4))
+                given = self.sensor.given(self._signals(rows, nodes), self.size[rows, :, None])
+                probability[rows] = given.cdf(y[rows, :, None]) @ weights
             return probability
 
     def _bound(self, tail: float) -> Array:

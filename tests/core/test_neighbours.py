@@ -5,6 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
+import kalman
+from kalman import models, observe
 from kalman.inference.job import Moments
 from kalman.inference.kernels.quadrature import find_quantiles
 from kalman.inference.neighbours import TEMPERING, Track
@@ -80,3 +82,23 @@ def test_a_track_against_the_joint_gaussian(family, scale, kind):
         for score in (-2.0, 0.0, 2.0):
             wanted = np.interp(stats.norm.cdf(score), density.cumsum() - density / 2, mean[i] + std * z)
             assert found.at(score)[0, column] == pytest.approx(wanted, abs=2e-3 * std)
+
+
+def test_a_long_series_of_two_columns_repeats_itself_across_batches():
+    y = np.tile([[3.0, 0], [1, 2], [np.nan, 1], [0, 0], [6, np.nan], [2, 1], [1, 0]], (100, 1))
+    model = kalman.Model(models.Level(0.1), observe.Poisson(H=[[1.0], [0.5]]))
+    result = kalman.smooth(y, model)
+    for values in result.expected.mean, *result.expected.interval(), *result.interval():
+        assert_allclose(values[70:-77], values[77:-70], rtol=1e-5)
+
+
+def test_intervals_of_large_counts_in_and_beside_a_gap():
+    """The gap needs close nodes and the rest do not. With such counts the signal is Gaussian."""
+    y = np.full(1200, 1e4)
+    y[600:610] = np.nan
+    result = kalman.smooth(y, kalman.Model(models.Level(0.01), observe.Poisson()))
+    high, z = result.interval()[1], np.linspace(-8, 8, 4001)
+    for t in (0, 300, 599, 600, 605, 1199):
+        given = stats.poisson(np.exp(result.signal.mean[t] + result.signal.std[t] * z))
+        assert given.cdf(high[t] - 1) @ special.softmax(-z * z / 2) < 0.975
+        assert given.cdf(high[t]) @ special.softmax(-z * z / 2) >= 0.975
