@@ -94,9 +94,9 @@ def test_a_long_series_of_two_columns_repeats_itself_across_batches():
 
 def test_intervals_of_large_counts_in_and_beside_a_gap():
     """The gap needs close nodes and the rest do not. With such counts the signal is Gaussian."""
-    y = np.full(1200, 1e4)
+    y = np.full(1200, 300.0)
     y[600:610] = np.nan
-    result = kalman.smooth(y, kalman.Model(models.Level(0.01), observe.Poisson()))
+    result = kalman.smooth(y, kalman.Model(models.Level(0.002), observe.Poisson()))
     high, z = result.interval()[1], np.linspace(-8, 8, 4001)
     for t in (0, 300, 599, 600, 605, 1199):
         given = stats.poisson(np.exp(result.signal.mean[t] + result.signal.std[t] * z))

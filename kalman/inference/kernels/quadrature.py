@@ -81,7 +81,10 @@ def _log_factor(site: Vector, z: float, own: Vector, logs: Vector) -> float:
 
 @inline
 def _refine(z: Vector, depth: Vector, last: int, work: Matrix) -> None:
-    """Put closer nodes in work[0] and the log-density in work[1], by a cubic spline whose ends are parabolas."""
+    """Put closer nodes in work[0] and the log-density in work[1], by a cubic spline whose ends are parabolas.
+
+    Each value is raised by the mean gap between the curve and its chords, so that the chords give the right masses.
+    """
     bend, carry = work[2], work[3]
     bend[0], carry[0] = 0.0, -1.0
     for k in range(1, last):
@@ -93,10 +96,13 @@ def _refine(z: Vector, depth: Vector, last: int, work: Matrix) -> None:
     for k in range(last - 1, -1, -1):
         bend[k] -= carry[k] * bend[k + 1]
         step = z[k + 1] - z[k]
+        square, cube = 3 * step * step * bend[k], step * step * (bend[k + 1] - bend[k])
+        linear = depth[k + 1] - depth[k] - square - cube
         for j in range(REFINEMENT + (k == last - 1)):
             u, i = j / REFINEMENT, k * REFINEMENT + j
-            sag = step * step * u * (1.0 - u) * ((2.0 - u) * bend[k] + (1.0 + u) * bend[k + 1])
-            work[0, i], work[1, i] = z[k] + u * step, -math.exp(depth[k] + u * (depth[k + 1] - depth[k]) - sag)
+            curvature = (linear + u * (2 * square + 3 * cube * u)) ** 2 + 2 * square + 6 * cube * u
+            fall = math.exp(depth[k] + u * (linear + u * (square + u * cube)))
+            work[0, i], work[1, i] = z[k] + u * step, fall * (curvature / (12 * REFINEMENT**2) - 1.0)
 
 
 @entry
