@@ -9,6 +9,7 @@ from ..arrays import Array, floats
 from ..model.model import Model
 from .dataset import Packed
 from .dates import detect_timestamps
+from .futures import Futures
 from .labels import Labels
 from .regressors import regressor_names
 
@@ -159,6 +160,10 @@ def row_index(labels: Any, times: Array | None, rows: int) -> Any:
     return pd.RangeIndex(rows) if times is None else pd.Index(times, name="time", copy=True)
 
 
+def _key_names(by: list[Any] | None) -> list[Any]:
+    return ["series" if name is None else name for name in by or [None]]
+
+
 def long_index(packed: Packed, keys: list[Any], by: list[Any] | None) -> tuple[Any, dict[Any, Any]]:
     """Return the index for the results of many series, and the columns of keys that it lacks."""
     whole, owner = packed.whole, np.repeat(np.arange(len(keys)), np.diff(packed.bounds))
@@ -168,10 +173,20 @@ def long_index(packed: Packed, keys: list[Any], by: list[Any] | None) -> tuple[A
         return pd.MultiIndex.from_arrays([owner, times], names=["series", "row" if times is rows else "time"]), {}
     back = packed.arranged(np.arange(len(owner)))
     index, owners = whole.labels[back], pd.Index(keys)[owner[back]]
-    names = ["series" if name is None else name for name in by]
-    return index, {name: owners.get_level_values(i) for i, name in enumerate(names) if name not in index.names}
+    return index, {name: owners.get_level_values(i) for i, name in enumerate(_key_names(by)) if name not in index.names}
 
 
 def stacked(frames: dict[Any, Any], by: list[Any] | None) -> Any:
     """Join the tables of several series, under their keys."""
-    return pd.concat(frames, names=["series" if name is None else name for name in by or [None]])
+    return pd.concat(frames, names=_key_names(by))
+
+
+def stacked_futures(frame: Any, futures: Futures, keys: list[Any], by: list[Any] | None, failed: list[int]) -> Any:
+    """Index one table of all the forecasts as `stacked` would theirs, and drop the rows of the series that failed."""
+    steps, kept = len(frame) // len(keys), np.delete(np.arange(len(keys)), failed)
+    first, *others = (row_index(data.labels, data.times, steps) for data in futures.distinct)
+    times = first.append(others).take((steps * futures.which[kept, None] + np.arange(steps)).ravel())
+    owners = pd.Index(keys).take(kept.repeat(steps))
+    levels = [index.get_level_values(i) for index in (owners, times) for i in range(index.nlevels)]
+    rows = (steps * kept[:, None] + np.arange(steps)).ravel()
+    return frame.take(rows).set_axis(pd.MultiIndex.from_arrays(levels, names=_key_names(by) + list(first.names)))

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import Array
 from ..inference.series import Series
 from ..pickling import register_classes
-from .dataset import Data, Packed
+from .dataset import Data, Packed, elapsed
 from .horizon import future
 from .inputs import has_labels
 
@@ -30,6 +31,19 @@ class Futures(Packed):
             raise self.faults[position]
         data = self.distinct[self.which[position]]
         return replace(data, series=data.series[:], key=self.key(position))
+
+
+def row_times(packed: Packed) -> Array:
+    """Return the time of each row of each series or future, in the model's unit, end to end."""
+    whole, bounds = packed.whole, packed.bounds
+    if isinstance(packed, Futures):
+        return np.array([data.times for data in packed.distinct])[packed.which].ravel()
+    if whole.stamps is None and whole.times is not None:
+        return whole.times.copy()
+    if whole.stamps is not None and len(whole.series.dt) > 1:  # One sum for them all would round differently.
+        return np.concatenate([elapsed(whole.series[packed.span(position)]) for position in range(len(packed))])
+    step = 1.0 if whole.stamps is None else whole.series.dt[0, 0]
+    return step * (np.arange(bounds[-1]) - bounds[:-1].repeat(np.diff(bounds)))
 
 
 def _endings(packed: Packed, given: dict[str, Any]) -> Any:

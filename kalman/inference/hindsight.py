@@ -1,10 +1,12 @@
 """A gate for a smoother, which judges each reading against the whole record.
 
 First the streaks of failures are explained, which finds the bursts and the jumps. Then single readings are rejected and
-let back in by their deletion residuals, until none changes. The two steps lower the same cost.
+let back in by their deletion residuals, until none changes. The two steps lower the same cost. The second takes any
+number of series at once, end to end, and judges each as if it were alone.
 """
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ import numpy as np
 from ..arrays import Array
 from . import passes
 from .deletion import deletion_nis
-from .job import Job, screened
+from .job import Job, Moments, screened
 from .streaks import Streaks
 
 MOST_ROUNDS = 50
@@ -27,61 +29,110 @@ MARGINAL = 2.5
 """A reading within so many thresholds pulls too little to change the verdict on others."""
 
 
-def _worst_nearby(excess: Array) -> Any:
+def _worst_nearby(excess: Array, bounds: Any, owner: Any) -> Any:
     """Mark the readings that fail and that are the worst among their neighbours, of any sensor."""
     from scipy.ndimage import maximum_filter1d
 
     worst, failing = np.zeros(excess.shape, bool), excess.max(axis=1)
-    rows = np.flatnonzero(failing > 0)
-    is_peak = failing[rows] == maximum_filter1d(failing[rows], 2 * NEIGHBOURS + 1)
-    rows = rows[is_peak & (failing[rows] > max(1.0, ECHO * failing.max()))]
+    rows, spaced = np.flatnonzero(failing > 0), np.zeros(len(failing) + NEIGHBOURS * len(bounds))
+    places = np.arange(len(rows)) + NEIGHBOURS * owner[rows]  # No series has neighbours in the next.
+    spaced[places] = failing[rows]
+    is_peak = failing[rows] == maximum_filter1d(spaced, 2 * NEIGHBOURS + 1)[places]
+    least = np.fmax(1.0, ECHO * np.maximum.reduceat(failing, bounds[:-1]))
+    rows = rows[is_peak & (failing[rows] > least[owner[rows]])]
     worst[rows, excess[rows].argmax(axis=1)] = True
     return worst
 
 
-class _Review:
-    """Judges single readings, given the jumps. Its arrays have a column for each sensor."""
+def _near(some: Any, others: Any, owner: Any) -> Any:
+    """Return the series in which any of some readings is a neighbour of one of the others."""
+    rows, other_rows = np.nonzero(some)[0], np.nonzero(others)[0]
+    places, other_places = rows + NEIGHBOURS * owner[rows], other_rows + NEIGHBOURS * owner[other_rows]
+    is_near = other_places.searchsorted(places - NEIGHBOURS) < other_places.searchsorted(places + NEIGHBOURS + 1)
+    return owner[rows[is_near]]
 
-    def __init__(self, job: Job, jumps: Array | None, thresholds: Array) -> None:
+
+def _counts(marked: Any, bounds: Any) -> Any:
+    """Return how many readings are marked in each series."""
+    return np.diff(np.searchsorted(np.flatnonzero(marked), bounds * marked.shape[1]))
+
+
+def _smooth_alone(job: Job, bounds: Any, full: bool) -> tuple[Moments, Any]:
+    return passes.run(job, ("signal",), full).outputs["signal"], True
+
+
+class Review:
+    """Judges single readings, given the jumps. Its arrays have a column for each sensor.
+
+    Args:
+        bounds: The row at which each series starts, and then the number of rows.
+        smooth: Takes a job, its bounds and `full`. Returns the signal, and for each series whether it was found.
+
+    Attributes:
+        is_judged: For each series, whether it is to be, and has been smoothed each time so far.
+    """
+
+    def __init__(
+        self, job: Job, jumps: Array | None, bounds: Any, smooth: Callable[[Job, Any, bool], tuple[Moments, Any]]
+    ) -> None:
         self.job, self.jumps, self.seen = job._replace(smooth=True), jumps, ~np.isnan(job.series.y)
-        self.firsts = [span.start for span in job.measurement.spans]
-        self.sensor_of = job.measurement.each(list(range(len(self.firsts))))
+        self.bounds, self.lengths, self.smooth = bounds, np.diff(bounds), smooth
+        self.is_judged = np.ones(len(self.lengths), bool)
+        measurement, engine = job.measurement, job.engine()
+        self.firsts = [span.start for span in measurement.spans]
+        self.sensor_of = measurement.each(list(range(len(self.firsts))))
+        gate = engine.scratch.sensors.gate
+        self.is_gated, self.is_diffuse = gate.rejects == 1, engine.layout.diffuse
+        thresholds = np.where(self.is_gated[:, None], gate.thresholds, np.inf)
         self.thresholds = thresholds[range(len(thresholds)), np.add.reduceat(self.seen, self.firsts, axis=1).clip(1)]
-        measurement = job.measurement
         self.is_exact = measurement.is_gaussian and not (measurement.is_nonlinear or measurement.structure.nonlinear)
 
-    def by_sensor(self, elements: Any) -> Any:
+    def verdict(self, failed: Any, in_streaks: Any) -> Any:
+        """Return the elements of y to reject, from those that failed the filter and those that `Streaks` took out."""
+        rejected, in_streaks = self._by_sensor(failed) & self.is_gated, self._by_sensor(in_streaks)
+        excess = self._refine(rejected, self.is_judged.copy())
+        # With no prior, a bad reading can be the first of its season. Then the later ones fail, and make no streak.
+        is_doubtful = self.is_judged & (_counts(rejected & ~in_streaks & (excess > MARGINAL), self.bounds) > 1)
+        if self.is_diffuse and is_doubtful.any():
+            with contextlib.suppress(ValueError):  # The outliers that this lets in may be too much for a search.
+                self._refine(afresh := rejected & in_streaks, is_doubtful.copy())
+                is_better = is_doubtful & (_counts(afresh, self.bounds) < _counts(rejected, self.bounds))
+                rejected = np.where(is_better.repeat(self.lengths)[:, None], afresh, rejected)
+        return rejected[:, self.sensor_of] & self.seen
+
+    def _by_sensor(self, elements: Any) -> Any:
         return np.logical_or.reduceat(elements, self.firsts, axis=1)
 
-    def by_element(self, sensors: Any) -> Any:
-        return sensors[:, self.sensor_of] & self.seen
-
-    def excess(self, rejected: Any) -> Array:
-        """Return each reading's deletion NIS, in thresholds."""
-        job = screened(self.job, self.by_element(rejected), self.jumps)
-        signal = passes.run(job, ("signal",), len(self.sensor_of) > len(self.firsts)).outputs["signal"]
-        return deletion_nis(self.job, signal, ~rejected) / self.thresholds
-
-    def refine(self, rejected: Any) -> tuple[Any, Array]:
-        """Reject and let back in until nothing changes. Return the verdict, and the last `excess`."""
-        rejections = np.zeros(rejected.shape, int)
+    def _refine(self, rejected: Any, is_open: Any) -> Array:
+        """Change `rejected` in the series that are open, until each has settled. Return their last `_excess`."""
+        rejections, excess = np.zeros(rejected.shape, int), np.zeros(rejected.shape)
         for _ in range(MOST_ROUNDS):
-            excess = self.excess(rejected)
-            suspect = np.where(rejected | (rejections >= MOST_REJECTIONS), 0.0, excess)
-            leaving, returning = _worst_nearby(suspect), rejected & (excess <= 1.0)
-            rejected, rejections = (rejected | leaving) & ~returning, rejections + leaving
-            if not (leaving.any() or returning.any()):
+            if not len(series := np.flatnonzero(is_open)):
                 break
-            is_isolated = not (self._is_near(returning, rejected & ~leaving) or ((suspect > 1.0) & ~leaving).any())
-            if self.is_exact and is_isolated and suspect.max() < MARGINAL:
-                break
-        return rejected, excess
+            rows: Any = slice(None) if is_open.all() else np.flatnonzero(is_open.repeat(self.lengths))
+            bounds, out = np.append(0, self.lengths[series].cumsum()), rejected[rows]
+            excess[rows], self.is_judged[series] = self._excess(rows, bounds, out)
+            leaving, returning, goes_on = self._changes(excess[rows], out, rejections[rows], bounds)
+            rejected[rows], rejections[rows] = (out | leaving) & ~returning, rejections[rows] + leaving
+            is_open[series] = goes_on & self.is_judged[series]
+        return excess
 
-    @staticmethod
-    def _is_near(some: Any, others: Any) -> bool:
-        """Say whether any of some readings is a neighbour of one of the others."""
-        rows, other_rows = np.nonzero(some)[0], np.nonzero(others)[0]
-        return bool((other_rows.searchsorted(rows - NEIGHBOURS) < other_rows.searchsorted(rows + NEIGHBOURS + 1)).any())
+    def _excess(self, rows: Any, bounds: Any, rejected: Any) -> tuple[Array, Any]:
+        """Return the deletion NIS of the series in those rows, in thresholds, and which of them could be smoothed."""
+        job = self.job._replace(series=self.job.series[rows])
+        without = screened(job, rejected[:, self.sensor_of], None if self.jumps is None else self.jumps[rows])
+        signal, is_found = self.smooth(without, bounds, len(self.sensor_of) > len(self.firsts))
+        return deletion_nis(job, signal, ~rejected) / self.thresholds[rows], is_found
+
+    def _changes(self, excess: Array, rejected: Any, rejections: Any, bounds: Any) -> tuple[Any, Any, Any]:
+        """Return the readings to reject, those to let back in, and whether each series then needs another round."""
+        owner = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+        suspect = np.where(rejected | (rejections >= MOST_REJECTIONS), 0.0, excess)
+        leaving, returning = _worst_nearby(suspect, bounds, owner), rejected & (excess <= 1.0)
+        # Under a linear Gaussian model, changes that are marginal and isolated can cause no others.
+        may_spread = _counts(~(suspect < MARGINAL) | ((suspect > 1.0) & ~leaving), bounds) > 0
+        may_spread[_near(returning, rejected & ~returning, owner) if self.is_exact else slice(None)] = True
+        return leaving, returning, may_spread & (_counts(leaving | returning, bounds) > 0)
 
 
 def judge(job: Job) -> tuple[Any, Any]:
@@ -91,16 +142,8 @@ def judge(job: Job) -> tuple[Any, Any]:
     """
     if not len(job.series):
         return None if job.gate is None else np.zeros(job.series.y.shape, bool), None
-    streaks = Streaks(job)
-    failed, all_jumps = streaks.explain()
+    failed, in_streaks, all_jumps = Streaks(job).explain()
     jumps = all_jumps if all_jumps.any() else None
     if job.gate is None:
         return None, jumps
-    review = _Review(job, jumps, np.where(streaks.is_gated[:, None], streaks.gate.thresholds, np.inf))
-    rejected, excess = review.refine(review.by_sensor(failed) & streaks.is_gated)
-    in_streaks = review.by_sensor(np.isnan(streaks.y) & review.seen)
-    if streaks.engine.layout.diffuse and np.count_nonzero(excess[rejected & ~in_streaks] > MARGINAL) > 1:
-        # With no prior, a bad reading can be the first of its season. Then the later ones fail, and make no streak.
-        with contextlib.suppress(ValueError):  # The outliers that this lets in may be too much for a search.
-            rejected = min(rejected, review.refine(rejected & in_streaks)[0], key=np.count_nonzero)
-    return review.by_element(rejected), jumps
+    return Review(job, jumps, np.array([0, len(job.series)]), _smooth_alone).verdict(failed, in_streaks), jumps

@@ -14,17 +14,13 @@ from ..arrays import Array
 from ..kernels import status
 from ..kernels.families import ABSENT
 from ..kernels.filter import pack_prior
-from ..kernels.least_squares import WELL_CONDITIONED, solve
-from ..kernels.packing import DIFFUSE, LOGLIK, packed_size
+from ..kernels.least_squares import solve
+from ..kernels.packing import DIFFUSE, DUE, packed_size
 from ..kernels.stream import NEVER
 from .engine import Engine
+from .gating.kernels.opening import conclude_solution, goes_on, is_due, is_sound
 from .history import Log, replay
 from .laplace_smoother import LaplaceSmoother
-
-GROWTH = 1.2
-"""The rows are weighed again whenever their number has grown by this factor, so the time stays linear."""
-EAGER = 32
-"""Up to so many held-back rows, each may be the one that gives them all a mode, and is tried."""
 
 
 @dataclass
@@ -58,41 +54,31 @@ class Opening:
         pack_prior.call(engine.scratch.address, start := np.zeros(packed_size(n, n, n)))
         return cls(start, logged - int(np.count_nonzero(sensors.family != ABSENT)), n)
 
-    def _is_promising(self, outcome: int, y: Array, open_directions: int) -> bool:
-        """Say whether this update may have given the held-back counts a mode."""
-        promising, self.open_directions = open_directions < self.open_directions, open_directions
-        if outcome == status.HELD_BACK:
-            differs = self.last_held is not None and not np.array_equal(y, self.last_held, equal_nan=True)
-            self.held, self.last_held, self.waiting = self.held + 1, y.copy(), True
-            self.varied = self.varied or differs or (promising and self.updates > 1)
-            promising = promising or (self.varied and (differs or self.held < EAGER))
-        return self.waiting and promising
-
     def follow(
         self, engine: Engine, outcome: int, y: Array, history: Log, count: int, own: list[Any]
     ) -> tuple[Any, bool]:
         """Take note of an update. Return a better belief, or None, and whether the opening goes on."""
-        scratch, self.updates = engine.scratch, self.updates + 1
-        belief, solution = scratch.belief, scratch.solution
-        if belief.d:
-            solve.call(solution.address, belief.address)
-        is_sound = outcome == status.DONE and solution.smallest > WELL_CONDITIONED if belief.d else True
-        promising = self._is_promising(outcome, y, belief.d and belief.d - solution.rank)
-        self.is_exact = self.is_exact and outcome == status.UNDETERMINED and len(y) == 1
-        is_due = promising or (is_sound and not self.waiting) or self.updates >= GROWTH * self.solved
-        if self.is_exact or self.updates == 1 or not is_due:
-            return None, self.waiting or not is_sound
+        scratch, differs = engine.scratch, False
+        if scratch.belief.d:
+            solve.call(scratch.solution.address, scratch.belief.address)
+        if outcome == status.HELD_BACK:
+            differs = self.last_held is not None and not np.array_equal(y, self.last_held, equal_nan=True)
+            self.last_held = y.copy()
+        was_sound = is_sound(scratch, outcome)
+        if not is_due(self, scratch, outcome, differs, len(y)):
+            return None, goes_on(self, was_sound, True)
         better = self._solve(engine, np.concatenate([block.rows for block in history.blocks(count)]), own)
-        return better, self.waiting or not (is_sound or not better[DIFFUSE])
+        return better, goes_on(self, was_sound, bool(better[DIFFUSE]))
 
     def _solve(self, engine: Engine, rows: Array, own: list[Any]) -> Array:
-        solver = replay(rows, self.first, self.start, own, engine.method, True)
-        solver.scratch.alike_from = 0 if engine.scratch.t > engine.scratch.alike_from else NEVER
+        start, n = self.start.copy(), engine.system.n
+        start[DUE] = NEVER
+        solver = replay(rows, self.first, start, own, engine.method, True)
         mode = LaplaceSmoother(solver)
         mode.climb()
         if solver.channel.method.moments:
             mode.propagate()
         mode.evidence()
-        self.solved, self.waiting, better = self.updates, mode.held_back, solver.conclude()[1]
-        better[LOGLIK] += self.start[LOGLIK]
+        self.solved, self.waiting, better = self.updates, mode.held_back, np.zeros(packed_size(n, n, n))
+        conclude_solution.call(solver.scratch.address, engine.scratch.address, start, better)
         return better

@@ -40,12 +40,23 @@ class Hypothesis(NamedTuple):
     jump: Array | None = None
 
 
+def give_hindsight(gate: Any, failed: Any) -> None:
+    """Have a gate leave out all that fails, under heavy tails too, and mark it in `failed`."""
+    gate.rejects, gate.has_hindsight, gate.rejected = gate.watched, True, failed
+
+
+def streak_starts(failed: Any) -> Any:
+    """Return the positions among a sensor's readings, shape (readings, elements), at which it fails twice running."""
+    fails = failed.any(axis=1)
+    return np.flatnonzero(fails[:-1] & fails[1:])
+
+
 class Streaks:
     """A gated filter that can go back and try again.
 
     Attributes:
         y, jumps: The series as it has been explained so far, with NaN for the bad readings.
-        is_gated, longest: For each sensor, whether it has a gate and not just heavy tails, and its longest burst.
+        longest: The longest burst of each sensor.
         anchor, belief: A row before which nothing will change, and the belief on reaching it.
     """
 
@@ -56,19 +67,20 @@ class Streaks:
         known = job.series.jumps
         self.jumps = np.zeros((len(self.y), self.engine.system.n)) if known is None else known.copy()
         self.engine.scratch.jumps = self.jumps
-        self.is_gated, self.longest = self.gate.rejects == 1, np.maximum(self.gate.patience, LONGEST_BURST)
-        self.gate.rejects, self.gate.has_hindsight, self.gate.jumps = self.gate.watched, True, np.zeros_like(self.jumps)
-        self.gate.rejected = self.failed = np.zeros(self.y.shape, np.int64)
+        self.longest = np.maximum(self.gate.patience, LONGEST_BURST)
+        self.failed, self.gate.jumps = np.zeros(self.y.shape, np.int64), np.zeros_like(self.jumps)
+        give_hindsight(self.gate, self.failed)
         self.seen = ~np.isnan(self.y)
         self.readings = [np.flatnonzero(self.seen[:, span].any(axis=1)) for span in self.spans]
         self.anchor, self.belief, self.has_start = 0, self.engine.start, job.start is not None
 
-    def explain(self) -> tuple[Any, Array]:
-        """Return the elements of y that are rejected, and the jumps."""
+    def explain(self) -> tuple[Any, Any, Array]:
+        """Return the elements of y that are rejected, those of them that were settled with a streak, and the jumps."""
         settled = 0
         while streak := self._next_streak(settled):
             settled = self._settle(*streak)
-        return self.seen & (np.isnan(self.y) | (self.failed != 0)), self.jumps
+        in_streaks = self.seen & np.isnan(self.y)
+        return in_streaks | (self.failed != 0), in_streaks, self.jumps
 
     def _next_streak(self, start: int) -> tuple[int, int] | None:
         """Filter on to the first streak from a row, and move the anchor to some readings before it."""
@@ -106,8 +118,8 @@ class Streaks:
         for sensor, (rows, span) in enumerate(zip(self.readings, self.spans, strict=True)):
             lowest, first, last = rows.searchsorted([earliest, start, stop])
             first = max(first - 1, lowest)  # A streak may straddle two scans.
-            fails: Any = self.failed[rows[first:last], span].any(axis=1)
-            found += [(rows[first + k], sensor, first + k) for k in np.flatnonzero(fails[:-1] & fails[1:])[:1]]
+            starts = first + streak_starts(self.failed[rows[first:last], span])
+            found += [(rows[k], sensor, k) for k in starts[:1]]
         return min(found)[1:] if found else None
 
     def _settle(self, sensor: int, first: int) -> int:

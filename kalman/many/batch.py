@@ -1,7 +1,7 @@
 """Running one job over many series, where one that fails spoils no other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -17,7 +17,8 @@ from ..inference.transforms import log_jacobian, row_log_jacobians, transformed,
 from ..kernels.packing import WIDTH
 from ..lazy import cached_property
 from . import groups
-from .parallel import cores, map_series, report
+from .judging import Verdict, judge
+from .parallel import map_series, report
 
 PARTS = 64
 """The most tasks that an executor is given. Each has a run of series, which can then share their covariances."""
@@ -67,9 +68,11 @@ class Jobs(Sequence[Job]):
         has_its_starts = self.template.start is None or self.starts is not None
         return self.models is None and has_its_starts and groups.suits(self.template)
 
-    def grouped(self, wanted: tuple[str, ...], full: bool = True) -> groups.Groups:
-        """Set that loop up."""
-        return groups.Groups(self.template, self.bounds, self.starts, wanted, full, list(self.faults))
+    def judged(self, threads: bool, known: Verdict | None) -> Verdict:
+        """Return how that loop is to run them. One that is `known` may have the model from before its snapshot."""
+        if known is not None:
+            return known._replace(job=known.job._replace(model=self.template.model))
+        return judge(Verdict(self.template, self.bounds, np.isin(np.arange(len(self)), list(self.faults))), threads)
 
 
 @dataclass
@@ -80,7 +83,8 @@ class Results:
         outcomes: Those of the series that were run alone, without their outputs.
         places: If series share the state's covariances, the row at which each one's begin.
         is_uniform: Whether they all have the same.
-        lasts, rejected: As `Groups` has them, if it ran the series.
+        rejected: If there is a gate, what it left out.
+        lasts, verdict: If `Groups` ran the series, their last beliefs as it has them, and how it ran them.
     """
 
     loglik: Array
@@ -91,6 +95,10 @@ class Results:
     is_uniform: bool = False
     lasts: Any = None
     rejected: Any = None
+    verdict: Verdict | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"verdict": None}
 
     def spread_out(self, shared: Array, bounds: Any) -> Array:
         """Return the state's covariances, or something made of them, with a row for each row of each series."""
@@ -121,21 +129,19 @@ class Results:
                 half[bounds[first] : bounds[last]] = outputs[name][i] if name in outputs else np.nan
 
 
-def _run_tasks(compiled: groups.Groups, threads: bool) -> groups.Groups:
-    threads = threads and not compiled.calls_python
-    for error in filter(None, map_series(compiled.run, compiled.tasks(cores() if threads else 1), threads=threads)):
-        raise error
-    return compiled
+def draw(jobs: Jobs, smoothed: Results, count: int, rng: np.random.Generator) -> tuple[Array, list[int]]:
+    """Return paths of the state, shape (count, rows, n), and the series that must draw their own alone.
 
-
-def draw(jobs: Jobs, count: int, rng: np.random.Generator) -> Array | None:
-    """Return paths of the state in all the rows, shape (count, rows, n); or None if they cannot all be compiled."""
-    jobs = replace(jobs, template=jobs.template._replace(smooth=True))
-    if not (jobs.is_compiled and jobs.template.measurement.is_gaussian):
-        return None
-    compiled = jobs.grouped(())
+    `smoothed` has the state, from jobs that are compiled, and that smooth or forecast.
+    """
+    verdict = jobs.judged(True, smoothed.verdict)
+    is_open = np.logical_or.reduceat(np.isnan(smoothed.outputs["state"].mean).any(axis=1), jobs.bounds[:-1])
+    verdict = verdict._replace(job=verdict.job._replace(smooth=True), is_left=verdict.is_left | is_open)
+    compiled = verdict.groups((), starts=jobs.starts)
     compiled.draw(count, rng)
-    return compiled.paths if np.isfinite(_run_tasks(compiled, True).loglik).all() else None
+    is_left = ~np.isfinite(compiled.run_all(True).loglik)
+    compiled.paths[:, is_left.repeat(np.diff(jobs.bounds))] = np.nan
+    return compiled.paths, np.flatnonzero(is_left).tolist()
 
 
 def last_beliefs(jobs: Jobs, results: Results) -> Array:
@@ -149,12 +155,31 @@ def last_beliefs(jobs: Jobs, results: Results) -> Array:
     return lasts
 
 
-def _run_here(jobs: Jobs, wanted: tuple[str, ...], full: bool, threads: bool) -> Results:
-    results = Results(np.full(len(jobs), np.nan), {})
+def _blank(jobs: Jobs) -> Results:
+    rejected = None if jobs.template.gate is None else np.zeros(jobs.template.series.y.shape, bool)
+    return Results(np.full(len(jobs), np.nan), {}, rejected=rejected)
+
+
+def _run_compiled(jobs: Jobs, wanted: tuple[str, ...], full: bool, threads: bool, verdict: Verdict) -> Results:
+    # A smoother's predictions are the filter's, which under non-Gaussian sensors is a pass of its own.
+    is_joint = verdict.job.smooth and not verdict.job.measurement.is_gaussian
+    apart = tuple(name for name in wanted if is_joint and name.startswith("predicted"))
+    compiled = verdict.groups(tuple(name for name in wanted if name not in apart), full, jobs.starts).run_all(threads)
+    results = Results(compiled.loglik, compiled.outputs, places=compiled.places, is_uniform=compiled.is_uniform)
+    results.lasts, results.verdict = compiled.lasts, verdict
+    results.rejected = compiled.rejected if verdict.rejected is None else verdict.rejected.copy()
+    if apart:
+        filtered = verdict.filtering().groups(apart, full).run_all(threads)
+        results.outputs |= filtered.outputs
+        results.loglik[~np.isfinite(filtered.loglik)] = np.nan
+    return results
+
+
+def _run_here(jobs: Jobs, wanted: tuple[str, ...], full: bool, threads: bool, known: Verdict | None = None) -> Results:
     if jobs.is_compiled:
-        compiled = _run_tasks(jobs.grouped(wanted, full), threads)
-        results = Results(compiled.loglik, compiled.outputs, places=compiled.places, is_uniform=compiled.is_uniform)
-        results.lasts, results.rejected = compiled.lasts, compiled.rejected
+        results = _run_compiled(jobs, wanted, full, threads, jobs.judged(threads, known))
+    else:
+        results = _blank(jobs)
     alone = np.flatnonzero(~np.isfinite(results.loglik)).tolist()
     outcomes = map_series(lambda b: infer(jobs[b], wanted, full), alone, threads=None if threads else False)
     for position in alone[::-1]:
@@ -162,11 +187,13 @@ def _run_here(jobs: Jobs, wanted: tuple[str, ...], full: bool, threads: bool) ->
     return results
 
 
-def run(jobs: Jobs, wanted: tuple[str, ...], full: bool = True, executor: Any = None) -> Results:
-    """Run the jobs, keeping the outputs that `infer` would."""
+def run(
+    jobs: Jobs, wanted: tuple[str, ...], full: bool = True, executor: Any = None, known: Verdict | None = None
+) -> Results:
+    """Run the jobs, keeping the outputs that `infer` would. `known` is the verdict of an earlier run."""
     if executor is None:
-        return _run_here(jobs, wanted, full, True)
-    results = Results(np.full(len(jobs), np.nan), {})
+        return _run_here(jobs, wanted, full, True, known)
+    results = _blank(jobs)
     spans = list(pairwise(np.linspace(0, len(jobs), min(len(jobs), PARTS) + 1).astype(int).tolist()))
     function = partial(_run_here, wanted=wanted, full=full, threads=False)
     parts = map_series(function, [jobs.part(*span) for span in spans], executor)
@@ -180,6 +207,8 @@ def run(jobs: Jobs, wanted: tuple[str, ...], full: bool = True, executor: Any = 
         }
         results.paste(outputs, first, last, jobs.bounds)
         results.loglik[first:last] = part.loglik
+        if results.rejected is not None:
+            results.rejected[jobs.bounds[first] : jobs.bounds[last]] = part.rejected
         results.errors |= {first + position: error for position, error in part.errors.items()}
         results.outcomes |= {first + position: outcome for position, outcome in part.outcomes.items()}
     return results
@@ -202,8 +231,9 @@ def jobs_for(dataset: Dataset, model: Any, smooth: bool, method: Any, gate: Any,
 def _log_jacobians(jobs: Jobs, results: Results) -> Array:
     """Return what the transforms of y add to the log-likelihood of each series that succeeded."""
     found, series = np.zeros(len(jobs)), jobs.template.series
-    if series.original is not None and jobs.template.gate is None:
-        rows = row_log_jacobians(jobs.template.measurement, series.original, np.isfinite(series.y))
+    if series.original is not None:
+        is_used = np.isfinite(series.y) & (True if results.rejected is None else results.rejected == 0)
+        rows = row_log_jacobians(jobs.template.measurement, series.original, is_used)
         return np.bincount(np.repeat(np.arange(len(jobs)), np.diff(jobs.bounds)), rows, len(jobs)).astype(float)
     for position, outcome in results.outcomes.items():
         found[position] = log_jacobian(jobs[position], outcome.rejected)

@@ -1,7 +1,7 @@
 """What the verbs return for many series."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import Array, whole
 from ..data.dataset import Data, Dataset, Packed
 from ..data.foreign import of_forecast
-from ..data.futures import Futures, futures
+from ..data.futures import Futures, futures, row_times
 from ..data.inputs import has_row_for_each_time
 from ..hints import Duration, Observations, Seed, Values
 from ..inference.job import Moments
@@ -46,6 +46,9 @@ class Estimates(RowCollection[Estimate]):
         errors: The error of each series that failed, by key.
     """
 
+    _origin: "Estimates | None" = None
+    """What forecasts for non-Gaussian sensors go on from."""
+
     def __init__(self, dataset: Dataset, jobs: batch.Jobs, results: batch.Results) -> None:
         super().__init__(dataset, results.errors)
         self._model, self._results, self.loglik = jobs.template.model, results, results.loglik
@@ -71,7 +74,10 @@ class Estimates(RowCollection[Estimate]):
             if outcome is not None:
                 state = Moments(*(half[span].copy() for half in self._results.outputs["state"]))
                 outcome = outcome._replace(outputs={"state": state})
-            self._built[position] = Estimate(self._jobs[position], self._packed[position], outcome)
+            estimate = Estimate(self._jobs[position], self._packed[position], outcome)
+            if self._origin is not None:
+                estimate._origin = self._origin._at(position)
+            self._built[position] = estimate
         return self._built[position]
 
     def _description(self) -> str:
@@ -80,10 +86,10 @@ class Estimates(RowCollection[Estimate]):
     def _repr_html_(self) -> str:
         return as_html(self)
 
-    def _each(self, read: Callable[[int], Any]) -> list[Any]:
+    def _each(self, read: Callable[[int], Any], positions: Sequence[int]) -> list[Any]:
         """Return what `read` makes of each position, or the error of a series that had already failed."""
-        values = map_series(read, range(len(self)))
-        for position, value in enumerate(values):
+        values = map_series(read, positions)
+        for position, value in zip(positions, values, strict=True):
             if isinstance(value, Exception) and position not in self._results.errors:
                 value.add_note(f"That was in series {self.keys[position]!r}.")
                 raise value
@@ -91,7 +97,7 @@ class Estimates(RowCollection[Estimate]):
 
     def _from_each(self, read: Callable[[Estimate], Any]) -> Any:
         """Lay out, as the series were, an array that `read` makes of each estimate with an entry for each row."""
-        return self._laid_out(self._each(lambda position: read(self._at(position))))
+        return self._laid_out(self._each(lambda position: read(self._at(position)), range(len(self))))
 
     @cached_property
     def _whole(self) -> Whole | None:
@@ -101,10 +107,10 @@ class Estimates(RowCollection[Estimate]):
         """Do the same for something that is worked out row by row, and so if possible for all the series at once."""
         return self._from_each(read) if self._whole is None else self._packed.arranged(read(self._whole))
 
-    def _from_gaussian_rows(self, read: Callable[[Estimate], Any]) -> Any:
-        """Do the same for something that other sensors make depend on the neighbouring rows too."""
-        is_gaussian = self._whole is not None and self._jobs.template.measurement.is_gaussian
-        return self._from_rows(read) if is_gaussian else self._from_each(read)
+    def _from_unskewed_rows(self, read: Callable[[Estimate], Any]) -> Any:
+        """Do the same for something that counts and amounts make depend on the neighbouring rows too."""
+        is_unskewed = self._whole is not None and not self._jobs.template.measurement.is_skewed
+        return self._from_rows(read) if is_unskewed else self._from_each(read)
 
     def _from_covariances(self, shared: Array) -> Array:
         if self._results.is_uniform and self._packed.order is None:
@@ -152,12 +158,15 @@ class Estimates(RowCollection[Estimate]):
     @property
     def times(self) -> Array:
         """The time of each row, in the model's unit."""
-        return self._from_each(lambda estimate: estimate.times)
+        if self._whole is None:
+            return self._from_each(lambda estimate: estimate.times)
+        has_failed = np.isin(np.arange(len(self)), list(self._failed)).repeat(np.diff(self._packed.bounds))
+        return self._packed.arranged(np.where(has_failed, np.nan, row_times(self._packed)))
 
     @cached_property
     def predicted(self) -> Quantities:
         """The state given the earlier rows only."""
-        return Quantities(self._from_gaussian_rows, operator.attrgetter("predicted"))
+        return Quantities(self._from_rows, operator.attrgetter("predicted"))
 
     @cached_property
     def signal(self) -> Quantities:
@@ -167,12 +176,12 @@ class Estimates(RowCollection[Estimate]):
     @cached_property
     def expected(self) -> Quantities:
         """The mean of y, exposure or trials included."""
-        return Quantities(self._from_gaussian_rows, operator.attrgetter("expected"))
+        return Quantities(self._from_unskewed_rows, operator.attrgetter("expected"))
 
     @cached_property
     def innovation(self) -> Quantities:
         """y less its prediction from the earlier rows."""
-        return Quantities(self._from_gaussian_rows, operator.attrgetter("innovation"))
+        return Quantities(self._from_unskewed_rows, operator.attrgetter("innovation"))
 
     @property
     def components(self) -> dict[str, Quantities]:
@@ -186,34 +195,39 @@ class Estimates(RowCollection[Estimate]):
     def rejected(self) -> Array:
         """What the gate left out."""
         is_known = self._results.rejected is not None or self._jobs.template.gate is None
-        return (self._from_rows if is_known and not self.errors else self._from_each)(
-            lambda estimate: estimate.rejected
-        )
+        return (self._from_rows if is_known else self._from_each)(lambda estimate: estimate.rejected)
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper bounds on a new y at each row, noise included."""
-        return Quantities(self._from_gaussian_rows, lambda estimate: estimate).interval(level)
+        return Quantities(self._from_unskewed_rows, lambda estimate: estimate).interval(level)
 
     def sample(self, n: int = 1, rng: Seed = None) -> Array:
         """Draw n paths for each series: shape (B, n, T, states), or for a long table (n, rows, states)."""
-        rng = np.random.default_rng(rng)
-        is_determined = self._whole is not None and not np.isnan(self._whole.mean.sum())
-        if is_determined and (paths := batch.draw(self._jobs, whole(n, "n"), rng)) is not None:
-            return self._with_draws_first(self._packed.arranged(paths.swapaxes(0, 1)))
-        return self._draws("sample", n, rng)
+        return self._draws("sample", n, rng, None if self._whole is None else self._whole.paths)
 
     def simulate(self, n: int = 1, rng: Seed = None) -> Array:
         """Draw n new series of y for each: shape (B, n, T, m), or for a long table (n, rows) and y's columns."""
-        return self._draws("simulate", n, rng)
+        if self._whole is None:
+            return self._draws("simulate", n, rng, None)
+        measurement = self._jobs.template.measurement
+        is_plain = not (measurement.is_skewed or measurement.is_nonlinear or measurement.structure.nonlinear)
+        return self._draws("simulate", n, rng, self._whole.readings if is_plain else None)
 
-    def _draws(self, method: str, n: int, rng: Any) -> Array:
-        n, streams = whole(n, "n"), np.random.default_rng(rng).spawn(len(self))
-        each = self._each(lambda position: self._draw(method, self._at(position), n, streams[position]).swapaxes(0, 1))
-        return self._with_draws_first(self._laid_out(each))
-
-    def _with_draws_first(self, draws: Array) -> Array:
+    def _draws(self, method: str, n: int, rng: Any, together: Callable[..., tuple[Array, list[int]]] | None) -> Array:
+        """Draw for all the series `together`, if they can be, and by a method of its estimate for each that is left."""
+        n, rng = whole(n, "n"), np.random.default_rng(rng)
+        draws, left = (None, list(range(len(self)))) if together is None else together(n, rng)
+        streams = dict(zip(left, rng.spawn(len(left)), strict=True))
+        each = self._each(lambda b: self._draw(method, self._at(b), n, streams[b]).swapaxes(0, 1), left)
+        if draws is None:
+            laid_out = self._laid_out(each)
+        else:
+            rows = draws.swapaxes(0, 1)
+            for position, own in zip(left, each, strict=True):
+                rows[self._packed.span(position)] = np.nan if isinstance(own, Exception) else own
+            laid_out = self._packed.arranged(rows)
         time_axis = int(self._packed.order is None)
-        return draws.swapaxes(time_axis, time_axis + 1)
+        return laid_out.swapaxes(time_axis, time_axis + 1)
 
     def _draw(self, method: str, estimate: Estimate, n: int, rng: Any) -> Array:
         return getattr(estimate, method)(n, rng)
@@ -250,7 +264,7 @@ class Estimates(RowCollection[Estimate]):
             if len(value) != len(self):
                 raise ValueError(f"{name} must have shape (steps,) or ({len(self)}, steps, ...), not {value.shape}")
 
-        if self._results.lasts is not None and self._jobs.template.measurement.is_gaussian:
+        if self._results.lasts is not None:
             steps = whole(steps, "steps", 0, 1e9) if times is None else steps
             return self._carried(futures(self._packed, self._results.errors, steps, given, own))
 
@@ -274,7 +288,10 @@ class Estimates(RowCollection[Estimate]):
             batch.Jobs(template, ahead.bounds, ahead.faults, starts=starts),
             Dataset(ahead, self.keys, by=self._by),
         )
-        return Estimates(dataset, jobs, batch.checked_run(dataset, jobs, ("state",), None))
+        forecasts = Estimates(dataset, jobs, batch.checked_run(dataset, jobs, ("state",), None))
+        if not self._jobs.template.measurement.is_gaussian:
+            forecasts._origin = self
+        return forecasts
 
     def to_frame(self) -> "DataFrame":
         """Return a DataFrame of the states and their standard deviations.
@@ -285,7 +302,8 @@ class Estimates(RowCollection[Estimate]):
 
         if isinstance(self._packed, Futures):
             mean, std = (each.reshape(-1, len(self.names)) for each in (self.mean, self.std))
-            return self._by_future(frames.state_frame(mean, std, self.names, None, {}))
+            frame = frames.state_frame(mean, std, self.names, None, {})
+            return frames.stacked_futures(frame, self._packed, self._keys, self._by, list(self._failed))
         if self._first.kind == "forecast":
             return frames.stacked({key: estimate.to_frame() for key, estimate in self.items()}, self._by)
         return self._state_frame(self.mean, self.std, self.names)
@@ -296,27 +314,13 @@ class Estimates(RowCollection[Estimate]):
 
         if isinstance(self._packed, Futures):
             columns = tables.forecast_columns(self, tables.column_names(self._packed.whole), level)
-            return self._by_future(tables.as_frame(columns, None))
+            frame = tables.as_frame(columns, None)
+            return frames.stacked_futures(frame, self._packed, self._keys, self._by, list(self._failed))
         if self._first.kind == "forecast":
             return frames.stacked({key: estimate.table(level) for key, estimate in self.items()}, self._by)
         index, keys = frames.long_index(self._packed, self._keys, self._by)
         names, is_gated = tables.column_names(self._packed.whole), self._jobs.template.gate is not None
         return tables.as_frame([*keys.items(), *tables.estimate_columns(self, names, level, is_gated)], index)
-
-    def _by_future(self, frame: "DataFrame") -> "DataFrame":
-        """Index the rows of forecasts by their series and their times, and drop those of the series that failed."""
-        import pandas as pd
-
-        from ..data.frames import row_index
-
-        steps, kept = len(self._first), np.delete(np.arange(len(self)), list(self._failed))
-        first, *others = (row_index(data.labels, data.times, steps) for data in self._packed.distinct)
-        times = first.append(others).take((steps * self._packed.which[kept, None] + np.arange(steps)).ravel())
-        keys = pd.Index(self._keys).take(kept.repeat(steps))
-        levels = [index.get_level_values(i) for index in (keys, times) for i in range(index.nlevels)]
-        names = ["series" if name is None else name for name in self._by or [None]] + list(first.names)
-        rows = (steps * kept[:, None] + np.arange(steps)).ravel()
-        return frame.take(rows).set_axis(pd.MultiIndex.from_arrays(levels, names=names))
 
     def plot(self, ax: "Panels" = None, level: float = 0.95, kind: str | None = None) -> Any:
         """Draw the first few series, as tracks or with a panel for each. Return the matplotlib axes."""

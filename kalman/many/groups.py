@@ -2,17 +2,19 @@
 
 import math
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from .._compiled.lanes import LANES, aligned
 from .._compiled.structs import UNSET
-from ..inference.engine import Engine
-from ..inference.job import STATES, Job, Moments, has_hindsight
+from ..inference.engine import SEEN, Engine
+from ..inference.gating.kernels.modes import Climb
+from ..inference.gating.kernels.opening import Progress
+from ..inference.job import STATES, Job, Moments
 from ..inference.passes import new_output
 from ..inference.smoother import BLOCK, Smoother
-from ..inference.transforms import transforms_y
+from ..inference.streaks import give_hindsight
 from ..kernels.belief import Belief
 from ..kernels.outputs import Output
 from ..kernels.packing import HEADER, packed_size
@@ -21,6 +23,7 @@ from ..kernels.sites import Sites
 from ..kernels.stream import NEVER
 from .kernels.means import Group
 from .kernels.sweep import Patterns, Sweep, hash_patterns, run_groups
+from .parallel import cores, map_series
 
 GROUP = 128
 """The most series in a group. More would spread its cost, but their means would not fit the cache."""
@@ -34,7 +37,7 @@ _TASK = 3e8
 
 def suits(job: Job) -> bool:
     """Say whether a job's series, which lie end to end, can be run as `Groups`."""
-    if has_hindsight(job) or not job.series.y.size or (job.gate is not None and transforms_y(job.model)):
+    if not job.series.y.size:
         return False
     try:
         engine = job.engine()
@@ -43,9 +46,10 @@ def suits(job: Job) -> bool:
     channel = engine.channel
     if channel.measurement.varying(job.series.rows) or engine.system.structure.rows or channel.densities:
         return False
-    # A filter of counts with no prior, and a smoother that must linearise or match moments, are steered from Python.
-    is_steered = engine.functions or channel.functions or channel.method.moments
-    return not (channel.measurement.is_skewed and (is_steered if job.smooth else engine.layout.diffuse))
+    # A joint mode is steered from Python if it takes linearising, matching moments or turning angles.
+    has_modes = not channel.measurement.is_gaussian and (job.smooth or engine.layout.diffuse)
+    turns = any(channel.shape.heavy) and channel.values.angles is not None
+    return not (has_modes and (engine.functions or channel.functions or channel.method.moments or turns))
 
 
 def _shares_gains(engine: Engine) -> bool:
@@ -53,15 +57,26 @@ def _shares_gains(engine: Engine) -> bool:
     values = engine.channel.values
     wraps = engine.system.angles is not None or values.angles is not None
     is_linear = engine.channel.shape.is_plain and not engine.functions
-    if wraps or not is_linear or values.varying or (engine.Q is not None and len(engine.Q) > 1):
+    has_own_noise = engine.scratch.jumps is not None or (engine.Q is not None and len(engine.Q) > 1)
+    if wraps or not is_linear or values.varying or has_own_noise:
         return False
     # An observation with no noise fixes part of a diffuse state outright, and not through a gain.
     noises = values.variance if values.R is None else np.linalg.eigvalsh(np.nan_to_num(values.R))
     return not engine.layout.diffuse or bool(noises.min() > 0)
 
 
+def _first_alike_rows(engine: Engine, bounds: Any) -> Any:
+    """If each series has its own regressors, return the `alike_from` that an engine would find for each alone."""
+    H, firsts = engine.channel.values.H, bounds[:-1]
+    if len(H) == 1 or not engine.layout.diffuse or engine.scratch.alike_from == NEVER:
+        return None
+    sizes = np.where(np.isnan(engine.channel.y)[:, :, None], 0.0, np.abs(np.nan_to_num(H))).max(axis=1)
+    is_seen = sizes >= SEEN * np.maximum.reduceat(sizes, firsts).repeat(np.diff(bounds), axis=0)
+    return np.minimum.reduceat(np.where(is_seen, np.arange(len(H))[:, None], NEVER), firsts).max(axis=1)
+
+
 class Groups:
-    """A job whose series lie end to end between `bounds`. Run each of `tasks()`, from any threads.
+    """A job whose series lie end to end between `bounds`. Its gate, if it has one, has no hindsight.
 
     Attributes:
         loglik: That of each series. It is not finite for one that must be run alone, because it is long or it failed.
@@ -71,16 +86,19 @@ class Groups:
         lasts: If the state is wanted and they are not too large, each series' last belief as `Sweep` leaves it.
         rejected: If there is a gate, what it left out.
         calls_python: Whether the model has plain Python functions, for which threads would only contend.
+        guesses: If they are set, the signals from which to seek each mode.
     """
 
     paths: Any = None
+    guesses: Any = None
+    screens = False
 
     def __init__(
-        self, job: Job, bounds: Any, starts: Any, wanted: tuple[str, ...], full: bool, skipped: list[int]
+        self, job: Job, bounds: Any, skipped: Any, wanted: tuple[str, ...] = (), full: bool = True, starts: Any = None
     ) -> None:
-        """`starts` has a packed belief for each series to go on from, or is None."""
+        """`skipped` indexes the series to leave out, and `starts` has a packed belief for each to go on from."""
         self.job, self.bounds, self.full = job, bounds.astype(np.int64), full
-        self.has_modes = job.smooth and not job.measurement.is_gaussian
+        self.has_modes = job.smooth and starts is None and not job.measurement.is_gaussian
         self.smooths, self.lengths = self.has_modes or (job.smooth and bool(wanted)), np.diff(self.bounds)
         engine = job.engine(self.smooths)
         self.priors = engine.start[None] if starts is None else starts
@@ -88,9 +106,12 @@ class Groups:
         self.n, self.m, self.columns = engine.system.n, engine.channel.m, engine.layout.columns
         is_short = self.lengths * record_size(self.n, 0) <= BLOCK
         is_short[skipped] = False
+        if job.smooth and starts is None and engine.system.rotations:  # `oriented` may have to turn their priors.
+            is_short &= ~np.isnan(job.series.y[self.bounds[:-1]]).any(axis=1)
         self.members = np.flatnonzero(is_short).astype(np.int64)
         self.edges = np.arange(len(self.members) + 1, dtype=np.int64)
         self.longest = int(self.lengths[self.members].max(initial=1))
+        self.alike_from = _first_alike_rows(engine, self.bounds)
         self.places: Any = None
         self.is_uniform = False
         rows = stored = len(job.series)
@@ -130,14 +151,19 @@ class Groups:
         self.is_uniform = len(members) == len(lengths) and not is_new[1:].any()
         return int(room.sum())
 
+    def screen(self) -> None:
+        """Have the tasks filter as `Streaks` first does, and mark in `rejected` all that fails."""
+        self.screens, self.rejected = True, np.zeros(self.job.series.y.shape, np.int64)
+
     def draw(self, count: int, rng: np.random.Generator) -> None:
         """Have the tasks draw so many `paths` of the state, shape (count, rows, n).
 
-        A row takes up to n numbers for its noise or its start, and n more for δ or a linearisation's error.
+        A row takes up to n numbers for its noise or its start, n for δ or a linearisation's error, and n for a jump.
         """
         rows, self.smooths, self.places = len(self.job.series), True, None
         self.members, self.edges = np.sort(self.members), np.arange(len(self.members) + 1, dtype=np.int64)
-        self.paths, self.draws_per_row = np.empty((count, rows, self.n)), 2 * self.n
+        has_jumps = self.job.series.jumps is not None
+        self.paths, self.draws_per_row = np.empty((count, rows, self.n)), (2 + has_jumps) * self.n
         self.draws = rng.standard_normal((count, rows * self.draws_per_row))
 
     def tasks(self, cores: int) -> list[tuple[int, int]]:
@@ -162,6 +188,31 @@ class Groups:
         group.b, group.delta, group.problem = aligned(3, n, n + LANES + count)
         return group
 
+    def _new_records(self, engine: Engine) -> Records:
+        room = self.longest * record_size(self.n, self.n * engine.layout.diffuse)
+        return Records(data=np.empty(room + record_size(self.n, self.n)), limit=room)
+
+    def _new_climb(self, engine: Engine) -> Climb:
+        """Give a smoothing engine the sites of a whole series, and return the search for their mode."""
+        sensors, backward = engine.scratch.sensors, Smoother(engine).pass_back
+        sensors.sites, sensors.gate = Sites(self.longest * self.m), UNSET
+        sensors.sites.fixed, backward.signal, backward.mean_only = True, Output(), True
+        return Climb(scratch=engine.scratch, backward=backward, guesses=self.guesses)
+
+    def _new_opening(self, solver: Engine) -> Progress:
+        solver.scratch.records, solver.scratch.jumps = self._new_records(solver), UNSET
+        opening = Progress(climb=self._new_climb(solver))
+        opening.start, opening.better = np.zeros((2, packed_size(self.n, self.n, self.n)))
+        opening.used, opening.jumps = np.empty((self.longest, self.m)), np.empty((self.longest, self.n))
+        return opening
+
+    def run_all(self, threads: bool) -> Self:
+        """Run every task, if `threads` on all the cores."""
+        threads = threads and not self.calls_python
+        for error in filter(None, map_series(self.run, self.tasks(cores() if threads else 1), threads=threads)):
+            raise error
+        return self
+
     def run(self, task: tuple[int, int]) -> None:
         """Work out the results of a range of groups."""
         engine, n = self.job.engine(self.smooths), self.n
@@ -169,19 +220,20 @@ class Groups:
         sweep = Sweep(scratch=scratch, priors=self.priors, size=self.priors.shape[1], group=group, loglik=self.loglik)
         sweep.bounds, sweep.members, sweep.edges = self.bounds, self.members, self.edges
         sweep.blank_prior, sweep.blank_row, sweep.lasts = np.empty(sweep.size), np.empty((1, self.m)), self.lasts
-        if self.rejected is not None:
+        sweep.alike_from = self.alike_from
+        if self.screens:
+            give_hindsight(scratch.sensors.gate, self.rejected)
+        elif self.rejected is not None:
             scratch.sensors.gate.rejected = self.rejected
         if self.has_modes:
-            scratch.sensors.sites = sites = Sites(self.longest * self.m)
-            sites.fixed, sites.diffuse, sweep.targets = True, engine.layout.diffuse, Output()
+            sweep.climb = self._new_climb(engine)
+        elif engine.layout.diffuse and not (engine.channel.shape.all_gaussian or self.screens):
+            solver = self.job.engine(smooths=True)  # It must outlive the loop, which reads its values by address.
+            sweep.opening = self._new_opening(solver)
         if engine.layout.diffuse and self.places is not None:
             scratch.solution.replaced = Belief(n, engine.layout.columns, True)
-        if len(engine.channel.values.H) > 1:
-            scratch.alike_from = NEVER  # The engine took the rows for one series, but each has its own regressors.
         if self.smooths:
-            room = self.longest * record_size(n, n * engine.layout.diffuse)
-            scratch.records = Records(data=np.empty(room + record_size(n, n)), limit=room)
-            sweep.backward = Smoother(engine).pass_back
+            scratch.records, sweep.backward = self._new_records(engine), Smoother(engine).pass_back
         if self.paths is not None:
             sweep.paths, sweep.draws, sweep.samples = self.paths, self.draws, len(self.paths)
             sweep.backward.state, sweep.backward.mean_only = Output(angles=engine.system.angles), True

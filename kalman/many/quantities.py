@@ -1,12 +1,15 @@
 """Quantities of many series, laid out as the series were."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ..angles import wrapped
 from ..arrays import Array
 from ..data.dataset import Data
+from ..inference import simulation
 from ..inference.job import Moments, Outcome
 from ..lazy import cached_property
 from ..results.estimate import Estimate
@@ -27,7 +30,24 @@ class Whole(Estimate):
         return self._results.spread_out(self._results.outputs["state"].spread, self._jobs.bounds)
 
     def _run_again(self, wanted: tuple[str, ...], full: bool) -> dict[str, Moments]:
-        return batch.run(self._jobs, wanted, full).outputs
+        return batch.run(self._jobs, wanted, full, None, self._results.verdict).outputs
+
+    def paths(self, n: int, rng: np.random.Generator) -> tuple[Array, list[int]]:
+        """Return what `sample` draws, shape (n, rows, states), and the series that must draw their own alone."""
+        if self.kind != "filtered":
+            return batch.draw(self._jobs, self._results, n, rng)
+        jobs = replace(self._jobs, template=self._job._replace(smooth=True))
+        if jobs.is_compiled and "state" in (smoothed := batch.run(jobs, ("state",))).outputs:
+            return batch.draw(jobs, smoothed, n, rng)
+        return np.full((n, *self.mean.shape), np.nan), list(range(len(jobs)))
+
+    def readings(self, n: int, rng: np.random.Generator) -> tuple[Array, list[int]]:
+        """Do the same for `simulate`, if the model is linear and no sensor skews its signal."""
+        self._require_noise("a draw of y")
+        paths, left = self.paths(n, rng)
+        y = self.readout.draw(simulation.signals(self._job, np.nan_to_num(paths)), rng)
+        y = wrapped(np.moveaxis(y, -1, 0), self.readout.angles)
+        return y[:, :, 0] if self._data.flat else y, left
 
 
 class Quantities:

@@ -5,15 +5,17 @@ import math
 from ..._compiled.jit import entry, inline
 from ..._compiled.structs import Struct
 from ..._compiled.views import IntegerMatrix, Integers, Matrix, Stack, Vector, given, nothing
+from ...inference.gating.kernels.modes import Climb, find_mode
+from ...inference.gating.kernels.opening import Progress, filter_opening
 from ...kernels import status
 from ...kernels.algebra import copy
 from ...kernels.filter import conclude, filter_rows, restart
 from ...kernels.outputs import Output
 from ...kernels.packing import HEADER, packed_size
 from ...kernels.scratch import Scratch
+from ...kernels.sites import CONVERGED
 from ...kernels.smoother import Backward, begin_backward, smooth_rows
 from .means import Group, begin, conclude_means, filter_means, smooth_means
-from .modes import find_mode
 
 
 class Patterns(Struct):
@@ -74,8 +76,11 @@ class Sweep(Struct):
 
     # Each of these is used only if it is given.
     backward: Backward
-    targets: Output
-    """For a smoother of counts."""
+    climb: Climb
+    opening: Progress
+    """For a smoother of non-Gaussian data, and for their filter if it has no prior."""
+    alike_from: Integers
+    """That of the scratch, for each series."""
     covs: Stack
     places: Integers
     """Where the covariances of the state go: each group's once, from its row in `places`."""
@@ -93,12 +98,17 @@ def _filter_alone(sweep: Sweep, prior: Vector, start: int, stop: int) -> bool:
     """Filter the series in those rows, and say whether that succeeded."""
     scratch = sweep.scratch
     scratch.sensors.y, scratch.transition.u, scratch.stalls = sweep.group.y, sweep.group.u, 0
-    if given(sweep.targets) and not find_mode(scratch, sweep.backward, sweep.targets, prior, start, stop):
+    if given(sweep.climb) and find_mode(sweep.climb, prior, start, stop) != CONVERGED:
         return False
     restart(scratch, prior, start, sweep.group.started != 0)
     if given(scratch.records):
         scratch.records.end = 0
-    return filter_rows(scratch, stop) == status.DONE and not scratch.stalls
+    if given(sweep.opening) and not filter_opening(sweep.opening, scratch, stop):
+        return False
+    while scratch.t < stop:
+        if not status.is_done(filter_rows(scratch, stop)):
+            return False
+    return not scratch.stalls
 
 
 @inline
@@ -167,6 +177,8 @@ def run_groups(sweep: Sweep, first: int, last: int) -> int:
         group.count = size if size > 1 else 0
         for w in range(group.count):
             group.starts[w] = sweep.bounds[members[w]]
+        if given(sweep.alike_from):
+            sweep.scratch.alike_from = sweep.alike_from[members[0]]
         if given(sweep.covs):
             sweep.state.cov = sweep.covs[sweep.places[members[0]] - start :]
         if group.count:

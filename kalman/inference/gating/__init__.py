@@ -1,0 +1,1 @@
+"""Steering that one series and many share."""

@@ -1,0 +1,68 @@
+"""The mode of each of many series: `LaplaceSmoother.climb`, for linear models with no angles."""
+
+import math
+
+from ...._compiled.jit import entry, inline
+from ...._compiled.structs import Struct
+from ...._compiled.views import Matrix, Vector, as_matrix, given
+from ....kernels import status
+from ....kernels.families import ABSENT, STUDENT
+from ....kernels.filter import filter_rows, restart
+from ....kernels.laplace import take_series
+from ....kernels.newton import NEARER, begin, hold_back, newton
+from ....kernels.packing import DIFFUSE
+from ....kernels.scratch import Scratch
+from ....kernels.sites import CONVERGED, FAILED, MOVING, NO_MODE
+from ....kernels.smoother import Backward, begin_backward, smooth_rows
+
+MOST_STEPS = 200
+"""A series that needs more is better run alone, where Ctrl-C can reach it."""
+
+
+class Climb(Struct):
+    """A search for a mode. The scratch has records and fixed sites, and the backward pass finds only signals' means."""
+
+    scratch: Scratch
+    backward: Backward
+    guesses: Matrix
+    """If given, the signals from which to start, or NaN to start from the data."""
+
+
+@inline
+def _respond(climb: Climb, prior: Vector, start: int, stop: int) -> bool:
+    """Find the targets under the present sites, and say whether that succeeded."""
+    scratch, sites = climb.scratch, climb.scratch.sensors.sites
+    sites.scoring = sites.change < NEARER and sites.floored != 0
+    restart(scratch, prior, start, False)
+    scratch.records.end = 0
+    if filter_rows(scratch, stop) != status.DONE:
+        return False
+    scratch.t = stop - 1
+    begin_backward(climb.backward, scratch)
+    smooth_rows(climb.backward, scratch, scratch.records)
+    for i in range(sites.count if sites.scoring else 0):
+        sites.weight[i] = sites.applied[i]
+    sites.scoring = True
+    return True
+
+
+@entry
+def find_mode(climb: Climb, prior: Vector, start: int, stop: int) -> int:
+    """Fix the sites of those rows at their mode. Return `CONVERGED`, `FAILED`, or `NO_MODE` if some are held back."""
+    sites, m = climb.scratch.sensors.sites, climb.scratch.sensors.m
+    sites.first_row, sites.count, sites.diffuse = start, (stop - start) * m, False
+    if take_series(climb.scratch, stop - start) != status.DONE:
+        return FAILED
+    for i in range(sites.count):
+        sites.target[i] = climb.guesses[start + i // m, i % m] if given(climb.guesses) else math.nan
+        sites.diffuse |= prior[DIFFUSE] > 0 and sites.family[i] != ABSENT and sites.family[i] != STUDENT
+    begin(sites, False)
+    climb.backward.signal.mean, outcome = as_matrix(sites.target, m)[-start:], CONVERGED
+    while sites.iterations < MOST_STEPS and _respond(climb, prior, start, stop):
+        verdict = newton(sites)
+        if verdict == NO_MODE:
+            hold_back(sites)
+            outcome = NO_MODE
+        elif verdict != MOVING:
+            return FAILED if verdict == FAILED else outcome
+    return FAILED

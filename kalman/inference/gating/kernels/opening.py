@@ -1,0 +1,156 @@
+"""When a filter with no prior weighs its first counts together, and the loop that does so for each of many series.
+
+Python calls `is_sound`, `is_due` and `goes_on` as they stand, with an `inference.opening.Opening` for the `Progress`.
+"""
+
+import math
+from typing import Any
+
+from ...._compiled.jit import entry, inline, kernel, quick_entry
+from ...._compiled.structs import Struct
+from ...._compiled.views import Matrix, Vector, given
+from ....kernels import status
+from ....kernels.families import ABSENT
+from ....kernels.filter import conclude, filter_rows, pack_prior, replace_belief, restart
+from ....kernels.least_squares import WELL_CONDITIONED, collapse_if_safe, solve
+from ....kernels.packing import DIFFUSE, DUE, LOGLIK
+from ....kernels.scratch import Scratch
+from ....kernels.sites import FAILED, NO_MODE
+from ....kernels.stream import NEVER
+from .modes import Climb, find_mode
+
+GROWTH = 1.2
+"""The rows are weighed again whenever their number has grown by this factor, so the time stays linear."""
+EAGER = 32
+"""Up to so many held-back rows, each may be the one that gives them all a mode, and is tried."""
+
+
+@inline
+def is_sound(scratch: Scratch, outcome: int) -> bool:
+    """Say whether an update left the state well determined. A diffuse belief must have been solved since."""
+    return not scratch.belief.d or (outcome == status.DONE and scratch.solution.smallest > WELL_CONDITIONED)
+
+
+@inline
+def is_due(opening: Any, scratch: Scratch, outcome: int, differs: bool, m: int) -> bool:
+    """Note an update by m elements, and say whether to solve the rows. `differs` compares y with the last held back."""
+    open_directions = scratch.belief.d - scratch.solution.rank if scratch.belief.d else 0
+    promising = open_directions < opening.open_directions  # It may have given the held-back counts a mode.
+    opening.updates, opening.open_directions = opening.updates + 1, open_directions
+    if outcome == status.HELD_BACK:
+        opening.held, opening.waiting = opening.held + 1, True
+        if differs or (promising and opening.updates > 1):
+            opening.varied = True
+        if opening.varied and (differs or opening.held < EAGER):
+            promising = True
+    if outcome != status.UNDETERMINED or m != 1:
+        opening.is_exact = False
+    if opening.is_exact or opening.updates == 1:
+        return False
+    return (promising if opening.waiting else is_sound(scratch, outcome)) or opening.updates >= GROWTH * opening.solved
+
+
+@inline
+def goes_on(opening: Any, was_sound: bool, is_diffuse: bool) -> bool:
+    """Say whether the opening does, after an update and any joint solution."""
+    return bool(opening.waiting) or (is_diffuse and not was_sound)
+
+
+@quick_entry
+def conclude_solution(solver: Scratch, scratch: Scratch, start: Vector, better: Vector) -> None:
+    """Pack the belief of a solver that has filtered the opening's rows from `start`, for the filter to go on from.
+
+    A solver starts with no end to its diffuse phase `DUE`, which is tried only here. Otherwise the length of the
+    opening would depend on how it splits the rows into steps.
+    """
+    if solver.belief.d:
+        if scratch.belief.d:
+            solver.belief.age = scratch.belief.age
+        collapse_if_safe(solver.solution, solver.belief, scratch.t > scratch.alike_from)
+    conclude(solver, better)
+    better[LOGLIK] += start[LOGLIK]
+
+
+class Progress(Struct):
+    """The opening of the series in hand. The numbers are those of `Opening`, but count the rows of the job."""
+
+    start: Vector
+    first: int
+    open_directions: int
+    updates: int
+    solved: int
+    held: int
+    last_held: int
+    is_exact: bool
+    waiting: bool
+    varied: bool
+
+    climb: Climb
+    better: Vector
+    used: Matrix
+    jumps: Matrix
+    """From the series' first row on: y without what a gate rejected, and the jumps that it made."""
+
+
+@kernel
+def _begin(opening: Progress, scratch: Scratch) -> None:
+    pack_prior(scratch, opening.start)
+    opening.start[DUE] = NEVER
+    opening.first, opening.open_directions = scratch.t - 1, scratch.belief.n
+    opening.updates = opening.solved = opening.held = 0
+    opening.is_exact, opening.waiting, opening.varied = True, False, False
+
+
+@kernel
+def _solve(opening: Progress, scratch: Scratch) -> bool:
+    """Give the filter the belief at the joint mode of the opening's rows, and say whether that succeeded."""
+    solver = opening.climb.scratch
+    found = find_mode(opening.climb, opening.start, opening.first, scratch.t)
+    restart(solver, opening.start, opening.first, False)
+    solver.records.end = 0
+    if found == FAILED or filter_rows(solver, scratch.t) != status.DONE:
+        return False
+    conclude_solution(solver, scratch, opening.start, opening.better)
+    opening.solved, opening.waiting = opening.updates, found == NO_MODE
+    return replace_belief(scratch, opening.better) == status.DONE
+
+
+@entry
+def filter_opening(opening: Progress, scratch: Scratch, stop: int) -> bool:
+    """Filter a series from its first row for as long as the state is diffuse, and say whether that succeeded.
+
+    It gives up on a state that is determined but ill-conditioned after a joint solution. When that opening ends turns
+    on how the solver happened to choose δ, so the series might not get what it does alone.
+    """
+    sensors, solver, is_open = scratch.sensors, opening.climb.scratch, False
+    solver.sensors.y = opening.used[-scratch.t :]
+    if given(sensors.gate):
+        solver.jumps = opening.jumps[-scratch.t :]
+    while scratch.t < stop and (is_open or scratch.belief.d):
+        t, d = scratch.t, scratch.belief.d
+        outcome = filter_rows(scratch, t + 1)
+        if not status.is_done(outcome):
+            return False
+        if not is_open:
+            if outcome == status.DONE:
+                continue
+            _begin(opening, scratch)
+        differs = False
+        for i in range(sensors.m):
+            y, held = sensors.y[t, i], sensors.y[opening.last_held if opening.held else t, i]
+            differs |= y != held and not (math.isnan(y) and math.isnan(held))
+            solver.sensors.y[t, i] = math.nan if sensors.family[i] == ABSENT else y
+        for j in range(sensors.n if given(sensors.gate) else 0):
+            solver.jumps[t, j] = sensors.gate.jumps[t, j]
+        if outcome == status.HELD_BACK:
+            opening.last_held = t
+        if scratch.belief.d:
+            solve(scratch.solution, scratch.belief)
+        was_sound, solves = is_sound(scratch, outcome), is_due(opening, scratch, outcome, differs, sensors.m)
+        is_frail = d > 0 and scratch.solution.rank == d and scratch.solution.smallest <= WELL_CONDITIONED
+        if is_frail and (opening.solved > 0 or (solves and not was_sound)):
+            return False
+        if solves and not _solve(opening, scratch):
+            return False
+        is_open = goes_on(opening, was_sound, not solves or opening.better[DIFFUSE] > 0)
+    return True
