@@ -29,6 +29,11 @@ MARGINAL = 2.5
 """A reading within so many thresholds pulls too little to change the verdict on others."""
 
 
+def owners(bounds: Any) -> Any:
+    """Return the series of each row."""
+    return np.arange(len(bounds) - 1).repeat(bounds[1:] - bounds[:-1])
+
+
 def _worst_nearby(excess: Array, bounds: Any, owner: Any) -> Any:
     """Mark the readings that fail and that are the worst among their neighbours, of any sensor."""
     from scipy.ndimage import maximum_filter1d
@@ -52,9 +57,9 @@ def _near(some: Any, others: Any, owner: Any) -> Any:
     return owner[rows[is_near]]
 
 
-def _counts(marked: Any, bounds: Any) -> Any:
+def counts(marked: Any, bounds: Any) -> Any:
     """Return how many readings are marked in each series."""
-    return np.diff(np.searchsorted(np.flatnonzero(marked), bounds * marked.shape[1]))
+    return np.add.reduceat(marked.ravel(), bounds[:-1] * marked.shape[1], dtype=int)
 
 
 def _smooth_alone(job: Job, bounds: Any, full: bool) -> tuple[Moments, Any]:
@@ -92,11 +97,11 @@ class Review:
         rejected, in_streaks = self._by_sensor(failed) & self.is_gated, self._by_sensor(in_streaks)
         excess = self._refine(rejected, self.is_judged.copy())
         # With no prior, a bad reading can be the first of its season. Then the later ones fail, and make no streak.
-        is_doubtful = self.is_judged & (_counts(rejected & ~in_streaks & (excess > MARGINAL), self.bounds) > 1)
+        is_doubtful = self.is_judged & (counts(rejected & ~in_streaks & (excess > MARGINAL), self.bounds) > 1)
         if self.is_diffuse and is_doubtful.any():
             with contextlib.suppress(ValueError):  # The outliers that this lets in may be too much for a search.
                 self._refine(afresh := rejected & in_streaks, is_doubtful.copy())
-                is_better = is_doubtful & (_counts(afresh, self.bounds) < _counts(rejected, self.bounds))
+                is_better = is_doubtful & (counts(afresh, self.bounds) < counts(rejected, self.bounds))
                 rejected = np.where(is_better.repeat(self.lengths)[:, None], afresh, rejected)
         return rejected[:, self.sensor_of] & self.seen
 
@@ -126,13 +131,16 @@ class Review:
 
     def _changes(self, excess: Array, rejected: Any, rejections: Any, bounds: Any) -> tuple[Any, Any, Any]:
         """Return the readings to reject, those to let back in, and whether each series then needs another round."""
-        owner = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+        owner = owners(bounds)
         suspect = np.where(rejected | (rejections >= MOST_REJECTIONS), 0.0, excess)
         leaving, returning = _worst_nearby(suspect, bounds, owner), rejected & (excess <= 1.0)
+        goes_on = counts(leaving | returning, bounds) > 0
+        if not (self.is_exact and goes_on.any()):
+            return leaving, returning, goes_on
         # Under a linear Gaussian model, changes that are marginal and isolated can cause no others.
-        may_spread = _counts(~(suspect < MARGINAL) | ((suspect > 1.0) & ~leaving), bounds) > 0
-        may_spread[_near(returning, rejected & ~returning, owner) if self.is_exact else slice(None)] = True
-        return leaving, returning, may_spread & (_counts(leaving | returning, bounds) > 0)
+        may_spread = counts(~(suspect < MARGINAL) | ((suspect > 1.0) & ~leaving), bounds) > 0
+        may_spread[_near(returning, rejected & ~returning, owner)] = True
+        return leaving, returning, goes_on & may_spread
 
 
 def judge(job: Job) -> tuple[Any, Any]:

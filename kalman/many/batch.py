@@ -10,6 +10,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..data.dataset import Dataset
+from ..inference.hindsight import owners
 from ..inference.infer import infer
 from ..inference.job import Job, Moments, Outcome
 from ..inference.origins import lacks_origin, with_origin
@@ -234,7 +235,7 @@ def _log_jacobians(jobs: Jobs, results: Results) -> Array:
     if series.original is not None:
         is_used = np.isfinite(series.y) & (True if results.rejected is None else results.rejected == 0)
         rows = row_log_jacobians(jobs.template.measurement, series.original, is_used)
-        return np.bincount(np.repeat(np.arange(len(jobs)), np.diff(jobs.bounds)), rows, len(jobs)).astype(float)
+        return np.bincount(owners(jobs.bounds), rows, len(jobs)).astype(float)
     for position, outcome in results.outcomes.items():
         found[position] = log_jacobian(jobs[position], outcome.rejected)
     return found

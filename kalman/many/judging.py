@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..inference.hindsight import Review
+from ..inference.hindsight import Review, counts, owners
 from ..inference.job import Job, Moments, has_hindsight, screened
 from ..inference.laplace_smoother import MEDIAN_WINDOW, MOST_WILD, WILD
 from ..inference.streaks import Streaks, streak_starts
@@ -41,11 +41,6 @@ class Verdict(NamedTuple):
         return Verdict(self.job._replace(smooth=False), self.bounds, self.is_left)
 
 
-def _owners(bounds: Any) -> Any:
-    """Return the series of each row."""
-    return np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-
-
 def _running_medians(y: Array, is_used: Any, owner: Any) -> Array:
     """Return those of each column's values that are used, with each series mirrored at its ends. The rest are NaN."""
     medians, reach = np.full(y.shape, np.nan), MEDIAN_WINDOW // 2
@@ -60,11 +55,11 @@ def _running_medians(y: Array, is_used: Any, owner: Any) -> Array:
 
 def _with_guesses(verdict: Verdict, threads: bool) -> Verdict:
     """Choose among the first starts of `LaplaceSmoother.climb_highest`. A series that needs its others is left."""
-    measurement, series, firsts = verdict.job.measurement, verdict.job.series, verdict.bounds[:-1]
+    measurement, series = verdict.job.measurement, verdict.job.series
     is_heavy = measurement.each([family.has_heavy_tails for family in measurement.families])
     if not is_heavy.any():
         return verdict
-    is_heavy, owner = is_heavy & ~np.isnan(series.y), _owners(verdict.bounds)
+    is_heavy, owner = is_heavy & ~np.isnan(series.y), owners(verdict.bounds)
     filtered = verdict.filtering().groups(("signal",), False).run_all(threads)
     verdict = verdict._replace(is_left=~np.isfinite(filtered.loglik))
     starts = _running_medians(series.y, is_heavy, owner), filtered.outputs["signal"].mean
@@ -73,7 +68,7 @@ def _with_guesses(verdict: Verdict, threads: bool) -> Verdict:
     mode = np.where(is_first, first.outputs["signal"].mean, second.outputs["signal"].mean)
     with np.errstate(all="ignore"):  # The rows of a series that failed hold anything.
         is_wild = is_heavy & (np.abs(series.y - mode) > WILD * measurement.size(series.rows))
-    wild, heavy = (np.add.reduceat(marked.sum(axis=1), firsts) for marked in (is_wild, is_heavy))
+    wild, heavy = counts(is_wild, verdict.bounds), counts(is_heavy, verdict.bounds)
     is_left = (wild > MOST_WILD * heavy) | ~np.isfinite(first.loglik + second.loglik)
     return verdict._replace(is_left=is_left, guesses=np.where(is_first, *starts))
 
@@ -108,7 +103,7 @@ def judge(verdict: Verdict, threads: bool) -> Verdict:
     is_left = ~np.isfinite(screening.run_all(threads).loglik)
     failed: Any = screening.rejected != 0
     in_streaks, all_jumps = np.zeros_like(failed), np.zeros((len(failed), screening.n))
-    hard = [b for b in _with_streaks(job, failed, _owners(bounds)).tolist() if not is_left[b]]
+    hard = [b for b in _with_streaks(job, failed, owners(bounds)).tolist() if not is_left[b]]
     spans = [slice(bounds[b], bounds[b + 1]) for b in hard]
     explained = map_series(lambda span: Streaks(job._replace(series=job.series[span])).explain(), spans, threads=False)
     for position, span, found in zip(hard, spans, explained, strict=True):

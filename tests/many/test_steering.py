@@ -131,6 +131,17 @@ def test_draws_have_the_smoothers_moments(case, verb):
         assert np.abs(((draws > low[:, None]) & (draws < high[:, None])).mean(axis=1) - 0.8).max() < 0.05
 
 
+@pytest.mark.parametrize("verb", [kalman.filter, kalman.smooth])
+def test_forecasts_of_sparse_counts_keep_their_skew_through_a_pickle(verb):
+    model, y = Model(LEVEL, observe.Poisson()), np.random.default_rng(2).poisson(0.5, (3, 20, 1)).astype(float)
+    y[1, 3] = -1.0
+    with pytest.warns(UserWarning, match="1 of 3 series failed"):
+        ahead = pickle.loads(pickle.dumps(verb(y, model).forecast(2, exposure=[1.0, 5.0])))
+    for b in (0, 2):
+        wanted = verb(y[b], model).forecast(2, exposure=[1.0, 5.0]).table()
+        assert_allclose(ahead.table().loc[b], wanted, rtol=1e-6)
+
+
 def test_a_vague_rotation_with_a_late_first_reading_is_turned_as_it_is_alone():
     up, north = np.array([0.0, 0.0, 1.0]), np.array([1.0, 0.0, 0.0])
     sensors = [observe.Direction(up, 1e-3), observe.Direction(north, 1e-3)]
