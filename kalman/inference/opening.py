@@ -18,7 +18,7 @@ from ..kernels.least_squares import solve
 from ..kernels.packing import DIFFUSE, DUE, packed_size
 from ..kernels.stream import NEVER
 from .engine import Engine
-from .gating.kernels.opening import conclude_solution, goes_on, is_due, is_sound
+from .kernels.opening import conclude_solution, goes_on, is_due, is_sound
 from .history import Log, replay
 from .laplace_smoother import LaplaceSmoother
 

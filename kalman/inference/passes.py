@@ -61,7 +61,8 @@ def filter_series(engine: Engine, outputs: dict[str, Output]) -> None:
         setattr(scratch, name, output)
     if engine.layout.diffuse and not engine.channel.shape.all_gaussian:
         _filter_opening(engine)
-    Stretches(engine, False).forward(engine.filter_until)
+    if not engine.layout.smooths:
+        Stretches(engine).forward(engine.filter_until)
     engine.filter_until(engine.rows)
 
 

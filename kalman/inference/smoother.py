@@ -34,8 +34,8 @@ class Smoother:
         self.engine = engine
         self.blocks: list[Records] = []
         self.pass_back = backward_blueprint(engine.system.n, engine.layout.diffuse).build()
-        self._stretches = Stretches(engine, True)
-        self._stretches.may_pay &= in_stretches
+        self._stretches = Stretches(engine)
+        self._stretches.may_pay &= in_stretches and engine.layout.smooths
 
     def forward(self) -> None:
         """Filter from where the engine stands, keeping what the backward pass needs. Blocks are used again."""

@@ -39,9 +39,19 @@ UNSETTLED = 0.02
 
 
 @functools.lru_cache(maxsize=64)
-def team_blueprint(n: int, m: int, smooths: bool, drifts: bool) -> Blueprint[Team]:
-    """Return the plan of a team."""
+def _blueprint(n: int, m: int, smooths: bool, drifts: bool) -> Blueprint[Team]:
     return Blueprint(Team(n, m, smooths, drifts))
+
+
+def new_team(engine: Engine, steps: int, records: Records | None = None) -> Team:
+    """Return a team for an engine's model. A smoother's has room for so many steps, in those records if they have."""
+    n, smooths = engine.system.n, engine.layout.smooths
+    team = _blueprint(n, engine.channel.m, smooths, engine.scratch.transition.drift is not None).build()
+    if smooths:
+        size = steps * record_size(n, 0) * LANES
+        team.scratch.records = records if records and len(records.data) >= size else Records(data=aligned(size))
+        team.scratch.records.end = 0
+    return team
 
 
 def suits_a_team(engine: Engine) -> bool:
@@ -49,18 +59,19 @@ def suits_a_team(engine: Engine) -> bool:
     scratch, sensors = engine.scratch, engine.scratch.sensors
     has_more = (engine.layout.smooths and (scratch.state or scratch.signal)) or scratch.jumps is not None or sensors.gate or scratch.predicted or scratch.predicted_signal
     is_linear = not (engine.functions or engine.channel.functions) and engine.channel.values.angles is None
-    is_gaussian = not sensors.sites or (sensors.sites.fixed and not sensors.sites.scoring)
+    is_gaussian = not sensors.sites or sensors.sites.fixed
     asks_python = engine.system.calls_python and (len(engine.dt) > 1 or engine.system.is_varying)
     return engine.system.n <= MOST_STATES and is_linear and is_gaussian and not (has_more or asks_python)
 
 
-def _settles(engine: Engine) -> bool:
+def settles(engine: Engine) -> bool:
+    """Say whether the first rows have so few gaps that the covariance is mostly steady."""
     if not engine.scratch.may_be_steady:
         return False
     some = slice(0, FEWEST_ROWS)
     gaps, steps = np.isnan(engine.channel.y[some]), engine.dt[some]
     changes = np.count_nonzero(gaps[1:] != gaps[:-1]) / gaps.shape[1] + np.count_nonzero(steps[1:] != steps[:-1])
-    return bool(changes < UNSETTLED * FEWEST_ROWS)
+    return bool(changes < UNSETTLED * len(gaps))
 
 
 def _in_stds(lengths: Array, beliefs: Array) -> float:
@@ -92,10 +103,10 @@ class Stretches:
         may_pay: False once it has not.
     """
 
-    def __init__(self, engine: Engine, smooths: bool) -> None:
-        self.engine, self.smooths, self.n = engine, smooths, engine.system.n
-        self.may_pay = engine.rows >= FEWEST_ROWS and not _settles(engine)
-        self._warm_up, self._records = 0, UNSET
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.smooths, self.n = engine, engine.layout.smooths, engine.system.n
+        self.may_pay = engine.rows >= FEWEST_ROWS and not settles(engine)
+        self._warm_up, self._team = 0, UNSET
 
     def forward(self, filter_until: Callable[[int], None]) -> bool:
         """Filter a head of the series with that function, and say whether the team could take all the rest."""
@@ -152,18 +163,11 @@ class Stretches:
         return 0
 
     def _filter(self) -> bool:
-        engine, scratch, n, warm_up = self.engine, self.engine.scratch, self.n, self._warm_up
+        engine, scratch, warm_up = self.engine, self.engine.scratch, self._warm_up
         overlap = warm_up * (1 + self.smooths)
         stride = (engine.rows - self.first - overlap) // LANES
-        drifts = scratch.transition.drift is not None
-        self._team = team = team_blueprint(n, engine.channel.m, self.smooths, drifts).build()
         self._steps, self._join = stride + overlap, stride + warm_up
-        if self.smooths:
-            size = self._steps * record_size(n, 0) * LANES
-            self._records = (
-                self._records if self._records and len(self._records.data) >= size else Records(data=aligned(size))
-            )
-            team.scratch.records, self._records.end = self._records, 0
+        self._team = team = new_team(engine, self._steps, self._team and self._team.scratch.records)
         self._resume(self._head, self.first)
         for w, member in enumerate(team.members):
             member.start, member.first = self.first + w * stride, warm_up if w else 0

@@ -11,11 +11,11 @@ from .._compiled.abreast import abreast, require
 from .._compiled.jit import entry, inline, kernel, quick_entry
 from .._compiled.lanes import LANES, aligned
 from .._compiled.structs import Struct
-from .._compiled.views import Matrix, Vector, as_matrix, given
+from .._compiled.views import Matrix, Stack, Vector, as_matrix, given
 from . import status
 from .algebra import LOG_TWO_PI, dot
 from .belief import Belief, map_root
-from .families import ABSENT, GAUSSIAN
+from .families import ABSENT, GAUSSIAN, constant
 from .filter import write_beliefs
 from .outputs import Output, write
 from .predict import predict
@@ -31,6 +31,8 @@ MOST_STATES = 20
 """With more, a single series fills the lanes as well, and a team no longer fits the cache."""
 NO_READING = 1 / (2 * math.pi)
 """A gap is a reading of zero, of nothing, with this variance. Its density is then one."""
+HIGHEST_PEAK = 1e4
+"""If a site rises by more from its point, its evidence as a Gaussian observation loses digits."""
 
 
 class Member(Struct):
@@ -47,6 +49,8 @@ class Member(Struct):
     sites: Sites
     state: Output
     signal: Output
+    cov: Stack
+    """If given, where its covariances go in place of the state's own."""
     records: Records
     """Those of any rows before `start`."""
 
@@ -124,6 +128,16 @@ def _put_transition(team: Team, w: int, transition: Transition) -> None:
         _put(noise_root(own)[j], w, noise_root(transition)[j], n, j < transition.ranks[slot])
 
 
+@quick_entry
+def _site_evidence(sites: Sites, k: int) -> float:
+    """Return what a site adds to the log-likelihood, beyond the Gaussian observation that stands for it."""
+    sites.applied[k] = weight = sites.weight[k]
+    peak = 0.5 * sites.slope[k] ** 2 / weight
+    require(sites.curvature[k] >= 0.0 and peak < HIGHEST_PEAK)
+    height = sites.value[k] + constant(sites.family[k], sites.y[k], sites.size[k], sites.shape[k])
+    return height + peak + 0.5 * (LOG_TWO_PI - math.log(weight))
+
+
 @inline
 def _put_row(team: Team, w: int, sensors: Sensors, sites: Sites, t: int) -> None:
     """Give a member the independent elements of row t. A fixed site is one too."""
@@ -140,6 +154,8 @@ def _put_row(team: Team, w: int, sensors: Sensors, sites: Sites, t: int) -> None
             if sites.family[k] != ABSENT:
                 h, noise, is_present = sensors.H[i], 1.0 / sites.weight[k], True
                 value = sites.point[k] + sites.slope[k] * noise - sensors.offset[i]
+                if sites.scoring:
+                    team.sums[w] += _site_evidence(sites, k)
         team.value[i * LANES + w], team.noise[i * LANES + w] = value, noise
         _put(team.design[i], w, h, sensors.n, is_present)
 
@@ -163,6 +179,8 @@ def _write(team: Team, scratch: Scratch, belief: Belief, beliefs: Belief, count:
         if member.first <= team.step < member.stop:
             scratch.t = member.start + team.step
             take_member(belief, beliefs, w, count)
+            if given(member.cov):
+                member.state.cov = member.cov
             if given(member.signal):
                 read(scratch.sensors, scratch.t)
                 write_beliefs(scratch, member.state, member.signal, belief, -1)

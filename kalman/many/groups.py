@@ -1,20 +1,23 @@
 """Many short series under one model, with no Python for each."""
 
+import contextlib
 import math
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
+from .._compiled.abreast import Diverged
 from .._compiled.lanes import LANES, aligned
 from .._compiled.structs import UNSET
 from ..inference.engine import SEEN, Engine
-from ..inference.gating.kernels.modes import Climb
-from ..inference.gating.kernels.opening import Progress
+from ..inference.kernels.modes import Climb
+from ..inference.kernels.opening import Progress
 from ..inference.job import STATES, Job, Moments
 from ..inference.passes import new_output
 from ..inference.smoother import BLOCK, Smoother
 from ..inference.streaks import give_hindsight
+from ..inference.stretches import FEWEST_ROWS, new_team, settles, suits_a_team
 from ..kernels.belief import Belief
 from ..kernels.outputs import Output
 from ..kernels.packing import HEADER, packed_size
@@ -23,6 +26,7 @@ from ..kernels.sites import Sites
 from ..kernels.stream import NEVER
 from .kernels.means import Group
 from .kernels.sweep import Patterns, Sweep, hash_patterns, run_groups
+from .kernels.teams import Roster, run_teams
 from .parallel import cores, map_series
 
 GROUP = 128
@@ -192,11 +196,16 @@ class Groups:
         room = self.longest * record_size(self.n, self.n * engine.layout.diffuse)
         return Records(data=np.empty(room + record_size(self.n, self.n)), limit=room)
 
+    def _new_sites(self) -> Sites:
+        sites = Sites(self.longest * self.m)
+        sites.fixed = True
+        return sites
+
     def _new_climb(self, engine: Engine) -> Climb:
         """Give a smoothing engine the sites of a whole series, and return the search for their mode."""
         sensors, backward = engine.scratch.sensors, Smoother(engine).pass_back
-        sensors.sites, sensors.gate = Sites(self.longest * self.m), UNSET
-        sensors.sites.fixed, backward.signal, backward.mean_only = True, Output(), True
+        sensors.sites, sensors.gate = self._new_sites(), UNSET
+        backward.signal, backward.mean_only = Output(), True
         return Climb(scratch=engine.scratch, backward=backward, guesses=self.guesses)
 
     def _new_opening(self, solver: Engine) -> Progress:
@@ -245,4 +254,27 @@ class Groups:
             setattr(sweep.backward if self.smooths and name in ("state", "signal") else scratch, name, output)
             if name == "state" and self.places is not None:
                 sweep.state, sweep.covs, sweep.places = output, spread, self.places
+        if self.paths is None and suits_a_team(engine) and not any(engine.channel.shape.heavy):
+            self._run_teams(engine, sweep, task)
         run_groups.call(sweep.address, *task)
+
+    def _run_teams(self, engine: Engine, sweep: Sweep, task: tuple[int, int]) -> None:
+        """Run most of the series that are in no group, with those of like lengths together."""
+        edges = self.edges[task[0] : task[1] + 1]
+        series = self.members[edges[:-1][np.diff(edges) == 1]]
+        if len(series) < LANES or self.lengths[series].sum() < FEWEST_ROWS or settles(engine):
+            return
+        series = series[self.lengths[series].argsort(kind="stable")][len(series) % LANES :]
+        sweep.roster = roster = Roster(series=series, count=len(series), team=new_team(engine, self.longest))
+        writer = sweep.backward or engine.scratch
+        for member in roster.team.members:
+            member.state, member.signal = writer.state, writer.signal
+            member.records = self._new_records(engine) if self.smooths else UNSET
+            member.sites = self._new_sites() if self.has_modes else UNSET
+        if self.has_modes:
+            roster.climbers = new_team(engine, self.longest, roster.team.scratch.records)
+            for climber, member in zip(roster.climbers.members, roster.team.members, strict=True):
+                climber.records, climber.sites, climber.signal = member.records, member.sites, Output()
+        while roster.begun < roster.count:
+            with contextlib.suppress(Diverged):
+                run_teams.call(sweep.address)

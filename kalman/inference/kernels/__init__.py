@@ -1,1 +1,1 @@
-"""The compiled loops that correct a signal's posterior for its neighbours."""
+"""The compiled loops that only some kinds of inference need."""

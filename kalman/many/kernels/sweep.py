@@ -5,8 +5,8 @@ import math
 from ..._compiled.jit import entry, inline
 from ..._compiled.structs import Struct
 from ..._compiled.views import IntegerMatrix, Integers, Matrix, Stack, Vector, given, nothing
-from ...inference.gating.kernels.modes import Climb, find_mode
-from ...inference.gating.kernels.opening import Progress, filter_opening
+from ...inference.kernels.modes import Climb, find_mode
+from ...inference.kernels.opening import Progress, filter_opening
 from ...kernels import status
 from ...kernels.algebra import copy
 from ...kernels.filter import conclude, filter_rows, restart
@@ -91,6 +91,7 @@ class Sweep(Struct):
     samples: int
     """So many paths of the state, and for each the standard normal numbers of one row after another."""
     draws_per_row: int
+    roster: "Roster"  # type: ignore[name-defined]  # noqa: F821
 
 
 @inline
@@ -174,6 +175,8 @@ def run_groups(sweep: Sweep, first: int, last: int) -> int:
     for k in range(first, last):
         members, size = sweep.members[sweep.edges[k] :], sweep.edges[k + 1] - sweep.edges[k]
         start, stop = sweep.bounds[members[0]], sweep.bounds[members[0] + 1]
+        if math.isfinite(sweep.loglik[members[0]]):  # It was in a team.
+            continue
         group.count = size if size > 1 else 0
         for w in range(group.count):
             group.starts[w] = sweep.bounds[members[w]]

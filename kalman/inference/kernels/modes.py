@@ -2,18 +2,18 @@
 
 import math
 
-from ...._compiled.jit import entry, inline
-from ...._compiled.structs import Struct
-from ...._compiled.views import Matrix, Vector, as_matrix, given
-from ....kernels import status
-from ....kernels.families import ABSENT, STUDENT
-from ....kernels.filter import filter_rows, restart
-from ....kernels.laplace import take_series
-from ....kernels.newton import NEARER, begin, hold_back, newton
-from ....kernels.packing import DIFFUSE
-from ....kernels.scratch import Scratch
-from ....kernels.sites import CONVERGED, FAILED, MOVING, NO_MODE
-from ....kernels.smoother import Backward, begin_backward, smooth_rows
+from ..._compiled.jit import entry, inline
+from ..._compiled.structs import Struct
+from ..._compiled.views import Matrix, Vector, as_matrix, given
+from ...kernels import status
+from ...kernels.families import ABSENT, STUDENT
+from ...kernels.filter import filter_rows, restart
+from ...kernels.laplace import take_series
+from ...kernels.newton import NEARER, begin, hold_back, newton
+from ...kernels.packing import DIFFUSE
+from ...kernels.scratch import Scratch
+from ...kernels.sites import CONVERGED, FAILED, MOVING, NO_MODE
+from ...kernels.smoother import Backward, begin_backward, smooth_rows
 
 MOST_STEPS = 200
 """A series that needs more is better run alone, where Ctrl-C can reach it."""
@@ -46,18 +46,27 @@ def _respond(climb: Climb, prior: Vector, start: int, stop: int) -> bool:
     return True
 
 
-@entry
-def find_mode(climb: Climb, prior: Vector, start: int, stop: int) -> int:
-    """Fix the sites of those rows at their mode. Return `CONVERGED`, `FAILED`, or `NO_MODE` if some are held back."""
+@inline
+def begin_climb(climb: Climb, prior: Vector, start: int, stop: int) -> bool:
+    """Place the sites of those rows where the search starts, and say whether their observations are possible."""
     sites, m = climb.scratch.sensors.sites, climb.scratch.sensors.m
     sites.first_row, sites.count, sites.diffuse = start, (stop - start) * m, False
     if take_series(climb.scratch, stop - start) != status.DONE:
-        return FAILED
+        return False
     for i in range(sites.count):
         sites.target[i] = climb.guesses[start + i // m, i % m] if given(climb.guesses) else math.nan
         sites.diffuse |= prior[DIFFUSE] > 0 and sites.family[i] != ABSENT and sites.family[i] != STUDENT
     begin(sites, False)
-    climb.backward.signal.mean, outcome = as_matrix(sites.target, m)[-start:], CONVERGED
+    climb.backward.signal.mean = as_matrix(sites.target, m)[-start:]
+    return True
+
+
+@entry
+def find_mode(climb: Climb, prior: Vector, start: int, stop: int) -> int:
+    """Fix the sites of those rows at their mode. Return `CONVERGED`, `FAILED`, or `NO_MODE` if some are held back."""
+    sites, outcome = climb.scratch.sensors.sites, CONVERGED
+    if not begin_climb(climb, prior, start, stop):
+        return FAILED
     while sites.iterations < MOST_STEPS and _respond(climb, prior, start, stop):
         verdict = newton(sites)
         if verdict == NO_MODE:

@@ -6,17 +6,17 @@ Python calls `is_sound`, `is_due` and `goes_on` as they stand, with an `inferenc
 import math
 from typing import Any
 
-from ...._compiled.jit import entry, inline, kernel, quick_entry
-from ...._compiled.structs import Struct
-from ...._compiled.views import Matrix, Vector, given
-from ....kernels import status
-from ....kernels.families import ABSENT
-from ....kernels.filter import conclude, filter_rows, pack_prior, replace_belief, restart
-from ....kernels.least_squares import WELL_CONDITIONED, collapse_if_safe, solve
-from ....kernels.packing import DIFFUSE, DUE, LOGLIK
-from ....kernels.scratch import Scratch
-from ....kernels.sites import FAILED, NO_MODE
-from ....kernels.stream import NEVER
+from ..._compiled.jit import entry, inline, kernel, quick_entry
+from ..._compiled.structs import Struct
+from ..._compiled.views import Matrix, Vector, given
+from ...kernels import status
+from ...kernels.families import ABSENT
+from ...kernels.filter import conclude, filter_rows, pack_prior, replace_belief, restart
+from ...kernels.least_squares import WELL_CONDITIONED, collapse_if_safe, solve
+from ...kernels.packing import DIFFUSE, DUE, LOGLIK
+from ...kernels.scratch import Scratch
+from ...kernels.sites import FAILED, NO_MODE
+from ...kernels.stream import NEVER
 from .modes import Climb, find_mode
 
 GROWTH = 1.2

@@ -1,1 +1,0 @@
-"""Steering that one series and many share."""

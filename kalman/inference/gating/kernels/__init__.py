@@ -1,1 +1,0 @@
-"""The compiled part of it."""

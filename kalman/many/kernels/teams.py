@@ -1,0 +1,132 @@
+"""Series that share no covariances, taken `LANES` at a time as a team.
+
+Each first runs a *head* of its rows alone, which gets it through any diffuse phase and leaves all with as many to go.
+"""
+
+from ..._compiled.jit import entry, inline, kernel, quick_entry
+from ..._compiled.lanes import LANES
+from ..._compiled.structs import Struct
+from ..._compiled.views import Integers, given, nothing
+from ...inference.kernels.modes import begin_climb
+from ...kernels import status
+from ...kernels.filter import conclude, filter_rows, restart
+from ...kernels.newton import PATIENCE, newton
+from ...kernels.sites import CONVERGED, MOVING
+from ...kernels.smoother import Backward, begin_backward, smooth_rows
+from ...kernels.team import Member, Team, begin_team_backward, filter_team, put_member, smooth_team, take_member
+from .sweep import Sweep
+
+
+class Roster(Struct):
+    """Some of a sweep's series, team by team. Those of a team that fails are left with no finite log-likelihood."""
+
+    series: Integers
+    count: int
+    begun: int
+    team: Team
+    climbers: Team
+    """For non-Gaussian data, the same members as they seek their modes."""
+
+
+@kernel
+def _turn_to(sweep: Sweep, member: Member, b: int) -> None:
+    """Point the scratch at what belongs to the member that has series b."""
+    scratch = sweep.scratch
+    scratch.records, scratch.sensors.sites = member.records, member.sites
+    if given(sweep.alike_from):
+        scratch.alike_from = sweep.alike_from[b]
+    if given(sweep.covs):
+        sweep.state.cov = member.cov = sweep.covs[sweep.places[b] - sweep.bounds[b] :]
+
+
+@kernel
+def _filter(sweep: Sweep, team: Team, series: Integers) -> bool:
+    """Filter the heads and then the rest, and say whether that succeeded."""
+    scratch, bounds, steps = sweep.scratch, sweep.bounds, sweep.bounds[series[0] + 1]
+    for w in range(LANES):
+        steps = min(steps, bounds[series[w] + 1] - bounds[series[w]] - 1)
+    w, member = 0, team.leader
+    while w < LANES and steps > 0:
+        b = series[w]
+        _turn_to(sweep, member, b)
+        restart(scratch, sweep.priors[b], bounds[b], sweep.group.started != 0)
+        if given(member.records):
+            member.records.end = 0
+        member.start, member.stop = bounds[b + 1] - steps, steps
+        while scratch.t < member.start or (scratch.belief.d and scratch.t < bounds[b + 1]):
+            if filter_rows(scratch, max(member.start, scratch.t + 1)) != status.DONE:
+                return False
+        put_member(team, w, scratch.belief)
+        if scratch.t > member.start:  # They must all have longer heads.
+            w, member, steps = 0, team.leader, bounds[b + 1] - scratch.t
+        else:
+            w, member = w + 1, member.next
+    team.step = 0
+    if given(team.scratch.records):
+        team.scratch.records.end = 0
+    return steps > 0 and filter_team(team, scratch, steps) == status.DONE
+
+
+@quick_entry
+def _smooth(sweep: Sweep, team: Team, backward: Backward, series: Integers) -> None:
+    scratch, member = sweep.scratch, team.leader
+    begin_backward(backward, scratch)
+    begin_team_backward(team)
+    smooth_team(team, backward, scratch, 0)
+    for w in range(LANES):
+        _turn_to(sweep, member, series[w])
+        take_member(backward.noises, team.backward.noises, w, scratch.belief.n)
+        backward.signal, scratch.t = member.signal, member.start - 1
+        smooth_rows(backward, scratch, member.records)
+        member = member.next
+
+
+@quick_entry
+def _find_modes(sweep: Sweep, team: Team, series: Integers) -> bool:
+    """Fix each member's sites at its mode, and say whether Newton's method got them all there in good time."""
+    climb, member, is_moving = sweep.climb, team.leader, (1 << LANES) - 1
+    for w in range(LANES):
+        _turn_to(sweep, member, series[w])
+        climb.backward.signal, member.sites.scoring = member.signal, False
+        if not begin_climb(climb, sweep.priors[series[w]], sweep.bounds[series[w]], sweep.bounds[series[w] + 1]):
+            return False
+        member = member.next
+    for _ in range(PATIENCE):
+        if not _filter(sweep, team, series):
+            return False
+        _smooth(sweep, team, climb.backward, series)
+        member = team.leader
+        for w in range(LANES):
+            verdict = newton(member.sites) if is_moving >> w & 1 else CONVERGED
+            if verdict == CONVERGED:
+                is_moving &= ~(1 << w)
+            elif verdict != MOVING:
+                return False
+            member.sites.scoring, member = verdict == CONVERGED, member.next
+        if not is_moving:
+            return True
+    return False
+
+
+@inline
+def _conclude(sweep: Sweep, team: Team, series: Integers) -> None:
+    belief = sweep.scratch.belief
+    for w in range(LANES):
+        take_member(belief, team.scratch.belief, w, belief.n)
+        belief.loglik, belief.nis = team.sums[w], team.sums[LANES + w]
+        last = sweep.lasts[series[w]] if given(sweep.lasts) else nothing(sweep.loglik)
+        sweep.loglik[series[w]] = conclude(sweep.scratch, last)
+
+
+@entry
+def run_teams(sweep: Sweep) -> int:
+    """Filter or smooth the teams that have not been begun. If one gives up, call again for the rest."""
+    roster = sweep.roster
+    while roster.begun < roster.count:
+        series, team = roster.series[roster.begun :], roster.team
+        roster.begun += LANES
+        if (not given(roster.climbers) or _find_modes(sweep, roster.climbers, series)) and _filter(sweep, team, series):
+            if given(sweep.backward):
+                _smooth(sweep, team, sweep.backward, series)
+            _conclude(sweep, team, series)
+    return status.DONE
