@@ -96,6 +96,16 @@ def finite(value: Any, name: str) -> Array:
     return array
 
 
+def sized(value: Any, shape: tuple[int | None, ...], name: str, finite: bool = True) -> Array:
+    """Return an array that must have that shape, in which None stands for any length."""
+    fits = isinstance(value, np.ndarray) and value.dtype == float and value.ndim == len(shape)
+    if not fits or any(wanted not in (None, length) for wanted, length in zip(shape, value.shape, strict=True)):
+        raise ValueError(f"{name} must be an array of shape {shape}, not {getattr(value, 'shape', type(value))}")
+    if finite and not np.isfinite(value).all():
+        raise ValueError(f"{name} must be finite")
+    return value
+
+
 def whole(value: Any, name: str, low: int = 0, high: float = np.inf) -> int:
     """Return an integer that must lie within bounds."""
     if type(value) is int and low <= value <= high:

@@ -15,6 +15,7 @@ from ..inference.job import Job
 from ..inference.series import Series
 from ..inference.transforms import transformed
 from ..many.parallel import map_series
+from ..model.calls import checked_model
 from ..model.model import Model
 from ..observe import family_of
 from ..selection.coordinates import column_groups
@@ -83,7 +84,7 @@ def changepoints(
         "capacity": None if hypotheses is None else whole(hypotheses, "hypotheses", 2, 100_000),
     }
     if model is not None:
-        model = inputs.checked_model(model, rows)
+        model = checked_model(model, rows)
     elif extras := [name for name, value in {"u": u, "method": method, **rows}.items() if value is not None]:
         raise ValueError(f"{extras[0]}= was given, but the default model cannot use it. Give a model")
     parts = checked_parts(parts, model)

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from ..arrays import MOST_SENSORS, Array, fraction, frozen, square, vector, whole
-from ..data.inputs import checked_model
 from ..hints import Duration, MethodLike, Values
 from ..inference.densities import FIRST_STEP
 from ..inference.engine import Engine
@@ -20,6 +19,7 @@ from ..kernels import status
 from ..kernels.arguments import STEP
 from ..kernels.belief import Belief
 from ..kernels.families import ABSENT
+from ..model.calls import checked_model
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..online.arguments import keywords_of, step_length, take_matrices

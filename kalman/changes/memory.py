@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, fraction, whole
+from ..arrays import Array, fraction, sized, whole
 from ..kernels.packing import HEADER
-from ..online.snapshot import sized
 from .hypotheses import Hypotheses
 
 

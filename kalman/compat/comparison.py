@@ -21,6 +21,7 @@ from ..inference.infer import infer
 from ..inference.job import Job, Moments
 from ..inference.method import Unscented
 from ..inference.system import system_of, width_of
+from ..model.calls import checked_model
 from ..model.model import Model
 from . import originals, shapes
 from .conversion import converted, require_expressible
@@ -179,8 +180,7 @@ def _runner(method: Any, native: Model | MultipleModels, data: Data, filtered: M
         return FilterpyRunner(Job(native, data.series, method=method), filtered)
     settings = native.members()
     jobs = [
-        Job(inputs.checked_model(each, data.series.rows), data.series, method=settings["method"])
-        for each in native.models
+        Job(checked_model(each, data.series.rows), data.series, method=settings["method"]) for each in native.models
     ]
     if any((places != np.arange(places.shape[1])).any() for places in matched([system_of(job.model) for job in jobs])):
         raise ValueError("filterpy cannot do this job: its modes must all have the same states, in the same order")
@@ -307,6 +307,6 @@ def compare(
         raise TypeError(
             f"Hx, HJacobian, residual and update_first are for a filterpy filter, not a {type(model).__name__}"
         )
-    native = model if isinstance(model, MultipleModels) else inputs.checked_model(model, rows)
+    native = model if isinstance(model, MultipleModels) else checked_model(model, rows)
     pairs = [(native, data) for data in _gathered(native, y, times, u, by, rows)]
     return _compared(pairs, partial(_runner, method), method, y, {"times": times, "u": u, "by": by} | rows)

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Array, finite, vector
-from ..data.inputs import checked_model
 from ..inference.measurement import noise_matrix
 from ..inference.system import needs_prior, system_of
+from ..model.calls import checked_model
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..model.structure import arguments

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, vector, whole
+from ..arrays import Array, sized, vector, whole
 from ..inference.job import Moments
 from ..inference.propagation import Propagator
 from ..inference.transforms import row_log_jacobians
@@ -16,7 +16,7 @@ from ..model.model import sensors_of
 from ..online.arguments import is_empty_scan, keywords_of, step_length, take_matrices
 from ..online.feeds import Feed
 from ..online.readings import Reading
-from ..online.snapshot import sensors_at, sized
+from ..online.snapshot import sensors_at
 from ..online.stream import Stream
 from .clouds import Cloud, Row
 from .particle_signals import Summary

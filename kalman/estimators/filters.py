@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..angles import rotations_in, wrapped
-from ..arrays import Array, finite, frozen, whole
+from ..arrays import Array, finite, frozen, sized, whole
 from ..data.dataset import Dataset
-from ..data.inputs import checked_model, gather
+from ..data.inputs import gather
 from ..fitting.parameterised import Composite
 from ..hints import Duration, Labels, MethodLike, Observations, Seed, Sensors, SeriesKeywords, Values
 from ..inference.method import choose
@@ -22,11 +22,11 @@ from ..inference.transforms import require_same_transforms
 from ..kernels.arguments import PREDICT, STEP, UPDATE
 from ..kernels.packing import packed_size
 from ..lazy import cached_property
+from ..model.calls import checked_model
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..model.parameters import Unknown
 from ..online.filter import Filter
-from ..online.snapshot import sized
 from ..results.quantities import Expected, Innovation, Quantity
 from .cloud_stream import CloudStream
 from .clouds import Ensemble, Particles, Sampler

@@ -11,7 +11,6 @@ import numpy as np
 
 from ..angles import difference
 from ..arrays import Array, whole
-from ..data import inputs
 from ..data.dataset import Data, Dataset
 from ..data.horizon import future
 from ..hints import Duration, Observations, Seed, Values
@@ -27,6 +26,7 @@ from ..lazy import cached_property
 from ..many import batch
 from ..many.estimates import Estimates
 from ..many.parallel import failures, map_series, report
+from ..model.calls import lacks_noise
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..pickling import register_classes
@@ -93,7 +93,7 @@ class _Replayed(Estimate):
     def _interval(self, level: float, quantile: Callable[[float], Array], models: Any) -> tuple[Array, Array]:
         """Return the bounds on a new y, from the quantiles of a mixture of some models' predictions."""
         sensors = [sensor for model in models for sensor in model.sensors]
-        if "R" not in self._job.series.rows and any(map(inputs.lacks_noise, sensors)):
+        if "R" not in self._job.series.rows and any(map(lacks_noise, sensors)):
             which = "a model" if len(models) > 1 else "the model"
             raise ValueError(f"{which} has no R of its own, so an interval for y needs one: forecast(steps, R=...)")
         low, high = (self.shaped(quantile(probability)) for probability in tails(level))

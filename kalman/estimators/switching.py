@@ -9,7 +9,6 @@ import numpy as np
 
 from .._compiled.lanes import aligned
 from ..arrays import Array
-from ..data.inputs import checked_model
 from ..inference.engine import PAUSE, Engine
 from ..inference.job import SIGNALS, Job, Moments
 from ..inference.laplace_smoother import LaplaceSmoother
@@ -23,6 +22,7 @@ from ..kernels import newton
 from ..kernels.belief import Belief
 from ..kernels.outputs import Output
 from ..kernels.records import Records, record_size
+from ..model.calls import checked_model
 from ..model.model import Model, with_sensors
 from .kernels.mixing import Mode, ModeBank, run_modes
 from .kernels.unmixing import SmoothedMode, Unmixing, smooth_modes

@@ -15,6 +15,7 @@ from ..inference.job import Job
 from ..inference.series import Series
 from ..inference.transforms import transformed, transforms_y
 from ..many import parallel
+from ..model.calls import checked_model
 from ..model.model import Model
 from .counts import estimate_checked
 from .criteria import Criteria
@@ -43,7 +44,7 @@ class _Request:
     def parameterise(self, series: Series) -> ParameterisedModel:
         if not isinstance(self.model, Model):
             return from_function(self.model, self.start, self.bounds)
-        model = inputs.checked_model(self.model, series.rows)
+        model = checked_model(self.model, series.rows)
         for key in model.unknowns:
             if key.startswith("observation") and (name := key.rpartition(".")[2]) in series.rows:
                 raise ValueError(f"{key} cannot be estimated, because {name}= overrides it")
@@ -202,7 +203,7 @@ def fit(
     if isinstance(model, Composite):
         request = model.fit_request(request)
         model, *variants = (mode for each in (model, *variants) for mode in each.models)
-    dataset = inputs.gather(y, inputs.checked_model(model, rows), times, u, by, rows, variants=variants)
+    dataset = inputs.gather(y, checked_model(model, rows), times, u, by, rows, variants=variants)
     request.unit = dataset.unit
     if dataset.keys is None:
         return request.run_alone(dataset.only(executor, shared))
@@ -217,7 +218,7 @@ def fit(
 def complete(model: Model, dataset: Dataset, method: Any, gate: Any, executor: Any = None) -> Model:
     """Return a model with its unknowns estimated from all the series."""
     data, mapper = list(readable(dataset)[0].values()), parallel.checked_executor(executor) and executor.map
-    if not (model := inputs.checked_model(model, data[0].rows)).unknowns:
+    if not (model := checked_model(model, data[0].rows)).unknowns:
         return model
     if not any(np.isfinite(series.y).any() for series in data):
         raise ValueError(f"y has no observations from which to estimate {', '.join(model.unknowns)}")

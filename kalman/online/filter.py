@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from ..angles import rotations_in
 from ..arrays import Array, check_covariance, finite, floats, frozen, set_writable, whole
-from ..data.inputs import checked_model
 from ..hints import Duration, GateLike, MethodLike, Sensors, Time, Values
 from ..inference.layout import belief_size
 from ..inference.measurement import SMALL, noise_matrix
@@ -17,6 +16,7 @@ from ..inference.system import system_of
 from ..kernels.arguments import PREDICT, REJECTED, STEP, UPDATE
 from ..kernels.packing import DIFFUSE
 from ..kernels.reading import read_gaussian, read_innovation, read_loglik, read_state, read_width
+from ..model.calls import checked_model
 from ..model.gaussian import Gaussian, SquareRoot
 from ..model.model import Model
 from ..results.quantities import Expected, Innovation, Quantity, squared_distances

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, whole
+from ..arrays import Array, sized, whole
 from ..inference.history import Block, Log, checked_rows
 from ..inference.layout import prior_at
 from ..inference.opening import Opening
@@ -35,16 +35,6 @@ _TOTALS = {"loglik": packing.LOGLIK, "nis": packing.NIS}
 _COUNTERS = {"rank": packing.RANK, "age": packing.AGE, "due": packing.DUE}
 _GATE = ("streak", "probation", "innovation", "variance")
 _MOST = 2**53
-
-
-def sized(value: Any, shape: tuple[int | None, ...], name: str, finite: bool = True) -> Array:
-    """Return an array that must have that shape, in which None stands for any length."""
-    fits = isinstance(value, np.ndarray) and value.dtype == float and value.ndim == len(shape)
-    if not fits or any(wanted not in (None, length) for wanted, length in zip(shape, value.shape, strict=True)):
-        raise ValueError(f"{name} must be an array of shape {shape}, not {getattr(value, 'shape', type(value))}")
-    if finite and not np.isfinite(value).all():
-        raise ValueError(f"{name} must be finite")
-    return value
 
 
 def sensors_at(sensors: tuple[Any, ...], places: list[int]) -> tuple[Any, ...]:

@@ -9,7 +9,6 @@ from ..angles import wrapped
 from ..arrays import Array, Mask, whole
 from ..data.dataset import Data
 from ..data.horizon import future
-from ..data.inputs import missing_noise
 from ..hints import Duration, Observations, Seed, Values
 from ..inference import simulation
 from ..inference.infer import infer, sample
@@ -18,6 +17,7 @@ from ..inference.predictive import Marginal, Readout
 from ..inference.system import snapshot, system_of
 from ..inference.transforms import log_jacobian, transforms_y
 from ..lazy import cached_property
+from ..model.calls import missing_noise
 from ..model.model import Model
 from . import tables
 from .quantities import Expected, Innovation, Quantity, Rows, tails

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from ..data.dataset import Data
-from ..data.inputs import missing_noise
+from ..model.calls import missing_noise
 from ..observe import family_of
 from .tables import column_name
 

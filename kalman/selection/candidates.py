@@ -9,7 +9,6 @@ import numpy as np
 
 from ..arrays import Array
 from ..data.dataset import elapsed
-from ..data.inputs import checked_model, lacks_noise
 from ..fitting.counts import estimate_checked
 from ..fitting.criteria import Criteria, has_counts
 from ..fitting.parameterised import from_model
@@ -18,6 +17,7 @@ from ..inference import passes
 from ..inference.job import Job
 from ..inference.series import Series
 from ..inference.transforms import transformed, transforms_y
+from ..model.calls import checked_model, lacks_noise
 from ..model.model import Model
 from ..models import Regression, Trend
 from ..observe import Normal, StudentT

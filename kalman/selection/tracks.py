@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..data.inputs import checked_model
 from ..fitting.starts import middle_step
 from ..inference.job import Job
 from ..inference.series import Series
 from ..inference.transforms import transformed
+from ..model.calls import checked_model
 from ..model.dynamics import Dynamics
 from ..model.model import Model
 from ..model.parameters import Unknown

@@ -11,11 +11,12 @@ import numpy as np
 from .. import models, observe
 from ..angles import marks_of, rotations_in
 from ..arrays import MOST_STATES, floats, whole
-from ..data.inputs import is_pandas, lacks_noise, noise_name
+from ..data.inputs import is_pandas
 from ..fitting.parameterised import Composite
 from ..fitting.results import Fit, Fits
 from ..inference.gates import Gate
 from ..inference.method import Unscented
+from ..model.calls import lacks_noise, noise_name
 from ..model.dynamics import Dynamics, Sum
 from ..model.gaussian import Gaussian
 from ..model.model import Model

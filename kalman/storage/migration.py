@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..angles import wrapped
-from ..arrays import Array, root, whole
+from ..arrays import Array, root, sized, whole
 from ..inference.predictive import Readout
 from ..kernels import history
 from ..kernels.families import GAUSSIAN
@@ -17,7 +17,6 @@ from ..kernels.records import record_of
 from ..model.gaussian import Gaussian
 from ..model.model import Model, sensors_of
 from ..observe import OWN, family_of
-from ..online.snapshot import sized
 
 UNKNOWN_VARIANCE = 1e300
 """Version 1 did not keep a gate's last predicted variance. With this one, the next reading counts as checked."""

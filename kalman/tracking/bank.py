@@ -7,15 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..angles import wrapped
-from ..arrays import Array, Indices, finite, floats, frozen, set_writable, whole
-from ..data.inputs import checked_model
+from ..arrays import Array, Indices, finite, floats, frozen, set_writable, sized, whole
 from ..hints import Duration, GateLike, MethodLike, Sensors, Values
 from ..kernels.packing import DIFFUSE, HEADER
 from ..kernels.stream import ROW, TIMED
+from ..model.calls import checked_model
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..online.filter import Filter
-from ..online.snapshot import sized
 from ..pickling import register_classes
 from .stream import TrackError, TrackStream
 

@@ -15,6 +15,7 @@ from kalman.fitting.exact import ExactLikelihood
 from kalman.fitting.parameterised import from_function, from_model
 from kalman.fitting.space import Space
 from kalman.fitting.starts import largest_counts, typical
+from kalman.model.calls import checked_model
 
 FULL = Unknown(np.array([[2.0, 0.5, 0.1], [0.5, 1.0, 0.2], [0.1, 0.2, 3.0]]))
 X = np.random.default_rng(1).normal(size=(40, 2))
@@ -79,7 +80,7 @@ def noise(m, seed=2):
 def assert_exact(model, ys, times=None, u=None, start=None, **rows):
     """Hold the gradient to Richardson's extrapolation of differences of the ordinary log-likelihood."""
     data = [inputs.read(y, times, u, rows).series for y in ys]
-    parameterised = from_function(model, start, {}) if start else from_model(inputs.checked_model(model, rows), data[0])
+    parameterised = from_function(model, start, {}) if start else from_model(checked_model(model, rows), data[0])
     space = Space(parameterised, typical(parameterised, data), 1.0, largest_counts(parameterised, data))
     z = space.starts[0] + 0.1 * np.cos(np.arange(space.size))
     likelihood = ExactLikelihood(space, parameterised.model(space.numbers(space.starts[0])), data, None, None)
