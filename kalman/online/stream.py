@@ -23,6 +23,7 @@ from ..kernels.arguments import PREDICT, REJECTED, STEP, Y
 from ..kernels.packing import DIFFUSE
 from ..kernels.reading import read_loglik
 from ..kernels.stream import BELIEF, LAST_MOVE, LOGGED, ROW, STARTED, TIMED
+from ..lazy import cached_property
 from ..model.model import Model, sensors_of
 from .arguments import is_empty_scan, keywords_of, step_length, take_matrices
 from .feeds import MOST_FEEDS, Feed, identity, plain_normal, values_of
@@ -68,6 +69,11 @@ class Stream:
         if measurement:
             feed = self._add((identity(system.sensors), measurement.m), Feed(engine, engine.channel, {}))
             self.sensors = 0 if measurement.transforms else feed.address
+
+    @cached_property
+    def _own(self) -> Any:
+        """The identity of the model's own sensors, or None if they must first be given an origin."""
+        return None if lacks_origin(self.system.sensors) else identity(self.system.sensors)
 
     @property
     def row(self) -> int:
@@ -179,6 +185,8 @@ class Stream:
         """Check a reading. Return its feed, z, the values that it brings, and its context or None."""
         sensors = self.system.sensors if observation is None else sensors_of(observation)
         z = None if z is None else vector(z, "z")
+        if observation is None and not rows and z is not None and self._own:
+            return self.feed(sensors, rows, len(z), self._own), z, {}, None
         rows = keywords_of(rows, self.model)
         sensors = self.locate(sensors, z, rows)
         feed = self.feed(sensors, rows, None if z is None else len(z))

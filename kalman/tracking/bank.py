@@ -66,9 +66,12 @@ class FilterBank:
         """
         stream, means = self._stream, finite(means, "means")
         means = _as_rows(means, stream.n, "means")
-        covs = [None] if cov is None else cov if (cov := floats(cov, "cov")).ndim == 3 else [cov]
-        if isinstance(covs, np.ndarray) and len(covs) != len(means):
-            raise ValueError(f"cov must be one matrix, or one for each of {len(means)} tracks, but has {len(covs)}")
+        cov = None if cov is None else floats(cov, "cov")
+        covs: Any = [cov]
+        if cov is not None and cov.ndim == 3:
+            if len(cov) != len(means):
+                raise ValueError(f"cov must be one matrix, or one for each of {len(means)} tracks, but has {len(cov)}")
+            covs = cov
         rows = np.zeros((len(means), stream.tracks.length))
         if len(means):
             rows[:, stream.counters :] = [self._start(each) for each in covs]

@@ -8,7 +8,6 @@ from .._compiled.lanes import aligned
 from ..angles import difference
 from ..arrays import Array, check_covariance, finite, floats
 from ..inference.measurement import noise_matrix
-from ..inference.origins import lacks_origin
 from ..kernels import status
 from ..kernels.arguments import PREDICT
 from ..kernels.packing import HEADER
@@ -32,7 +31,6 @@ class TrackStream(Stream):
     def __init__(self, model: Model, method: Any, gate: Any) -> None:
         n = len(model.names)
         super().__init__(model, method, gate, Gaussian(np.zeros(n), 1.0).packed)
-        self._own = None if lacks_origin(model.sensors) else identity(self.system.sensors)
         self.counters, self.tracks = 0, kernels.Tracks(length=HEADER + (1 + n) * n)
         self.hold(np.empty((0, self.tracks.length)))
 
@@ -82,9 +80,6 @@ class TrackStream(Stream):
 
     def _feed_for(self, z: Array, observation: Any, rows: dict[str, Any]) -> tuple[Feed, dict[str, Any], Any]:
         """Return the feed for readings of shape (k, m), the values that they bring, and their context."""
-        if observation is None and not rows and (feed := self.feeds.get((self._own, z.shape[1]))):
-            feed.require_row(self.tracks.t)
-            return feed, {}, None
         feed, _, values, context = self.convert(np.zeros(z.shape[1]), observation, rows)
         feed.require_row(self.tracks.t)
         return feed, values, context

@@ -155,7 +155,10 @@ def predict_readings(
 
 @inline
 def _factor(lower: Matrix, cov: Matrix, m: int) -> bool:
-    """Find the Cholesky factor of a covariance, and say whether it is well clear of singular."""
+    """Find the Cholesky factor of a covariance, and say whether it is well clear of singular.
+
+    `kernels.cholesky.factor` does not serve: it pivots, and the substitution in `write_distances` needs a triangle.
+    """
     for i in range(m):
         for k in range(i + 1):
             rest = cov[i, k]
