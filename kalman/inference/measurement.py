@@ -144,14 +144,12 @@ class Measurement:
     def layout(
         self, values: SensorValues, sigma_points: bool, moments: bool, gates: tuple[Any, ...], streams: bool
     ) -> SensorLayout:
-        """Return the shape of these sensors."""
-        if (key := (values.R is None, sigma_points, moments, gates, streams)) not in self._layouts:
-            self._layouts[key] = self._layout(values, sigma_points, moments, gates, streams)
-        return self._layouts[key]
+        """Return the shape of these sensors. It is kept without its gates, of which a model may meet any number."""
+        if (key := (values.R is None, sigma_points, moments, streams)) not in self._layouts:
+            self._layouts[key] = self._layout(values, sigma_points, moments, streams)
+        return self._layouts[key]._replace(gates=gates) if gates else self._layouts[key]
 
-    def _layout(
-        self, values: SensorValues, sigma_points: bool, moments: bool, gates: tuple[Any, ...], streams: bool
-    ) -> SensorLayout:
+    def _layout(self, values: SensorValues, sigma_points: bool, moments: bool, streams: bool) -> SensorLayout:
         families, any_gaussian = self.families, any(family.is_gaussian for family in self.families)
         correlated = (
             values.R is not None
@@ -167,7 +165,7 @@ class Measurement:
             keywords = allowed + brought.HAS_SIZE * bool(size_key), required, size_key
         edges, heavy = (0, *(span.stop for span in self.spans)), tuple(family.has_heavy_tails for family in families)
         return SensorLayout(
-            edges, any_gaussian, self.is_gaussian, correlated, self.is_nonlinear, heavy, keywords, moments, gates
+            edges, any_gaussian, self.is_gaussian, correlated, self.is_nonlinear, heavy, keywords, moments
         )
 
     def values(self, rows: Any) -> SensorValues:

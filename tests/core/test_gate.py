@@ -6,6 +6,7 @@ from scipy import stats
 
 import kalman
 from kalman import Gaussian, Model, models, observe
+from kalman.inference.system import system_of
 
 ROWS, GATE = 200, 0.999
 CORRELATED = np.array([[1.0, 0.9], [0.9, 1.0]])
@@ -309,3 +310,11 @@ def test_sensors_that_come_one_at_a_time_outvote_a_faulty_one_and_follow_a_jump(
             live.update(z, sensor)
         if t >= 75:
             assert np.abs(live.mean - shift).max() < 2
+
+
+def test_a_model_keeps_nothing_for_each_gate_that_it_meets():
+    model = Model(models.Level(0.0), observe.Normal(1.0), Gaussian(0.0, 0.0))
+    for probability in np.linspace(0.9, 0.99, 20):
+        rejected = kalman.filter([2.0], model, gate=probability).rejected
+        assert rejected[0] == (stats.chi2.cdf(4.0, 1) > probability)
+    assert len(system_of(model).measurement({}, 1)._layouts) == 1
