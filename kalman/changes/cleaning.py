@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
+from ..data.steps import usual_step
 from ..selection.seasons import (
     FEWEST_FOUND_CYCLES,
     MOST_HARMONICS,
@@ -68,12 +69,6 @@ class Cleaned(NamedTuple):
     """What its seasons add to each row, at the column's mean level."""
     waves: list[Wave]
     resolution: float
-
-
-def usual_step(times: Array) -> float:
-    """Return the median step between distinct times, or 1 if there is none."""
-    steps = np.diff(times)
-    return float(np.median(steps[steps > 0])) if steps.any() else 1.0
 
 
 def unwrapped(longitudes: Array) -> Array:
@@ -152,7 +147,7 @@ def _screened(values: Array, times: Array, unit: str | None) -> list[Season]:
 
 def _jagged(values: Array, times: Array) -> Season | None:
     """Return a season with all harmonics, if the differences repeat at a lag that needs more than the screen's."""
-    step, differences = usual_step(times), np.diff(_without_steps(values))
+    step, differences = usual_step(np.diff(times)), np.diff(_without_steps(values))
     places = ((times[1:] - times[0]) / step).round().astype(np.int64)
     lags = np.arange(2, min(int((places[-1] + 1) / FEWEST_FOUND_CYCLES), LONGEST_JAGGED) + 1)
     if len(lags) < 2 * MOST_HARMONICS or places[-1] > MOST_SPARSE * len(places):
@@ -222,7 +217,7 @@ def _retimed(wave: Wave, left: Array, times: Array, others: Array, rho: float) -
         return season
     table = np.column_stack([drift / scale, _table(times, season), others])
     radians, error = (x[0] / scale for x in _regress(left, table, rho))
-    per_radian, step = season.period**2 / (2 * np.pi * np.ptp(times)), usual_step(times)
+    per_radian, step = season.period**2 / (2 * np.pi * np.ptp(times)), usual_step(np.diff(times))
     period = season.period - np.clip(radians, -1.0, 1.0) * per_radian
     whole = round(period / step) * step
     new = season._replace(period=float(whole if abs(period - whole) < SAME_PERIOD * error * per_radian else period))
@@ -273,7 +268,7 @@ def _growth(left: Array, pattern: Array, rows: int) -> Array:
 
 def _detail(left: Array, times: Array, period: float) -> Array:
     """Return what repeats in a period of whole steps, and is too fine for its harmonics, such as a weekend's hours."""
-    step = usual_step(times)
+    step = usual_step(np.diff(times))
     rows, places = round(period / step), (times / step).round().astype(np.int64)
     if abs(rows * step - period) > 1e-6 * period or not 2 * MOST_HARMONICS < rows < len(left) / FEWEST_FOUND_CYCLES:
         return np.zeros(len(left))
@@ -292,7 +287,7 @@ def cleaned(column: Array, times: Array, unit: str | None) -> Cleaned:
         return Cleaned(column, season, [], 0.0)
     resolution = _resolution(column[seen])
     # With no calendar, time is counted in usual steps, so that its unit cannot matter.
-    step = 1.0 if unit else usual_step(times)
+    step = 1.0 if unit else usual_step(np.diff(times))
     times = (times / step).round(6)
     seasons = _seasons(column[seen], times[seen], unit)
     found = _fitted(column[seen], times[seen], seasons, calendar_periods(unit) if unit else []) if seasons else []

@@ -10,12 +10,13 @@ import numpy as np
 
 from .. import models
 from ..arrays import Array
+from ..data.steps import usual_step
 from ..inference.job import Job
 from ..inference.series import Series
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..observe import Normal
-from .cleaning import DEPENDENT, Cleaned, cleaned, noise_variance, usual_step
+from .cleaning import DEPENDENT, Cleaned, cleaned, noise_variance
 from .discrete import Discrete, discrete
 from .hypotheses import Posterior
 from .line_search import Columns, LineSearch
@@ -222,7 +223,7 @@ def fit_lines(
     varies = np.fmax.reduce(y, axis=1) > np.fmin.reduce(y, axis=1)
     # Constant columns say nothing of changes. If all are, one of zeros stands for them.
     values, rounding = (y[varies], (resolutions[varies] / 2) ** 2) if varies.any() else (0 * times[None], np.ones(1))
-    ticks = times / usual_step(times)
+    ticks = times / usual_step(dt)
     others = [_if_discrete(series.y[:, i], columns[i], ticks) for i in np.flatnonzero(varies)] or [None]
     standard, log_jacobian = _on_best_scales(values, rounding, ticks, others)
     found, unchanged = _search(standard, ticks, odds, count, is_learned)

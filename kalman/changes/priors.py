@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from ..arrays import Array
+from ..data.steps import usual_step
 from ..inference.job import Job
 from ..inference.system import needs_prior
 from ..model.gaussian import Gaussian, SquareRoot
@@ -34,10 +35,8 @@ def _column_means(values: Array) -> Array:
 
 def _responses(job: Job, H: Array, horizon: int) -> Array:
     """Return what each element of a segment's first state adds to each signal at some later rows, shape (k, m, n)."""
-    structure, dt = job.model.structure(), steps(job.series)
-    dt = np.sort(dt[dt > 0]) if dt.any() else np.ones(1)
-    F = structure.transition(float(dt[len(dt) // 2]))[0]
-    F = F[-1] if F.ndim == 3 else F
+    structure = job.model.structure()
+    F, _ = structure.last_transition(usual_step(steps(job.series)))
     if (growth := np.abs(np.linalg.eigvals(F)).max()) > 1.001:
         horizon = min(horizon, int(3 / np.log(growth)))
     lags = np.append(np.arange(2 * structure.n), np.linspace(0, horizon, 32).astype(int))

@@ -40,7 +40,7 @@ def future(data: Data, steps: Any, times: Any, dt: Any, u: Any, rows: dict[str, 
     elif any(value is not None and inputs.stamps_in(value) is not None for value in (times, dt)):
         raise TypeError("times and dt must be numbers, because the series had no timestamps")
     if times is None:
-        dt = floats(_usual_step(data.series) if dt is None else dt, "dt")
+        dt = floats(_grid_step(data.series) if dt is None else dt, "dt")
         times = last + np.cumsum(np.broadcast_to(dt, steps))
     ahead.times = np.array(floats(times, "times"))
     between = inputs.numeric_steps(np.append(last, ahead.times), steps + 1)
@@ -121,7 +121,7 @@ def _continue_numeric_index(data: Data, since: Array) -> Any:
     return pd.Index(ahead.round().astype(np.int64) if is_whole else ahead, name=labels.name)
 
 
-def _usual_step(series: Series) -> float:
+def _grid_step(series: Series) -> float:
     """Return the spacing of the times, if they lie on a grid."""
     steps = series.dt[series.dt > 0]
     if not len(steps):

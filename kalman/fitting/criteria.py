@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
+from ..data.steps import usual_step
 from ..inference import passes
 from ..inference.job import Job
 from ..inference.series import Series
@@ -22,7 +23,6 @@ from ..model.model import Model
 from ..model.parameters import original
 from ..models import Regression
 from ..observe import family_of
-from .starts import middle_step, motion_over
 
 EVENTS_PER_STATE = 2
 """With one informative count for each diffuse state the diffuse likelihood has no maximum, and with a few more its
@@ -46,7 +46,7 @@ def _log_volume(model: Model, series: Series, cov: Array, diffuse: Any) -> float
     block, spreads = np.ix_(diffuse, diffuse), [cov]
     noises = [series.rows.get("R", getattr(sensor, "R", 1.0)) for sensor in model.sensors]
     if any(np.ndim(R) > 1 or not np.all(R) for R in noises):
-        F, Q = motion_over(model, middle_step([series]))
+        F, Q = system_of(model).structure.last_transition(usual_step(series.dt))
         for _ in range(diffuse.sum()):
             spreads.append(F @ spreads[-1] @ F.T + Q)
     stds = np.sqrt(np.max([np.diag(spread)[diffuse] for spread in spreads[:3]], axis=0))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.steps import shortest_step_of
 from ..inference.hindsight import judge
 from ..inference.job import Job, has_hindsight, screened
 from ..inference.laplace_smoother import NoModeError, SearchError
@@ -85,8 +86,7 @@ def _search(parameterised: ParameterisedModel, data: list[Series], method: Any, 
     sizes = typical(
         parameterised, [series if series.jumps is None else without_wild_changes(series) for series in data]
     )
-    shortest_step = min(series.dt[series.dt > 0].min(initial=1.0) for series in data)
-    space = Space(parameterised, sizes, shortest_step, largest_counts(parameterised, data))
+    space = Space(parameterised, sizes, shortest_step_of(data), largest_counts(parameterised, data))
     model = parameterised.model(space.numbers(space.starts[0]))
     if parameterised.size and (found := _search_exactly(space, model, data, method, mapper)):
         return found

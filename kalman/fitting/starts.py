@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..arrays import Array
+from ..data.steps import usual_step_of
 from ..inference.measurement import Measurement
 from ..inference.series import Series
 from ..inference.system import system_of
@@ -18,12 +19,6 @@ PROCESS_SHARE = 0.05
 """The same for each process noise. A model may have many, and most prove small."""
 TYPICAL_R = 10.0
 """A negative binomial's start: rates that scatter by about a third."""
-
-
-def middle_step(data: list[Series]) -> float:
-    """Return a step that the series take, of middling length."""
-    steps = np.concatenate([series.dt[series.dt > 0] for series in data])
-    return float(np.sort(steps)[len(steps) // 2]) if len(steps) else 1.0
 
 
 def _roughness(columns: list[Array]) -> float:
@@ -60,16 +55,6 @@ def _matching_variance(F: Array, Q: Array, H: Array, roughness: Array, prior: Ar
     return float(fallback[fallback > 0].min()) if fallback.any() else 1.0
 
 
-def _last(matrices: Array) -> Array:
-    return matrices[-1] if matrices.ndim == 3 else matrices
-
-
-def motion_over(model: Model, dt: float) -> tuple[Array, Array]:
-    """Return F and Q over a step, or those of the last row if they vary."""
-    F, Q, _ = system_of(model).structure.transition(dt)
-    return _last(F), _last(Q)
-
-
 def _layout(model: Model, series: Series) -> tuple[Measurement, dict[str, slice], Array]:
     """Return the measurement model, each sensor's columns of y by its label, and the variances of the first state."""
     system = system_of(model)
@@ -94,9 +79,9 @@ def _plain(parameterised: ParameterisedModel, data: list[Series]) -> Array:
     wanted = [p for p in parameterised.free if p.is_variance or (p.start is None and p.kind not in STABLE_KINDS)]
     if not wanted:
         return numbers
-    noiseless, dt, series = parameterised.model(numbers), middle_step(data), max(data, key=len)
+    noiseless, dt, series = parameterised.model(numbers), usual_step_of(data), max(data, key=len)
     measurement, columns, prior = _layout(noiseless, series)
-    roughness, (F, Q) = _signal_roughness(measurement, data), motion_over(noiseless, dt)
+    roughness, (F, Q) = _signal_roughness(measurement, data), measurement.structure.last_transition(dt)
     H = np.where(np.isnan(H := measurement.design(series.rows)), 0.0, H)
     found = numbers.copy()
     for parameter in wanted:
@@ -118,7 +103,7 @@ def _plain(parameterised: ParameterisedModel, data: list[Series]) -> Array:
                 probe[k] = 1.0
                 part, change = measurement.structure.parts[list(parameterised.components).index(label)], 0 * Q
                 probed = checked_transition(parameterised.component(label, probe).sized(part.n), dt)[1]
-                change[part.span, part.span] = _last(probed) - Q[part.span, part.span]
+                change[part.span, part.span] = probed.reshape(-1, part.n, part.n)[-1] - Q[part.span, part.span]
                 found[k] = PROCESS_SHARE * _matching_variance(F, change, H, roughness, prior)
     return found
 

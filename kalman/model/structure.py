@@ -189,6 +189,11 @@ class Structure:
             raise ValueError(f"transition gave {self.n} states for dt=1, but {F.shape[-1]} for dt={dt:g}")
         return F, Q, self.control(dt)
 
+    def last_transition(self, dt: float) -> tuple[Array, Array]:
+        """Return F and Q, or those of the last row if they vary."""
+        F, Q, _ = self.transition(dt)
+        return F[-1] if F.ndim == 3 else F, Q[-1] if Q.ndim == 3 else Q
+
     def control(self, dt: float) -> Array | None:
         """Return B for the whole state."""
         return self._stack_controls([part.dynamics.control(dt) for part in self.parts]) if self.controls else None

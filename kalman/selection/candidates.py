@@ -9,10 +9,10 @@ import numpy as np
 
 from ..arrays import Array
 from ..data.dataset import elapsed
+from ..data.steps import usual_step_of
 from ..fitting.counts import estimate_checked
 from ..fitting.criteria import Criteria, has_counts
 from ..fitting.parameterised import from_model
-from ..fitting.starts import middle_step
 from ..inference import passes
 from ..inference.job import Job
 from ..inference.series import Series
@@ -107,7 +107,7 @@ def _with_some_noise(model: Model, data: list[Series]) -> Model:
     sensor = model.observation
     if not isinstance(sensor, Normal) or lacks_noise(sensor):
         return model
-    step, added = middle_step(data), 0.0
+    step, added = usual_step_of(data), 0.0
     for part in model.dynamics.parts:
         if not isinstance(part, Regression):
             signal = np.asarray(signal_of(part))[0]
@@ -127,7 +127,7 @@ def fitted(template: Model, data: list[Series], method: Any, gate: Any, mapper: 
     criteria = Criteria(model, found.likelihood.method, found.data, parameterised.size)
     is_sound = criteria.observations > parameterised.size + criteria.diffuse() + 1 and criteria.aic() < math.inf
     if has_counts(model):
-        is_sound &= found.peak.converged and drift(model, middle_step(data)) < WILDEST_DRIFT
+        is_sound &= found.peak.converged and drift(model, usual_step_of(data)) < WILDEST_DRIFT
     return Candidate(template, model, criteria.aic() if is_sound else math.inf, found.data)
 
 

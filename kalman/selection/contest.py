@@ -13,8 +13,8 @@ import numpy as np
 
 from ..arrays import Array
 from ..data.dataset import elapsed
+from ..data.steps import usual_step_of
 from ..fitting.criteria import has_counts
-from ..fitting.starts import middle_step
 from ..inference.series import Series
 from ..model.dynamics import Dynamics
 from ..model.model import Model
@@ -151,7 +151,7 @@ class _Contest:
 
     def _is_doubtful(self, seasons: list[Any]) -> bool:
         """Say whether the screen may have been fooled: by uneven times, as it counts rows, or by a slow wander."""
-        calendar, longest = calendar_periods(self.unit) if self.unit else [], LONG_PERIOD * middle_step(self.whole)
+        calendar, longest = calendar_periods(self.unit) if self.unit else [], LONG_PERIOD * usual_step_of(self.whole)
         if all(season.period > longest and season.period not in calendar for season in seasons):
             return True
         return any(np.ptp(series.dt[1:]) > 0 for series in self.whole if len(series.dt) > 1)

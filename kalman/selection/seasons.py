@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..arrays import Array
+from ..data.steps import usual_step
 from ..models import Seasonal
 
 DAY, WEEK, YEAR = 86_400.0, 604_800.0, 31_557_600.0
@@ -89,8 +90,7 @@ class _Screen:
 
     def __init__(self, y: Array, times: Array) -> None:
         self.y, self.times = y, times
-        steps = np.diff(times)
-        self.step, self.is_whole = float(np.median(steps[steps > 0])), bool((times == times.round()).all())
+        self.step, self.is_whole = usual_step(np.diff(times)), bool((times == times.round()).all())
         self.seasons: list[Season] = []
         self.known = np.column_stack([np.ones(len(y)), times / times[-1]])
 

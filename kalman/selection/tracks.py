@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..fitting.starts import middle_step
+from ..data.steps import usual_step_of
 from ..inference.job import Job
 from ..inference.series import Series
 from ..inference.transforms import transformed
@@ -73,7 +73,7 @@ class _Contest:
 
     def best(self, steady: Candidate) -> Candidate:
         """Return the best of a velocity that drifts, one that also fades, and none, on the data that the first had."""
-        fading = ConstantVelocity(2, timescale=Unknown(FIRST_TIMESCALE * middle_step(self.data)))
+        fading = ConstantVelocity(2, timescale=Unknown(FIRST_TIMESCALE * usual_step_of(self.data)))
         found = [steady]
         for motion, data in ((fading, steady.data), (random_walk(), list(map(_without_velocities, steady.data)))):
             with contextlib.suppress(ValueError):

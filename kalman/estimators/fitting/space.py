@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
+from ...data.steps import shortest_step_of
 from ...fitting.coordinates import Single
 from ...fitting.space import Space
 from ...fitting.starts import largest_counts, typical
@@ -54,7 +55,7 @@ class ModesSpace(Space):
         pairs = list(zip(parameterised.modes, parameterised.places, strict=True))
         for mode, places in pairs:
             self.typical[places] = typical(mode, data)
-        step = min(series.dt[series.dt > 0].min(initial=1.0) for series in data)
+        step = shortest_step_of(data)
         self._modes = [(Space(mode, self.typical[own], step, largest_counts(mode, data)), own) for mode, own in pairs]
         self._chain = chain = slice(parameterised.first_of_transition, self.size)
         low, high = np.zeros((2, self.size))
