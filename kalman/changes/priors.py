@@ -12,22 +12,6 @@ from ..model.gaussian import Gaussian, SquareRoot
 from .segments import steps, with_own_rows
 
 
-def _links(job: Job) -> Array:
-    """Return the name of each element's link."""
-    return job.measurement.each([family.link for family in job.measurement.families])
-
-
-def _signals(job: Job) -> Array:
-    """Return the `H x` that best explains each observation by itself, shape (T, m)."""
-    sensors, y, rows = job.measurement, job.series.y, job.series.rows
-    size, link = sensors.size(rows), _links(job)
-    half = 0.5 * sensors.each([family.discrete for family in sensors.families])  # A count may be zero.
-    with np.errstate(all="ignore"):
-        logit, log = np.log((y + half) / (size - y + half)), np.log((y + half) / size)
-        signal = np.where(link == "logit", logit, np.where(link == "log", log, y)) - sensors.offset(rows)
-    return np.where(np.isfinite(signal), signal, np.nan)
-
-
 def _column_means(values: Array) -> Array:
     """Return the mean of each column without its NaNs, or zero if it has nothing else."""
     return np.nansum(values, axis=0) / np.maximum(np.count_nonzero(~np.isnan(values), axis=0), 1)
@@ -56,7 +40,7 @@ def with_prior(job: Job, pieces: int) -> Job:
     sensors, free = job.measurement, start.diffuse.any(axis=0)
     if sensors.own:
         raise needs_prior("a Custom observation or your own", "it does not say what its signal is like")
-    signal, H = _signals(job), np.nan_to_num(sensors.design(rows))
+    signal, H = sensors.implied_signal(job.series.y, rows), np.nan_to_num(sensors.design(rows))
     typical = H[0] if len(H) == 1 else np.copysign(np.sqrt(np.mean(H**2, axis=0)), H.mean(axis=0))
     responses = _responses(job, typical, len(signal) // pieces)
     design = responses[:, :, free].reshape(-1, free.sum())
@@ -71,7 +55,8 @@ def with_prior(job: Job, pieces: int) -> Job:
     variance = _column_means((signal - H @ mean) ** 2)
     if len(H) > 1:  # Coefficients that nearly cancel can move far more than the residuals show.
         variance = np.maximum(variance, _column_means((signal - _column_means(signal)) ** 2))
-    least = np.where(_links(job) == "identity", 1e-20 * _column_means(signal**2), 1.0)
+    is_direct = sensors.each([family.link == "identity" for family in sensors.families])
+    least = np.where(is_direct, 1e-20 * _column_means(signal**2), 1.0)
     variance = np.where(variance + least > 0, np.maximum(variance, least), 1.0)
     precision = (np.mean(responses[:, :, free] ** 2, axis=0) / variance[:, None]).max(axis=0)
     root = start.factor.copy()

@@ -9,7 +9,7 @@ import pandas as pd
 
 from .. import verbs
 from ..fitting.fit import fit
-from ..fitting.profile import Z95
+from ..fitting.results import coefficient_rows, frame_of
 from ..model.model import Model, altered, with_sensors
 from ..observe import LatLon
 from ..results.tables import Columns, band, bands, estimate_columns, forecast_columns, rejections
@@ -146,7 +146,7 @@ class Analysis:
             if not result.converged:
                 raise ValueError(f"column {name!r}: no maximum was found. The model may fit the data exactly")
             figures = pd.DataFrame({"estimate": [result.loglik, result.aic, result.bic]}, ["loglik", "aic", "bic"])
-            frames[name] = pd.concat([result.to_frame(), _coefficients(result), figures])
+            frames[name] = pd.concat([result.to_frame(), frame_of(coefficient_rows(result)), figures])
         frame = pd.concat(frames, names=["column", "parameter"]).reset_index()
         return [(name, column.to_numpy()) for name, column in frame.items()]
 
@@ -224,12 +224,6 @@ def model_of(result: Any) -> Model:
     model = next(iter(result.models.values()))
     sensors = [altered(each, "origin", None) if isinstance(each, LatLon) else each for each in model.sensors]
     return with_sensors(model, sensors)
-
-
-def _coefficients(result: Any) -> pd.DataFrame:
-    """Return the regression coefficients of a fit to one series, as its parameters are laid out."""
-    frame = pd.DataFrame.from_dict(result.coefficients or {}, "index", float, ["estimate", "stderr"])
-    return frame.assign(low=frame["estimate"] - Z95 * frame["stderr"], high=frame["estimate"] + Z95 * frame["stderr"])
 
 
 def _choices(estimate: Any, names: list[str]) -> list[tuple[Choice, list[str]]]:

@@ -15,6 +15,7 @@ from ..model.parameters import original
 from ..models import ARIMA, ARMA, Each, Factors
 from .arma_starts import arma_starts
 from .factor_starts import factor_starts
+from .likelihood import loglik_of
 from .parameterised import Guesses, ParameterisedModel
 
 MOST_STARTS = 5
@@ -30,19 +31,14 @@ LONGEST_GAP = 20
 def _share(model: Model, series: Series, position: int) -> Array:
     """Return what y leaves for one part to explain, on the scale of the link, with a row for each step."""
     job = Job(model, series, True)
-    measurement, y = job.measurement, series.y.copy()
-    if y.shape[1] != measurement.m:
+    measurement = job.measurement
+    if series.y.shape[1] != measurement.m:
         raise ValueError("y has the wrong number of columns")
-    for family, span in zip(measurement.families, measurement.spans, strict=True):
-        if family.link in ("log", "logit"):
-            size, padded = measurement.size(series.rows)[:, span], y[:, span] + 0.5 * family.discrete
-            y[:, span] = np.log(padded / (size if family.link == "log" else size + 1 - padded))
-    y -= measurement.offset(series.rows)
+    y = measurement.implied_signal(series.y, series.rows)
     if len(model.dynamics.parts) > 1:
         others = passes.run(job, ("state",)).outputs["state"].mean.copy()
         others[:, measurement.structure.parts[position].span] = 0.0
         y -= (measurement.design(series.rows) @ np.nan_to_num(others)[:, :, None])[:, :, 0]
-    y[~np.isfinite(y)] = np.nan
     if series.dt.tolist() == [[1.0]]:
         return y
     steps = np.cumsum(np.broadcast_to(series.dt[:, 0], len(y))[1:]).round()
@@ -84,8 +80,7 @@ def _placed(parameterised: ParameterisedModel, numbers: Array, values: dict[str,
 
 def _loglik(parameterised: ParameterisedModel, numbers: Array, data: list[Series]) -> float:
     with contextlib.suppress(ValueError, ArithmeticError):
-        model = parameterised.model(numbers)
-        value = sum(passes.run(Job(model, series, True), ()).loglik for series in data)
+        value = loglik_of(parameterised.model(numbers), None, data)
         return value if math.isfinite(value) else -math.inf
     return -math.inf
 

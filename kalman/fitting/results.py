@@ -32,6 +32,18 @@ def _elements(values: dict[str, Any]) -> dict[str, float]:
     return {element_name(key, index): float(x) for key, value in values.items() for index, x in np.ndenumerate(value)}
 
 
+def coefficient_rows(fit: "Fit[Any]") -> dict[str, list[float]]:
+    """Return each regression coefficient's estimate, standard error and 95% interval."""
+    return {name: [x, error, x - Z95 * error, x + Z95 * error] for name, (x, error) in (fit.coefficients or {}).items()}
+
+
+def frame_of(rows: dict[str, list[float]]) -> "DataFrame":
+    """Return such rows as a table."""
+    import pandas as pd
+
+    return pd.DataFrame.from_dict(rows, "index", float, ["estimate", "stderr", "low", "high"])
+
+
 class _Deferred:
     """A field of a dataclass that may be given a function in place of its value. The first read calls it."""
 
@@ -112,9 +124,7 @@ class Fit(Generic[Fitted]):
 
     def to_frame(self) -> "DataFrame":
         """Return a DataFrame with a row for each number: its estimate, standard error and 95% interval."""
-        import pandas as pd
-
-        return pd.DataFrame.from_dict(self._rows(), orient="index", columns=["estimate", "stderr", "low", "high"])
+        return frame_of(self._rows())
 
     def _table(self, title: str, rows: dict[str, list[float]], width: int) -> Iterator[str]:
         yield f"{title:{width}}  {'estimate':>12}  {'std. error':>10}  {'95% interval':>22}"
@@ -132,8 +142,7 @@ class Fit(Generic[Fitted]):
 
     def summary(self) -> str:
         """Return the estimates as a table, with whatever needs saying about them."""
-        rows = self._rows()
-        coefficients = self.coefficients or {}
+        rows, coefficients = self._rows(), coefficient_rows(self)
         width = max(map(len, ["coefficient" if coefficients else "parameter", *rows, *coefficients]))
         lines = [
             f"{'Converged' if self.converged else 'NOT CONVERGED'}: {self.observations} observations, "
@@ -143,8 +152,7 @@ class Fit(Generic[Fitted]):
             *self._table("parameter", rows, width),
         ]
         if coefficients:
-            rows = {name: [x, error, x - Z95 * error, x + Z95 * error] for name, (x, error) in coefficients.items()}
-            lines += ["", *self._table("coefficient", rows, width)]
+            lines += ["", *self._table("coefficient", coefficients, width)]
         if self.diffuse:
             lines += [
                 "",

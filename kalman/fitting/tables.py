@@ -149,15 +149,18 @@ class Tables:
                 target.H[:, columns, span] = signal
         if not self.has_prior and (checks_start or not self.stationary[span].any()):
             marked, given = declared_start(part)
-            if isinstance(given, float) and 0 <= given < math.inf and not self.is_unset[span].any():
-                target.mean[span], target.cov[span, span] = 0.0, given * np.eye(part.n)
-            elif given is not None:
-                given = given if isinstance(given, Gaussian) else Gaussian(np.zeros(part.n), given)
+            if given is not None:
                 self._write_start(target, span, given)
             elif checks_start and (marked == self.diffuse[:, span].any(axis=0)).any():
                 raise ValueError("the states that are diffuse must stay so throughout a search")
 
-    def _write_start(self, target: Matrices, span: slice, start: Gaussian) -> None:
+    def _write_start(self, target: Matrices, span: slice, start: Any) -> None:
+        """Write a `Gaussian`, or a covariance about zero. A plain variance is spared the cost of making one."""
+        n = len(target.mean[span])
+        if isinstance(start, float) and 0 <= start < math.inf and not self.is_unset[span].any():
+            target.mean[span], target.cov[span, span] = 0.0, start * np.eye(n)
+            return
+        start = start if isinstance(start, Gaussian) else Gaussian(np.zeros(n), start)
         mean, factor, flat = SquareRoot.unpacked(start.packed)
         if not np.array_equal(flat.any(axis=0), self.diffuse[:, span].any(axis=0)) or self.stationary[span].any():
             raise ValueError("the states that are diffuse must stay so throughout a search")

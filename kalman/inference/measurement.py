@@ -130,6 +130,17 @@ class Measurement:
                 mapped[:, span] = getattr(sensor, method)(values[:, span])
         return mapped
 
+    @np.errstate(all="ignore")
+    def implied_signal(self, y: Array, rows: Any) -> Array:
+        """Return the `H x` that best explains each observation by itself, or NaN. A count has a half added to it."""
+        signal = y.copy()
+        for family, span in zip(self.families, self.spans, strict=True):
+            if family.link in ("log", "logit"):
+                size, padded = self.size(rows)[:, span], y[:, span] + 0.5 * family.discrete
+                signal[:, span] = np.log(padded / (size if family.link == "log" else size + 1 - padded))
+        signal = signal - self.offset(rows)
+        return np.where(np.isfinite(signal), signal, np.nan)
+
     def each(self, values: list[Any]) -> Any:
         """Repeat a value for each sensor into one for each element."""
         return np.array(
