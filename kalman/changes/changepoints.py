@@ -16,7 +16,7 @@ from ..inference.series import Series
 from ..inference.transforms import transformed
 from ..many.parallel import map_series
 from ..model.calls import checked_model
-from ..model.model import Model
+from ..model.model import Model, with_unit
 from ..observe import family_of
 from ..selection.coordinates import column_groups
 from . import segments
@@ -103,12 +103,11 @@ def _segment(
     if np.isinf(data.series.y).any():
         row = np.isinf(data.series.y).any(axis=1).argmax()
         raise ValueError(f"in row {row}, y must be finite, or NaN where it is missing, but is {data.series.y[row]}")
-    if model is not None and unit and not model.unit:
-        model = dataclasses.replace(model, unit=unit)
     if model is None:
         data = _seamless(data)
         job, found, lines = fit_lines(data.series, unit, settings["count"], settings["hazard"])
         return Segmentation(job, data, found, lines)
+    model = with_unit(model, unit)
     if model.unknowns:
         job, found = _refitted(data, model, method, settings, parts)
     else:

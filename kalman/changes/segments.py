@@ -1,9 +1,7 @@
 """Cutting a job into segments."""
 
 import dataclasses
-import functools
 import itertools
-import operator
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from ..arrays import Array
 from ..inference.infer import infer
 from ..inference.job import Job
 from ..inference.series import Series
+from ..model.model import with_components
 from ..model.parameters import Wrapper, original, with_values
 
 
@@ -63,7 +62,7 @@ def cut(job: Job, start: int, stop: int) -> Job:
     model, span = job.model, slice(start, stop)
     if has_timed_dynamics(job):
         parts = [_cut_part(part, len(job.series), span) for part in model.dynamics.parts]
-        model = dataclasses.replace(model, dynamics=functools.reduce(operator.add, parts))
+        model = with_components(model, [*parts, *model.sensors])
     return Job(model, job.series[span], True, job.method)
 
 

@@ -17,7 +17,7 @@ from ..data.places import named_pairs
 from ..data.regressors import regressor_names, regressor_positions
 from ..fitting.results import Fit
 from ..inference.system import width_of
-from ..model.model import Model
+from ..model.model import Model, with_unit
 from ..model.parameters import Unknown
 from ..selection.choice import Choice, call_text
 from ..selection.coordinates import grouped
@@ -86,7 +86,7 @@ def _saved(options: Namespace) -> Model:
         raise ValueError(f"--observe cannot apply, because the model in {options.model} has its own observation")
     if options.unit and model.unit not in (None, options.unit):
         raise ValueError(f"--unit cannot apply, because the model in {options.model} counts time in {model.unit}")
-    return dataclasses.replace(model, unit=model.unit or options.unit)
+    return with_unit(model, options.unit)
 
 
 def _is_saved(options: Namespace) -> bool:

@@ -23,7 +23,7 @@ from ..kernels.belief import Belief
 from ..kernels.outputs import Output
 from ..kernels.records import Records, record_size
 from ..model.calls import checked_model
-from ..model.model import Model, with_sensors
+from ..model.model import Model, with_components
 from .kernels.mixing import Mode, ModeBank, run_modes
 from .kernels.unmixing import SmoothedMode, Unmixing, smooth_modes
 from .transitions import is_unknown
@@ -79,8 +79,7 @@ def sharing(models: list[Model], labels: list[dict[str, str]]) -> list[Model]:
     joined = []
     for model, own in zip(models, labels, strict=True):
         pieces = [known.setdefault(own[label], part) for label, part in checked_model(model, {}).components.items()]
-        parts, sensors = pieces[: len(model.dynamics.parts)], pieces[len(model.dynamics.parts) :]
-        joined.append(with_sensors(model, sensors, dynamics=sum(parts[1:], parts[0])))
+        joined.append(with_components(model, pieces))
     return joined
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,12 +44,12 @@ class Estimation(NamedTuple):
     failures: dict[int, ValueError]
 
 
-def _failures(model: Model, data: list[Series], method: Any) -> dict[int, ValueError]:
+def failures_of(loglik: Callable[[list[Series]], float], data: list[Series]) -> dict[int, ValueError]:
     """Try each series once. Bad input shows here, before the search starts to take errors for impossible parameters."""
     failures = {}
     for k, series in enumerate(data):
         try:
-            loglik_of(model, method, [series])
+            loglik([series])
         except ValueError as error:
             failures[k] = error
     if len(failures) == len(data):
@@ -90,7 +91,7 @@ def _search(parameterised: ParameterisedModel, data: list[Series], method: Any, 
     model = parameterised.model(space.numbers(space.starts[0]))
     if parameterised.size and (found := _search_exactly(space, model, data, method, mapper)):
         return found
-    if failures := _failures(model, data, method):
+    if failures := failures_of(functools.partial(loglik_of, model, method), data):
         usable = [series for k, series in enumerate(data) if k not in failures]
         return _search(parameterised, usable, method, mapper)._replace(failures=failures)
     likelihood = Likelihood(space, data, method, mapper)

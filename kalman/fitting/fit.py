@@ -16,12 +16,12 @@ from ..inference.series import Series
 from ..inference.transforms import transformed, transforms_y
 from ..many import parallel
 from ..model.calls import checked_model
-from ..model.model import Model
+from ..model.model import Model, with_unit
 from .counts import estimate_checked
 from .criteria import Criteria
 from .estimation import Estimation
-from .parameterised import Composite, FreeParameter, ParameterisedModel, from_function, from_model, runs_user_code
-from .results import Fit, Fits, element_name
+from .parameterised import Composite, ParameterisedModel, from_function, from_model, runs_user_code
+from .results import Fit, Fits
 from .uncertainty import Uncertainty
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ __all__ = ["Fit", "Fits", "complete", "fit"]
 
 
 @dataclasses.dataclass
-class _Request:
+class Request:
     """What to fit, and how. It pickles if the user's model or function does."""
 
     model: Any
@@ -90,15 +90,12 @@ class _Request:
         for name in ("stderr", "aic", "coefficients") if may_change else ():
             deferred[name] = deferred[name]()
         fit = Fit(
-            model=dataclasses.replace(model, unit=self.unit) if self.unit and not model.unit else model,
+            model=with_unit(model, self.unit),
             params=parameterised.values(space.numbers(peak.z)),
             loglik=found.loglik + criteria.log_jacobian,
             converged=peak.converged and criteria.has_enough_data(found.likelihood.states),
             observations=criteria.observations,
-            at_bound=(
-                *(_first_element(parameterised, p) for p in space.on_bounds(peak.at_bound)),
-                *(p.key for p in space.unit_roots(peak.z)),
-            ),
+            at_bound=(*space.names_on_bounds(peak.at_bound), *(p.key for p in space.unit_roots(peak.z))),
             failures=failures,
             **deferred,
         )
@@ -118,11 +115,6 @@ def _nearby_models(parameterised: ParameterisedModel) -> list[Model]:
         with contextlib.suppress(ValueError):  # The start may lie at the edge of what the function allows.
             models.append(parameterised.model(numbers))
     return models
-
-
-def _first_element(parameterised: ParameterisedModel, parameter: FreeParameter) -> str:
-    index = np.unravel_index(parameter.indices[0], parameterised.fixed[parameter.key].shape)
-    return element_name(parameter.key, tuple(map(int, index)))
 
 
 def readable(dataset: Dataset) -> tuple[dict[Any, Series], dict[Any, str]]:
@@ -190,7 +182,7 @@ def fit(
         start: For a function, the starting value of each parameter: a number, an array or an `Unknown`.
         bounds: For a function, (low, high) for any of them. None leaves a side open.
     """
-    request = _Request(model, start or {}, bounds or {}, method, gate)
+    request = Request(model, start or {}, bounds or {}, method, gate)
     variants: list[Any] = []
     if not isinstance(model, Model) and callable(model):
         parameterised = from_function(model, request.start, request.bounds)
@@ -222,8 +214,8 @@ def complete(model: Model, dataset: Dataset, method: Any, gate: Any, executor: A
         return model
     if not any(np.isfinite(series.y).any() for series in data):
         raise ValueError(f"y has no observations from which to estimate {', '.join(model.unknowns)}")
-    found = _Request(model, {}, {}, method, gate).search(data, mapper)
+    found = Request(model, {}, {}, method, gate).search(data, mapper)
     if not found.peak.converged:
         message = f"no maximum was found for {', '.join(model.unknowns)}. See kalman.fit(y, model).summary()"
         warnings.warn(message, stacklevel=parallel.caller_level())
-    return dataclasses.replace(found.model, unit=model.unit or dataset.unit)
+    return with_unit(found.model, dataset.unit)

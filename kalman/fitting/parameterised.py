@@ -12,8 +12,7 @@ import numpy as np
 from ..arrays import Array, floats, root
 from ..inference.series import Series
 from ..inference.system import system_of
-from ..model.dynamics import Sum
-from ..model.model import Model, with_sensors
+from ..model.model import Model, with_components
 from ..model.parameters import (
     LeftOut,
     Stacked,
@@ -29,6 +28,11 @@ from ..model.parameters import (
 
 STABLE_KINDS = ("ar", "ma", "vector_ar")
 """The coefficients that are searched together, within stationarity or invertibility, if all are unknown."""
+
+
+def element_name(key: str, index: tuple[int, ...]) -> str:
+    """Name one element of a parameter, such as "observation.R[1, 0]"."""
+    return f"{key}{list(index)}" if index else key
 
 
 class Composite:
@@ -262,8 +266,7 @@ def _with_values(model: Model, components: dict[str, Any], values: dict[str, Any
         label, _, name = key.partition(".")
         changes.setdefault(label, {})[name] = value
     pieces = [with_values(p, changes[label]) if label in changes else p for label, p in components.items()]
-    parts, sensors = pieces[: len(model.dynamics.parts)], pieces[len(model.dynamics.parts) :]
-    return with_sensors(model, sensors, dynamics=Sum(tuple(parts)) if len(parts) > 1 else parts[0])
+    return with_components(model, pieces)
 
 
 def _signal_columns(model: Model, series: Series) -> int:

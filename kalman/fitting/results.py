@@ -13,6 +13,7 @@ from ..lazy import cached_property
 from ..pickling import register_classes
 from ..results.collection import Collection
 from ..results.text import Text
+from .parameterised import element_name
 from .profile import Z95
 
 if TYPE_CHECKING:
@@ -20,11 +21,6 @@ if TYPE_CHECKING:
 
 Fitted = TypeVar("Fitted")
 """A `Model` or a `MultipleModels`."""
-
-
-def element_name(key: str, index: tuple[int, ...]) -> str:
-    """Name one element of a parameter, such as "observation.R[1, 0]"."""
-    return f"{key}{list(index)}" if index else key
 
 
 def _elements(values: dict[str, Any]) -> dict[str, float]:

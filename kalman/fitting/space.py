@@ -1,6 +1,7 @@
 """The space that a search moves in: unconstrained coordinates for all the free parameters of a model."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from .coordinates import (
     Single,
     joined,
 )
-from .parameterised import STABLE_KINDS, FreeParameter, ParameterisedModel
+from .parameterised import STABLE_KINDS, FreeParameter, ParameterisedModel, element_name
 from .trend_bounds import keep_trends_valid
 from .vector_ar import VectorAutoregression
 
@@ -198,6 +199,12 @@ class Space:
     def on_bounds(self, at_bound: Any) -> list[FreeParameter]:
         """Return the free parameters whose coordinates are marked as on a bound. A singular covariance is not one."""
         return [p for p in self.parameterised.free if p.kind != "covariance" and at_bound[p.span].any()]
+
+    def names_on_bounds(self, at_bound: Any) -> Iterator[str]:
+        """Yield the name of the first element of each of those."""
+        for parameter in self.on_bounds(at_bound):
+            index = np.unravel_index(parameter.indices[0], self.parameterised.fixed[parameter.key].shape)
+            yield element_name(parameter.key, tuple(map(int, index)))
 
     def unit_roots(self, z: Array) -> list[FreeParameter]:
         """Return the stationary autoregressions that have all but reached a unit root."""

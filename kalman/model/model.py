@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from ..observe import Observation
-from .dynamics import Dynamics, distinct
+from .dynamics import Dynamics, Sum, distinct
 from .gaussian import Gaussian
 from .parameters import unknown_fields
 from .structure import Structure
@@ -87,6 +87,17 @@ class Model:
 def with_sensors(model: Model, sensors: Any, **changes: Any) -> Model:
     """Return a model with other sensors, which stay a list or a lone observation as its own were."""
     return replace(model, observation=sensors if isinstance(model.observation, tuple) else sensors[0], **changes)
+
+
+def with_components(model: Model, components: list[Any]) -> Model:
+    """Return a model with other parts and sensors, in the order of `Model.components`."""
+    parts, sensors = components[: len(model.dynamics.parts)], components[len(model.dynamics.parts) :]
+    return with_sensors(model, sensors, dynamics=Sum(tuple(parts)) if len(parts) > 1 else parts[0])
+
+
+def with_unit(model: Model, unit: str | None) -> Model:
+    """Return a model with that unit of time, unless it has its own."""
+    return replace(model, unit=unit) if unit and not model.unit else model
 
 
 def altered(sensor: Observation, name: str, value: Any) -> Observation:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import warnings
 from typing import Any, NamedTuple
@@ -10,7 +11,8 @@ import numpy as np
 
 from ...arrays import Array
 from ...data.dataset import Dataset
-from ...fitting.fit import _first_element, _Request
+from ...fitting.estimation import failures_of
+from ...fitting.fit import Request
 from ...fitting.parameterised import from_function, runs_user_code
 from ...fitting.profile import Z95
 from ...fitting.results import Fit
@@ -22,7 +24,7 @@ from ...inference.series import Series
 from ...inference.transforms import log_jacobian, transformed
 from ...lazy import cached_property
 from ...many.parallel import caller_level
-from ...model.model import Model
+from ...model.model import with_unit
 from ..filters import MultipleModels
 from ..switching import in_model
 from .likelihood import ModesLikelihood, loglik_of
@@ -55,11 +57,8 @@ class _ModesUncertainty(Uncertainty):
         return errors
 
 
-class ModesRequest(_Request):
+class ModesRequest(Request):
     """A request whose model is a `MultipleModels`, or a function that returns one."""
-
-    def _with_unit(self, model: Model) -> Model:
-        return dataclasses.replace(model, unit=self.unit) if self.unit and not model.unit else model
 
     def parameterise(self, series: Series) -> Any:
         if not isinstance(self.model, MultipleModels):
@@ -67,7 +66,7 @@ class ModesRequest(_Request):
         recipe, modes = self.model._recipe, []
         for index, model in enumerate(recipe.models):
             with in_model(index):
-                modes.append(_Request(self._with_unit(model), {}, {}, None, None).parameterise(series))
+                modes.append(Request(with_unit(model, self.unit), {}, {}, None, None).parameterise(series))
         return ParameterisedModes(dataclasses.replace(recipe, method=self.method or recipe.method), modes)
 
     def _likelihood(self, parameterised: Any, data: list[Series], mapper: Any) -> ModesLikelihood:
@@ -85,18 +84,9 @@ class ModesRequest(_Request):
         parameterised = self.parameterise(data[0])
         first = parameterised.model(parameterised.initial(1.0)).models[0]
         data = [transformed(Job(first, series)).series for series in data]
-        likelihood, failures = self._likelihood(parameterised, data, mapper), {}
+        likelihood = self._likelihood(parameterised, data, mapper)
         space = likelihood.space
-        # Bad input must show here, before the search starts to take errors for impossible parameters.
-        recipe = likelihood.recipe(space.starts[0])
-        for k, series in enumerate(data):
-            try:
-                recipe.weigh(series)
-            except ValueError as error:
-                failures[k] = error
-        if len(failures) == len(data):
-            raise failures[0]
-        if failures:
+        if failures := failures_of(functools.partial(loglik_of, likelihood.recipe(space.starts[0])), data):
             return self.search([s for k, s in enumerate(data) if k not in failures], mapper)._replace(failures=failures)
         if not space.size:
             z = space.starts[0]
@@ -121,7 +111,7 @@ class ModesRequest(_Request):
         deferred = {name: getattr(uncertainty, name) for name in ("stderr", "intervals", "cov", "posterior")}
         if may_change:
             deferred["stderr"] = uncertainty.stderr()
-        models = [self._with_unit(model) for model in recipe.models]
+        models = [with_unit(model, self.unit) for model in recipe.models]
         fit = Fit(
             model=MultipleModels(models, recipe.transition, recipe.probabilities, method=recipe.method),
             params=space.parameterised.values(space.numbers(peak.z)),
@@ -131,7 +121,7 @@ class ModesRequest(_Request):
             converged=peak.converged and count >= space.size,
             observations=count,
             diffuse=0,
-            at_bound=tuple(_first_element(space.parameterised, p) for p in space.on_bounds(peak.at_bound)),
+            at_bound=tuple(space.names_on_bounds(peak.at_bound)),
             failures=failures,
             coefficients={},
             **deferred,
