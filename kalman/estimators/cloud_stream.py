@@ -18,7 +18,7 @@ from ..online.feeds import Feed
 from ..online.readings import Reading
 from ..online.snapshot import sensors_at
 from ..online.stream import Stream
-from .clouds import Cloud, Row
+from .clouds import Cloud, LastNoise, Row
 from .particle_signals import Summary
 from .sampling import Sampling
 
@@ -81,6 +81,7 @@ class CloudStream:
     def __init__(self, sampling: Sampling) -> None:
         self.sampler, self._stream = sampling.sampler, Stream(sampling.model, None, None)
         self.system, self._model = self._stream.system, Propagator(self._stream.engine)
+        self._last_noise = LastNoise()
         cloud = sampling.start(self.system)
         self.state = CloudState(cloud, cloud, cloud.rng.bit_generator.state)
 
@@ -100,7 +101,7 @@ class CloudStream:
         channel, channel.original = feed.channel, update.z[None]
         channel.y = channel.measurement.forward(channel.original)
         feed.set_context(update.keywords.get("context"))
-        return feed, Row(self._model, channel, channel.measurement.values(update.keywords), t)
+        return feed, Row(self._model, channel, channel.measurement.values(update.keywords), t, self._last_noise)
 
     def advance(self, action: int, z: Any, dt: Any, u: Any, observation: Any, rows: dict[str, Any]) -> None:
         """Predict, update, or both."""

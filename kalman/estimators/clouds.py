@@ -108,6 +108,7 @@ class Row(NamedTuple):
     channel: Channel
     values: SensorValues
     t: int
+    last_noise: "LastNoise"
 
     @property
     def y(self) -> Array:
@@ -133,17 +134,26 @@ class Row(NamedTuple):
     def gaussian_noise(self) -> "_Noise":
         """Return that of the elements that are Gaussian and present."""
         values, seen = self.values, ~np.isnan(self.y) & (self.values.family[0] == GAUSSIAN)
-        table, last = values.variance if values.R is None else values.R, self.model.last_noise
-        if last is None or last.key != (seen.tobytes(), at(table, self.t).tobytes()):
-            self.model.last_noise = last = _Noise(seen, table, self.t)
-        return last
+        return self.last_noise.renewed(seen, values.variance if values.R is None else values.R, self.t)
+
+
+class LastNoise:
+    """Keeps a row's noise, which serves until R or the elements that are seen change."""
+
+    _key: tuple[bytes, bytes] | None = None
+
+    def renewed(self, seen: Mask, table: Array, t: int) -> "_Noise":
+        """Return the noise of those elements in row t of a table of R."""
+        if (key := (seen.tobytes(), at(table, t).tobytes())) != self._key:
+            self._noise, self._key = _Noise(seen, table, t), key
+        return self._noise
 
 
 class _Noise:
-    """Which elements of a row are `seen`, with their R and its root. It serves until either changes."""
+    """Which elements of a row are `seen`, with their R and its root."""
 
     def __init__(self, seen: Mask, table: Array, t: int) -> None:
-        self.key, self.seen, self.t = (seen.tobytes(), at(table, t).tobytes()), seen, t
+        self.seen, self.t = seen, t
         self.R = noise_matrix(table, t)[seen][:, seen]
         self.root = root(self.R, f"in row {t}, R") if len(self.R) else self.R
 

@@ -12,7 +12,7 @@ from ..inference.mixtures import Found
 from ..inference.propagation import Propagator
 from ..inference.system import System, snapshot
 from ..model.model import Model
-from .clouds import Cloud, Row, Sampler
+from .clouds import Cloud, LastNoise, Row, Sampler
 
 Watcher = Callable[[Row, Array, Array], None]
 """Is shown each row of a detailed run after its update, with every state's signal and weight."""
@@ -52,8 +52,9 @@ class Sampling:
                 if watch and signal == "signal":
                     watch(row, signals, cloud.weights)
 
+        last_noise = LastNoise()
         for t in range(T):
-            row = Row(model, engine.channel, engine.channel.values, t)
+            row = Row(model, engine.channel, engine.channel.values, t, last_noise)
             if t or start:
                 sampler.predict(cloud, model, t)
             if detailed:
