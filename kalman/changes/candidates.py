@@ -13,7 +13,7 @@ from ..arrays import Array
 from ..inference.job import Job
 from . import segments
 from .hypotheses import Posterior, started
-from .kernels.paths import Graph, forward_backward
+from .paths import best_changes, best_path, empty_graph, sum_paths
 
 LEAST_RESCORED = 1e-6
 """A segment that is less probable than this keeps its filter's evidence."""
@@ -33,27 +33,6 @@ def divide(focus: Array, cells: int, singles: Any) -> Any:
         focus = np.minimum(focus, focus.sum() / cells)
     edges = np.searchsorted(np.cumsum(focus), np.arange(cells) * (focus.sum() / cells))
     return np.unique(np.concatenate([[0, 1], edges, singles, singles + 1]).clip(0, rows - 1))
-
-
-def sum_paths(graph: Graph) -> None:
-    """Fill in the sums and the maxima over a graph's paths."""
-    shape = graph.nodes, graph.layers
-    graph.total, graph.best = np.full((2, *shape), -np.inf)
-    graph.choice, graph.reach = np.zeros(shape, np.int64), np.zeros(shape)
-    graph.used = np.zeros(graph.evidence.shape)
-    forward_backward.call(graph.address)
-    if graph.total[-1, -1] == -np.inf:
-        raise ValueError(f"the model cannot produce y with count={graph.layers - 2} changes")
-
-
-def best_path(graph: Graph) -> list[tuple[int, int]]:
-    """Return the node and the edge into it for each segment of the best segmentation, from the last."""
-    path = []
-    j, layer = graph.nodes - 1, graph.layers - 1
-    while j:
-        path.append((j, graph.choice[j, layer]))
-        j, layer = graph.origin[path[-1]], layer - graph.climb
-    return path
 
 
 class Shortlist:
@@ -77,10 +56,8 @@ class Shortlist:
         last = np.searchsorted(peaks, edges + self.sizes) - 1
         self.rows = rows = np.append(peaks[(np.searchsorted(peaks, edges) + last + 1) // 2], length)
         nodes, inner, capacity = len(rows), rows[1:-1], min(capacity, len(edges))
-        self.graph = graph = Graph(nodes=nodes, edges=capacity, climb=count is not None)
-        graph.layers = 1 if count is None else count + 2
+        self.graph = graph = empty_graph(nodes, capacity, count)
         graph.odds, graph.mass = np.pad(odds[inner], 1), np.pad(odds[inner] - np.log(self.shape[inner]), 1)
-        graph.origin, graph.evidence = np.zeros((nodes, capacity), np.int64), np.full((nodes, capacity), -np.inf)
         allowed = np.full(length, -np.inf)
         allowed[inner] = graph.mass[1:-1]
         hypotheses = started(job, allowed, capacity, fresh)
@@ -125,9 +102,8 @@ class Shortlist:
         """Return the posterior, with each candidate's probability spread over its cell."""
         cells = self.graph.reach[:-1].sum(axis=1)
         cells[0] = 0.0
-        changes = self.rows[[j for j, _ in best_path(self.graph)[:0:-1]]]
         probability = (np.repeat(cells, self.sizes) * self.shape).clip(0.0, 1.0)
-        return Posterior(changes, probability, float(self.graph.total[-1, -1]))
+        return Posterior(best_changes(self.graph, self.rows), probability, float(self.graph.total[-1, -1]))
 
     def unresolved(self) -> Array:
         """Return the probability, spread over its rows, that lies in or beside each cell of more than one row."""

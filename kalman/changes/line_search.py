@@ -14,13 +14,12 @@ import numpy as np
 from scipy.special import gammaln, logsumexp
 
 from ..arrays import Array
-from .candidates import best_path, sum_paths
 from .discrete import Discrete
 from .hypotheses import Posterior
 from .kernels import lines as kernels
 from .kernels import noises
 from .kernels.bank import TIE
-from .kernels.paths import Graph
+from .paths import best_changes, empty_graph, sum_paths
 
 FAMILIES = (
     (0.345, 0.0, [0.0]),
@@ -221,8 +220,7 @@ class LineSearch:
         nodes, shapes = len(rows), [candidate.shape for candidate in candidates]
         reach = max(2, int(math.sqrt(2 * SCORED_ROWS / self.rows)))
         reach = min(nodes, reach if count is None else max(reach, 2 * nodes // (count + 1)))
-        graph = Graph(nodes=nodes, edges=reach + 2, climb=count is not None, layers=1 if count is None else count + 2)
-        graph.origin, graph.evidence = np.zeros((nodes, reach + 2), np.int64), np.full((nodes, reach + 2), -np.inf)
+        graph = empty_graph(nodes, reach + 2, count)
         # A candidate stands for all its rows, so a change whose place is uncertain is not the less for that.
         masses = [self.odds[row] + math.log(shape.sum()) for row, shape in zip(rows[1:], shapes, strict=False)]
         # The k! is shared among the changes, for as many as there seem to be.
@@ -239,8 +237,7 @@ class LineSearch:
         probability, reached = np.zeros(self.rows), graph.reach[1:-1].sum(axis=1)
         for candidate, shape, share in zip(candidates, shapes, reached, strict=True):
             probability[candidate.first : candidate.first + len(shape)] += share / shape.sum() * shape
-        best = np.array([rows[j] for j, _ in best_path(graph)[:0:-1]], np.int64)
-        return Posterior(best, probability.clip(0.0, 1.0), float(graph.total[-1, -1]))
+        return Posterior(best_changes(graph, rows), probability.clip(0.0, 1.0), float(graph.total[-1, -1]))
 
     def posterior(self, count: int | None = None) -> Posterior:
         """Find `count` changes, or any number. The evidence lacks the normaliser of the prior odds."""

@@ -23,7 +23,7 @@ def draw_columns(result: Any, axes: Any, x: Any, level: float) -> None:
     """Draw a column of y on each of the axes, with the estimate and the changes."""
     data, changes, y = result._data, result.index, result._data.series.y
     on_link_scale = any(family_of(sensor).is_own for sensor in result.model.sensors)
-    curves, spikes = _curves(result, on_link_scale, level), np.isnan(result._job.series.y) & ~np.isnan(y)
+    curves, spikes = _curves(result, on_link_scale, level), result._spikes
     for i, panel in enumerate(axes):
         observed(panel.twinx() if on_link_scale else panel, x, y[:, i], spikes[:, i])
         centre, low, high = curves[:, :, i]

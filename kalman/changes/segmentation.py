@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arrays import Array, Indices
+from ..arrays import Array, Indices, Mask
 from ..data.dataset import Data, Dataset
 from ..inference.job import Job
 from ..inference.system import snapshot
@@ -88,9 +88,13 @@ class Segmentation:
         return np.searchsorted(self.index, np.arange(len(self.probability)), "right")
 
     @property
+    def _spikes(self) -> Mask:
+        return np.isnan(self._job.series.y) & ~np.isnan(self._data.series.y)
+
+    @property
     def outliers(self) -> Indices:
         """The rows in which the default model left out a spike."""
-        return np.flatnonzero((np.isnan(self._job.series.y) & ~np.isnan(self._data.series.y)).any(axis=1))
+        return np.flatnonzero(self._spikes.any(axis=1))
 
     def _jobs(self) -> Iterator[Job]:
         """Yield the job of smoothing each segment."""
