@@ -21,7 +21,7 @@ from ..model.model import Model
 from ..verbs import smooth
 
 MOST_PROCESSES = 8
-"""Each takes about 400 MB, and compiles the kernels that entries share for itself."""
+"""Each holds a compiler in memory, and compiles the kernels that entries share for itself."""
 
 
 @functools.cache
