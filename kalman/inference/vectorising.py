@@ -17,33 +17,56 @@ FIRST_CHECKS = 64
 """How many states are checked in the first call, beside those that are in every call."""
 SAME = 1e-9
 """NumPy's loops for arrays and for scalars differ by a few roundings, of terms as large as the cloud's values."""
-HARMLESS_CALLS = {
-    *("abs", "clip", "dot", "interp", "round", "where", "append", "get", "len"),
+SHAPING_CALLS = {"append", "atleast_1d", "column_stack", "dot", "len", "ravel", "reshape", "squeeze"}
+HARMLESS_CALLS = SHAPING_CALLS | {
+    *("abs", "clip", "interp", "round", "where", "concatenate", "stack"),
     *("array", "asarray", "astype", "copy", "empty", "empty_like", "full_like", "ones_like", "zeros", "zeros_like"),
-    *("atleast_1d", "column_stack", "concatenate", "hstack", "ravel", "reshape", "squeeze", "stack", "vstack"),
 }
 """What a function may call beside ufuncs and `math`. Anything else may sum over the cloud, or decide for all of it."""
+SHAPES = SHAPING_CALLS | {".flat", ".ndim", ".shape", ".size", ".vecdot", ".matvec", ".vecmat"}
+"""What may read across a cloud, or see its size, however the states are laid out."""
+INDEXING = ("BINARY_SUBSCR", "STORE_SUBSCR", "BINARY_SLICE", "STORE_SLICE")
+FLAT = {
+    *("COMPARE_OP", "//", "astype", "clip", "interp", "round", "where"),
+    *(".maximum", ".minimum", ".fmax", ".fmin", ".sign", ".signbit", ".copysign", ".heaviside", ".exp", ".tanh"),
+    *(".less", ".less_equal", ".greater", ".greater_equal", ".rint", ".floor", ".ceil", ".trunc", ".floor_divide"),
+}
+"""What may give one result for nearly every argument, and so hide a wrong argument from all but a few states."""
 
 
 def _is_users(frame: FrameType | None) -> bool:
     return frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] not in ("kalman", "numpy")
 
 
-def _is_straight(f: Callable[[Array], Any], state: Array) -> bool:
-    """Watch one call, and say whether it met no `if` and made only harmless calls. Then every call takes that path.
+def _operations(frame: FrameType) -> set[str]:
+    """Return the instructions and operators in a frame's code, and after a dot each attribute or ufunc that it names.
 
-    A branch that only a few states take would escape any check of the results.
+    An index is "[...]" if it has an ellipsis, and otherwise "[]".
     """
-    faults: list[str] = []
+    code = list(dis.get_instructions(frame.f_code))
+    found = {each.argrepr if each.opname == "BINARY_OP" else each.opname for each in code} - {"[]"}
+    found |= {f".{each.argval}" for each in code if each.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+    in_scope = *map(frame.f_globals.get, frame.f_code.co_names), *frame.f_locals.values()
+    found |= {f".{value.__name__}" for value in in_scope if isinstance(value, np.ufunc)}
+    ellipses = sum("Ellipsis" in each.argrepr for each in code)
+    indices = sum(each.opname in INDEXING or each.argrepr == "[]" for each in code)
+    return found | {name for name, count in (("[...]", ellipses), ("[]", indices - ellipses)) if count > 0}
+
+
+def _watched(f: Callable[[Array], Any], state: Array) -> tuple[set[str], set[str]]:
+    """Return the `_operations` of the user's code that one call runs, and the names of all else that it calls."""
+    operations: set[str] = set()
+    calls: set[str] = set()
 
     def watch(frame: FrameType, event: str, called: Any) -> None:
         if event == "call" and _is_users(frame):
-            jumps = (each.opname for each in dis.get_instructions(frame.f_code))
-            faults.extend(name for name in jumps if "IF_TRUE" in name or "IF_FALSE" in name)
+            operations.update(_operations(frame))
         elif event == "call" and _is_users(frame.f_back):
-            faults.extend({frame.f_code.co_name.removesuffix("_dispatcher").lstrip("_")} - HARMLESS_CALLS)
+            calls.add(frame.f_code.co_name.removesuffix("_dispatcher").lstrip("_"))
+            if frame.f_locals.get("axis"):
+                operations.add("axis=")
         elif event == "c_call" and _is_users(frame) and called.__module__ != "math":
-            faults.extend({called.__name__} - HARMLESS_CALLS)
+            calls.update({called.__name__} - {"append", "get"})  # Those are a list's and a dict's.
 
     def watched_call() -> None:
         sys.setprofile(watch)
@@ -54,7 +77,28 @@ def _is_straight(f: Callable[[Array], Any], state: Array) -> bool:
 
     with ThreadPoolExecutor(1) as pool:  # In this thread, watching would put an end to a user's own profiler.
         pool.submit(np.errstate(all="ignore")(watched_call)).result()
-    return not faults
+    return operations, calls
+
+
+def _safe_ways(f: Callable[[Array], Any], state: Array) -> list[Any]:
+    """Return the ways to pass a cloud in which a mistake would show in the results of the few states that are checked.
+
+    A branch that only a few states take would not. Nor would a mistake that is passed to something flat, such as the
+    condition of `np.where`, so then the function must have nothing that could reach from one state to another.
+    """
+    operations, calls = _watched(f, state)
+    if any("IF_TRUE" in name or "IF_FALSE" in name for name in operations) or calls - HARMLESS_CALLS:
+        return []
+    used = operations | calls
+    if not used & FLAT:
+        return [_as_columns, _as_rows]
+    across = {
+        _as_columns: {"[...]", "axis=", ".T", ".mT"},
+        _as_rows: {"[]", "UNPACK_SEQUENCE", "UNPACK_EX", "GET_ITER"},
+    }
+    if len(state) == 1:  # Anything broadcasts against a lone column, even `x.T @ x`.
+        del across[_as_rows]
+    return [way for way, reaching in across.items() if not used & (SHAPES | reaching)]
 
 
 def _as_columns(f: Callable[[Array], Any], states: Array) -> Array:
@@ -90,9 +134,9 @@ class Vectorised:
         """Return f at each of the states (N, n), or None if it must be called for each."""
         while self.ways and len(states) >= max(FEWEST_STATES, 4 * states.shape[1]):
             try:
-                if self.is_new and not _is_straight(f, states[0]):
-                    self.ways = []
-                    return None
+                if self.is_new and self.ways[0] not in _safe_ways(f, states[0]):
+                    self.ways = self.ways[1:]
+                    continue
                 with np.errstate(all="ignore"):
                     values = np.asarray(self.ways[0](f, states))
                     if (
