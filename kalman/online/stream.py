@@ -148,6 +148,10 @@ class Stream:
         alike = [feed for feed in self.feeds.values() if feed.reads_the_same(channel)] if channel.shape.is_gated else []
         return self._add(key, Feed(engine, channel, dict(rows), alike[-1].memory if alike else None))
 
+    def own_feed(self, width: int) -> Feed | None:
+        """Return the feed of the model's own sensors with no keywords, if there is one. It spares a `convert`."""
+        return self.feeds.get((self._own, width))
+
     def look_up(self, observation: Any) -> tuple[int, Any, Any]:
         """Return what `known` is to have for an observation. All plain Normals of one shape share a feed."""
         if (
@@ -185,8 +189,6 @@ class Stream:
         """Check a reading. Return its feed, z, the values that it brings, and its context or None."""
         sensors = self.system.sensors if observation is None else sensors_of(observation)
         z = None if z is None else vector(z, "z")
-        if observation is None and not rows and z is not None and self._own:
-            return self.feed(sensors, rows, len(z), self._own), z, {}, None
         rows = keywords_of(rows, self.model)
         sensors = self.locate(sensors, z, rows)
         feed = self.feed(sensors, rows, None if z is None else len(z))

@@ -80,6 +80,9 @@ class TrackStream(Stream):
 
     def _feed_for(self, z: Array, observation: Any, rows: dict[str, Any]) -> tuple[Feed, dict[str, Any], Any]:
         """Return the feed for readings of shape (k, m), the values that they bring, and their context."""
+        if observation is None and not rows and (feed := self.own_feed(z.shape[1])):
+            feed.require_row(self.tracks.t)
+            return feed, {}, None
         feed, _, values, context = self.convert(np.zeros(z.shape[1]), observation, rows)
         feed.require_row(self.tracks.t)
         return feed, values, context
