@@ -23,7 +23,6 @@ from ..kernels.arguments import PREDICT, REJECTED, STEP, Y
 from ..kernels.packing import DIFFUSE
 from ..kernels.reading import read_loglik
 from ..kernels.stream import BELIEF, LAST_MOVE, LOGGED, ROW, STARTED, TIMED
-from ..lazy import cached_property
 from ..model.model import Model, sensors_of
 from .arguments import is_empty_scan, keywords_of, step_length, take_matrices
 from .feeds import MOST_FEEDS, Feed, identity, plain_normal, values_of
@@ -66,14 +65,10 @@ class Stream:
         self.feeds: dict[Any, Feed] = {}
         self.known: dict[int, tuple[int, Any, Any]] = {}
         self.sensors = 0
+        self._own = None if lacks_origin(system.sensors) else identity(system.sensors)
         if measurement:
             feed = self._add((identity(system.sensors), measurement.m), Feed(engine, engine.channel, {}))
             self.sensors = 0 if measurement.transforms else feed.address
-
-    @cached_property
-    def _own(self) -> Any:
-        """The identity of the model's own sensors, or None if they must first be given an origin."""
-        return None if lacks_origin(self.system.sensors) else identity(self.system.sensors)
 
     @property
     def row(self) -> int:
