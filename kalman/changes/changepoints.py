@@ -15,7 +15,8 @@ from ..inference.job import Job
 from ..inference.series import Series
 from ..inference.transforms import transformed
 from ..many.parallel import map_series
-from ..model.model import Model
+from ..model.calls import checked_model
+from ..model.model import Model, with_unit
 from ..observe import family_of
 from ..selection.coordinates import column_groups
 from . import segments
@@ -83,7 +84,7 @@ def changepoints(
         "capacity": None if hypotheses is None else whole(hypotheses, "hypotheses", 2, 100_000),
     }
     if model is not None:
-        model = inputs.checked_model(model, rows)
+        model = checked_model(model, rows)
     elif extras := [name for name, value in {"u": u, "method": method, **rows}.items() if value is not None]:
         raise ValueError(f"{extras[0]}= was given, but the default model cannot use it. Give a model")
     parts = checked_parts(parts, model)
@@ -102,12 +103,11 @@ def _segment(
     if np.isinf(data.series.y).any():
         row = np.isinf(data.series.y).any(axis=1).argmax()
         raise ValueError(f"in row {row}, y must be finite, or NaN where it is missing, but is {data.series.y[row]}")
-    if model is not None and unit and not model.unit:
-        model = dataclasses.replace(model, unit=unit)
     if model is None:
         data = _seamless(data)
         job, found, lines = fit_lines(data.series, unit, settings["count"], settings["hazard"])
         return Segmentation(job, data, found, lines)
+    model = with_unit(model, unit)
     if model.unknowns:
         job, found = _refitted(data, model, method, settings, parts)
     else:

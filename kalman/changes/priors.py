@@ -5,26 +5,11 @@ import dataclasses
 import numpy as np
 
 from ..arrays import Array
+from ..data.steps import usual_step
 from ..inference.job import Job
 from ..inference.system import needs_prior
 from ..model.gaussian import Gaussian, SquareRoot
 from .segments import steps, with_own_rows
-
-
-def _links(job: Job) -> Array:
-    """Return the name of each element's link."""
-    return job.measurement.each([family.link for family in job.measurement.families])
-
-
-def _signals(job: Job) -> Array:
-    """Return the `H x` that best explains each observation by itself, shape (T, m)."""
-    sensors, y, rows = job.measurement, job.series.y, job.series.rows
-    size, link = sensors.size(rows), _links(job)
-    half = 0.5 * sensors.each([family.discrete for family in sensors.families])  # A count may be zero.
-    with np.errstate(all="ignore"):
-        logit, log = np.log((y + half) / (size - y + half)), np.log((y + half) / size)
-        signal = np.where(link == "logit", logit, np.where(link == "log", log, y)) - sensors.offset(rows)
-    return np.where(np.isfinite(signal), signal, np.nan)
 
 
 def _column_means(values: Array) -> Array:
@@ -34,10 +19,8 @@ def _column_means(values: Array) -> Array:
 
 def _responses(job: Job, H: Array, horizon: int) -> Array:
     """Return what each element of a segment's first state adds to each signal at some later rows, shape (k, m, n)."""
-    structure, dt = job.model.structure(), steps(job.series)
-    dt = np.sort(dt[dt > 0]) if dt.any() else np.ones(1)
-    F = structure.transition(float(dt[len(dt) // 2]))[0]
-    F = F[-1] if F.ndim == 3 else F
+    structure = job.model.structure()
+    F, _ = structure.last_transition(usual_step(steps(job.series)))
     if (growth := np.abs(np.linalg.eigvals(F)).max()) > 1.001:
         horizon = min(horizon, int(3 / np.log(growth)))
     lags = np.append(np.arange(2 * structure.n), np.linspace(0, horizon, 32).astype(int))
@@ -57,7 +40,7 @@ def with_prior(job: Job, pieces: int) -> Job:
     sensors, free = job.measurement, start.diffuse.any(axis=0)
     if sensors.own:
         raise needs_prior("a Custom observation or your own", "it does not say what its signal is like")
-    signal, H = _signals(job), np.nan_to_num(sensors.design(rows))
+    signal, H = sensors.implied_signal(job.series.y, rows), np.nan_to_num(sensors.design(rows))
     typical = H[0] if len(H) == 1 else np.copysign(np.sqrt(np.mean(H**2, axis=0)), H.mean(axis=0))
     responses = _responses(job, typical, len(signal) // pieces)
     design = responses[:, :, free].reshape(-1, free.sum())
@@ -72,7 +55,8 @@ def with_prior(job: Job, pieces: int) -> Job:
     variance = _column_means((signal - H @ mean) ** 2)
     if len(H) > 1:  # Coefficients that nearly cancel can move far more than the residuals show.
         variance = np.maximum(variance, _column_means((signal - _column_means(signal)) ** 2))
-    least = np.where(_links(job) == "identity", 1e-20 * _column_means(signal**2), 1.0)
+    is_direct = sensors.each([family.link == "identity" for family in sensors.families])
+    least = np.where(is_direct, 1e-20 * _column_means(signal**2), 1.0)
     variance = np.where(variance + least > 0, np.maximum(variance, least), 1.0)
     precision = (np.mean(responses[:, :, free] ** 2, axis=0) / variance[:, None]).max(axis=0)
     root = start.factor.copy()

@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.steps import shortest_step_of
 from ..inference.hindsight import judge
 from ..inference.job import Job, has_hindsight, screened
 from ..inference.laplace_smoother import NoModeError, SearchError
@@ -42,12 +44,12 @@ class Estimation(NamedTuple):
     failures: dict[int, ValueError]
 
 
-def _failures(model: Model, data: list[Series], method: Any) -> dict[int, ValueError]:
+def failures_of(loglik: Callable[[list[Series]], float], data: list[Series]) -> dict[int, ValueError]:
     """Try each series once. Bad input shows here, before the search starts to take errors for impossible parameters."""
     failures = {}
     for k, series in enumerate(data):
         try:
-            loglik_of(model, method, [series])
+            loglik([series])
         except ValueError as error:
             failures[k] = error
     if len(failures) == len(data):
@@ -85,12 +87,11 @@ def _search(parameterised: ParameterisedModel, data: list[Series], method: Any, 
     sizes = typical(
         parameterised, [series if series.jumps is None else without_wild_changes(series) for series in data]
     )
-    shortest_step = min(series.dt[series.dt > 0].min(initial=1.0) for series in data)
-    space = Space(parameterised, sizes, shortest_step, largest_counts(parameterised, data))
+    space = Space(parameterised, sizes, shortest_step_of(data), largest_counts(parameterised, data))
     model = parameterised.model(space.numbers(space.starts[0]))
     if parameterised.size and (found := _search_exactly(space, model, data, method, mapper)):
         return found
-    if failures := _failures(model, data, method):
+    if failures := failures_of(functools.partial(loglik_of, model, method), data):
         usable = [series for k, series in enumerate(data) if k not in failures]
         return _search(parameterised, usable, method, mapper)._replace(failures=failures)
     likelihood = Likelihood(space, data, method, mapper)

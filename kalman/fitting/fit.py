@@ -15,12 +15,13 @@ from ..inference.job import Job
 from ..inference.series import Series
 from ..inference.transforms import transformed, transforms_y
 from ..many import parallel
-from ..model.model import Model
+from ..model.calls import checked_model
+from ..model.model import Model, with_unit
 from .counts import estimate_checked
 from .criteria import Criteria
 from .estimation import Estimation
-from .parameterised import Composite, FreeParameter, ParameterisedModel, from_function, from_model, runs_user_code
-from .results import Fit, Fits, element_name
+from .parameterised import Composite, ParameterisedModel, from_function, from_model, runs_user_code
+from .results import Fit, Fits
 from .uncertainty import Uncertainty
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ __all__ = ["Fit", "Fits", "complete", "fit"]
 
 
 @dataclasses.dataclass
-class _Request:
+class Request:
     """What to fit, and how. It pickles if the user's model or function does."""
 
     model: Any
@@ -43,7 +44,7 @@ class _Request:
     def parameterise(self, series: Series) -> ParameterisedModel:
         if not isinstance(self.model, Model):
             return from_function(self.model, self.start, self.bounds)
-        model = inputs.checked_model(self.model, series.rows)
+        model = checked_model(self.model, series.rows)
         for key in model.unknowns:
             if key.startswith("observation") and (name := key.rpartition(".")[2]) in series.rows:
                 raise ValueError(f"{key} cannot be estimated, because {name}= overrides it")
@@ -89,15 +90,12 @@ class _Request:
         for name in ("stderr", "aic", "coefficients") if may_change else ():
             deferred[name] = deferred[name]()
         fit = Fit(
-            model=dataclasses.replace(model, unit=self.unit) if self.unit and not model.unit else model,
+            model=with_unit(model, self.unit),
             params=parameterised.values(space.numbers(peak.z)),
             loglik=found.loglik + criteria.log_jacobian,
             converged=peak.converged and criteria.has_enough_data(found.likelihood.states),
             observations=criteria.observations,
-            at_bound=(
-                *(_first_element(parameterised, p) for p in space.on_bounds(peak.at_bound)),
-                *(p.key for p in space.unit_roots(peak.z)),
-            ),
+            at_bound=(*space.names_on_bounds(peak.at_bound), *(p.key for p in space.unit_roots(peak.z))),
             failures=failures,
             **deferred,
         )
@@ -117,11 +115,6 @@ def _nearby_models(parameterised: ParameterisedModel) -> list[Model]:
         with contextlib.suppress(ValueError):  # The start may lie at the edge of what the function allows.
             models.append(parameterised.model(numbers))
     return models
-
-
-def _first_element(parameterised: ParameterisedModel, parameter: FreeParameter) -> str:
-    index = np.unravel_index(parameter.indices[0], parameterised.fixed[parameter.key].shape)
-    return element_name(parameter.key, tuple(map(int, index)))
 
 
 def readable(dataset: Dataset) -> tuple[dict[Any, Series], dict[Any, str]]:
@@ -189,7 +182,7 @@ def fit(
         start: For a function, the starting value of each parameter: a number, an array or an `Unknown`.
         bounds: For a function, (low, high) for any of them. None leaves a side open.
     """
-    request = _Request(model, start or {}, bounds or {}, method, gate)
+    request = Request(model, start or {}, bounds or {}, method, gate)
     variants: list[Any] = []
     if not isinstance(model, Model) and callable(model):
         parameterised = from_function(model, request.start, request.bounds)
@@ -202,7 +195,7 @@ def fit(
     if isinstance(model, Composite):
         request = model.fit_request(request)
         model, *variants = (mode for each in (model, *variants) for mode in each.models)
-    dataset = inputs.gather(y, inputs.checked_model(model, rows), times, u, by, rows, variants=variants)
+    dataset = inputs.gather(y, checked_model(model, rows), times, u, by, rows, variants=variants)
     request.unit = dataset.unit
     if dataset.keys is None:
         return request.run_alone(dataset.only(executor, shared))
@@ -217,12 +210,12 @@ def fit(
 def complete(model: Model, dataset: Dataset, method: Any, gate: Any, executor: Any = None) -> Model:
     """Return a model with its unknowns estimated from all the series."""
     data, mapper = list(readable(dataset)[0].values()), parallel.checked_executor(executor) and executor.map
-    if not (model := inputs.checked_model(model, data[0].rows)).unknowns:
+    if not (model := checked_model(model, data[0].rows)).unknowns:
         return model
     if not any(np.isfinite(series.y).any() for series in data):
         raise ValueError(f"y has no observations from which to estimate {', '.join(model.unknowns)}")
-    found = _Request(model, {}, {}, method, gate).search(data, mapper)
+    found = Request(model, {}, {}, method, gate).search(data, mapper)
     if not found.peak.converged:
         message = f"no maximum was found for {', '.join(model.unknowns)}. See kalman.fit(y, model).summary()"
         warnings.warn(message, stacklevel=parallel.caller_level())
-    return dataclasses.replace(found.model, unit=model.unit or dataset.unit)
+    return with_unit(found.model, dataset.unit)

@@ -65,6 +65,7 @@ class Stream:
         self.feeds: dict[Any, Feed] = {}
         self.known: dict[int, tuple[int, Any, Any]] = {}
         self.sensors = 0
+        self._own = None if lacks_origin(system.sensors) else identity(system.sensors)
         if measurement:
             feed = self._add((identity(system.sensors), measurement.m), Feed(engine, engine.channel, {}))
             self.sensors = 0 if measurement.transforms else feed.address
@@ -141,6 +142,10 @@ class Stream:
         channel = engine.new_channel(measurement, rows)
         alike = [feed for feed in self.feeds.values() if feed.reads_the_same(channel)] if channel.shape.is_gated else []
         return self._add(key, Feed(engine, channel, dict(rows), alike[-1].memory if alike else None))
+
+    def own_feed(self, width: int) -> Feed | None:
+        """Return the feed of the model's own sensors with no keywords, if there is one. It spares a `convert`."""
+        return self.feeds.get((self._own, width))
 
     def look_up(self, observation: Any) -> tuple[int, Any, Any]:
         """Return what `known` is to have for an observation. All plain Normals of one shape share a feed."""
