@@ -14,6 +14,7 @@ from .inference.infer import infer
 from .inference.job import Job
 from .inference.system import has_unknowns, width_of
 from .inference.transforms import log_jacobian, transformed
+from .model.calls import checked_model
 from .model.model import Model
 from .results.deferred import DeferredEstimate
 from .results.estimate import Estimate
@@ -62,7 +63,7 @@ def filter(
         **rows: What changes from row to row: `Q`, `R`, `H`, `X`, `offset`, `exposure`, `trials` or `context`. Like
             `times` and `u`, each may name columns of a DataFrame.
     """
-    model = inputs.checked_model(model, rows)
+    model = checked_model(model, rows)
     return _estimate(inputs.gather(y, model, times, u, by, rows), model, False, method, gate, executor)
 
 
@@ -115,7 +116,7 @@ def smooth(
     Many series share the parameters unless `shared` is False.
     """
     if model is not None:
-        model = inputs.checked_model(model, rows)
+        model = checked_model(model, rows)
     dataset = inputs.gather(y, model, times, u, by, rows)
     if dataset.keys is None:
         dataset.only(executor, shared)
@@ -159,7 +160,7 @@ def loglik(
 
     For many series it is an array with an element for each, in order of first appearance.
     """
-    model = inputs.checked_model(model, rows)
+    model = checked_model(model, rows)
     dataset = inputs.gather(y, model, times, u, by, rows, keep=False)
     if dataset.keys is None:
         job = transformed(Job(model, dataset.only(executor).series, True, method, gate))
@@ -213,7 +214,7 @@ def simulate(
     """Draw states and observations from a model that has a prior, with a NumPy generator or a seed."""
     from .inference import simulation
 
-    model = inputs.checked_model(model, rows)
+    model = checked_model(model, rows)
     steps = whole(np.size(times) if steps is None and times is not None else steps, "steps", 0, 1e9)
     data = inputs.gather(np.empty(steps), model, times, u, None, rows).items[0]
     data.series.y = np.full((steps, width_of(model, data.series.rows)), np.nan)

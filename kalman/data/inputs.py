@@ -9,7 +9,6 @@ import numpy as np
 
 from ..arrays import Array, floats
 from ..inference.series import UNIT_STEP, Series, row_value
-from ..model.calls import checked_model as checked_model
 from ..model.model import Model
 from ..model.parameters import original
 from ..models import Regression

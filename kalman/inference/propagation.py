@@ -36,9 +36,6 @@ def _roots(covs: Array, name: str) -> Array:
 class Propagator:
     """Applies the model of an engine, whose tables are those of the series or the row in hand, to states (N, n)."""
 
-    last_noise: Any = None
-    """What its user last made of R."""
-
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self._last: tuple[float, Array, Array, Array | None] | None = None
