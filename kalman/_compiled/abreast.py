@@ -67,8 +67,8 @@ def _comparison(operation: Any, symbol: str) -> None:
     lane_by_lane(operation, emit, _Verdicts("Verdicts"))
 
 
-def _function(function: Any, argument: type, result: Any, emit: Callable[..., Any]) -> None:
-    type_callable(function)(lambda context: lambda x: result if isinstance(x, argument) else None)
+def _function(function: Any, argument: type, emit: Callable[..., Any], result: Any = None) -> None:
+    type_callable(function)(lambda context: lambda x: (result or x) if isinstance(x, argument) else None)
     lower_builtin(function, argument)(lambda context, builder, signature, args: emit(context, builder, args[0]))
 
 
@@ -85,9 +85,9 @@ def _agreed(context: Any, builder: Any, verdicts: Any) -> Any:
 for _operation, _symbol in {operator.lt: "<", operator.gt: ">", operator.eq: "==", operator.ne: "!="}.items():
     _comparison(_operation, _symbol)
 for _operation, _name in {math.sqrt: "sqrt", math.log: "log", abs: "fabs"}.items():  # type: ignore[assignment]
-    _function(_operation, Lanes, ELEMENT, lambda context, builder, x, name=_name: _of_llvm(name)(builder, x))
+    _function(_operation, Lanes, lambda context, builder, x, name=_name: _of_llvm(name)(builder, x))
 lane_by_lane(math.copysign, _of_llvm("copysign"))
-_function(bool, _Verdicts, types.boolean, _agreed)
+_function(bool, _Verdicts, _agreed, types.boolean)
 
 
 @intrinsic

@@ -6,14 +6,14 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from .jit import quick_entry
-from .lanes import LANES
+from .lanes import CACHE_LINE
 from .objects import address, set_word, word
 from .references import ARRAY_DATA, Object
 from .structs import Struct
 from .views import CHECKED, IntegerMatrix
 
 S = TypeVar("S", bound=Struct)
-_ALIGNMENT = 8 * LANES
+_ALIGNMENT = 8 * CACHE_LINE
 
 
 @quick_entry
@@ -53,7 +53,7 @@ class Blueprint(Generic[S]):
         self._placed: dict[int, Any] = {}
         self._root = self._add_struct(root)
         self._words = np.concatenate(self._parts)
-        self._count, self._length = len(self._words), self._size // 8 + LANES
+        self._count, self._length = len(self._words), self._size // 8 + CACHE_LINE
         del self._parts, self._placed
 
     def _reserve(self, words: Any, misalignment: int = 0) -> int:

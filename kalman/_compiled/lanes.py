@@ -5,6 +5,7 @@ of one, two and four times `LANES` numbers: a sum starts from one, and it sets t
 `LANES` elements of a row, or just one if its series are abreast (see `abreast.py`). `span` says which.
 """
 
+import contextlib
 import ctypes
 import math
 import operator
@@ -25,16 +26,20 @@ from .views import check
 
 LANES = 8 if processor_has("avx512f") else 4
 """Any wider, and the sums of a matrix product would not fit in the registers."""
+CACHE_LINE = 8
+"""The numbers in one. It is a whole number of lanes."""
 _MASKS_LOADS, _MASKS_STORES = processor_has("avx"), processor_has("avx512f")
 """Whether the processor can leave out some lanes at little cost."""
 _DOUBLE, _INT, _WORD = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 
 
-def aligned(*shape: int) -> Any:
-    """Return zeros whose rows start on, and are padded to, a whole number of lanes."""
+def aligned(*shape: int, make: Callable[[int], Any] = np.zeros) -> Any:
+    """Return an array whose rows are padded to a whole number of lanes, and that starts on a cache line."""
     shape = (*shape[:-1], -(-max(shape[-1], 1) // LANES) * LANES)
-    memory: Any = np.zeros(math.prod(shape) + LANES)
-    return np.ndarray(shape, buffer=memory, offset=-ctypes.addressof(ctypes.c_char.from_buffer(memory)) % (8 * LANES))
+    memory: Any = make(math.prod(shape) + CACHE_LINE)
+    return np.ndarray(
+        shape, buffer=memory, offset=-ctypes.addressof(ctypes.c_char.from_buffer(memory)) % (8 * CACHE_LINE)
+    )
 
 
 class Lanes(types.Type):
@@ -113,6 +118,15 @@ def _avoids_mask(builder: Any, args: Any, width: int, masks_are_cheap: bool) -> 
     return cgutils.false_bit if masks_are_cheap else builder.icmp_signed(">=", left, left.type(width))
 
 
+def _store_each(builder: Any, lanes: Any, target: Any, count: Any) -> None:
+    """Make the code that writes so many lanes, but not all of them, one by one."""
+    first = builder.bitcast(target, _DOUBLE.as_pointer())
+    with contextlib.ExitStack() as branches:
+        for k in range(lanes.type.count - 1):
+            branches.enter_context(builder.if_then(builder.icmp_signed(">", count, _WORD(k))))
+            builder.store(builder.extract_element(lanes, _INT(k)), builder.gep(first, [_INT(k)]))
+
+
 def call_llvm(builder: Any, name: str, result: Any, args: list[Any], **flags: Any) -> Any:
     """Make the code that calls one of LLVM's own functions."""
     function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [a.type for a in args]), name)
@@ -163,6 +177,23 @@ def load(typing: Any, vector: Any, at: Any, like: Any) -> Any:
 
 
 @_operation
+def load_member(typing: Any, vector: Any, at: Any, w: Any) -> Any:
+    """Read `LANES` elements of series w, from an ordinary view of series abreast."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = _address(context, builder, args[0], builder.mul(args[1], _WORD(LANES)), LANES * LANES)
+        first, lanes = (
+            builder.gep(builder.bitcast(first, _DOUBLE.as_pointer()), [args[2]]),
+            ir.VectorType(_DOUBLE, LANES)(None),
+        )
+        for k in range(LANES):
+            lanes = builder.insert_element(lanes, builder.load(builder.gep(first, [_WORD(k * LANES)])), _INT(k))
+        return lanes
+
+    return Lanes(LANES)(vector, types.int64, types.int64), emit
+
+
+@_operation
 def store(typing: Any, vector: Any, at: Any, lanes: Any) -> Any:
     """Write all the elements."""
 
@@ -208,7 +239,10 @@ def store_until(typing: Any, vector: Any, at: Any, end: Any, lanes: Any) -> Any:
             with whole:
                 builder.store(args[3], target, align=8)
             with part:
-                call_llvm(builder, name, ir.VoidType(), [args[3], target, _INT(8), mask])
+                if _MASKS_STORES:
+                    call_llvm(builder, name, ir.VoidType(), [args[3], target, _INT(8), mask])
+                else:
+                    _store_each(builder, args[3], target, builder.sub(args[2], args[1]))
 
     return types.none(vector, types.int64, types.int64, lanes), emit
 

@@ -18,8 +18,8 @@ from ..kernels.least_squares import solve
 from ..kernels.packing import DIFFUSE, DUE, packed_size
 from ..kernels.stream import NEVER
 from .engine import Engine
-from .kernels.opening import conclude_solution, goes_on, is_due, is_sound
 from .history import Log, replay
+from .kernels.opening import conclude_solution, goes_on, is_due, is_sound
 from .laplace_smoother import LaplaceSmoother
 
 

@@ -30,8 +30,9 @@ HEAD = 32
 """The first rows, and the first after a diffuse phase, are unlike the rest. So they go one by one."""
 AGREED, ROUNDINGS = 1e-12, 32
 """Two beliefs are the same if they differ by this share of a standard deviation, and so many roundings of a mean."""
-MARGIN = 2
-"""A stretch starts much farther from the truth than the trial does, so it warms up for so many times as long."""
+MARGIN, SPARE = 2, 0.002
+"""A stretch may have to lose 15 digits of its error where the trial lost 12, and has other gaps. So it warms up for so
+many times as long, and for at least that share of the series, which costs next to nothing."""
 MOST_OVERLAP = 0.4
 """The largest share of the rows that may be run twice."""
 UNSETTLED = 0.02
@@ -49,15 +50,22 @@ def new_team(engine: Engine, steps: int, records: Records | None = None) -> Team
     team = _blueprint(n, engine.channel.m, smooths, engine.scratch.transition.drift is not None).build()
     if smooths:
         size = steps * record_size(n, 0) * LANES
-        team.scratch.records = records if records and len(records.data) >= size else Records(data=aligned(size))
-        team.scratch.records.end = 0
+        if not records or len(records.data) < size:
+            records = Records(data=aligned(size, make=np.empty))
+        team.scratch.records, records.end = records, 0
     return team
 
 
 def suits_a_team(engine: Engine) -> bool:
     """Say whether each row is a linear step and a Gaussian update, with no more to do or to write."""
     scratch, sensors = engine.scratch, engine.scratch.sensors
-    has_more = (engine.layout.smooths and (scratch.state or scratch.signal)) or scratch.jumps is not None or sensors.gate or scratch.predicted or scratch.predicted_signal
+    has_more = (
+        (engine.layout.smooths and (scratch.state or scratch.signal))
+        or scratch.jumps is not None
+        or sensors.gate
+        or scratch.predicted
+        or scratch.predicted_signal
+    )
     is_linear = not (engine.functions or engine.channel.functions) and engine.channel.values.angles is None
     is_gaussian = not sensors.sites or sensors.sites.fixed
     asks_python = engine.system.calls_python and (len(engine.dt) > 1 or engine.system.is_varying)
@@ -147,7 +155,8 @@ class Stretches:
     def _find_warm_up(self) -> int:
         """Follow the head's belief and a wrong one until they agree. Return zero if that would take too long."""
         engine, beliefs = self.engine, [self._head, self._head.copy()]
-        self._body(beliefs[1])[0] += self._body(self._head)[1:].sum(axis=0)
+        shift = 1 + _rounding(self._body(self._head)) / AGREED  # In standard deviations.
+        self._body(beliefs[1])[0] += shift * self._body(self._head)[1:].sum(axis=0)
         most = MOST_OVERLAP * (engine.rows - self.first) / (MARGIN * LANES * (1 + self.smooths))
         done, rows = 0, HEAD
         while rows <= most:
@@ -155,9 +164,9 @@ class Stretches:
                 self._resume(belief, self.first + done)
                 engine.filter_until(self.first + rows)
                 beliefs[k] = engine.conclude()[1]
-            apart = _distance(*map(self._body, beliefs))
-            if apart <= AGREED + _rounding(self._body(beliefs[0])):
-                return LANES * math.ceil(MARGIN * rows / LANES)
+            apart = _distance(*map(self._body, beliefs)) / shift
+            if apart <= AGREED + _rounding(self._body(beliefs[0])) / shift:
+                return LANES * math.ceil(max(MARGIN * rows, SPARE * engine.rows) / LANES)
             # The difference decays about exponentially. It may grow at first.
             done, rows = rows, math.ceil(1.1 * rows * math.log(AGREED) / math.log(apart)) if apart < 0.5 else 4 * rows
         return 0

@@ -14,7 +14,7 @@ import math
 
 from .._compiled.abreast import is_abreast
 from .._compiled.jit import inline, kernel, quick_entry
-from .._compiled.lanes import LANES, NARROW, aligned, load_until, span, store, with_one
+from .._compiled.lanes import CACHE_LINE, LANES, NARROW, aligned, load_until, span, store, with_one
 from .._compiled.structs import Struct
 from .._compiled.views import Matrix, Vector, as_matrix
 from .algebra import dot, fill, padded
@@ -73,7 +73,10 @@ class Belief(Struct):
         Several `series` lie abreast.
         """
         rows = max(n, columns) + 2 * n if spare is None else n + spare
-        memory, work = aligned(2 + rows + n * diffuse, columns * series), aligned(5, max(rows, columns) * series)
+        lines = (
+            -(-padded(columns) * series // CACHE_LINE) | 1
+        )  # An even number would crowd a column into few of its sets.
+        memory, work = aligned(2 + rows + n * diffuse, lines * CACHE_LINE), aligned(5, max(rows, columns) * series)
         super().__init__(n=n, width=n, count=n, mean=memory[0], cross=memory[1], root=memory[2 : 2 + rows])
         self.rotations, self.column, self.slack = work[:3], work[3], work[4]
         if n >= TALL and series == 1:

@@ -190,7 +190,7 @@ def covariance(out: Matrix, root: Matrix, count: int, n: int) -> None:
         multiply(out, transposed(root), root, n, count, n)
 
 
-@shared_entry
+@inline
 def project(out: Vector, a: Matrix, b: Vector, count: int, n: int, is_triangle: bool) -> None:
     """Set out[:count] = a[:count, :n] @ b[:n], for four rows or more. An upper triangle's zeros are skipped."""
     lanes = span(b, NARROW)

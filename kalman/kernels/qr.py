@@ -134,7 +134,8 @@ def _rotate_rows(rows: Matrix, f: Vector, count: int, column: int, width: int) -
     pivot[column] = 0.0
     for k in range(1, found):
         row, element, before = rows[keys[k] % count], f[keys[k] % count], norm
-        norm, row[column] = math.hypot(norm, element), 0.0
+        squares, row[column] = norm * norm + element * element, 0.0
+        norm = math.sqrt(squares) if squares > UNDERFLOW else math.hypot(norm, element)
         cos, sin = before / norm, element / norm
         for c in range((keys[k] // count) & -LANES, width, LANES):
             gathered, own = load(pivot, c, NARROW), load(row, c, NARROW)

@@ -199,12 +199,12 @@ def _update_without_variance(sensors: Sensors, belief: Belief, t: int, i: int, i
 
 
 @inline
-def separate(sensors: Sensors, t: int) -> int:
-    """Set `design` and `noise` to the present row's independent elements, and mix `value` to match."""
+def separate(sensors: Sensors, t: int) -> tuple[int, Matrix, Vector]:
+    """Set `design` and `noise` to the present row's independent elements, mix `value` to match, and return both."""
     if given(sensors.R):
-        return whiten(sensors)
-    sensors.design, sensors.noise = sensors.H, sensors.values.variance[t]
-    return status.DONE
+        return whiten(sensors), sensors.design, sensors.noise
+    sensors.design, sensors.noise = design, noise = sensors.H, sensors.values.variance[t]
+    return status.DONE, design, noise
 
 
 @inline
@@ -220,12 +220,13 @@ def update_gaussian(
         value[i] = y[i] - offset[i]
     if given(sensors.values.angles):
         _unwrap(sensors, marginal_of(solution, belief))
-    if separate(sensors, t) != status.DONE:
-        return status.BAD_NOISE
+    outcome, design, noises = separate(sensors, t)
+    if outcome != status.DONE:
+        return outcome
     for i in range(sensors.m):
         if family[i] != GAUSSIAN:
             continue
-        h, gain, noise = sensors.design[i], sensors.gain[i], sensors.noise[i]
+        h, gain, noise = design[i], sensors.gain[i], noises[i]
         if not mean_only:
             if not 0.0 <= noise < math.inf:
                 return status.BAD_NOISE

@@ -7,13 +7,13 @@ member's row and writes its results. Anything unusual, such as an exact observat
 
 import math
 
-from .._compiled.abreast import abreast, require
+from .._compiled.abreast import abreast, require, where
 from .._compiled.jit import entry, inline, kernel, quick_entry
-from .._compiled.lanes import LANES, aligned
+from .._compiled.lanes import LANES, aligned, load_member, store
 from .._compiled.structs import Struct
 from .._compiled.views import Matrix, Stack, Vector, as_matrix, given
 from . import status
-from .algebra import LOG_TWO_PI, dot
+from .algebra import LOG_TWO_PI, dot, scale
 from .belief import Belief, map_root
 from .families import ABSENT, GAUSSIAN, constant
 from .filter import write_beliefs
@@ -65,6 +65,8 @@ class Team(Struct):
     design: Matrix
     value: Vector
     noise: Vector
+    presence: Vector
+    """The m elements of the present row, of which each is there or not. One more row of `design` is work space."""
     gain: Vector
     sums: Vector
     """The log-likelihood and the NIS."""
@@ -74,8 +76,8 @@ class Team(Struct):
         transition = Transition.abreast(n, drifts)
         scratch = Scratch(belief=Belief(n, columns, False, n, LANES), before=Belief(n, n, False, 0, LANES))
         super().__init__(scratch=scratch, backward=Backward(n, False, LANES) if smooths else None)
-        self.design, self.gain, scratch.transition = aligned(m, n * LANES), aligned(columns * LANES), transition
-        (self.value, self.noise), self.sums = aligned(2, m * LANES), aligned(2 * LANES)
+        self.design, self.gain, scratch.transition = aligned(m + 1, n * LANES), aligned(columns * LANES), transition
+        (self.value, self.noise, self.presence), self.sums = aligned(3, m * LANES), aligned(2 * LANES)
         for _ in range(LANES):
             self.leader = Member(next=self.leader, dt=math.nan)
 
@@ -96,8 +98,10 @@ def _put(row: Vector, w: int, source: Vector, n: int, is_present: bool) -> None:
 
 @inline
 def _take(row: Vector, source: Vector, w: int, n: int) -> None:
-    for i in range(n):
-        row[i] = source[i * LANES + w]
+    c = 0
+    while c < n:
+        store(row, c, load_member(source, c, w))
+        c += LANES
 
 
 @quick_entry
@@ -138,34 +142,45 @@ def _site_evidence(sites: Sites, k: int) -> float:
     return height + peak + 0.5 * (LOG_TWO_PI - math.log(weight))
 
 
+@kernel
+def _put_sites(team: Team, w: int, sensors: Sensors, sites: Sites, t: int) -> None:
+    """Give a member the fixed sites of row t, as Gaussian observations."""
+    for i in range(sensors.m):
+        k, at = (t - sites.first_row) * sensors.m + i, i * LANES + w
+        if sites.family[k] != ABSENT:
+            team.noise[at], team.presence[at] = 1.0 / sites.weight[k], 1.0
+            team.value[at] = sites.point[k] + sites.slope[k] * team.noise[at] - sensors.offset[i]
+            if sites.scoring:
+                team.sums[w] += _site_evidence(sites, k)
+
+
 @inline
 def _put_row(team: Team, w: int, sensors: Sensors, sites: Sites, t: int) -> None:
-    """Give a member the independent elements of row t. A fixed site is one too."""
+    """Give a member the independent elements of row t."""
     read(sensors, t)
     for i in range(sensors.m):
         sensors.value[i] = sensors.y[t, i] - sensors.offset[i]
-    require(separate(sensors, t) == status.DONE)
+    outcome, design, noises = separate(sensors, t)
+    require(outcome == status.DONE)
     for i in range(sensors.m):
-        h, value, noise, is_present = sensors.design[i], 0.0, NO_READING, sensors.family[i] == GAUSSIAN
-        if is_present:
-            value, noise = sensors.value[i], sensors.noise[i]
-        elif given(sites):
-            k = (t - sites.first_row) * sensors.m + i
-            if sites.family[k] != ABSENT:
-                h, noise, is_present = sensors.H[i], 1.0 / sites.weight[k], True
-                value = sites.point[k] + sites.slope[k] * noise - sensors.offset[i]
-                if sites.scoring:
-                    team.sums[w] += _site_evidence(sites, k)
-        team.value[i * LANES + w], team.noise[i * LANES + w] = value, noise
-        _put(team.design[i], w, h, sensors.n, is_present)
+        value, noise, is_present, at = sensors.value[i], noises[i], sensors.family[i] == GAUSSIAN, i * LANES + w
+        team.value[at], team.noise[at] = where(is_present, value, 0.0), where(is_present, noise, NO_READING)
+        team.presence[at] = is_present
+    if given(sites):
+        _put_sites(team, w, sensors, sites, t)
+    varies = sensors.values.varying or given(sensors.R)
+    for i in range(sensors.m if varies or team.step == 0 else 0):
+        h = design[i] if sensors.family[i] == GAUSSIAN else sensors.H[i]
+        _put(team.design[i], w, h, sensors.n, team.presence[i * LANES + w] != 0.0 or not varies)
 
 
 @inline
 def _update(team: Team, m: int) -> None:
-    belief, gain, sums = team.scratch.belief, team.gain, team.sums
+    belief, h, gain, sums = team.scratch.belief, team.design[m], team.gain, team.sums
     for i in range(m):
-        variance = update_root(belief, team.design[i], team.noise[i], gain, True)
-        innovation = team.value[i] - dot(team.design[i], belief.mean, belief.n)
+        scale(h, team.presence[i], team.design[i], belief.n)
+        variance = update_root(belief, h, team.noise[i], gain, True)
+        innovation = team.value[i] - dot(h, belief.mean, belief.n)
         update_mean(belief, gain, innovation)
         nis = innovation / variance * innovation
         sums[0], sums[1] = sums[0] - 0.5 * (LOG_TWO_PI + math.log(variance) + nis), sums[1] + nis

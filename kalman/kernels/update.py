@@ -43,6 +43,30 @@ def _rotate_wide(root: Matrix, n: int, rotations: Matrix, cross: Vector, width: 
     return c
 
 
+@inline
+def _rotation(f: Any, before: Any, over_stds: Any) -> tuple[Any, Any]:
+    """Return what a row keeps and gives. It adds f² to the variance `before`; `over_stds` is 1 / √(before · after)."""
+    return before * over_stds, f * over_stds
+
+
+@shared_entry
+def _plan_wide(
+    root: Matrix, h: Vector, noise: float, rotations: Matrix, height: int, reach: int, is_triangle: bool
+) -> float:
+    """Find the rotations of many rows, with their square roots a set of lanes at a time. Return S."""
+    f, before, after, variance = rotations[0], rotations[1], rotations[2], noise
+    project(f, root, h, height, reach, is_triangle)
+    for j in range(height - 1, -1, -1):
+        before[j] = variance
+        after[j] = variance = variance + f[j] * f[j]
+    for c in range(0, height, span(f, NARROW)):
+        over_stds = 1.0 / (math.sqrt(load(before, c, NARROW)) * math.sqrt(load(after, c, NARROW)))
+        keep, give = _rotation(load(f, c, NARROW), load(before, c, NARROW), over_stds)
+        store(before, c, keep)
+        store(after, c, give)
+    return variance
+
+
 @quick_entry
 def _update_exactly(belief: Belief, h: Vector, gain: Vector) -> float:
     fill(gain, h, 0, belief.width)
@@ -55,20 +79,21 @@ def update_root(belief: Belief, h: Vector, noise: float, gain: Vector, is_triang
     if noise < UNDERFLOW:
         return _update_exactly(belief, h, gain)
     n, width, root, rotations, cross = belief.n, belief.width, belief.root, belief.rotations, belief.cross
-    variance, over_std, reach = noise, 1.0 / math.sqrt(noise), n
+    variance, reach = noise, n
     while reach > span(h, NARROW) and not somewhere(h[reach - 1] != 0.0):
         reach -= 1
     height = min(n, reach) if is_triangle else n
-    is_projected = n > SHORT and height >= 4
-    if is_projected:
-        project(rotations[0], root, h, height, reach, is_triangle)
-    for j in range(height - 1, -1, -1):
-        rotations[0, j] = f = rotations[0, j] if is_projected else dot(root[j], h, reach)
-        if somewhere(f != 0.0):
-            before, over_before = variance, over_std
-            variance += f * f
-            over_std = 1.0 / math.sqrt(variance)
-            rotations[1, j], rotations[2, j] = before * over_before * over_std, f * over_std * over_before
+    if n > SHORT and height >= 4:
+        variance = _plan_wide(root, h, noise, rotations, height, reach, is_triangle)
+    else:
+        over_std = 1.0 / math.sqrt(noise)
+        for j in range(height - 1, -1, -1):
+            rotations[0, j] = f = dot(root[j], h, reach)
+            if somewhere(f != 0.0):
+                before, over_before = variance, over_std
+                variance += f * f
+                over_std = 1.0 / math.sqrt(variance)
+                rotations[1, j], rotations[2, j] = _rotation(f, before, over_before * over_std)
     c = _rotate_wide(root, height, rotations, cross, width, is_triangle) if width > span(root, NARROW) else 0
     if c < width:
         _rotate_columns(root, height, rotations, cross, c, NARROW)

@@ -11,9 +11,9 @@ from .._compiled.abreast import Diverged
 from .._compiled.lanes import LANES, aligned
 from .._compiled.structs import UNSET
 from ..inference.engine import SEEN, Engine
+from ..inference.job import STATES, Job, Moments
 from ..inference.kernels.modes import Climb
 from ..inference.kernels.opening import Progress
-from ..inference.job import STATES, Job, Moments
 from ..inference.passes import new_output
 from ..inference.smoother import BLOCK, Smoother
 from ..inference.streaks import give_hindsight

@@ -84,7 +84,7 @@ def cases():
 def test_a_team_gives_what_single_rows_do(name, verb, attempts):
     y, model, rows = cases()[name]
     (wanted, mean, std), found = row_by_row(verb, y, model, **rows), verb(y, model, **rows)
-    tolerance = 1e-5 if name == "far from the origin" else 1e-10  # A rounding of 1e9 is 1e-7.
+    tolerance = 1e-10 + 8 * np.nanmax(np.spacing(abs(wanted.mean)) / wanted.std)  # A mean cannot beat its roundings.
     assert_same(found, wanted, tolerance)
     assert_allclose(found.signal.mean, mean, rtol=1e-10, atol=tolerance * np.nanmedian(std))
     assert_allclose(found.signal.std, std, rtol=1e-10)
