@@ -167,10 +167,20 @@ def normal_grid(spacing: float) -> tuple[Array, Array]:
     return nodes, np.divide(weights, weights.sum())
 
 
-def _stats() -> Any:
-    import scipy.stats
+class _Distribution:
+    """One of `scipy.stats` with its parameters. scipy's own frozen ones take half a millisecond to make."""
 
-    return scipy.stats
+    def __init__(self, name: str, *shapes: Any, **place: Any) -> None:
+        import scipy.stats
+
+        self._family, self._shapes, self._place = getattr(scipy.stats, name), shapes, place
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(object.__getattribute__(self, "_family"), name)
+        return lambda *arguments, **keywords: method(*arguments, *self._shapes, **self._place, **keywords)
+
+    def rvs(self, size: Any = None, random_state: Any = None) -> Any:
+        return self._family.rvs(*self._shapes, **self._place, size=size, random_state=random_state)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -237,7 +247,7 @@ class Normal(_BuiltIn):
 
     def given(self, signal: Array, size: Array) -> Any:
         """Return the distribution of y at a signal. Here the size is the variance."""
-        return _stats().norm(signal, np.sqrt(size))
+        return _Distribution("norm", signal, np.sqrt(size))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -420,7 +430,7 @@ class LogNormal(_Transformed):
         return expected, spread, (spread + expected**2) * np.expm1(size)
 
     def given(self, signal: Array, size: Array) -> Any:
-        return _stats().lognorm(np.sqrt(size), scale=np.exp(signal))
+        return _Distribution("lognorm", np.sqrt(size), scale=np.exp(signal))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -494,7 +504,7 @@ class Poisson(_LogLink):
     _family = Family(families.POISSON, "log", "exposure", None, True, _COUNT)
 
     def given(self, signal: Array, size: Array) -> Any:
-        return _stats().poisson(self.response(signal, size))
+        return _Distribution("poisson", self.response(signal, size))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -508,7 +518,7 @@ class NegativeBinomial(_LogLink):
     def given(self, signal: Array, size: Array) -> Any:
         # scipy takes r / (r + mean), which rounds to 1. Long before that, r no longer matters.
         r = np.minimum(self.r, 1e8 * self.response(signal, size) + 1e-300)
-        return _stats().nbinom(r, r / (r + self.response(signal, size)))
+        return _Distribution("nbinom", r, r / (r + self.response(signal, size)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -520,7 +530,7 @@ class Gamma(_LogLink):
     _family = Family(families.GAMMA, "log", "exposure", "shape", False, "positive, with a positive exposure")
 
     def given(self, signal: Array, size: Array) -> Any:
-        return _stats().gamma(self.shape, scale=self.response(signal, size) / self.shape)
+        return _Distribution("gamma", self.shape, scale=self.response(signal, size) / self.shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -544,7 +554,7 @@ class Binomial(_BuiltIn):
         return size * first, size**2 * np.maximum(second - first**2, 0.0), size * (first - second)
 
     def given(self, signal: Array, size: Array) -> Any:
-        return _stats().binom(np.nan_to_num(size).astype(np.int64), self.response(signal, np.ones(())))
+        return _Distribution("binom", np.nan_to_num(size).astype(np.int64), self.response(signal, np.ones(())))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -562,7 +572,7 @@ class StudentT(_BuiltIn):
         _keep_angles(self)
 
     def given(self, signal: Array, size: Array) -> Any:
-        return _stats().t(self.df, signal, size)
+        return _Distribution("t", self.df, signal, size)
 
     def moments(self, mean: Array, variance: Array, size: Array) -> tuple[Array, Array, Array]:
         return mean, variance, size**2 * (self.df / (self.df - 2) if self.df > 2 else np.inf)

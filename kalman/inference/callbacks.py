@@ -215,7 +215,8 @@ class UserFunction:
 
     def _evaluate(self) -> None:
         call, f = self.call, getattr(self.f, "py_func", self.f) if self._compiled else self.f
-        points, values, shape = call.points, call.values, (call.outputs,)
+        fields = vars(call)  # This is quicker than its attributes.
+        points, values, shape = fields["points"], fields["values"], (call.outputs,)
         head, extra = (call.dt,) if self.timed else (), () if self._extras is None else (at(self._extras, call.t),)
         # The function may change its arguments.
         fresh = (lambda: (extra[0].copy(),)) if extra and isinstance(extra[0], np.ndarray) else None
@@ -228,7 +229,7 @@ class UserFunction:
             )
         if call.differentiate:
             jacobian = getattr(self.jacobian, "py_func", self.jacobian) if self._compiled else self.jacobian
-            value, target = jacobian(points[1].copy(), *head, *(fresh() if fresh else extra)), call.jacobian
+            value, target = jacobian(points[1].copy(), *head, *(fresh() if fresh else extra)), fields["jacobian"]
             is_ready = type(value) is np.ndarray and value.shape == target.shape and value.dtype is _DOUBLE
             target[...] = value if is_ready else shaped_result(value, target.shape, "its jacobian")
 

@@ -80,10 +80,12 @@ def smoother_gain(filtered: Array, F: Array, predicted: Array) -> Array:
     std = np.sqrt(np.diagonal(determined(predicted), axis1=1, axis2=2))
     units = np.where(std > 0, std, 1.0)
     scales = units[:, :, None] * units[:, None]
-    gain = determined(filtered) @ F.mT @ (np.linalg.pinv(determined(predicted) / scales, SINGULAR, True) / scales)
+    values, vectors = np.linalg.eigh(determined(predicted) / scales)
+    inverse = vectors / np.where(values > SINGULAR * values[:, -1:], values, np.inf)[:, None] @ vectors.mT
+    gain = determined(filtered) @ F.mT @ (inverse / scales)
     diffuse = np.isinf(np.diagonal(filtered, axis1=1, axis2=2))
-    rows = diffuse.any(axis=1)
-    gain[rows] = np.where(diffuse[rows, :, None], np.linalg.pinv(F[rows]), gain[rows])
+    if (rows := diffuse.any(axis=1)).any():
+        gain[rows] = np.where(diffuse[rows, :, None], np.linalg.pinv(F[rows]), gain[rows])
     return gain
 
 
@@ -181,6 +183,7 @@ class Marginals:
         is_judged = job.gate is not None or has_hindsight(job)
         self.job = screened(job, outcome.rejected, outcome.jumps) if is_judged else job
         self.outcome, self.origin = outcome, origin
+        self._found: dict[str, Marginal] = {}
         self.readout = Readout(job.measurement, job.series.rows)
         self.observed = ~np.isnan(self.job.series.y) & self.readout.is_skewed & (self.readout.sizes > 0)
         self.held_back = self.observed & np.isinf(signal.variance)
@@ -189,13 +192,15 @@ class Marginals:
 
     def marginal(self, name: str, laplace: Moments) -> Marginal:
         """Improve on the output "signal", or on a filter's "predicted_signal"."""
+        if name in self._found:
+            return self._found[name]
         found, is_predicted = Marginal(*laplace), name != "signal" and self.origin is None
         widest = self.widest[-1:] if self.job.smooth else self.widest
         if (np.minimum(laplace.variance, widest[:, None]) > NARROW).any():
             found = blended(laplace, widest[:, None], self._corrected(name, is_predicted))
         if not is_predicted and np.isinf(laplace.variance).any():
             found = run_off(found, self._runaway())
-        return found
+        return self._found.setdefault(name, found)
 
     @cached_property
     def _smoothed(self) -> "Marginals":

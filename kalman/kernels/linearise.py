@@ -35,14 +35,15 @@ def _by_sigma_points(lin: Linearisation, function: Function, spread: float, alph
     # Taking this share of the mean's shift from each row of the error does the work of the centre point's weight.
     squared = spread * spread
     centre = squared / n * (1.0 - math.sqrt(max(0.0, 1.0 + n * (lin.beta - alpha * alpha) / squared)))
+    changes, errors, over_spread = lin.changes, lin.error_root, 1.0 / spread
     for i in range(function.outputs):
         column, shift = function.place + i, 0.0
         for j in range(n):
             odd, even = odd_and_even(function, j, i)
-            lin.changes[j, column], lin.error_root[j, column] = odd / spread, even
-            shift += even / squared
+            changes[j, column], errors[j, column], shift = odd * over_spread, even, shift + even
+        shift /= squared
         for j in range(n):
-            lin.error_root[j, column] = (lin.error_root[j, column] - centre * shift) / spread
+            errors[j, column] = (errors[j, column] - centre * shift) * over_spread
         lin.value[column] = function.values[0, i] + shift
     return True
 

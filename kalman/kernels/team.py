@@ -142,14 +142,15 @@ def _site_evidence(sites: Sites, k: int) -> float:
     return height + peak + 0.5 * (LOG_TWO_PI - math.log(weight))
 
 
-@kernel
+@inline
 def _put_sites(team: Team, w: int, sensors: Sensors, sites: Sites, t: int) -> None:
     """Give a member the fixed sites of row t, as Gaussian observations."""
     for i in range(sensors.m):
         k, at = (t - sites.first_row) * sensors.m + i, i * LANES + w
         if sites.family[k] != ABSENT:
-            team.noise[at], team.presence[at] = 1.0 / sites.weight[k], 1.0
-            team.value[at] = sites.point[k] + sites.slope[k] * team.noise[at] - sensors.offset[i]
+            noise = 1.0 / sites.weight[k]
+            value = sites.point[k] + sites.slope[k] * noise - sensors.offset[i]
+            team.value[at], team.noise[at], team.presence[at] = value, noise, 1.0
             if sites.scoring:
                 team.sums[w] += _site_evidence(sites, k)
 
@@ -187,6 +188,13 @@ def _update(team: Team, m: int) -> None:
 
 
 @inline
+def _write_signal_mean(signal: Output, t: int, belief: Belief, sensors: Sensors) -> None:
+    """Write no more than a Newton step needs."""
+    for i in range(sensors.m):
+        signal.mean[t, i] = dot(sensors.values.H[t, i], belief.mean, belief.n) + sensors.values.offset[t, i]
+
+
+@inline
 def _write(team: Team, scratch: Scratch, belief: Belief, beliefs: Belief, count: int) -> None:
     """Write each member's outputs at the present step, by way of an ordinary belief."""
     member = team.leader
@@ -196,7 +204,9 @@ def _write(team: Team, scratch: Scratch, belief: Belief, beliefs: Belief, count:
             take_member(belief, beliefs, w, count)
             if given(member.cov):
                 member.state.cov = member.cov
-            if given(member.signal):
+            if not (count or given(member.state)):
+                _write_signal_mean(member.signal, scratch.t, belief, scratch.sensors)
+            elif given(member.signal):
                 read(scratch.sensors, scratch.t)
                 write_beliefs(scratch, member.state, member.signal, belief, -1)
             else:

@@ -205,6 +205,9 @@ class Stream:
         """Deal with a call for which the kernel did not return `DONE`."""
         if status.is_done(outcome):
             return self._after(outcome, action)
+        if outcome == status.FULL and observation is None and (feed := self._feed_at(self.sensors)):
+            self.make_room(feed.channel.m)
+            return self.call(action, z, dt, u, None, rows)
         if outcome == status.FUNCTION_FAILED:  # A user's code is not run again to learn why.
             feed = self._feed_at(self.engine.scratch._sensors)
             raise Failure(self.engine, self.engine.scratch.t, feed and feed.channel).error(outcome)
