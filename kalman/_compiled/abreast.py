@@ -76,6 +76,11 @@ def _of_llvm(name: str) -> Callable[..., Any]:
     return lambda builder, *args: call_llvm(builder, f"llvm.{name}.v{LANES}f64", args[0].type, list(args))
 
 
+def _whole(context: Any, builder: Any, element: Any) -> Any:
+    """It is the first series' own, which for a shape is that of them all."""
+    return builder.fptosi(builder.extract_element(element, cgutils.int32_t(0)), ir.IntType(64))
+
+
 def _agreed(context: Any, builder: Any, verdicts: Any) -> Any:
     some, every = cgutils.is_not_null(builder, verdicts), cgutils.is_null(builder, builder.not_(verdicts))
     give_up_if(context, builder, builder.xor(some, every))
@@ -87,6 +92,7 @@ for _operation, _symbol in {operator.lt: "<", operator.gt: ">", operator.eq: "==
 for _operation, _name in {math.sqrt: "sqrt", math.log: "log", abs: "fabs"}.items():  # type: ignore[assignment]
     _function(_operation, Lanes, lambda context, builder, x, name=_name: _of_llvm(name)(builder, x))
 lane_by_lane(math.copysign, _of_llvm("copysign"))
+_function(int, Lanes, _whole, types.int64)
 _function(bool, _Verdicts, _agreed, types.boolean)
 
 
@@ -117,15 +123,6 @@ def _where(typing: Any, verdicts: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def _lowest(typing: Any, element: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name = f"llvm.vector.reduce.fmin.v{LANES}f64"
-        return call_llvm(builder, name, ir.DoubleType(), list(args)) if element == ELEMENT else args[0]
-
-    return types.float64(element), emit
-
-
-@intrinsic
 def _require(typing: Any, condition: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         give_up_if(context, builder, builder.not_(args[0]))
@@ -141,7 +138,5 @@ somewhere = cast(Callable[[bool], bool], _somewhere)
 """Whether a comparison holds for any of the series, which then need not agree."""
 where = cast(Callable[[bool, Any, Any], Any], _where)
 """`where(comparison, a, b)` is a in the series for which it holds, and b in the others."""
-lowest = cast(Callable[[float], float], _lowest)
-"""The least of an element's values in the series."""
 require = cast(Callable[[bool], None], _require)
 """Give up unless a condition holds."""

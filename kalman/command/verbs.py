@@ -106,7 +106,8 @@ class Analysis:
         if not self.options.states:
             return []
         columns = {f"beta{i}": name for i, name in enumerate(self.layout.regressors) if self.model is None}
-        return output.states(names, [columns.get(name, name) for name in estimate.names], estimate.mean, estimate.std)
+        mean, std = (each.reshape(-1, len(estimate.names)) for each in (estimate.mean, estimate.std))
+        return output.states(names, [columns.get(name, name) for name in estimate.names], mean, std)
 
     def to_save(self) -> Any:
         """Return the fit or the model, once a verb has run."""
@@ -156,27 +157,44 @@ class Analysis:
         if self.layout.regressors:
             self.table, futures = split_future(self.table, self.options.steps)
         self._run(self._smooth)
-        table, options, pieces = self.table, self.options, []
-        for position, rows in enumerate(table.series()):
-            each = []
-            for names, result in self.results:
-                past = result[result.keys[position]] if table.keys.shape[1] else result
-                ahead = self._forecast(past, names, futures[position] if futures else None)
-                each.append((names, forecast_columns(ahead, names, options.level), self._states(names, ahead)))
-                self.forecasts += [ahead] if position == 0 else []
-            times = ahead.to_frame().index if table.has_timestamps else pd.Index(ahead.times)
-            times = (
-                pd.RangeIndex(1, len(ahead) + 1, name="step") if table.times is None else times.rename(table.times.name)
-            )
-            future = table.take(rows[:1].repeat(len(ahead)))._replace(times=times)
-            pieces.append(output.labels(future) + output.in_order(self.layout.values, each))
+        firsts = np.array([rows[0] for rows in self.table.series()])
+        if not self.table.keys.shape[1]:
+            return self._ahead([result for _, result in self.results], firsts, futures[0] if futures else None)
+        if not (futures or any(result.errors for _, result in self.results)):
+            return self._ahead([result for _, result in self.results], firsts, None)
+        pieces = []
+        for position in range(len(firsts)):
+            pasts = [result[result.keys[position]] for _, result in self.results]
+            pieces.append(self._ahead(pasts, firsts[[position]], futures[position] if futures else None))
         return _stacked(pieces)
 
+    def _ahead(self, pasts: list[Any], firsts: Any, future: Table | None) -> Columns:
+        """Forecast each group of columns, for the series that start at those rows."""
+        table, each = self.table, []
+        for names, past in zip(self.groups, pasts, strict=True):
+            ahead = self._forecast(past, names, future)
+            each.append((names, forecast_columns(ahead, names, self.options.level), self._states(names, ahead)))
+            if len(self.forecasts) < len(self.groups):
+                self.forecasts.append(ahead[ahead.keys[0]] if hasattr(ahead, "keys") else ahead)
+        steps = ahead.mean.shape[-2]
+        if table.times is None:
+            times = pd.Index(np.tile(np.arange(1, steps + 1), len(firsts)), name="step")
+        else:
+            times = (
+                ahead.to_frame().index.get_level_values(-1) if table.has_timestamps else pd.Index(ahead.times.ravel())
+            )
+            times = times.rename(table.times.name)
+        labels = output.labels(table.take(firsts.repeat(steps))._replace(times=times))
+        return labels + output.in_order(self.layout.values, each)
+
     def _forecast(self, past: Any, names: list[str], future: Table | None) -> Any:
-        """Forecast one series, by steps or for the rows that have its future regressors."""
+        """Forecast by steps, or one series for the rows that have its future regressors."""
         if future is None:
             with output.locating(names, None):
-                return past.forecast(STEPS if self.options.steps is None else self.options.steps, dt=self.options.dt)
+                ahead = past.forecast(STEPS if self.options.steps is None else self.options.steps, dt=self.options.dt)
+                for error in getattr(ahead, "errors", {}).values():
+                    raise error
+            return ahead
         rows = future.keywords_for(names, self.model)
         for name, values in rows.items():
             if (lacking := np.isnan(values).any(axis=1)).any():

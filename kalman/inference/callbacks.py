@@ -120,7 +120,7 @@ def _cache_key(f: Any, jacobian: Any, *arguments: Any) -> tuple[str, str] | None
 
 @functools.lru_cache(maxsize=256)
 def _compiled(f: Any, jacobian: Any, timed: bool, extra: tuple[int, ...] | None, integers: bool, matrix: bool) -> Any:
-    """Compile the hook for a function whose last argument, if it has one, has that shape."""
+    """Compile the hook for a function whose last argument, if it has one, has that shape. Its code comes first."""
     inlined, size = _njit(inline="always"), int(np.prod(extra or ()))
     head = inlined((lambda call: (call.dt,)) if timed else (lambda call: ()))
     if extra is None:
@@ -151,7 +151,8 @@ def _compiled(f: Any, jacobian: Any, timed: bool, extra: tuple[int, ...] | None,
             fits &= _put(call.jacobian[0], derivative(x, *rest(call)), call.outputs, call.inputs)
         return status.DONE if fits else status.FUNCTION_FAILED
 
-    return compile_hook(evaluate, Function, cache)
+    compiled = compile_hook(evaluate, Function, cache)
+    return compiled, compiled_hook(compiled)
 
 
 def shaped_result(result: Any, shape: tuple[int, ...], name: str) -> Any:
@@ -193,12 +194,11 @@ class UserFunction:
         if self._is_compiled() and (extras is None or extras.dtype != object):
             shape, integers = (None, False) if extras is None else (extras.shape[1:], extras.dtype.kind != "f")
             try:
-                self._compiled = _compiled(
+                self._compiled, call.evaluate = _compiled(
                     self.f, self.jacobian, self.timed, shape, integers, isinstance(self, NoiseFunction)
                 )
             except numba.TypingError as error:
                 raise ValueError(f"{self.name} does not fit its arguments: {error}") from error
-            call.evaluate = compiled_hook(self._compiled)
             if extras is not None:
                 call.extra = np.asarray(extras, float).reshape(len(extras), math.prod(extras.shape[1:]))
                 call.argument = np.zeros(call.extra.shape[1])

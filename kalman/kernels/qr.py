@@ -7,7 +7,7 @@ shift. A reflection would fill that in, and Givens' rotations do not.
 import math
 from typing import Any
 
-from .._compiled.abreast import is_abreast, lowest, somewhere, where
+from .._compiled.abreast import is_abreast, somewhere, where
 from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.lanes import LANES, MEDIUM, NARROW, WIDE, is_zero, load, span, store, with_one
 from .._compiled.views import STACK_SIZE, Integers, Matrix, Vector, given, nothing, on_stack
@@ -35,17 +35,17 @@ def _exchange(one: Vector, other: Vector, column: int, width: int, is_wanted: bo
 
 @kernel
 def _promote_largest(rows: Matrix, f: Vector, count: int, width: int) -> int:
-    """Put the row with the largest f first, and return where it was. Series abreast may each have their own."""
+    """Put the row with the largest f first, and return where it was. Series abreast each find their own."""
     place, largest = 0.0, abs(f[0])
     for j in range(1, count):
         is_larger = abs(f[j]) > largest
         place, largest = where(is_larger, float(j), place), where(is_larger, abs(f[j]), largest)
-    for j in range(int(lowest(place)), count):
+    for j in range(1, count):
         is_there = place == float(j)
         if somewhere(is_there):
             f[0], f[j] = where(is_there, f[j], f[0]), where(is_there, f[0], f[j])
             _exchange(rows[0], rows[j], 0, width, is_there)
-    return int(lowest(place))
+    return int(place)
 
 
 @inline

@@ -1,7 +1,7 @@
 """Reading results from a stream's state. None of these changes it."""
 
 from .._compiled.jit import inline, quick_entry
-from .._compiled.objects import address, dict_size
+from .._compiled.objects import NONE, address, dict_size, known
 from .._compiled.references import Object
 from .._compiled.views import Integers, Matrix, Stack, Vector, for_all_time, given, nothing
 from . import status
@@ -67,16 +67,21 @@ def read_gaussian(scratch: Scratch, packed: Vector) -> None:
     pack_marginal(packed, belief, scratch.solution)
 
 
+@inline
+def _note(scratch: Scratch, sensors: Sensors, memory: Vector, t: int, z: int, own: Object, rows: Object) -> bool:
+    scratch.stream.has_gains, keywords = False, dict_size(address(rows))
+    if read_reading(sensors, t, z, address(own), address(rows) if keywords else 0) != keywords:
+        return False
+    remember(memory, sensors, t)
+    return True
+
+
 @quick_entry
 def note_reading(
     scratch: Scratch, sensors: Sensors, memory: Vector, t: int, z: Object, own: Object, rows: Object
 ) -> bool:
     """Write a reading for row t into some memory, and say whether it could be read."""
-    scratch.stream.has_gains, keywords = False, dict_size(address(rows))
-    if read_reading(sensors, t, address(z), address(own), address(rows) if keywords else 0) != keywords:
-        return False
-    remember(memory, sensors, t)
-    return True
+    return _note(scratch, sensors, memory, t, address(z), own, rows)
 
 
 @quick_entry
@@ -103,6 +108,16 @@ def read_width(scratch: Scratch) -> int:
     return scratch.stream.updated.m if given(scratch.stream.updated) else 0
 
 
+@inline
+def _add_noise(cov: Matrix, sensors: Sensors, t: int) -> None:
+    for i in range(sensors.m):
+        if given(sensors.R):
+            for k in range(sensors.m):
+                cov[i, k] += sensors.R[i, k]
+        else:
+            cov[i, i] += sensors.values.variance[t, i]
+
+
 @quick_entry
 def read_innovation(scratch: Scratch, mean: Vector, cov: Matrix, m: int) -> bool:
     """Write the last innovation, if its sensors are m linear Gaussian elements, and say whether they were."""
@@ -113,13 +128,21 @@ def read_innovation(scratch: Scratch, mean: Vector, cov: Matrix, m: int) -> bool
     copy(sensors.value, mean, m)
     copy(mean, sensors.y[0], m)
     subtract(mean, sensors.value, sensors.values.angles, m)
-    for i in range(m):
-        if given(sensors.R):
-            for k in range(m):
-                cov[i, k] += sensors.R[i, k]
-        else:
-            cov[i, i] += sensors.values.variance[scratch.t, i]
+    _add_noise(cov, sensors, scratch.t)
     return True
+
+
+@quick_entry
+def read_expectation(
+    scratch: Scratch, sensors: Sensors, memory: Vector, own: Object, rows: Object, mean: Vector, cov: Matrix
+) -> bool:
+    """Write the next reading of some sensors, if they are linear and Gaussian and the state has a prior. Say if so."""
+    belief, is_plain = _load(scratch, False), not (given(sensors.linearisation) or given(sensors.sites))
+    if belief.d or not is_plain or not _note(scratch, sensors, memory, scratch.t, known(NONE), own, rows):
+        return False
+    read_signal(scratch, sensors, memory, False, mean, cov, nothing(mean))
+    _add_noise(cov, sensors, scratch.t)
+    return not given(sensors.values.angles)
 
 
 @quick_entry

@@ -5,7 +5,6 @@ rows of the root, the diffuse rows, the mean, and a last number that gives its s
 just the mean and, negated, where the last full one ends.
 """
 
-from .._compiled.abreast import lowest
 from .._compiled.jit import inline
 from .._compiled.lanes import LANES
 from .._compiled.structs import Struct
@@ -70,9 +69,8 @@ def locate(records: Records, end: int, n: int) -> tuple[int, int, int, int, int]
     Return where its root starts, its width, how many rows come before the root and how many diffuse ones after it, and
     where the record before it ends.
     """
-    last = int(lowest(records.data[end - 1]))
-    full = end if last > 0 else -last
-    code = int(lowest(records.data[full - 1]))
+    full = end if records.data[end - 1] > 0.0 else -int(records.data[end - 1])
+    code = int(records.data[full - 1])
     width, extra, d = code & _MASK, (code >> _BITS) & _MASK, code >> (2 * _BITS)
     start = full - 1 - (n + d + 1) * width
     return start, width, extra, d, start - extra * (width - n) if full == end else end - 1 - width

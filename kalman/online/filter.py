@@ -21,7 +21,7 @@ from ..model.gaussian import Gaussian, SquareRoot
 from ..model.model import Model
 from ..results.quantities import Expected, Innovation, Quantity, squared_distances
 from . import snapshot
-from .readings import LinearInnovation, last_gain, last_reading, next_reading
+from .readings import LinearInnovation, last_gain, last_reading, linear_expectation, next_reading
 from .stream import Stream
 from .timeline import Timeline
 from .window import Window
@@ -139,11 +139,14 @@ class Filter:
     def expect(self, observation: Sensors | None = None, **rows: Any) -> Gaussian:
         """Return the reading that an update would now expect, noise included."""
         mean, cov, readout = self._expect(observation, rows)
-        return Gaussian(mean, cov, rotations=rotations_in(readout.angles))
+        return Gaussian(mean, cov, rotations=rotations_in(readout and readout.angles))
 
     def _expect(self, observation: Any, rows: dict[str, Any]) -> tuple[Array, Array, Any]:
+        """Return its mean and covariance, with the readout unless the sensors are linear and Gaussian."""
         if rows.get("Q") is not None:
             raise TypeError("Q= goes with predict or step")
+        if found := linear_expectation(self._stream, observation, rows):
+            return *found, None
         reading = next_reading(self._stream, observation, rows)
         if rows.get("R") is not None:
             check_covariance(noise_matrix(reading.readout.R, 0), "R")
@@ -157,7 +160,8 @@ class Filter:
         mean, cov, readout = self._expect(observation, rows)
         if z.ndim > 2 or (z.shape[-1] if z.ndim else 1) != len(mean):
             raise ValueError(f"z must have shape ({len(mean)},) or (k, {len(mean)}), but has shape {z.shape}")
-        distances = squared_distances(readout.errors(z.reshape(-1, len(mean)), mean[None]), cov)
+        readings = z.reshape(-1, len(mean))
+        distances = squared_distances(readout.errors(readings, mean[None]) if readout else readings - mean, cov)
         return distances if z.ndim == 2 else float(distances[0])
 
     @property

@@ -8,7 +8,7 @@ from ..arrays import Array, at
 from ..inference.errors import Failure
 from ..inference.job import Moments
 from ..inference.marginals import NARROW
-from ..inference.measurement import Measurement
+from ..inference.measurement import SMALL, Measurement
 from ..inference.predictive import Marginal, Readout
 from ..inference.recent import Recent
 from ..inference.system import system_of
@@ -137,6 +137,17 @@ def next_reading(stream: Stream, observation: Any, rows: dict[str, Any]) -> Read
             return _read(stream, feed, memory, predicted=False, with_log=True)
         finally:
             feed.recall_context()
+
+
+def linear_expectation(stream: Stream, observation: Any, rows: dict[str, Any]) -> tuple[Array, Array] | None:
+    """Return the mean and covariance of the next reading, if the kernel can give them whole."""
+    with stream.lock:
+        address, values, _ = (stream.sensors, None, None) if observation is None else stream.look_up(observation)
+        if (feed := stream.feed_at(address)) is None or feed.channel.m > SMALL or "R" in rows:
+            return None
+        mean, cov, memory = np.empty(m := feed.channel.m), np.empty((m, m)), np.zeros(len(feed.memory))
+        is_read = reading.read_expectation.call(stream.address, address, memory, values, rows, mean, cov)
+    return (mean, cov) if is_read else None
 
 
 class LinearInnovation(Innovation):

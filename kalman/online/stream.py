@@ -87,9 +87,10 @@ class Stream:
         return feed
 
     def _last_if_any(self) -> Feed | None:
-        return self._feed_at(self.engine.scratch.stream._updated)
+        return self.feed_at(self.engine.scratch.stream._updated)
 
-    def _feed_at(self, address: int) -> Feed | None:
+    def feed_at(self, address: int) -> Feed | None:
+        """Return the feed whose scratch is there."""
         return next((feed for feed in self.feeds.values() if feed.address == address), None)
 
     def _add(self, key: Any, feed: Feed) -> Feed:
@@ -205,12 +206,19 @@ class Stream:
         """Deal with a call for which the kernel did not return `DONE`."""
         if status.is_done(outcome):
             return self._after(outcome, action)
-        if outcome == status.FULL and observation is None and (feed := self._feed_at(self.sensors)):
+        if outcome == status.FULL and observation is None and (feed := self.feed_at(self.sensors)):
             self.make_room(feed.channel.m)
             return self.call(action, z, dt, u, None, rows)
         if outcome == status.FUNCTION_FAILED:  # A user's code is not run again to learn why.
-            feed = self._feed_at(self.engine.scratch._sensors)
+            feed = self.feed_at(self.engine.scratch._sensors)
             raise Failure(self.engine, self.engine.scratch.t, feed and feed.channel).error(outcome)
+        if outcome == status.UNREADABLE and self.sensors and action == STEP and observation is None and not rows:
+            length = None if dt is None else step_length(dt, True, self.model, self.state[STARTED])
+            numbers = None if z is None else vector(z, "z")
+            if not (outcome := self.advance(self.address, self.sensors, STEP, numbers, length, u, None, rows)):
+                return None
+            if outcome != status.UNREADABLE:
+                return self.recover(outcome, STEP, numbers, length, u, None, rows)
         origin = self.origin
         try:
             self._call_again(action, z, dt, u, observation, rows)

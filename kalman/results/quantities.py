@@ -4,8 +4,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..arrays import Array, fraction
+from ..arrays import Array, cholesky_room, fraction
 from ..inference.job import Moments
+from ..inference.kernels.distances import find_distances
 from ..inference.predictive import Marginal, Readout, normal_quantile
 from ..lazy import cached_property
 
@@ -36,15 +37,10 @@ def tails(level: float) -> tuple[float, float]:
 
 def squared_distances(errors: Array, cov: Array) -> Array:
     """Return the squared Mahalanobis length of each row of errors (T, m), over its elements that are not NaN."""
-    std = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
-    seen = ~np.isnan(errors) & np.isfinite(std)
-    with np.errstate(all="ignore"):
-        scaled, is_exact = np.where(seen & (errors != 0), errors / std, 0.0), seen & (std == 0)
-        used = seen & ~is_exact
-        correlation = np.where(used[:, :, None] & used[:, None], cov / std[..., None] / std[..., None, :], 0.0)
-    finite = np.where(used, scaled, 0.0)
-    distances = np.einsum("ti,tij,tj->t", finite, np.linalg.pinv(correlation, hermitian=True), finite)
-    return np.where(seen.any(axis=1), np.where(np.isinf(scaled).any(axis=1), np.inf, distances), np.nan)
+    (count, m), covs = errors.shape, np.ascontiguousarray(cov if cov.ndim == 3 else cov[None], float)
+    distances, work = np.empty(count), cholesky_room(m).build()
+    find_distances.call(distances, count, np.ascontiguousarray(errors, float), covs, work.address, np.empty((m + 2, m)))
+    return distances
 
 
 class Quantity:
