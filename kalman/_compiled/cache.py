@@ -10,6 +10,9 @@ from typing import Any
 from . import internals
 from .views import CHECKED
 
+CORE = (__package__, "kalman.kernels", "kalman.inference.kernels")
+"""The packages whose kernels and structs any other may use."""
+
 
 @functools.cache
 def fingerprint(package: str) -> str:
@@ -18,7 +21,7 @@ def fingerprint(package: str) -> str:
     numba notices edits to a function's own file only. With this in its name, a cached function can never hold the old
     body of one that it calls. A frozen application has no sources, and numba goes by its executable.
     """
-    packages = [] if getattr(sys, "frozen", False) else sorted({package, __package__, "kalman.kernels"})
+    packages = [] if getattr(sys, "frozen", False) else sorted({package, *CORE})
     files = [file for name in packages for file in resources.files(name).iterdir()]
     sources = sorted(file.read_bytes() for file in files if file.name.endswith(".py"))
     return hashlib.sha256(b"".join(sources) + bytes(CHECKED)).hexdigest()[:12]

@@ -60,12 +60,11 @@ def _noise_table(Q: Array, n: int) -> Array:
     return table
 
 
-def _first_alike_row(series: Series, values: Any) -> int:
-    """Return the row by which every state has been seen at about its full size."""
-    if len(series.dt) > 1 or len(values.H) == 1:
-        return NEVER if len(series.dt) > 1 else 0
-    sizes = np.where(np.isnan(series.y)[:, :, None], 0.0, np.abs(np.nan_to_num(values.H))).max(axis=1, initial=0.0)
-    return int((sizes >= SEEN * sizes.max(axis=0, initial=0.0)).argmax(axis=0).max()) if len(sizes) else 0
+def first_alike_rows(y: Array, H: Array, bounds: Any) -> Any:
+    """Return for each series between the bounds the row by which every state has been seen at about its full size."""
+    sizes = np.where(np.isnan(y)[:, :, None], 0.0, np.abs(np.nan_to_num(H))).max(axis=1, initial=0.0)
+    is_seen = sizes >= SEEN * np.maximum.reduceat(sizes, bounds[:-1]).repeat(np.diff(bounds), axis=0)
+    return np.minimum.reduceat(np.where(is_seen, np.arange(len(y))[:, None], NEVER), bounds[:-1]).max(axis=1)
 
 
 class Engine:
@@ -198,7 +197,9 @@ class Engine:
             is_varying or channel.values.varying or series.jumps is not None
         )
         if self.layout.diffuse:
-            scratch.alike_from = NEVER if is_varying else _first_alike_row(series, channel.values)
+            scratch.alike_from = NEVER if is_varying or len(series.dt) > 1 else 0
+            if not scratch.alike_from and len(channel.values.H) > 1:
+                scratch.alike_from = first_alike_rows(series.y, channel.values.H, [0, self.rows])[0]
 
     def restart(self, started: bool = False, t: int = 0) -> None:
         """Go back to the start. It describes row t, or if `started` the time before that."""

@@ -18,12 +18,13 @@ def _verdict(job: Job, known: Outcome | None) -> tuple[Any, Any]:
 
 def infer(job: Job, wanted: tuple[str, ...] = ("state",), full: bool = True, known: Outcome | None = None) -> Outcome:
     """Run a job, as `passes.run` does. `known` is an earlier outcome of it, whose searches need not be repeated."""
+    searched = (known.approximation, known.turned) if known else ()
     if has_hindsight(job):
         rejected, jumps = _verdict(job, known)
-        outcome = passes.run(screened(job, rejected, jumps), wanted, full, known and known.approximation)
+        outcome = passes.run(screened(job, rejected, jumps), wanted, full, *searched)
         outcome = outcome._replace(rejected=rejected, jumps=jumps)
     else:
-        outcome = passes.run(job, wanted, full, known and known.approximation)
+        outcome = passes.run(job, wanted, full, *searched)
     if known and abs(known.loglik - outcome.loglik) > REPRODUCED * (len(job.series) + abs(known.loglik)):
         raise ValueError("the model's functions no longer give what they did when this estimate was made")
     return outcome

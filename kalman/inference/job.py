@@ -76,6 +76,7 @@ class Outcome(NamedTuple):
         rejected: If there is a gate, what it left out, in the shape of y.
         jumps: The noise that was added to let a sensor back in, as `Series.jumps`.
         approximation: For a non-Gaussian smoother, the Gaussian model that stood for it.
+        turned: If a smoother had to turn the prior of a rotation, the prior that it took.
     """
 
     loglik: float
@@ -84,3 +85,4 @@ class Outcome(NamedTuple):
     rejected: Any = None
     jumps: Any = None
     approximation: Any = None
+    turned: Any = None

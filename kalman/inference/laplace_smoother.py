@@ -57,6 +57,18 @@ class Approximation(NamedTuple):
     around: Array | None
 
 
+def running_medians(y: Array, is_used: Any, owner: Any) -> Array:
+    """Return those of each column's used values, mirrored at the ends of each `owner`'s rows. The rest are NaN."""
+    medians, reach = np.full(y.shape, np.nan), MEDIAN_WINDOW // 2
+    for i in range(y.shape[1]):
+        rows = np.flatnonzero(is_used[:, i])
+        first, stop = (owner[rows].searchsorted(owner[rows], side)[:, None] for side in ("left", "right"))
+        period = (2 * (stop - first - 1)).clip(1)
+        places = (np.arange(len(rows))[:, None] - first + np.arange(-reach, reach + 1)) % period
+        medians[rows, i] = np.sort(y[rows, i][first + np.minimum(places, period - places)])[:, reach]
+    return medians
+
+
 class LaplaceSmoother:
     """Finds the sites of an engine's series. From then on the engine updates by them as they stand."""
 
@@ -166,13 +178,8 @@ class LaplaceSmoother:
 
     def climb_highest(self, filtered: Array) -> None:
         """Heavy tails can make many modes. Keep the better of those that the data and the filter's signals lead to."""
-        from scipy.ndimage import median_filter
-
         y, family = (column.reshape(filtered.shape) for column in (self.sites.y, self.sites.family))
-        robust = np.full(filtered.shape, np.nan)
-        for i in range(y.shape[1]):
-            if (seen := family[:, i] == STUDENT).any():
-                robust[seen, i] = median_filter(y[seen, i], MEDIAN_WINDOW, mode="mirror")
+        robust = running_medians(y, family == STUDENT, np.zeros(self.rows, int))
         found = self._climb_from(robust, filtered)
         if not found:
             self._give_up(MOVING, "the search for the most probable path")

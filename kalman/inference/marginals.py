@@ -16,8 +16,9 @@ from ..lazy import cached_property
 from . import passes
 from .engine import Engine
 from .job import SIGNALS, STATES, Job, Moments, Outcome, has_hindsight, screened
+from .kernels.neighbours import LAGS, write_sites
 from .laplace_smoother import Approximation, LaplaceSmoother, NoModeError
-from .neighbours import FORECAST_TEMPERING, Track, determined, no_sites, site_columns
+from .neighbours import FORECAST_TEMPERING, Track, determined, no_sites
 from .predictive import Marginal, Readout
 from .skew import SCORES, Skew
 from .system import system_of
@@ -97,6 +98,31 @@ def _propagated(job: Job, laplace: Approximation) -> Approximation:
     return mode.result()
 
 
+def design_rows(job: Job) -> Array:
+    """Return H at each row."""
+    H = np.nan_to_num(job.measurement.design(job.series.rows))
+    return np.broadcast_to(H, (len(job.series), *H.shape[1:]))
+
+
+def transition_rows(job: Job) -> Array:
+    """Return F into each row."""
+    structure, T = system_of(job.model).structure, len(job.series)
+    steps, n = np.broadcast_to(job.series.dt[:, 0], T), structure.n
+    F = np.empty((T, n, n))
+    for dt in np.unique(steps):
+        table = np.reshape(structure.transition(float(dt))[0], (-1, n, n)) if dt > 0 else np.eye(n)[None]
+        F[steps == dt] = table[steps == dt] if len(table) > 1 else table
+    return F
+
+
+def track_under_sites(*parts: Any) -> Track:
+    """Return a smoothed track from the filtered, predicted and smoothed states, the signal, F, H and the sites."""
+    filtered, predicted, state, signal, F, H, sites = parts
+    return Track(
+        state, signal, state, smoother_gain(np.roll(filtered.spread, 1, axis=0), F, predicted.spread), H, sites
+    )
+
+
 def smoothed_track(mode: LaplaceSmoother, F: Array, H: Array) -> Track:
     """Return the track under a smoother's present sites. Its engine is left with the last belief."""
     engine, rows = mode.engine, mode.rows
@@ -108,18 +134,15 @@ def smoothed_track(mode: LaplaceSmoother, F: Array, H: Array) -> Track:
     engine.restart()
     engine.scratch.state, engine.scratch.predicted = outputs[:2]
     engine.run()
-    filtered, predicted, state, signal = moments
-    gains = smoother_gain(np.roll(filtered.spread, 1, axis=0), F[:rows], predicted.spread)
-    return Track(
-        state, signal, state, gains, H[:rows], np.column_stack(site_columns(mode.sites)).reshape(rows, mode.m, -1)
-    )
+    write_sites.call((sites := no_sites(rows, mode.m)).reshape(rows * mode.m, -1), mode.sites.address)
+    return track_under_sites(*moments, F[:rows], H[:rows], sites)
 
 
 def _going_on(track: Track, span: slice, outputs: dict[str, Moments], F: Array, H: Array, sites: Array) -> Track:
     """Extend a track by some rows of a filter's outputs, for which `sites` are."""
     state, signal, before = (Moments(*(a[span] for a in outputs[k])) for k in ("state", "signal", "predicted"))
     gains = smoother_gain(np.vstack([track.state.spread[-1:], state.spread])[:-1], F[span], before.spread)
-    return track.followed_by(Track(state, signal, before, gains, H[span], sites))
+    return track.rows(slice(-LAGS, None)).followed_by(Track(state, signal, before, gains, H[span], sites))
 
 
 def stops(outputs: dict[str, Moments], is_observed: Any, steps: Any) -> list[int]:
@@ -164,10 +187,10 @@ class Refiltering:
         solved, sites = smoothed_track(mode, self.F, self.H), no_sites(end - stop, m)
         engine.start = solver.conclude()[1]
         engine.restart(True, stop)
-        latest = site_columns(engine.scratch.sensors.sites)
+        latest = engine.scratch.sensors.sites.address
         for t in range(stop, end):
             engine.forward(t + 1)
-            sites[t - stop] = np.transpose(latest)[:m]
+            write_sites.call(sites[t - stop], latest)
         return _going_on(solved, slice(stop, end), self.outputs, self.F, self.H, sites)
 
 
@@ -192,9 +215,10 @@ class Marginals:
 
     def marginal(self, name: str, laplace: Moments) -> Marginal:
         """Improve on the output "signal", or on a filter's "predicted_signal"."""
+        name = "signal" if self.origin else name  # A forecast has no updates.
         if name in self._found:
             return self._found[name]
-        found, is_predicted = Marginal(*laplace), name != "signal" and self.origin is None
+        found, is_predicted = Marginal(*laplace), name != "signal"
         widest = self.widest[-1:] if self.job.smooth else self.widest
         if (np.minimum(laplace.variance, widest[:, None]) > NARROW).any():
             found = blended(laplace, widest[:, None], self._corrected(name, is_predicted))
@@ -232,20 +256,11 @@ class Marginals:
 
     @cached_property
     def _design(self) -> Array:
-        """H at each row."""
-        H = np.nan_to_num(self.job.measurement.design(self.job.series.rows))
-        return np.broadcast_to(H, (len(self.observed), *H.shape[1:]))
+        return design_rows(self.job)
 
     @cached_property
     def _transitions(self) -> Array:
-        """F into each row."""
-        structure, T = system_of(self.job.model).structure, len(self.observed)
-        steps, n = np.broadcast_to(self.job.series.dt[:, 0], T), structure.n
-        F = np.empty((T, n, n))
-        for dt in np.unique(steps):
-            table = np.reshape(structure.transition(float(dt))[0], (-1, n, n)) if dt > 0 else np.eye(n)[None]
-            F[steps == dt] = table[steps == dt] if len(table) > 1 else table
-        return F
+        return transition_rows(self.job)
 
     @cached_property
     def _track(self) -> Track | None:

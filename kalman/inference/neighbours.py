@@ -11,7 +11,6 @@ import numpy as np
 
 from ..arrays import Array
 from ..kernels.families import ABSENT, OWN
-from ..kernels.sites import Sites
 from .job import Moments
 from .kernels.neighbours import (
     FAMILY,
@@ -42,11 +41,6 @@ SIGNALS_AT_ONCE = 512
 def determined(values: Array) -> Array:
     """Return means or covariances with zeros for what the data have not determined."""
     return np.where(np.isfinite(values), values, 0.0)
-
-
-def site_columns(sites: Sites) -> list[Array]:
-    """Return views of what a table of sites holds."""
-    return [sites.family, sites.y, sites.size, sites.shape, sites.point, sites.slope, sites.weight]
 
 
 def _own_likelihoods(near: Array, counts: Any, z: Array, own: list[Any]) -> Array:
@@ -89,13 +83,13 @@ class Track(NamedTuple):
     H: Array
     sites: Array
 
-    def rows(self, span: slice) -> "Track":
+    def rows(self, span: Any) -> "Track":
         """Return some of the rows."""
         return Track(*(Moments(*(a[span] for a in f)) if isinstance(f, Moments) else f[span] for f in self))  # type: ignore[arg-type]
 
     def followed_by(self, later: "Track") -> "Track":
-        """Return the last rows of this track, as far as they can be neighbours, and then the later ones."""
-        pairs: Any = zip(self.rows(slice(-LAGS, None)), later, strict=True)
+        """Return the rows of this track, and then the later ones."""
+        pairs: Any = zip(self, later, strict=True)
         joined: list[Any] = [
             Moments(*map(np.concatenate, zip(*pair, strict=True))) if isinstance(pair[0], Moments) else np.vstack(pair)
             for pair in pairs
@@ -130,7 +124,8 @@ class Track(NamedTuple):
         is_smoothed: bool = False,
         power: float = TEMPERING,
     ) -> Marginal:
-        """Correct the signals at some consecutive rows, whose moments under the sites are `gaussian`."""
+        """Correct the signals at some rows, whose moments under the sites are `gaussian`."""
+        rows = rows.astype(np.int64)
         walk, (T, m) = self._walk(is_predicted, is_smoothed, power), gaussian.mean.shape
         mean, variance = (np.array(each, order="C") for each in gaussian)
         skew, step = Skew(np.tile(SCORES, (T, m, 1)), np.zeros((T, m), bool)), 1 + SIGNALS_AT_ONCE // m
@@ -138,7 +133,7 @@ class Track(NamedTuple):
         for start in range(0, T, step):
             span = slice(start, start + step)
             counts = np.empty(mean[span].size, np.int64)
-            find_neighbours.call(walk.address, int(rows[start]), len(mean[span]), variance[span], near, counts)
+            find_neighbours.call(walk.address, rows[span], len(mean[span]), variance[span], near, counts)
             with np.errstate(all="ignore"):
                 std = np.sqrt(variance[span]).ravel()
                 for which, quantiles in _quantiles(near, counts, mean[span].flatten(), std, own):

@@ -1,5 +1,6 @@
 """Filtering or smoothing a whole series, with its gate judging each row as it comes."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -93,18 +94,20 @@ def _is_joint(job: Job) -> bool:
     return job.smooth and job.start is None and len(job.series.y) > 0 and not job.measurement.is_gaussian
 
 
-def run(job: Job, wanted: tuple[str, ...], full: bool = True, approximation: Any = None) -> Outcome:
+def run(job: Job, wanted: tuple[str, ...], full: bool = True, approximation: Any = None, turned: Any = None) -> Outcome:
     """Run a job, keeping the wanted outputs: any of `STATES`, and of `SIGNALS` with covariances only if `full`.
 
-    With none, memory does not grow with the length, for a Gaussian model. `approximation` is that of an earlier
-    outcome.
+    With none, memory does not grow with the length, for a Gaussian model. `approximation` and `turned` are those of
+    an earlier outcome.
     """
-    if not (job.smooth and wanted) or (turned := oriented(job, _first_state)) is job:
+    if not (job.smooth and wanted) or (turned := turned or oriented(job, _first_state).model.prior) is job.model.prior:
         return _run(job, wanted, full, approximation)
     predictions = tuple(name for name in wanted if name.startswith("predicted"))
     outcome = _run(job, predictions, full, approximation)  # These and the likelihood do depend on the prior's mean.
-    smoothed = _run(turned, tuple(set(wanted) - set(predictions)), full, None)
-    return outcome._replace(outputs=outcome.outputs | smoothed.outputs)
+    smoothed = _run(
+        job._replace(model=replace(job.model, prior=turned)), tuple(set(wanted) - set(predictions)), full, None
+    )
+    return outcome._replace(outputs=outcome.outputs | smoothed.outputs, turned=turned)
 
 
 def _first_state(job: Job) -> tuple[Array, Array]:

@@ -101,16 +101,23 @@ class Estimates(RowCollection[Estimate]):
 
     @cached_property
     def _whole(self) -> Whole | None:
-        return Whole(self._jobs, self._packed.whole, self._results) if self._jobs.is_compiled else None
+        if not self._jobs.is_compiled:
+            return None
+        whole = Whole(self._jobs, self._packed.whole, self._results, self._unless_failed)
+        whole._origin = None if self._origin is None else self._origin._whole
+        return whole
+
+    def _unless_failed(self, position: int) -> Estimate | None:
+        return None if position in self._results.errors else self._at(position)
 
     def _from_rows(self, read: Callable[[Estimate], Any]) -> Any:
         """Do the same for something that is worked out row by row, and so if possible for all the series at once."""
         return self._from_each(read) if self._whole is None else self._packed.arranged(read(self._whole))
 
-    def _from_unskewed_rows(self, read: Callable[[Estimate], Any]) -> Any:
-        """Do the same for something that counts and amounts make depend on the neighbouring rows too."""
-        is_unskewed = self._whole is not None and not self._jobs.template.measurement.is_skewed
-        return self._from_rows(read) if is_unskewed else self._from_each(read)
+    def _from_marginal(self, name: str, read: Callable[[Estimate], Any]) -> Any:
+        """Do the same for something that needs the marginal of that output."""
+        is_together = self._whole is not None and self._whole.has_marginal(name)
+        return self._from_rows(read) if is_together else self._from_each(read)
 
     def _from_covariances(self, shared: Array) -> Array:
         if self._results.is_uniform and self._packed.order is None:
@@ -176,12 +183,12 @@ class Estimates(RowCollection[Estimate]):
     @cached_property
     def expected(self) -> Quantities:
         """The mean of y, exposure or trials included."""
-        return Quantities(self._from_unskewed_rows, operator.attrgetter("expected"))
+        return Quantities(partial(self._from_marginal, "signal"), operator.attrgetter("expected"))
 
     @cached_property
     def innovation(self) -> Quantities:
         """y less its prediction from the earlier rows."""
-        return Quantities(self._from_unskewed_rows, operator.attrgetter("innovation"))
+        return Quantities(partial(self._from_marginal, "predicted_signal"), operator.attrgetter("innovation"))
 
     @property
     def components(self) -> dict[str, Quantities]:
@@ -199,7 +206,7 @@ class Estimates(RowCollection[Estimate]):
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper bounds on a new y at each row, noise included."""
-        return Quantities(self._from_unskewed_rows, lambda estimate: estimate).interval(level)
+        return Quantities(partial(self._from_marginal, "signal"), lambda estimate: estimate).interval(level)
 
     def sample(self, n: int = 1, rng: Seed = None) -> Array:
         """Draw n paths for each series: shape (B, n, T, states), or for a long table (n, rows, states)."""

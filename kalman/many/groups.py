@@ -10,10 +10,11 @@ import numpy as np
 from .._compiled.abreast import Diverged
 from .._compiled.lanes import LANES, aligned
 from .._compiled.structs import UNSET
-from ..inference.engine import SEEN, Engine
+from ..inference.engine import Engine, first_alike_rows
 from ..inference.job import STATES, Job, Moments
 from ..inference.kernels.modes import Climb
 from ..inference.kernels.opening import Progress
+from ..inference.neighbours import no_sites
 from ..inference.passes import new_output
 from ..inference.smoother import BLOCK, Smoother
 from ..inference.streaks import give_hindsight
@@ -50,10 +51,11 @@ def suits(job: Job) -> bool:
     channel = engine.channel
     if channel.measurement.varying(job.series.rows) or engine.system.structure.rows or channel.densities:
         return False
-    # A joint mode is steered from Python if it takes linearising, matching moments or turning angles.
+    # A joint mode is steered from Python if it takes linearising or turning angles, as are some matched moments.
     has_modes = not channel.measurement.is_gaussian and (job.smooth or engine.layout.diffuse)
     turns = any(channel.shape.heavy) and channel.values.angles is not None
-    return not (has_modes and (engine.functions or channel.functions or channel.method.moments or turns))
+    matches = channel.method.moments and (any(channel.shape.heavy) or not job.smooth)
+    return not (has_modes and (engine.functions or channel.functions or matches or turns))
 
 
 def _shares_gains(engine: Engine) -> bool:
@@ -67,16 +69,6 @@ def _shares_gains(engine: Engine) -> bool:
     # An observation with no noise fixes part of a diffuse state outright, and not through a gain.
     noises = values.variance if values.R is None else np.linalg.eigvalsh(np.nan_to_num(values.R))
     return not engine.layout.diffuse or bool(noises.min() > 0)
-
-
-def _first_alike_rows(engine: Engine, bounds: Any) -> Any:
-    """If each series has its own regressors, return the `alike_from` that an engine would find for each alone."""
-    H, firsts = engine.channel.values.H, bounds[:-1]
-    if len(H) == 1 or not engine.layout.diffuse or engine.scratch.alike_from == NEVER:
-        return None
-    sizes = np.where(np.isnan(engine.channel.y)[:, :, None], 0.0, np.abs(np.nan_to_num(H))).max(axis=1)
-    is_seen = sizes >= SEEN * np.maximum.reduceat(sizes, firsts).repeat(np.diff(bounds), axis=0)
-    return np.minimum.reduceat(np.where(is_seen, np.arange(len(H))[:, None], NEVER), firsts).max(axis=1)
 
 
 class Groups:
@@ -95,6 +87,7 @@ class Groups:
 
     paths: Any = None
     guesses: Any = None
+    sites: Any = None
     screens = False
 
     def __init__(
@@ -115,7 +108,9 @@ class Groups:
         self.members = np.flatnonzero(is_short).astype(np.int64)
         self.edges = np.arange(len(self.members) + 1, dtype=np.int64)
         self.longest = int(self.lengths[self.members].max(initial=1))
-        self.alike_from = _first_alike_rows(engine, self.bounds)
+        H = engine.channel.values.H
+        has_own_regressors = len(H) > 1 and engine.layout.diffuse and engine.scratch.alike_from != NEVER
+        self.alike_from = first_alike_rows(engine.channel.y, H, self.bounds) if has_own_regressors else None
         self.places: Any = None
         self.is_uniform = False
         rows = stored = len(job.series)
@@ -123,7 +118,7 @@ class Groups:
         if can_share and len(self.members) > 1 and _shares_gains(engine):
             stored = self._form_groups()
         self.loglik, self.outputs = np.full(len(self.lengths), np.nan), {}
-        shape = len(self.lengths), packed_size(self.n, self.n, self.n * engine.layout.diffuse)
+        self._shape_of_lasts = shape = len(self.lengths), packed_size(self.n, self.n, self.n * engine.layout.diffuse)
         self.lasts = np.zeros(shape) if "state" in wanted and math.prod(shape) <= MOST_LASTS else None
         self.rejected = None if job.gate is None else np.zeros(job.series.y.shape, np.int64)
         for name in wanted:
@@ -158,6 +153,12 @@ class Groups:
     def screen(self) -> None:
         """Have the tasks filter as `Streaks` first does, and mark in `rejected` all that fails."""
         self.screens, self.rejected = True, np.zeros(self.job.series.y.shape, np.int64)
+
+    def keep_sites(self) -> None:
+        """Have a smoother's tasks keep its `sites`, shape (rows, m, columns), and its "filtered" states under them."""
+        self.sites, (mean, cov) = no_sites(len(self.job.series), self.m), self.outputs["state"]
+        self.outputs["filtered"] = Moments(np.empty_like(mean), np.empty_like(cov))
+        self.lasts = np.zeros(self._shape_of_lasts)
 
     def draw(self, count: int, rng: np.random.Generator) -> None:
         """Have the tasks draw so many `paths` of the state, shape (count, rows, n).
@@ -206,7 +207,12 @@ class Groups:
         sensors, backward = engine.scratch.sensors, Smoother(engine).pass_back
         sensors.sites, sensors.gate = self._new_sites(), UNSET
         backward.signal, backward.mean_only = Output(), True
-        return Climb(scratch=engine.scratch, backward=backward, guesses=self.guesses)
+        return Climb(
+            scratch=engine.scratch,
+            backward=backward,
+            guesses=self.guesses,
+            matches_moments=engine.channel.method.moments,
+        )
 
     def _new_opening(self, solver: Engine) -> Progress:
         solver.scratch.records, solver.scratch.jumps = self._new_records(solver), UNSET
@@ -230,6 +236,7 @@ class Groups:
         sweep.bounds, sweep.members, sweep.edges = self.bounds, self.members, self.edges
         sweep.blank_prior, sweep.blank_row, sweep.lasts = np.empty(sweep.size), np.empty((1, self.m)), self.lasts
         sweep.alike_from = self.alike_from
+        sweep.sites = None if self.sites is None else self.sites.reshape(-1, self.sites.shape[2])
         if self.screens:
             give_hindsight(scratch.sensors.gate, self.rejected)
         elif self.rejected is not None:
@@ -248,13 +255,18 @@ class Groups:
             sweep.backward.state, sweep.backward.mean_only = Output(angles=engine.system.angles), True
             sweep.draws_per_row = self.draws_per_row
         for name, (mean, spread) in self.outputs.items():
-            output = new_output(engine, name, 0, self.full)[0]
+            own = "state" if name == "filtered" else name
+            output = new_output(engine, own, 0, self.full)[0]
             output.mean = mean
             output.cov, output.variance = (spread, UNSET) if spread.ndim == 3 else (UNSET, spread)
-            setattr(sweep.backward if self.smooths and name in ("state", "signal") else scratch, name, output)
+            setattr(sweep.backward if self.smooths and name in ("state", "signal") else scratch, own, output)
             if name == "state" and self.places is not None:
                 sweep.state, sweep.covs, sweep.places = output, spread, self.places
-        if self.paths is None and suits_a_team(engine) and not any(engine.channel.shape.heavy):
+        if (
+            self.paths is None
+            and suits_a_team(engine)
+            and not (any(engine.channel.shape.heavy) or engine.channel.method.moments)
+        ):
             self._run_teams(engine, sweep, task)
         run_groups.call(sweep.address, *task)
 

@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Array
 from ..inference.hindsight import Review, counts, owners
 from ..inference.job import Job, Moments, has_hindsight, screened
-from ..inference.laplace_smoother import MEDIAN_WINDOW, MOST_WILD, WILD
+from ..inference.laplace_smoother import MOST_WILD, WILD, running_medians
 from ..inference.streaks import Streaks, streak_starts
 from .groups import Groups
 from .parallel import map_series
@@ -41,18 +41,6 @@ class Verdict(NamedTuple):
         return Verdict(self.job._replace(smooth=False), self.bounds, self.is_left)
 
 
-def _running_medians(y: Array, is_used: Any, owner: Any) -> Array:
-    """Return those of each column's values that are used, with each series mirrored at its ends. The rest are NaN."""
-    medians, reach = np.full(y.shape, np.nan), MEDIAN_WINDOW // 2
-    for i in range(y.shape[1]):
-        rows = np.flatnonzero(is_used[:, i])
-        first, stop = (owner[rows].searchsorted(owner[rows], side)[:, None] for side in ("left", "right"))
-        period = (2 * (stop - first - 1)).clip(1)
-        places = (np.arange(len(rows))[:, None] - first + np.arange(-reach, reach + 1)) % period
-        medians[rows, i] = np.sort(y[rows, i][first + np.minimum(places, period - places)])[:, reach]
-    return medians
-
-
 def _with_guesses(verdict: Verdict, threads: bool) -> Verdict:
     """Choose among the first starts of `LaplaceSmoother.climb_highest`. A series that needs its others is left."""
     measurement, series = verdict.job.measurement, verdict.job.series
@@ -62,7 +50,7 @@ def _with_guesses(verdict: Verdict, threads: bool) -> Verdict:
     is_heavy, owner = is_heavy & ~np.isnan(series.y), owners(verdict.bounds)
     filtered = verdict.filtering().groups(("signal",), False).run_all(threads)
     verdict = verdict._replace(is_left=~np.isfinite(filtered.loglik))
-    starts = _running_medians(series.y, is_heavy, owner), filtered.outputs["signal"].mean
+    starts = running_medians(series.y, is_heavy, owner), filtered.outputs["signal"].mean
     first, second = (verdict._replace(guesses=start).groups(("signal",), False).run_all(threads) for start in starts)
     is_first = (first.loglik >= second.loglik)[owner, None]
     mode = np.where(is_first, first.outputs["signal"].mean, second.outputs["signal"].mean)

@@ -11,15 +11,23 @@ from ..arrays import Array
 from ..data.dataset import Data
 from ..inference import simulation
 from ..inference.job import Moments, Outcome
+from ..inference.predictive import Marginal
 from ..lazy import cached_property
 from ..results.estimate import Estimate
-from . import batch
+from . import batch, marginals
 
 
 class Whole(Estimate):
-    """Series end to end, as the source of quantities that need no Python for each series."""
+    """Series end to end, as the source of quantities that need no Python for each series.
 
-    def __init__(self, jobs: batch.Jobs, data: Data, results: batch.Results) -> None:
+    Args:
+        alone: Gives the estimate of the series at a position, or None if it failed.
+    """
+
+    _origin: "Whole | None" = None
+
+    def __init__(self, jobs: batch.Jobs, data: Data, results: batch.Results, alone: Callable[[int], Any]) -> None:
+        self._alone = alone
         self._jobs, self._job, self._data, self.model = jobs, jobs.template, data, jobs.template.model
         self.mean, self._outputs, self._results = results.outputs["state"].mean, {}, results
         rejected = None if results.rejected is None else results.rejected == 1
@@ -31,6 +39,26 @@ class Whole(Estimate):
 
     def _run_again(self, wanted: tuple[str, ...], full: bool) -> dict[str, Moments]:
         return batch.run(self._jobs, wanted, full, None, self._results.verdict).outputs
+
+    def has_marginal(self, name: str) -> bool:
+        """Say whether that needs no Python for each series. Counts and amounts make it depend on the other rows."""
+        if not self._job.measurement.is_skewed:
+            return True
+        past = self if self._origin is None else self._origin
+        has_origin = self._origin is not None and len(self) > 0 and past.kind != "forecast"
+        return (has_origin or (self.kind == "smoothed" and name == "signal")) and marginals.can_be_together(past._jobs)
+
+    def marginal(self, name: str) -> Marginal:
+        return self._skewed if self._job.measurement.is_skewed else super().marginal(name)
+
+    @cached_property
+    def _skewed(self) -> Marginal:
+        origin = None if self._origin is None else (self._origin._jobs, self._origin.output("signal", False))
+
+        def alone(position: int) -> Marginal | None:
+            return None if (estimate := self._alone(position)) is None else estimate.marginal("signal")
+
+        return marginals.signals(self._jobs, self.output("signal", False), origin, alone)
 
     def paths(self, n: int, rng: np.random.Generator) -> tuple[Array, list[int]]:
         """Return what `sample` draws, shape (n, rows, states), and the series that must draw their own alone."""

@@ -96,11 +96,11 @@ def count_smoother():
     return {"kalman": lambda: kalman.smooth(y, model) and None, "statsmodels (Gaussian)": gaussian}
 
 
-def expected_counts():
+def expected_counts(verb):
     y, model = counts(2_000), kalman.Model(models.Level(0.01), observe.Poisson(), kalman.Gaussian(1.0, 1.0))
     return {
-        "kalman": lambda: kalman.smooth(y, model).expected.mean.sum() and None,
-        "kalman (the signal)": lambda: kalman.smooth(y, model).signal.std.sum() and None,
+        "kalman": lambda: verb(y, model).expected.mean.sum() and None,
+        "kalman (the signal)": lambda: verb(y, model).signal.std.sum() and None,
     }
 
 
@@ -145,6 +145,11 @@ JOBS = [
     *(Job(f"{m} filter, compiled functions", 2, functools.partial(compiled, m)) for m in ("extended", "unscented")),
     *(Job(f"{m} filter, plain functions", 3, functools.partial(plain, m)) for m in ("extended", "unscented")),
     Job("smooth Poisson level, 100,000 rows", 4, count_smoother),
-    Job("the expected counts of a Poisson level, 2,000 rows", 0.1, expected_counts),
+    Job("the expected counts of a Poisson level, 2,000 rows", 0.1, functools.partial(expected_counts, kalman.smooth)),
+    Job(
+        "the filtered expected counts of a Poisson level, 2,000 rows",
+        0.1,
+        functools.partial(expected_counts, kalman.filter),
+    ),
     Job("stream Poisson level, 10,000 steps", 0.5, count_stream),
 ]

@@ -38,6 +38,31 @@ def read_state():
     return {"kalman": ours, "filterpy": filterpy}
 
 
+def gate_by_distance():
+    """Each step weighs five candidates, as a tracker in clutter does."""
+    model, system, rows = tracking()
+    clutter = np.random.default_rng(0).normal(size=(5, 2))
+
+    def ours():
+        live = kalman.Filter(model)
+        for z in rows:
+            live.predict()
+            distances = live.distance(z + clutter)
+            live.update(z)
+        return distances
+
+    def filterpy():
+        peer = peers.filterpy_filter(system)
+        for z in rows:
+            peer.predict()
+            errors = z + clutter - peer.H @ peer.x
+            distances = (errors @ np.linalg.inv(peer.H @ peer.P @ peer.H.T + peer.R) * errors).sum(axis=1)
+            peer.update(z)
+        return distances
+
+    return {"kalman": ours, "filterpy": filterpy}
+
+
 def read_innovation():
     model, system, rows = tracking()
 
@@ -245,6 +270,7 @@ def own_transition():
 JOBS = [
     Job("stream (4 x 2), reading the mean and covariance, 2,000 steps", 8, read_state),
     Job("stream (4 x 2), reading the innovation, 2,000 steps", 5, read_innovation),
+    Job("stream (4 x 2), the distances of five readings, 2,000 steps", 2, gate_by_distance),
     Job("stream (4 x 2), a new R each step, 2,000 steps", 5, new_R),
     Job("stream (4 x 2), a new H each step, 2,000 steps", 5, new_H),
     Job("stream (4 x 2), a new F and Q each step, 2,000 steps", 5, new_F_and_Q),

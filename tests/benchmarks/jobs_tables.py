@@ -105,6 +105,15 @@ def fleet_of_counts():
     return {"kalman": lambda: kalman.smooth(y, model).mean.sum() and None, "simdkalman (Gaussian)": gaussian}
 
 
+def forecast_counts():
+    y = np.random.default_rng(0).poisson(4, (100, 100, 1)).astype(float)
+    model = kalman.Model(models.Level(0.01), observe.Poisson())
+    return {
+        "kalman": lambda: kalman.smooth(y, model).forecast(7).table().size and None,
+        "kalman (one by one)": lambda: [kalman.smooth(one, model).forecast(7).table() for one in y] and None,
+    }
+
+
 def gated_fleet():
     model, y = SYSTEMS["level"], np.random.default_rng(0).normal(size=(500, 100, 1))
     return {
@@ -137,6 +146,7 @@ JOBS = (
         Job("filter and forecast 2,000 series of 100, trend, no gaps", 4, functools.partial(forecasts, 0.0)),
         Job("filter and forecast 2,000 series of 100, trend, separate gaps", 4, functools.partial(forecasts, 0.1)),
         Job("smooth 2,000 Poisson series of 100", 1, fleet_of_counts),
+        Job("the forecast table of 100 Poisson series of 100", 4, forecast_counts),
         Job("smooth 500 series of 100 under a gate", 0.1, gated_fleet),
     ]
     + [

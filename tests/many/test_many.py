@@ -255,7 +255,7 @@ def test_under_the_users_own_threads():
     with ThreadPoolExecutor(6) as pool:
         for y, mean in zip(batches, list(pool.map(smoothed, batches)), strict=True):
             assert_array_equal(mean, smoothed(y))
-        assert_allclose(kalman.smooth(y, CAR, executor=pool).mean, mean, rtol=1e-10)
+        assert_allclose(kalman.smooth(y, CAR, executor=pool).mean, mean, rtol=0, atol=1e-12)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="fork")

@@ -141,6 +141,8 @@ def test_a_frozen_application_needs_no_sources(monkeypatch):
 def test_compile_reaches_every_entry_and_hook():
     from kalman.command import compilation
 
-    declared = sum(len(re.findall(rb"^@(quick_|shared_)?entry", code, re.M)) for code in modules(ROOT / "kalman").values())
+    declared = sum(
+        len(re.findall(rb"^@(quick_|shared_)?entry", code, re.M)) for code in modules(ROOT / "kalman").values()
+    )
     assert len(compilation.entries()) == declared
     compilation.compile_hooks()

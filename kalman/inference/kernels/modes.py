@@ -1,14 +1,15 @@
-"""The mode of each of many series: `LaplaceSmoother.climb`, for linear models with no angles."""
+"""The mode of each of many series: `LaplaceSmoother.climb` and `.propagate`, for linear models with no angles."""
 
 import math
 
 from ..._compiled.jit import entry, inline
 from ..._compiled.structs import Struct
-from ..._compiled.views import Matrix, Vector, as_matrix, given
+from ..._compiled.views import Matrix, Vector, as_matrix, given, nothing
 from ...kernels import status
 from ...kernels.families import ABSENT, STUDENT
 from ...kernels.filter import filter_rows, restart
 from ...kernels.laplace import take_series
+from ...kernels.moments import match_moments
 from ...kernels.newton import NEARER, begin, hold_back, newton
 from ...kernels.packing import DIFFUSE
 from ...kernels.scratch import Scratch
@@ -26,6 +27,8 @@ class Climb(Struct):
     backward: Backward
     guesses: Matrix
     """If given, the signals from which to start, or NaN to start from the data."""
+    matches_moments: bool
+    """Whether expectation propagation is to go on from the mode."""
 
 
 @inline
@@ -59,6 +62,18 @@ def begin_climb(climb: Climb, prior: Vector, start: int, stop: int) -> bool:
     begin(sites, False)
     climb.backward.signal.mean = as_matrix(sites.target, m)[-start:]
     return True
+
+
+@entry
+def propagate(climb: Climb, prior: Vector, start: int, stop: int) -> bool:
+    """From the mode, iterate the sites until every signal has the right mean and variance. Say whether they did."""
+    sensors, backward, verdict = climb.scratch.sensors, climb.backward, MOVING
+    backward.signal.variance, backward.mean_only = as_matrix(sensors.sites.variance, sensors.m)[-start:], False
+    sensors.sites.iterations = 0
+    while verdict == MOVING and sensors.sites.iterations < MOST_STEPS and _respond(climb, prior, start, stop):
+        verdict = match_moments(sensors.sites)
+    backward.signal.variance, backward.mean_only = nothing(backward.signal.variance), True
+    return verdict == CONVERGED
 
 
 @entry

@@ -7,6 +7,7 @@ from ..._compiled.structs import Struct
 from ..._compiled.views import Integers, Matrix, Stack, Vector
 from ...kernels.algebra import UNDERFLOW, copy, dot
 from ...kernels.families import OWN, STUDENT, centre, is_site
+from ...kernels.sites import Sites
 
 LAGS = 320
 """How many rows each way are searched for neighbours. Those beyond keep their Gaussian sites."""
@@ -20,6 +21,15 @@ weight. That bounds how far a neighbour tilts a log-density in a standard deviat
 FAMILY, Y, SIZE, SHAPE, POINT, SLOPE, WEIGHT, CENTRE, MEAN, REGRESSION, REST, POWER = range(12)
 """The columns of a table of sites, up to `WEIGHT`. A neighbour has them all. Given that a signal is z standard
 deviations out, the neighbour's has mean MEAN + REGRESSION z and standard deviation REST. Its factor has that POWER."""
+
+
+@entry
+def write_sites(table: Matrix, sites: Sites) -> None:
+    """Write a row of such a table for each site."""
+    for k in range(sites.count):
+        row = table[k]
+        row[FAMILY], row[Y], row[SIZE], row[SHAPE] = sites.family[k], sites.y[k], sites.size[k], sites.shape[k]
+        row[POINT], row[SLOPE], row[WEIGHT] = sites.point[k], sites.slope[k], sites.weight[k]
 
 
 class Walk(Struct):
@@ -175,10 +185,10 @@ def _pick(walk: Walk, covariances: Vector, std: float, near: Matrix) -> int:
 
 
 @entry
-def find_neighbours(walk: Walk, first: int, rows: int, variance: Matrix, near: Stack, counts: Integers) -> None:
+def find_neighbours(walk: Walk, rows: Integers, count: int, variance: Matrix, near: Stack, counts: Integers) -> None:
     """For each signal of some rows, which has that variance, fill a table of its neighbours and count them."""
-    for k in range(rows):
-        t, walk.count = first + k, 0
+    for k in range(count):
+        t, walk.count = rows[k], 0
         for i in range(walk.n if walk.is_predicted else 0):
             for j in range(walk.n):
                 walk.change[i, j] = walk.cov[t, i, j] - walk.updates[t, i, j]

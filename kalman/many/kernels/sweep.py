@@ -5,7 +5,8 @@ import math
 from ..._compiled.jit import entry, inline
 from ..._compiled.structs import Struct
 from ..._compiled.views import IntegerMatrix, Integers, Matrix, Stack, Vector, given, nothing
-from ...inference.kernels.modes import Climb, find_mode
+from ...inference.kernels.modes import Climb, find_mode, propagate
+from ...inference.kernels.neighbours import write_sites
 from ...inference.kernels.opening import Progress, filter_opening
 from ...kernels import status
 from ...kernels.algebra import copy
@@ -81,6 +82,8 @@ class Sweep(Struct):
     """For a smoother of non-Gaussian data, and for their filter if it has no prior."""
     alike_from: Integers
     """That of the scratch, for each series."""
+    sites: Matrix
+    """Where the sites of a smoother go, as a table."""
     covs: Stack
     places: Integers
     """Where the covariances of the state go: each group's once, from its row in `places`."""
@@ -101,6 +104,10 @@ def _filter_alone(sweep: Sweep, prior: Vector, start: int, stop: int) -> bool:
     scratch.sensors.y, scratch.transition.u, scratch.stalls = sweep.group.y, sweep.group.u, 0
     if given(sweep.climb) and find_mode(sweep.climb, prior, start, stop) != CONVERGED:
         return False
+    if given(sweep.climb) and sweep.climb.matches_moments and not propagate(sweep.climb, prior, start, stop):
+        return False
+    if given(sweep.sites):
+        write_sites(sweep.sites[start * scratch.sensors.m :], scratch.sensors.sites)
     restart(scratch, prior, start, sweep.group.started != 0)
     if given(scratch.records):
         scratch.records.end = 0
