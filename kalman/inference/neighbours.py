@@ -125,7 +125,7 @@ class Track(NamedTuple):
         power: float = TEMPERING,
     ) -> Marginal:
         """Correct the signals at some rows, whose moments under the sites are `gaussian`."""
-        rows = rows.astype(np.int64)
+        rows = np.array(rows, np.int64)
         walk, (T, m) = self._walk(is_predicted, is_smoothed, power), gaussian.mean.shape
         mean, variance = (np.array(each, order="C") for each in gaussian)
         skew, step = Skew(np.tile(SCORES, (T, m, 1)), np.zeros((T, m), bool)), 1 + SIGNALS_AT_ONCE // m
