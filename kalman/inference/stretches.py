@@ -33,8 +33,8 @@ AGREED, ROUNDINGS = 1e-12, 32
 MARGIN, SPARE = 2, 0.002
 """A stretch may have to lose 15 digits of its error where the trial lost 12, and has other gaps. So it warms up for so
 many times as long, and for at least that share of the series, which costs next to nothing."""
-MOST_OVERLAP = 0.4
-"""The largest share of the rows that may be run twice."""
+MOST_OVERLAP = 0.1
+"""If neighbours would have more than this share of the rows in common, a team gains too little."""
 UNSETTLED = 0.02
 """If a smaller share of the rows differ from the last in their gaps, the steady state is quicker."""
 
@@ -121,7 +121,7 @@ class Stretches:
         engine, scratch = self.engine, self.engine.scratch
         if not (self.may_pay and suits_a_team(engine)):
             return False
-        while scratch.belief.d and scratch.t < MOST_OVERLAP * engine.rows:
+        while scratch.belief.d and scratch.t < engine.rows // 2:
             filter_until(scratch.t + HEAD)
         if scratch.belief.d:
             return False
@@ -157,7 +157,7 @@ class Stretches:
         engine, beliefs = self.engine, [self._head, self._head.copy()]
         shift = 1 + _rounding(self._body(self._head)) / AGREED  # In standard deviations.
         self._body(beliefs[1])[0] += shift * self._body(self._head)[1:].sum(axis=0)
-        most = MOST_OVERLAP * (engine.rows - self.first) / (MARGIN * LANES * (1 + self.smooths))
+        most = MOST_OVERLAP * (engine.rows - self.first) / (MARGIN * (1 + self.smooths))
         done, rows = 0, HEAD
         while rows <= most:
             for k, belief in enumerate(beliefs):
