@@ -30,6 +30,8 @@ HEAD = 32
 """The first rows, and the first after a diffuse phase, are unlike the rest. So they go one by one."""
 AGREED, ROUNDINGS = 1e-12, 32
 """Two beliefs are the same if they differ by this share of a standard deviation, and so many roundings of a mean."""
+MOST_ROUNDING = 1e-7
+"""The rounding of one element's mean reaches the others. It may excuse no more than this share of their deviations."""
 MARGIN, SPARE = 2, 0.002
 """A stretch may have to lose 15 digits of its error where the trial lost 12, and has other gaps. So it warms up for so
 many times as long, and for at least that share of the series, which costs next to nothing."""
@@ -82,20 +84,23 @@ def settles(engine: Engine) -> bool:
     return bool(changes < UNSETTLED * len(gaps))
 
 
-def _in_stds(lengths: Array, beliefs: Array) -> float:
-    """Return the largest of some lengths along each element, over its standard deviation under those beliefs."""
-    with np.errstate(all="ignore"):
-        return float((np.abs(lengths) / (np.sqrt(np.square(beliefs[1:]).sum(axis=0)) + 1e-300)).max())
+def _stds(beliefs: Array) -> Array:
+    """Return the standard deviations of some beliefs, each a mean above a root. None is quite zero."""
+    return np.sqrt(np.square(beliefs[1:]).sum(axis=0)) + 1e-300
 
 
-def _distance(one: Array, other: Array) -> float:
-    """Return how far apart beliefs are, in standard deviations. Each is a mean above a root."""
-    return _in_stds(one - other, one)
+@np.errstate(all="ignore")
+def _mean_tolerance(beliefs: Array) -> float:
+    """Return by how many standard deviations their means may differ from others that are the same."""
+    return AGREED + min(ROUNDINGS * EPSILON * float((np.abs(beliefs[0]) / _stds(beliefs)).max()), MOST_ROUNDING)
 
 
-def _rounding(beliefs: Array) -> float:
-    """Return how far apart rounding may leave them."""
-    return ROUNDINGS * EPSILON * _in_stds(beliefs[0], beliefs)
+@np.errstate(all="ignore")
+def _disagreement(one: Array, other: Array, mean_tolerance: float) -> float:
+    """Return how far apart beliefs are, as a multiple of what counts as the same."""
+    apart = np.abs(one - other)
+    apart[0] = (apart[0] - ROUNDINGS * EPSILON * np.abs(one[0])) * (AGREED / mean_tolerance)
+    return float((apart / _stds(one)).max()) / AGREED
 
 
 def _members(beliefs: Any) -> Array:
@@ -127,7 +132,6 @@ class Stretches:
             return False
         filter_until(scratch.t + HEAD + (engine.rows - scratch.t - HEAD) % LANES)
         self.first, self._head = scratch.t, engine.conclude()[1]
-        self._warm_up = self._warm_up or self._find_warm_up()
         return self._attempt(self._filter)
 
     def backward(self, backward: Any) -> bool:
@@ -137,8 +141,8 @@ class Stretches:
     def _attempt(self, run: Callable[[], bool]) -> bool:
         """If a run fails, go back to the end of the head, where any error will be met again and explained."""
         try:
-            self.may_pay = self._warm_up > 0 and run()
-        except Diverged:
+            self.may_pay = run()
+        except (Diverged, ValueError):
             self.may_pay = False
         if not self.may_pay:
             self._resume(self._head, self.first)
@@ -155,8 +159,8 @@ class Stretches:
     def _find_warm_up(self) -> int:
         """Follow the head's belief and a wrong one until they agree. Return zero if that would take too long."""
         engine, beliefs = self.engine, [self._head, self._head.copy()]
-        shift = 1 + _rounding(self._body(self._head)) / AGREED  # In standard deviations.
-        self._body(beliefs[1])[0] += shift * self._body(self._head)[1:].sum(axis=0)
+        tolerance = _mean_tolerance(self._body(self._head))
+        self._body(beliefs[1])[0] += tolerance / AGREED * self._body(self._head)[1:].sum(axis=0)
         most = MOST_OVERLAP * (engine.rows - self.first) / (MARGIN * (1 + self.smooths))
         done, rows = 0, HEAD
         while rows <= most:
@@ -164,15 +168,19 @@ class Stretches:
                 self._resume(belief, self.first + done)
                 engine.filter_until(self.first + rows)
                 beliefs[k] = engine.conclude()[1]
-            apart = _distance(*map(self._body, beliefs)) / shift
-            if apart <= AGREED + _rounding(self._body(beliefs[0])) / shift:
+            one, other = map(self._body, beliefs)
+            left = AGREED * _disagreement(one, other, max(tolerance, _mean_tolerance(one)))
+            if left <= AGREED:
                 return LANES * math.ceil(max(MARGIN * rows, SPARE * engine.rows) / LANES)
-            # The difference decays about exponentially. It may grow at first.
-            done, rows = rows, math.ceil(1.1 * rows * math.log(AGREED) / math.log(apart)) if apart < 0.5 else 4 * rows
+            # The share of the difference that is left decays about exponentially. It may grow at first.
+            done, rows = rows, math.ceil(1.1 * rows * math.log(AGREED) / math.log(left)) if left < 0.5 else 4 * rows
         return 0
 
     def _filter(self) -> bool:
-        engine, scratch, warm_up = self.engine, self.engine.scratch, self._warm_up
+        engine, scratch = self.engine, self.engine.scratch
+        self._warm_up = warm_up = self._warm_up or self._find_warm_up()
+        if not warm_up:
+            return False
         overlap = warm_up * (1 + self.smooths)
         stride = (engine.rows - self.first - overlap) // LANES
         self._steps, self._join = stride + overlap, stride + warm_up
@@ -191,8 +199,9 @@ class Stretches:
             beliefs.append(_members(team.scratch.belief))
             sums.append(team.sums.reshape(2, LANES).copy())
             team.sums[:] = 0.0
-        self._tolerance = AGREED + _rounding(beliefs[1])
-        if not (np.isfinite(sums).all() and _distance(beliefs[1][..., :-1], beliefs[0][..., 1:]) <= self._tolerance):
+        self._tolerance = _mean_tolerance(beliefs[1])
+        apart = _disagreement(beliefs[1][..., :-1], beliefs[0][..., 1:], self._tolerance)
+        if not (apart <= 1 and np.isfinite(sums).all()):
             return False
         last = self._head.copy()
         last[[LOGLIK, NIS]] = sums[0][:, 0] + sums[1].sum(axis=1) + sums[2][:, -1]
@@ -211,4 +220,4 @@ class Stretches:
                 smooth_team.call(team.address, backward.address, scratch.address, step)
             noises.append(_members(team.backward.noises))
         scratch.t = self.first - 1
-        return _distance(noises[1][..., 1:], noises[0][..., :-1]) <= self._tolerance
+        return _disagreement(noises[1][..., 1:], noises[0][..., :-1], self._tolerance) <= 1

@@ -163,13 +163,13 @@ def whiten(sensors: Sensors) -> int:
     for i in range(sensors.m):
         stale |= whitening.pattern[i] != sensors.family[i]
         present |= sensors.family[i] == GAUSSIAN
+    sensors.design, sensors.noise = whitening.design, whitening.noise
     if not present:
         return status.DONE
     if stale and _decorrelate(sensors, whitening) != status.DONE:
         return status.BAD_NOISE
     for k in range(whitening.rank):
         add(sensors.value, -sensors.value[whitening.cholesky.order[k]], whitening.mixing[k], sensors.m)
-    sensors.design, sensors.noise = whitening.design, whitening.noise
     return status.DONE
 
 

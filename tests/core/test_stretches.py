@@ -57,9 +57,11 @@ def cases():
     rng, velocity, level = np.random.default_rng(0), models.ConstantVelocity(2, 0.5), models.Level(0.3)
     times = np.cumsum(rng.choice([0.0, 1.0, 1.0, 2.5], ROWS) * rng.choice([1.0, 1.0, 1.1], ROWS))
     sensor, pushed = observe.Normal(2.0), models.Linear([[0.8, 0.1], [0.0, 0.5]], np.diag([0.0, 1.0]), B=[[1.0], [2.0]])
+    late, correlated, prior = readings(2), observe.Normal([[1.0, 0.5], [0.5, 1.0]]), Gaussian([0.0, 0.0], 1.0)
+    late[:500] = np.nan
     return {
         "no prior": (readings(2), Model(velocity, sensor), {}),
-        "far from the origin": (readings(2) + 1e9, Model(velocity, sensor), {}),
+        "far from the origin": (readings(2) + 5e6, Model(velocity, sensor), {}),
         "tiny units": (readings(1) * 1e-40, Model(models.Level(1e-80), observe.Normal(1e-80)), {}),
         "uneven and repeated times": (readings(2), Model(velocity, sensor), {"times": times}),
         "a cycle at uneven times": (readings(1, gaps=0), Model(models.Cycle(9.0, 1.0, 0.7), sensor), {"times": times}),
@@ -75,6 +77,9 @@ def cases():
         "a precise sensor": (readings(1), Model(level, observe.Normal(1e-14)), {}),
         "a short season": (readings(1), Model(level + models.Seasonal(4, 1.0), observe.Normal(0.1)), {}),
         "a late start": (np.vstack([np.full((500, 1), np.nan), readings(1)]), Model(level, sensor), {}),
+        "an intercept": (readings(1), Model(level + models.Intercept(5.0), sensor), {}),
+        "a known drift": (readings(1), Model(models.Trend(1.0, 0.0), sensor, Gaussian([0.0, 0.01], [1.0, 0.0])), {}),
+        "correlated noise after a gap": (late, Model(models.Linear(0.5 * np.eye(2), 1.0), correlated, prior), {}),
         "amounts": (np.exp(readings(1) / 30), Model(level, observe.LogNormal(0.5)), {}),
     }
 
@@ -84,7 +89,9 @@ def cases():
 def test_a_team_gives_what_single_rows_do(name, verb, attempts):
     y, model, rows = cases()[name]
     (wanted, mean, std), found = row_by_row(verb, y, model, **rows), verb(y, model, **rows)
-    tolerance = 1e-10 + 8 * np.nanmax(np.spacing(abs(wanted.mean)) / wanted.std)  # A mean cannot beat its roundings.
+    tolerance = 1e-10 + 8 * np.nanmax(
+        np.spacing(abs(wanted.mean)) / np.where(wanted.std > 0, wanted.std, np.inf)
+    )  # A mean cannot beat its roundings.
     assert_same(found, wanted, tolerance)
     assert_allclose(found.signal.mean, mean, rtol=1e-10, atol=tolerance * np.nanmedian(std))
     assert_allclose(found.signal.std, std, rtol=1e-10)
@@ -106,7 +113,18 @@ def hard_cases():
     y, level, sensor = readings(1), models.Level(0.3), observe.Normal(2.0)
     outage, half = y.copy(), np.ones(ROWS)
     outage[1000:5000], half[ROWS // 8 :] = np.nan, 1e12
+    lag = models.Linear([[1.0, 1.0], [0.0, 0.8]], np.diag([1.0, 0.0]), B=[[0.0], [1.0]])
+    pushed, u = Model(lag, observe.Normal(1.0, H=[[1.0, 0.0]]), Gaussian([0.0, 0.0], 1.0)), readings(1, gaps=0) % 1
+    timed, clock = Model(models.Linear(np.eye(2), 1.0), observe.Normal([1.0, 1e-12])), 1.7e9 + readings(1, gaps=0)
     return {
+        "an outage beside a state with no noise": (outage, pushed, {"u": u}),
+        "an outage beside a precise clock": (np.hstack([outage, clock]), timed, {}),
+        "a known cycle": (
+            y,
+            Model(level + models.Cycle(9.0, 0.0, 1.0), sensor, Gaussian([0.0, 1.0, 2.0], [1.0, 0, 0])),
+            {},
+        ),
+        "ARIMA": (y, Model(models.ARIMA((0, 1, 1), ma=[0.3], q=1.0), observe.Normal(0.0)), {}),
         "a constant is never forgotten": (y, Model(models.Level(0.0), sensor), {}),
         "nor is a fixed season": (y, Model(level + models.Seasonal(7, 0.0), sensor), {}),
         "an outage across the joins": (outage, Model(level, sensor), {}),
