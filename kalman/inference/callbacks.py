@@ -64,6 +64,8 @@ def compile_hook(body: Callable[[Any], int], struct: type, cache: tuple[str, str
 
     For the library's own functions, `cache` has a name to keep it on disk by, and the package that it comes from.
     """
+    if cache:  # The linker goes by name. Cached code would call the body of any hook that this process named alike.
+        body.__qualname__ = f"{cache[0]}_body"
     inner, signature = _njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)(body), (numba_type(struct),)
     guarded = FunctionType(_guarded.__code__, globals() | {"_body": inner})
     if cache:

@@ -146,3 +146,32 @@ def test_compile_reaches_every_entry_and_hook():
     )
     assert len(compilation.entries()) == declared
     compilation.compile_hooks()
+
+
+TWO_HOOKS = """
+import itertools, sys
+import numba, numpy as np
+from numba.core.bytecode import FunctionIdentity
+import kalman
+from kalman.inference import callbacks
+
+def numbered_alike(*arguments, compile_hook=callbacks.compile_hook):
+    FunctionIdentity._unique_ids = itertools.count(10**6)
+    return compile_hook(*arguments)
+
+def last_position(sensor):
+    model = kalman.Model(kalman.models.ConstantAcceleration(2, 0.0), sensor, kalman.Gaussian([3, 0, 0, 4, 0, 0], 1.0))
+    return kalman.filter([[5.0, np.arctan2(4, 3)]], model, method="extended").mean[0, [0, 3]].round(9).tolist()
+
+callbacks.compile_hook = numbered_alike
+if sys.argv[1:]:
+    last_position(kalman.observe.Normal(1.0, H=numba.njit(lambda x: (x[0], x[3]))))
+print(last_position(kalman.observe.RangeBearing(1.0)))
+"""
+
+
+def test_a_cached_sensor_does_not_call_a_users_function():
+    """numba numbers functions as it meets them, so one in the cache may have the number of one in this process."""
+    for arguments in ([], ["after a user's"]):
+        printed = subprocess.check_output([sys.executable, "-c", TWO_HOOKS, *arguments], text=True)
+        assert printed == "[3.0, 4.0]\n"
