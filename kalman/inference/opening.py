@@ -30,7 +30,8 @@ class Opening:
     Attributes:
         first: The row of the log, counted through all its blocks.
         updates, solved: How many updates there have been, in all and by the last joint solution.
-        held: How many of them were held back.
+        until: The update at which it is to end, or zero while the state is not yet determined.
+        held: How many updates were held back.
         is_exact: Whether each count so far has been fitted exactly, so that a joint solution would change nothing.
         waiting: Whether some counts have no mode yet.
         varied: Whether those have differed, as they must to hold each other back.
@@ -41,6 +42,7 @@ class Opening:
     open_directions: int
     updates: int = 0
     solved: int = 0
+    until: int = 0
     held: int = 0
     last_held: Array | None = None
     is_exact: bool = True
@@ -66,9 +68,9 @@ class Opening:
             self.last_held = y.copy()
         was_sound = is_sound(scratch, outcome)
         if not is_due(self, scratch, outcome, differs, len(y)):
-            return None, goes_on(self, was_sound, True)
+            return None, goes_on(self, scratch, was_sound, True)
         better = self._solve(engine, np.concatenate([block.rows for block in history.blocks(count)]), own)
-        return better, goes_on(self, was_sound, bool(better[DIFFUSE]))
+        return better, goes_on(self, scratch, was_sound, bool(better[DIFFUSE]))
 
     def _solve(self, engine: Engine, rows: Array, own: list[Any]) -> Array:
         start, n = self.start.copy(), engine.system.n

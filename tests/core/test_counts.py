@@ -260,3 +260,14 @@ def test_heavy_tails_do_not_depend_on_the_units(verb, unit):
     found, wanted = (verb(y * k, Model(models.Level(0.1 * k**2), observe.StudentT(3, k))) for k in (unit, 1.0))
     np.testing.assert_allclose(found.mean / unit, wanted.mean, atol=1e-6)
     np.testing.assert_allclose(found.std / unit, wanted.std, atol=1e-6)
+
+
+def test_a_filter_with_no_prior_starts_near_the_joint_mode():
+    """Just after harmonics are determined, their next signals are too wide for one expansion each."""
+    model = Model(models.Level(0.003) + models.Seasonal(24, harmonics=2, q=1e-4), observe.Poisson())
+    rates = 2 * np.exp(0.6 * np.sin(2 * np.pi * np.arange(40) / 24))
+    worst = []
+    for y in (np.random.default_rng(seed).poisson(rates) for seed in range(12)):
+        filtered, joint = kalman.filter(y, model), {t: kalman.smooth(y[: t + 1], model) for t in (19, 29, 39)}
+        worst.append(max((np.abs(filtered.mean[t] - s.mean[t]) / s.std[t]).max() for t, s in joint.items()))
+    assert np.median(worst) < 0.15 and max(worst) < 0.75

@@ -22,7 +22,12 @@ from .modes import Climb, find_mode
 GROWTH = 1.2
 """The rows are weighed again whenever their number has grown by this factor, so the time stays linear."""
 EAGER = 32
-"""Up to so many held-back rows, each may be the one that gives them all a mode, and is tried."""
+"""Among so few rows each may move the mode far, or give the held-back ones a mode, so each is tried."""
+LINGER = 3
+"""An opening lasts so many times as long as it took to determine the state, whose next signals are still very wide.
+
+With harmonics and low counts, that more than halves the filter's distance from the joint mode. Longer gains little.
+"""
 
 
 @inline
@@ -47,13 +52,22 @@ def is_due(opening: Any, scratch: Scratch, outcome: int, differs: bool, m: int) 
         opening.is_exact = False
     if opening.is_exact or opening.updates == 1:
         return False
-    return (promising if opening.waiting else is_sound(scratch, outcome)) or opening.updates >= GROWTH * opening.solved
+    if opening.updates >= GROWTH * opening.solved:
+        return True
+    if opening.waiting:
+        return promising
+    is_early = not opening.until and opening.updates < EAGER
+    return is_early or (opening.updates >= opening.until and is_sound(scratch, outcome))
 
 
 @inline
-def goes_on(opening: Any, was_sound: bool, is_diffuse: bool) -> bool:
+def goes_on(opening: Any, scratch: Scratch, was_sound: bool, is_diffuse: bool) -> bool:
     """Say whether the opening does, after an update and any joint solution."""
-    return bool(opening.waiting) or (is_diffuse and not was_sound)
+    if opening.waiting or (is_diffuse and not was_sound):
+        return True
+    if not opening.until and scratch.belief.n > 1:  # A lone level is read directly, so its signal is never wide.
+        opening.until = LINGER * opening.updates
+    return bool(opening.updates < opening.until)
 
 
 @quick_entry
@@ -79,6 +93,7 @@ class Progress(Struct):
     open_directions: int
     updates: int
     solved: int
+    until: int
     held: int
     last_held: int
     is_exact: bool
@@ -97,7 +112,7 @@ def _begin(opening: Progress, scratch: Scratch) -> None:
     pack_prior(scratch, opening.start)
     opening.start[DUE] = NEVER
     opening.first, opening.open_directions = scratch.t - 1, scratch.belief.n
-    opening.updates = opening.solved = opening.held = 0
+    opening.updates = opening.solved = opening.until = opening.held = 0
     opening.is_exact, opening.waiting, opening.varied = True, False, False
 
 
@@ -152,5 +167,5 @@ def filter_opening(opening: Progress, scratch: Scratch, stop: int) -> bool:
             return False
         if solves and not _solve(opening, scratch):
             return False
-        is_open = goes_on(opening, was_sound, not solves or opening.better[DIFFUSE] > 0)
+        is_open = goes_on(opening, scratch, was_sound, not solves or opening.better[DIFFUSE] > 0)
     return True
