@@ -170,17 +170,17 @@ def normal_grid(spacing: float) -> tuple[Array, Array]:
 class _Distribution:
     """One of `scipy.stats` with its parameters. scipy's own frozen ones take half a millisecond to make."""
 
-    def __init__(self, name: str, *shapes: Any, **place: Any) -> None:
+    def __init__(self, name: str, *args: Any, **kwds: Any) -> None:
         import scipy.stats
 
-        self._family, self._shapes, self._place = getattr(scipy.stats, name), shapes, place
+        self.dist, self.args, self.kwds = getattr(scipy.stats, name), args, kwds
 
     def __getattr__(self, name: str) -> Any:
-        method = getattr(object.__getattribute__(self, "_family"), name)
-        return lambda *arguments, **keywords: method(*arguments, *self._shapes, **self._place, **keywords)
+        method = getattr(object.__getattribute__(self, "dist"), name)
+        return lambda *arguments, **keywords: method(*arguments, *self.args, **self.kwds, **keywords)
 
     def rvs(self, size: Any = None, random_state: Any = None) -> Any:
-        return self._family.rvs(*self._shapes, **self._place, size=size, random_state=random_state)
+        return self.dist.rvs(*self.args, **self.kwds, size=size, random_state=random_state)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,6 +5,7 @@ Every call goes to the kernel as it came. If that cannot read it, `Stream.recove
 
 import copy
 import threading
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -99,14 +100,23 @@ class Stream:
         if not feed.channel.shape.all_gaussian:
             self._take_sites(feed)
         if len(self.feeds) >= MOST_FEEDS:
-            in_use = self.sensors, self.engine.scratch.stream._updated
-            del self.feeds[next(old for old, kept in self.feeds.items() if kept.address not in in_use)]
-            self.known.clear()
+            self._drop_feeds([next(old for old in self.feeds if not self._is_in_use(old))])
         self.feeds[key] = feed
         self.transforms = self.transforms or bool(feed.channel.measurement.transforms)
-        if feed.channel.shape.is_gated or len(self.feeds) >= MOST_FEEDS:
+        if feed.channel.shape.is_gated:
             self._link_gates()
         return feed
+
+    def _is_in_use(self, key: Any) -> bool:
+        return self.feeds[key].address in (self.sensors, self.engine.scratch.stream._updated)
+
+    def _drop_feeds(self, keys: Iterable[Any]) -> None:
+        """Forget some feeds, but none that the kernel may still be given."""
+        for key in keys:
+            if not self._is_in_use(key):
+                del self.feeds[key]
+        self.known.clear()
+        self._link_gates()
 
     def _link_gates(self) -> None:
         """Chain the gates, so that one sensor's good readings can speak against another's bad ones."""
@@ -219,11 +229,12 @@ class Stream:
                 return None
             if outcome != status.UNREADABLE:
                 return self.recover(outcome, STEP, numbers, length, u, None, rows)
-        origin = self.origin
+        origin, kept = self.origin, set(self.feeds)
         try:
             self._call_again(action, z, dt, u, observation, rows)
         except BaseException:
             self.origin = origin
+            self._drop_feeds(self.feeds.keys() - kept)  # Or their width would pass for that of the next reading.
             raise
 
     def _call_again(self, action: int, z: Any, dt: Any, u: Any, observation: Any, rows: dict[str, Any]) -> None:

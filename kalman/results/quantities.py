@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Array, cholesky_room, fraction
 from ..inference.job import Moments
-from ..inference.kernels.distances import find_distances
+from ..inference.kernels.distances import SINGULAR, find_distances
 from ..inference.predictive import Marginal, Readout, normal_quantile
 from ..lazy import cached_property
 
@@ -39,8 +39,21 @@ def squared_distances(errors: Array, cov: Array) -> Array:
     """Return the squared Mahalanobis length of each row of errors (T, m), over its elements that are not NaN."""
     (count, m), covs = errors.shape, np.ascontiguousarray(cov if cov.ndim == 3 else cov[None], float)
     distances, work = np.empty(count), cholesky_room(m).build()
-    find_distances.call(distances, count, np.ascontiguousarray(errors, float), covs, work.address, np.empty((m + 2, m)))
+    errors = np.ascontiguousarray(errors, float)
+    if find_distances.call(distances, count, errors, covs, work.address, np.empty((m + 2, m))):
+        rows = distances == SINGULAR
+        distances[rows] = _singular_distances(errors[rows], np.broadcast_to(covs, (count, m, m))[rows])
     return distances
+
+
+def _singular_distances(errors: Array, covs: Array) -> Array:
+    """Return squared distances by the pseudo-inverse of the correlations, which favours no element and no unit."""
+    std = np.sqrt(np.diagonal(covs, axis1=1, axis2=2))
+    used = ~np.isnan(errors) & np.isfinite(std) & (std > 0)
+    with np.errstate(all="ignore"):
+        scaled = np.where(used, errors / std, 0.0)
+        correlation = np.where(used[:, :, None] & used[:, None], covs / std[..., None] / std[:, None], 0.0)
+    return np.einsum("ti,tij,tj->t", scaled, np.linalg.pinv(correlation, hermitian=True), scaled)
 
 
 class Quantity:

@@ -654,3 +654,21 @@ def test_an_interrupted_opening_keeps_the_last_update(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         live.step(5, exposure=2.0, H=[2.0, 0.0])
     assert_allclose(live.signal.mean, [np.log(3)])
+
+
+def test_distance_treats_readings_that_determine_each_other_alike():
+    live = kalman.Filter(Model(models.Level(0.1), observe.Normal(0.0, H=[[1.0], [1.0]]), Gaussian(0.0, 1.0)))
+    readings = np.array([[0.0, 100.0], [100.0, 0.0], [3.0, 3.0], [np.nan, 2.0]])
+    assert_allclose(live.distance(readings), [50**2, 50**2, 9, 4])
+
+
+def test_a_refused_reading_does_not_change_what_is_expected():
+    sensor = observe.Normal(1.0, H=lambda x: np.array([x[0] + x[1], x[0] * x[1]]))
+    live = kalman.Filter(Model(models.Linear(EYE, 0.1), sensor, Gaussian([1, 2], 1.0)))
+    live.step([3.0, 2.0])
+    expected = live.expect()
+    with pytest.raises(ValueError, match="3"):
+        live.step([3.0, 2.0, 1.0])
+    assert_at(live.expect(), expected.mean, expected.cov)
+    live.step(None)
+    assert live.innovation.mean.shape == (2,)
