@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import kalman
 from kalman import Gaussian, Model, models, observe
+from kalman._compiled.lanes import LANES
 
 LEVEL = Model(models.Level(1.0), observe.Normal(1.0))
 PLANE = Model(models.ConstantVelocity(2, 1.0), observe.Normal(1.0))
@@ -244,7 +245,9 @@ def peak_memory(action):
 def test_memory(model, n, m):
     rng = np.random.default_rng(0)
     y = np.where(rng.random((200_000, m)) < 0.1, np.nan, 1.0)
-    assert peak_memory(lambda: kalman.loglik(y, model)) < 50_000
+    whole, tenth = (peak_memory(lambda rows=rows: kalman.loglik(y[:rows], model)) for rows in (200_000, 20_000))
+    assert whole < tenth + 1000
+    assert whole < 12_500 * max(LANES, 4)  # A long series has room for a filter in each lane.
     assert peak_memory(lambda: kalman.smooth(y, model)) < 4 * 8 * len(y) * (m + n + n * n)
 
 
