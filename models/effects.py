@@ -12,7 +12,10 @@ from kalman.model.parameters import Unknown, check_parameter, holds_unknown
 
 from .structural import Rates, Regression
 
-_ONE = Gaussian([1.0], 0.0)
+
+def _always_one(part: Dynamics) -> Gaussian:
+    """Return the start of a state that is 1. It is made when asked for, so that importing compiles nothing."""
+    return Gaussian([1.0], 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +23,7 @@ class Intercept(Dynamics):
     """A constant in the signal, which is unknown if it is left out. Its state is always 1."""
 
     value: Any = Unknown(0.0)
-    names, stationary = ("intercept",), _ONE
+    names, stationary = ("intercept",), property(_always_one)
 
     def __post_init__(self) -> None:
         check_parameter(self, "value")
@@ -45,7 +48,7 @@ class Effects(Regression):
     coefficients: Any = None
     q: Any = field(default=0.0, init=False, repr=False)
     names: Any = field(default=None, init=False, repr=False)
-    stationary = _ONE
+    stationary = property(_always_one)
 
     def __post_init__(self) -> None:
         super().__post_init__()
