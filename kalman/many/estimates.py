@@ -217,8 +217,9 @@ class Estimates(RowCollection[Estimate]):
         if self._whole is None:
             return self._draws("simulate", n, rng, None)
         measurement = self._jobs.template.measurement
-        is_plain = not (measurement.is_skewed or measurement.is_nonlinear or measurement.structure.nonlinear)
-        return self._draws("simulate", n, rng, self._whole.readings if is_plain else None)
+        is_linear = not (measurement.is_nonlinear or measurement.structure.nonlinear)
+        is_together = is_linear and self._whole.has_marginal("signal")
+        return self._draws("simulate", n, rng, self._whole.readings if is_together else None)
 
     def _draws(self, method: str, n: int, rng: Any, together: Callable[..., tuple[Array, list[int]]] | None) -> Array:
         """Draw for all the series `together`, if they can be, and by a method of its estimate for each that is left."""

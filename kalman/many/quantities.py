@@ -70,11 +70,15 @@ class Whole(Estimate):
         return np.full((n, *self.mean.shape), np.nan), list(range(len(jobs)))
 
     def readings(self, n: int, rng: np.random.Generator) -> tuple[Array, list[int]]:
-        """Do the same for `simulate`, if the model is linear and no sensor skews its signal."""
+        """Do the same for `simulate`, if the model is linear and `has_marginal("signal")`."""
         self._require_noise("a draw of y")
         paths, left = self.paths(n, rng)
-        y = self.readout.draw(simulation.signals(self._job, np.nan_to_num(paths)), rng)
-        y = wrapped(np.moveaxis(y, -1, 0), self.readout.angles)
+        signals = simulation.signals(self._job, paths)
+        if self._job.measurement.is_skewed:
+            signals = simulation.reshaped(signals, self.output("signal", False), self.marginal("signal"))
+        else:
+            signals = np.nan_to_num(signals)
+        y = wrapped(np.moveaxis(self.readout.draw(signals, rng), -1, 0), self.readout.angles)
         return y[:, :, 0] if self._data.flat else y, left
 
 

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import kalman
 from kalman import Gaussian, Model, models, observe
@@ -66,6 +66,47 @@ def test_ragged_series_of_which_some_fail_or_have_no_mode(verb):
         one = verb(table[by == b], model, exposure=exposure[by == b])
         assert_alike(many, one, by == b)
         assert_alike(ahead, one.forecast(3, exposure=2.0), b)
+
+
+def assert_drawn_from(draws, estimate):
+    """Hold draws of y, along the first axis, to the moments and the intervals that quadrature gives."""
+    expected, (lower, upper) = estimate.expected.mean, estimate.interval(0.9)
+    draws = draws.reshape(len(draws), *expected.shape)
+    assert np.all(abs(draws.mean(axis=0) - expected) < 5 * draws.std(axis=0) / len(draws) ** 0.5)
+    allowed = 0.05 + 5 * (0.05 * 0.95 / len(draws)) ** 0.5
+    assert (draws < lower).mean(axis=0).max() < allowed and (draws > upper).mean(axis=0).max() < allowed
+    assert (draws <= lower).mean(axis=0).min() > 0.1 - allowed and (draws >= upper).mean(axis=0).min() > 0.1 - allowed
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_new_readings_are_drawn_for_all_the_series_at_once(name, monkeypatch):
+    y, model = readings(name), MODELS[name]
+    smoothed = kalman.smooth(y, model)
+    with monkeypatch.context() as patch:
+        patch.delattr(kalman.Estimate, "simulate")
+        past, ahead = smoothed.simulate(4000, 0), smoothed.forecast(4).simulate(4000, 0)
+    for b in range(len(y)):
+        one = kalman.smooth(y[b], model)
+        assert_drawn_from(past[b], one)
+        assert_drawn_from(ahead[b], one.forecast(4))
+        totals = [
+            np.log1p(draws.reshape(4000, 4, -1)[..., 0].sum(axis=1))
+            for draws in (ahead[b], one.forecast(4).simulate(4000, 1))
+        ]
+        assert_allclose(totals[0].std(), totals[1].std(), rtol=0.1)
+
+
+def test_new_readings_of_ragged_series_of_which_some_fail_or_have_no_mode():
+    model, y, lengths = MODELS["a season with no prior"], readings("counts")[..., 0], [40, 9, 33, 2, 40, 25, 31]
+    y[2, ::3], y[4, 7] = 0.0, -1.0
+    by = np.arange(7).repeat(lengths)
+    table = pd.Series(np.concatenate([each[:length] for each, length in zip(y, lengths, strict=True)]))
+    with pytest.warns(UserWarning, match="series 4"):
+        draws = kalman.smooth(table, model, by=by).simulate(4000, 0)
+    assert np.isnan(draws[:, by == 4]).all() and not draws[:, by == 2][:, ::3].any()
+    assert_array_equal(np.isnan(draws[0, by == 3]), np.isnan(y[3, :2]))
+    for b in (0, 5, 6):
+        assert_drawn_from(draws[:, by == b], kalman.smooth(table[by == b].to_numpy(), model))
 
 
 def test_matching_moments():
