@@ -76,8 +76,6 @@ class Whole(Estimate):
         signals = simulation.signals(self._job, paths)
         if self._job.measurement.is_skewed:
             signals = simulation.reshaped(signals, self.output("signal", False), self.marginal("signal"))
-        else:
-            signals = np.nan_to_num(signals)
         y = wrapped(np.moveaxis(self.readout.draw(signals, rng), -1, 0), self.readout.angles)
         return y[:, :, 0] if self._data.flat else y, left
 

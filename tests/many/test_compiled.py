@@ -138,3 +138,14 @@ def test_the_tables_of_forecasts_are_each_series_own(by):
     for read in (lambda each: each.table(0.8), lambda each: each.to_frame()):
         wanted = pd.concat({key: read(each) for key, each in ahead.items()}, names=list(np.atleast_1d(by or "series")))
         pd.testing.assert_frame_equal(read(ahead), wanted)
+
+
+@pytest.mark.parametrize("sensor", [observe.Normal(1.0), observe.Poisson()])
+@pytest.mark.parametrize("name", ["offset", "X"])
+def test_a_row_whose_signal_is_unknown_draws_nan(name, sensor):
+    y, values = np.random.default_rng(0).poisson(3, (3, 8, 1)).astype(float), np.ones((3, 8, 1))
+    y[:, 3] = values[:, 3] = np.nan
+    dynamics = models.Level(0.1) + models.Regression(1) if name == "X" else models.Level(0.1)
+    prior = Gaussian(np.zeros(1 + (name == "X")), 1.0)
+    draws = kalman.smooth(y, Model(dynamics, sensor, prior), **{name: values}).simulate(2, 0)
+    assert_array_equal(np.isnan(draws), np.isnan(y)[:, None].repeat(2, axis=1))
