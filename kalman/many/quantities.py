@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ..angles import wrapped
 from ..arrays import Array
 from ..data.dataset import Data
 from ..inference import simulation
@@ -73,11 +72,8 @@ class Whole(Estimate):
         """Do the same for `simulate`, if the model is linear and `has_marginal("signal")`."""
         self._require_noise("a draw of y")
         paths, left = self.paths(n, rng)
-        signals = simulation.signals(self._job, paths)
-        if self._job.measurement.is_skewed:
-            signals = simulation.reshaped(signals, self.output("signal", False), self.marginal("signal"))
-        y = wrapped(np.moveaxis(self.readout.draw(signals, rng), -1, 0), self.readout.angles)
-        return y[:, :, 0] if self._data.flat else y, left
+        signals, is_skewed = simulation.signals(self._job, paths), self._job.measurement.is_skewed
+        return self._shaped_as_y(self._draw_at(signals, is_skewed, rng)), left
 
 
 class Quantities:

@@ -274,8 +274,12 @@ class Estimate(Rows):
         """
         n, rng = whole(n, "n"), np.random.default_rng(rng)
         self._require_noise("a draw of y")
-        draws = wrapped(np.moveaxis(self._draw(n, rng), -1, 0), self.readout.angles)
-        return np.ascontiguousarray(draws[:, :, 0] if self._data.flat else draws)
+        return np.ascontiguousarray(self._shaped_as_y(self._draw(n, rng)))
+
+    def _shaped_as_y(self, draws: Array) -> Array:
+        """Give draws (T, m, n) a leading axis of n, then y's own shape, and wrap their angles."""
+        draws = wrapped(np.moveaxis(draws, -1, 0), self.readout.angles)
+        return draws[:, :, 0] if self._data.flat else draws
 
     def _draw(self, n: int, rng: np.random.Generator) -> Array:
         """Draw y, shape (T, m, n)."""
@@ -285,7 +289,11 @@ class Estimate(Rows):
         if self.kind == "forecast" and job.measurement.structure.nonlinear:
             return self.readout.draw(simulation.signals(job, simulation.paths_from_start(job, n, rng)), rng)
         signals = simulation.signals(job, sample(job, n, rng, self._outcome if job.smooth else None, pins=True))
-        if self.readout.is_skewed.any() or np.isnan(self.mean).any():
+        return self._draw_at(signals, bool(self.readout.is_skewed.any() or np.isnan(self.mean).any()), rng)
+
+    def _draw_at(self, signals: Array, needs_marginal: bool, rng: np.random.Generator) -> Array:
+        """Draw y at Gaussian draws of the signal, which are first given its own marginal if they need that."""
+        if needs_marginal:
             signals = simulation.reshaped(signals, self.output("signal", False), self.marginal("signal"))
         return self.readout.draw(signals, rng)
 

@@ -27,6 +27,14 @@ def readings(name):
     return np.where(rng.random(y.shape) < 0.1, np.nan, y)
 
 
+def ragged():
+    """A long table of counts and its keys. Series 2 has a season of zeros, 3 is too short for one, and 4 is invalid."""
+    y, lengths = readings("counts")[..., 0], [40, 9, 33, 2, 40, 25, 31]
+    y[2, ::3], y[4, 7] = 0.0, -1.0
+    table = pd.Series(np.concatenate([each[:length] for each, length in zip(y, lengths, strict=True)]))
+    return table, np.arange(7).repeat(lengths)
+
+
 def assert_alike(many, one, rows):
     assert_allclose(many.expected.mean[rows].squeeze(), one.expected.mean.squeeze(), rtol=1e-6)
     assert_allclose(many.expected.std[rows].squeeze(), one.expected.std.squeeze(), rtol=1e-6)
@@ -52,10 +60,7 @@ def test_each_series_gets_what_it_would_alone_with_no_python_for_it(name, monkey
 
 @pytest.mark.parametrize("verb", [kalman.filter, kalman.smooth])
 def test_ragged_series_of_which_some_fail_or_have_no_mode(verb):
-    model, y, lengths = MODELS["a season with no prior"], readings("counts")[..., 0], [40, 9, 33, 2, 40, 25, 31]
-    y[2, ::3], y[4, 7] = 0.0, -1.0
-    by = np.arange(7).repeat(lengths)
-    table = pd.Series(np.concatenate([each[:length] for each, length in zip(y, lengths, strict=True)]))
+    model, (table, by) = MODELS["a season with no prior"], ragged()
     exposure = np.random.default_rng(1).uniform(0.5, 2, len(by))
     with pytest.warns(UserWarning, match="series 4"):
         many = verb(table, model, by=by, exposure=exposure)
@@ -97,14 +102,11 @@ def test_new_readings_are_drawn_for_all_the_series_at_once(name, monkeypatch):
 
 
 def test_new_readings_of_ragged_series_of_which_some_fail_or_have_no_mode():
-    model, y, lengths = MODELS["a season with no prior"], readings("counts")[..., 0], [40, 9, 33, 2, 40, 25, 31]
-    y[2, ::3], y[4, 7] = 0.0, -1.0
-    by = np.arange(7).repeat(lengths)
-    table = pd.Series(np.concatenate([each[:length] for each, length in zip(y, lengths, strict=True)]))
+    model, (table, by) = MODELS["a season with no prior"], ragged()
     with pytest.warns(UserWarning, match="series 4"):
         draws = kalman.smooth(table, model, by=by).simulate(4000, 0)
     assert np.isnan(draws[:, by == 4]).all() and not draws[:, by == 2][:, ::3].any()
-    assert_array_equal(np.isnan(draws[0, by == 3]), np.isnan(y[3, :2]))
+    assert_array_equal(np.isnan(draws[0, by == 3]), table[by == 3].isna())
     for b in (0, 5, 6):
         assert_drawn_from(draws[:, by == b], kalman.smooth(table[by == b].to_numpy(), model))
 
