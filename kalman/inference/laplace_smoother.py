@@ -19,7 +19,7 @@ from ..kernels.iterated import RESOLUTION, aitken
 from ..kernels.laplace import take_series
 from ..kernels.moments import match_moments
 from ..kernels.outputs import Output
-from ..kernels.sites import CONVERGED, FAILED, MOVING, NO_MODE, Sites
+from ..kernels.sites import CONVERGED, FAILED, MOVING, Sites
 from ..pickling import register_classes
 from .engine import Engine
 from .smoother import Smoother
@@ -57,6 +57,12 @@ class Approximation(NamedTuple):
     around: Array | None
 
 
+def _merit(found: tuple[float, Approximation]) -> tuple[int, float]:
+    """Rank a mode by its evidence. That lacks the terms of any observations held back, so fewer of those come first."""
+    evidence, approximation = found
+    return -int(np.count_nonzero(approximation.runaway)), evidence
+
+
 def running_medians(y: Array, is_used: Any, owner: Any) -> Array:
     """Return those of each column's used values, mirrored at the ends of each `owner`'s rows. The rest are NaN."""
     medians, reach = np.full(y.shape, np.nan), MEDIAN_WINDOW // 2
@@ -75,24 +81,20 @@ class LaplaceSmoother:
     def __init__(self, engine: Engine) -> None:
         self.engine, self.smoother, self.rows, self.m = engine, Smoother(engine), engine.rows, engine.channel.m
         sensors, self.sites = engine.scratch.sensors, Sites(engine.rows * engine.channel.m)
-        self.sites.fixed, self.sites.density = True, sensors.sites.density
-        sensors.sites, sensors.gate, self.runaway = self.sites, None, np.zeros(self.sites.count)
+        self.sites.fixed, self.sites.diffuse, self.sites.density = True, engine.layout.diffuse, sensors.sites.density
+        sensors.sites, sensors.gate = self.sites, None
         if sensors.linearisation:
             sensors.linearisation.iterates = False
         self.take_series()
 
     def take_series(self) -> None:
         """Give the sites their observations, and the sizes and shapes that the sensors have now."""
-        self.runaway[:] = 0.0
         self.engine.check(take_series.call(self.engine.scratch.address, self.rows))
-        # Heavy tails always have a mode. Their negative weights would only fool the test for signals that run off.
-        family = self.sites.family
-        self.sites.diffuse = self.engine.layout.diffuse and bool(((family != STUDENT) & (family != ABSENT)).any())
 
     @property
     def held_back(self) -> bool:
         """Whether some observations have no mode."""
-        return bool(self.runaway.any())
+        return bool(self.sites.runaway.any())
 
     def _respond(self, variances: bool = False, state: Any = None, is_near: bool = False) -> None:
         """Find the posterior of each signal under the present sites.
@@ -144,15 +146,9 @@ class LaplaceSmoother:
                 verdict = FAILED
                 break
             self._respond(is_near=sites.change < newton.NEARER if sites.iterations else is_near)
-            if (
-                self.engine.system.rotations
-            ):  # Each change of chart bends the prior, which a line search takes as known.
+            if self.engine.system.rotations:  # Each change of chart bends the prior that a line search relies on.
                 sites.anchored = False
             verdict = newton.newton.call(sites.address)
-            if verdict == NO_MODE:
-                was_in_use, verdict = sites.family != ABSENT, MOVING
-                newton.hold_back.call(sites.address)
-                self.runaway += np.where(was_in_use & (sites.family == ABSENT), np.sign(sites.slope), 0.0)
         if verdict != CONVERGED:
             self._give_up(verdict, "the search for the most probable path")
 
@@ -174,7 +170,7 @@ class LaplaceSmoother:
                     "with abs), and needs a smooth form or a ParticleFilter, or the data (such as only zeros) push the "
                     "signal to infinity. Then give the model a prior: Model(..., prior=Gaussian(mean, cov))"
                 )
-            raise row_error(int(self.runaway.astype(bool).argmax()) // self.m, cause, NoModeError)
+            raise row_error(int(self.sites.runaway.astype(bool).argmax()) // self.m, cause, NoModeError)
 
     def climb_highest(self, filtered: Array) -> None:
         """Heavy tails can make many modes. Keep the better of those that the data and the filter's signals lead to."""
@@ -183,18 +179,20 @@ class LaplaceSmoother:
         found = self._climb_from(robust, filtered)
         if not found:
             self._give_up(MOVING, "the search for the most probable path")
-        self.restore(max(found, key=lambda pair: pair[0])[1])
+        self.restore(max(found, key=_merit)[1])
         sites, heavy = self.sites, self.sites.family == STUDENT
         if (np.abs(sites.y - sites.point) > WILD * sites.size)[heavy].sum() > MOST_WILD * heavy.sum():
             # After a jump that the dynamics cannot make, both starts can lead between the two sides. So try each side.
             ends = (np.isnan(robust).argmin(axis=0), -1 - np.isnan(robust[::-1]).argmin(axis=0))
             sides = [np.tile(robust[end, np.arange(y.shape[1])], (self.rows, 1)) for end in ends]
-            self.restore(max(found + self._climb_from(*sides), key=lambda pair: pair[0])[1])
+            self.restore(max(found + self._climb_from(*sides), key=_merit)[1])
 
     def _climb_from(self, *starts: Array) -> list[tuple[float, Approximation]]:
         """Return the evidence and the sites of the mode that each start leads to, if it does."""
         found = []
         for start in starts:
+            if self.held_back:
+                self.take_series()
             with contextlib.suppress(SearchError):
                 self.climb(start)
                 found.append((self.evidence(), self.result()))
@@ -237,13 +235,13 @@ class LaplaceSmoother:
         """Return a copy of what has been found."""
         sites = self.sites
         table = np.stack([sites.point, sites.value, sites.slope, sites.weight, sites.curvature, sites.unit])
-        return Approximation(table, sites.family.astype(np.int8), self.runaway.copy(), self.engine.scratch.around)
+        return Approximation(table, sites.family.astype(np.int8), sites.runaway.copy(), self.engine.scratch.around)
 
     def restore(self, found: Approximation) -> None:
         """Take up an earlier result."""
         sites = self.sites
         sites.point[:], sites.value[:], sites.slope[:], sites.weight[:], sites.curvature[:], sites.unit[:] = found.sites
-        sites.family[:], self.runaway[:], self.engine.scratch.around = found.family, found.runaway, found.around
+        sites.family[:], sites.runaway[:], self.engine.scratch.around = found.family, found.runaway, found.around
 
 
 register_classes()

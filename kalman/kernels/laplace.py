@@ -20,10 +20,10 @@ from .diffuse import update_diffuse
 from .families import ABSENT, STUDENT, is_log_concave, is_site
 from .least_squares import marginal_of
 from .moments import match_moments
-from .newton import begin, hold_back, newton
+from .newton import begin, newton
 from .scratch import Scratch
 from .sensors import Sensors, read, update_gaussian
-from .sites import CONVERGED, FAILED, MOVING, NO_MODE, Sites, least_weight
+from .sites import CONVERGED, FAILED, MOVING, Sites, least_weight
 from .update import downdate_root, update_mean, update_root
 
 MOST_GROWTH = 10.0
@@ -46,11 +46,11 @@ def _is_angle(sensors: Sensors, i: int) -> bool:
 @kernel
 def _take_row(sites: Sites, sensors: Sensors, t: int, at: int) -> int:
     """Copy the present row's observations into the sites from `at` on. Return how many count, or -1 if one is bad."""
-    count = 0
+    count, sites.held_back = 0, False
     for i in range(sensors.m):
         family, y = sensors.family[i], sensors.y[t, i]
         size, shape = sensors.values.size[t, i], sensors.values.shape[t, i]
-        sites.family[at + i] = ABSENT
+        sites.family[at + i], sites.runaway[at + i] = ABSENT, 0.0
         if is_site(family) and not families.is_possible(family, y, size):
             return -1
         if is_site(family) and size > 0.0:  # With no exposure or no trials, it could not have come out otherwise.
@@ -155,21 +155,18 @@ def _respond(scratch: Scratch, belief: Belief, count: int, variances: bool) -> N
 
 @kernel
 def _climb(scratch: Scratch, belief: Belief, count: int, from_prior: bool) -> int:
-    """Iterate to a mode, from the prior's signals or from the data's. Return `NO_MODE` if any had to be held back."""
-    sites, outcome = scratch.sensors.sites, CONVERGED
+    """Iterate to a mode, from the prior's signals or from the data's. Return `CONVERGED` or `FAILED`."""
+    sites = scratch.sensors.sites
     for i in range(sites.count):
         sites.target[i] = sites.prior_mean[i] if from_prior and sites.prior_variance[i] < math.inf else math.nan
     begin(sites, False)
     for _ in range(MOST_NEWTON_STEPS):
         _respond(scratch, belief, count, False)
         verdict = newton(sites)
-        if verdict == NO_MODE:
-            hold_back(sites)
-            outcome = NO_MODE
-        elif verdict != MOVING:
-            return FAILED if verdict == FAILED else outcome
+        if verdict != MOVING:
+            return verdict
     scratch.stalls += 1
-    return outcome
+    return CONVERGED
 
 
 @kernel
@@ -191,7 +188,7 @@ def _find_mode(scratch: Scratch, belief: Belief, count: int) -> int:
             one_mode &= is_log_concave(sites.family[i])
             near &= sites.prior_variance[i] < VAGUE and abs(sites.prior_mean[i]) < FAR_OUT
     outcome = _climb(scratch, belief, count, near and one_mode)
-    if one_mode or outcome == NO_MODE:
+    if one_mode or (sites.held_back and outcome == CONVERGED):
         return outcome
     # With heavy tails there may be one mode that believes the data and one that does not.
     least = _height(sites) - SAME_HEIGHT * (1.0 + abs(_height(sites))) if outcome == CONVERGED else -math.inf
@@ -230,7 +227,7 @@ def _choose_sites(scratch: Scratch, belief: Belief) -> int:
     scratch.stalls += verdict == MOVING
     if found == FAILED or verdict == FAILED:
         return status.FUNCTION_FAILED
-    return status.HELD_BACK if found == NO_MODE else outcome
+    return status.HELD_BACK if sites.held_back else outcome
 
 
 @quick_entry

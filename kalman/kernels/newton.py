@@ -9,7 +9,7 @@ import math
 from .._compiled.jit import entry, inline, kernel
 from .algebra import EPSILON
 from .families import ABSENT, OWN, STUDENT, is_log_concave
-from .sites import CONVERGED, FAILED, MOVING, NO_MODE, Sites, guess, place
+from .sites import CONVERGED, FAILED, MOVING, Sites, guess, place
 
 TOLERANCE = 1e-8
 LAST_STEP = 3e-5
@@ -87,15 +87,40 @@ def _has_true_weight(sites: Sites, i: int) -> bool:
     return sites.family[i] == STUDENT and sites.weight[i] == sites.curvature[i]
 
 
+@inline
+def _may_run_off(sites: Sites, i: int) -> bool:
+    """Say whether an observation may have no mode. Heavy tails always have one, however little an outlier weighs."""
+    return sites.family[i] != ABSENT and sites.family[i] != STUDENT
+
+
+@inline
+def _gain(sites: Sites, i: int, step: float) -> float:
+    """Return about how much a step changes a log-likelihood. Far out in a heavy tail, only the slope shows that."""
+    by_weight = abs(sites.weight[i]) * min(step * step, sites.unit[i] ** 2)
+    return by_weight if is_log_concave(sites.family[i]) else by_weight + abs(sites.slope[i] * step)
+
+
+@kernel
+def _hold_back(sites: Sites) -> None:
+    """Leave out the observations whose signals are running off to infinity, where they would have no weight."""
+    for i in range(sites.count):
+        if _may_run_off(sites, i) and abs(sites.step[i]) > SURE_STEP * sites.unit[i]:
+            sites.family[i], sites.runaway[i] = ABSENT, math.copysign(1.0, sites.slope[i])
+    sites.held_back, sites.anchored = True, False
+
+
 @entry
 def newton(sites: Sites) -> int:
     """Judge the step from the points to the targets, and unless that is the end of it, take it."""
-    change, gain, is_quadratic = 0.0, 0.0, True
+    change, run, gain, is_quadratic = 0.0, 0.0, 0.0, True
     for i in range(sites.count):
         if sites.family[i] != ABSENT:
             sites.step[i] = step = sites.target[i] - sites.point[i]
-            change = max(change, (abs(step) - 10.0 * EPSILON * abs(sites.point[i])) / sites.unit[i])
-            gain += sites.weight[i] * min(step * step, sites.unit[i] ** 2) + 0.0 * step
+            length = (abs(step) - 10.0 * EPSILON * abs(sites.point[i])) / sites.unit[i]
+            change = max(change, length)
+            if _may_run_off(sites, i) and sites.slope[i] * step >= 0.0:  # An outlier that is pulled back goes downhill.
+                run = max(run, length)
+            gain += _gain(sites, i, step) + 0.0 * step
             is_quadratic &= is_log_concave(sites.family[i]) or _has_true_weight(sites, i)
     if not math.isfinite(gain):
         return FAILED
@@ -104,8 +129,9 @@ def newton(sites: Sites) -> int:
     ):
         return CONVERGED
     no_gain = min(NO_GAIN * 2.0 ** min(max(sites.iterations - LONGEST_RUN, 0), 60), LITTLE_GAIN)
-    if sites.diffuse and gain < no_gain and change > RUNNING:
-        return NO_MODE
+    if sites.diffuse and gain < no_gain and run > RUNNING:
+        _hold_back(sites)
+        return MOVING
     sites.change, sites.iterations, sites.floored = change, sites.iterations + 1, False
     if change < NEAR or sites.iterations > PATIENCE:
         sites.caution = min(
@@ -116,12 +142,3 @@ def newton(sites: Sites) -> int:
     else:
         _approach(sites)
     return CONVERGED if change < LAST_STEP and is_quadratic else MOVING
-
-
-@entry
-def hold_back(sites: Sites) -> None:
-    """Leave out the observations whose signals are running off to infinity, where they would have no weight."""
-    for i in range(sites.count):
-        if sites.family[i] != ABSENT and abs(sites.step[i]) > SURE_STEP * sites.unit[i]:
-            sites.family[i] = ABSENT
-    sites.anchored = False

@@ -14,7 +14,7 @@ from .._compiled.views import Integers, Vector
 from . import families
 from .families import OWN, STUDENT
 
-MOVING, CONVERGED, NO_MODE, FAILED = 0, 1, 2, 3
+MOVING, CONVERGED, FAILED = range(3)
 """Where an iteration stands."""
 LEAST_WEIGHT, LEAST_OF_ALL = 1e-150, 1e-305
 """A site's variance must be a number. The first is in its own unit, and the second is for the largest units."""
@@ -68,6 +68,10 @@ class Sites(Struct):
     iterations: int
     # For Newton's method.
     diffuse: bool
+    """Whether some state has no prior, so that the posterior may have no mode."""
+    held_back: bool
+    runaway: Vector
+    """Whether any site has been left out for that reason; and for each that has, the way its signal runs, as ±1."""
     anchored: bool
     """Whether some state has the points as its signals, so that the log-posterior there is known."""
     pull: Vector

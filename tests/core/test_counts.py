@@ -1,6 +1,7 @@
 """Laplace and moment-matching updates, against dense Newton solves, quadrature and KFAS."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -203,6 +204,32 @@ def test_student_t_finds_the_better_of_two_modes(verb, z):
     run = verb([z], Model(models.Level(1.0), observe.StudentT(4.0, 0.05), Gaussian(0.0, 1.0)))
     assert run.mean.item() == pytest.approx(best, abs=1e-4)
     assert 0 < run.cov.item() < np.inf
+
+
+def student_by_hand(derivatives, **H):
+    functions = [
+        lambda y, s: math.log(3 / 8) - 2.5 * math.log1p((y - s) ** 2 / 4),
+        lambda y, s: 5 * (y - s) / (4 + (y - s) ** 2),
+        lambda y, s: -5 * (4 - (y - s) ** 2) / (4 + (y - s) ** 2) ** 2,
+    ]
+    return observe.Custom(*functions[: 1 + derivatives], **H)
+
+
+@verbs
+@pytest.mark.parametrize("far", [1e7, 1e9, 1e15, 1e20])
+@pytest.mark.parametrize("q", [0.1, 100.0])
+@pytest.mark.parametrize(
+    "sensor", [partial(observe.StudentT, 4.0, 1.0), partial(student_by_hand, 0), partial(student_by_hand, 2)]
+)
+def test_a_wild_reading_is_counted_while_another_state_is_diffuse(verb, far, q, sensor):
+    """So far out it moves nothing, and adds just its own density."""
+    model = Model(models.Linear(np.eye(2), q), [sensor(H=[[1, 0]]), observe.Normal(1.0, H=[[0, 1]])])
+    y = np.array([[0, np.nan], [0.3, np.nan], [np.nan, np.nan], [0.1, np.nan], [0, 1.0], [0.2, 1.1]])
+    without = verb(y, model)
+    y[2, 0] = far
+    run = verb(y, model)
+    assert run.loglik == pytest.approx(without.loglik + stats.t.logpdf(far, 4), abs=1e-4)
+    assert_allclose(run.mean[3:], without.mean[3:], atol=1e-4)
 
 
 def test_results_on_the_scale_of_the_counts(coal):

@@ -6,14 +6,13 @@ from ..._compiled.jit import entry, inline
 from ..._compiled.structs import Struct
 from ..._compiled.views import Matrix, Vector, as_matrix, given, nothing
 from ...kernels import status
-from ...kernels.families import ABSENT, STUDENT
 from ...kernels.filter import filter_rows, restart
 from ...kernels.laplace import take_series
 from ...kernels.moments import match_moments
-from ...kernels.newton import NEARER, begin, hold_back, newton
+from ...kernels.newton import NEARER, begin, newton
 from ...kernels.packing import DIFFUSE
 from ...kernels.scratch import Scratch
-from ...kernels.sites import CONVERGED, FAILED, MOVING, NO_MODE
+from ...kernels.sites import CONVERGED, MOVING
 from ...kernels.smoother import Backward, begin_backward, smooth_rows
 
 MOST_STEPS = 200
@@ -53,12 +52,11 @@ def _respond(climb: Climb, prior: Vector, start: int, stop: int) -> bool:
 def begin_climb(climb: Climb, prior: Vector, start: int, stop: int) -> bool:
     """Place the sites of those rows where the search starts, and say whether their observations are possible."""
     sites, m = climb.scratch.sensors.sites, climb.scratch.sensors.m
-    sites.first_row, sites.count, sites.diffuse = start, (stop - start) * m, False
+    sites.first_row, sites.count, sites.diffuse = start, (stop - start) * m, prior[DIFFUSE] > 0
     if take_series(climb.scratch, stop - start) != status.DONE:
         return False
     for i in range(sites.count):
         sites.target[i] = climb.guesses[start + i // m, i % m] if given(climb.guesses) else math.nan
-        sites.diffuse |= prior[DIFFUSE] > 0 and sites.family[i] != ABSENT and sites.family[i] != STUDENT
     begin(sites, False)
     climb.backward.signal.mean = as_matrix(sites.target, m)[-start:]
     return True
@@ -77,16 +75,11 @@ def propagate(climb: Climb, prior: Vector, start: int, stop: int) -> bool:
 
 
 @entry
-def find_mode(climb: Climb, prior: Vector, start: int, stop: int) -> int:
-    """Fix the sites of those rows at their mode. Return `CONVERGED`, `FAILED`, or `NO_MODE` if some are held back."""
-    sites, outcome = climb.scratch.sensors.sites, CONVERGED
+def find_mode(climb: Climb, prior: Vector, start: int, stop: int) -> bool:
+    """Fix the sites of those rows at their mode, holding back any that have none. Say whether that succeeded."""
+    sites, verdict = climb.scratch.sensors.sites, MOVING
     if not begin_climb(climb, prior, start, stop):
-        return FAILED
-    while sites.iterations < MOST_STEPS and _respond(climb, prior, start, stop):
+        return False
+    while verdict == MOVING and sites.iterations < MOST_STEPS and _respond(climb, prior, start, stop):
         verdict = newton(sites)
-        if verdict == NO_MODE:
-            hold_back(sites)
-            outcome = NO_MODE
-        elif verdict != MOVING:
-            return FAILED if verdict == FAILED else outcome
-    return FAILED
+    return verdict == CONVERGED

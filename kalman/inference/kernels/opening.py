@@ -15,7 +15,6 @@ from ...kernels.filter import conclude, filter_rows, pack_prior, replace_belief,
 from ...kernels.least_squares import WELL_CONDITIONED, collapse_if_safe, solve
 from ...kernels.packing import DIFFUSE, DUE, LOGLIK
 from ...kernels.scratch import Scratch
-from ...kernels.sites import FAILED, NO_MODE
 from ...kernels.stream import NEVER
 from .modes import Climb, find_mode
 
@@ -120,13 +119,13 @@ def _begin(opening: Progress, scratch: Scratch) -> None:
 def _solve(opening: Progress, scratch: Scratch) -> bool:
     """Give the filter the belief at the joint mode of the opening's rows, and say whether that succeeded."""
     solver = opening.climb.scratch
-    found = find_mode(opening.climb, opening.start, opening.first, scratch.t)
+    is_found = find_mode(opening.climb, opening.start, opening.first, scratch.t)
     restart(solver, opening.start, opening.first, False)
     solver.records.end = 0
-    if found == FAILED or filter_rows(solver, scratch.t) != status.DONE:
+    if not is_found or filter_rows(solver, scratch.t) != status.DONE:
         return False
     conclude_solution(solver, scratch, opening.start, opening.better)
-    opening.solved, opening.waiting = opening.updates, found == NO_MODE
+    opening.solved, opening.waiting = opening.updates, solver.sensors.sites.held_back
     return replace_belief(scratch, opening.better) == status.DONE
 
 

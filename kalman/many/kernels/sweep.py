@@ -14,7 +14,6 @@ from ...kernels.filter import conclude, filter_rows, restart
 from ...kernels.outputs import Output
 from ...kernels.packing import HEADER, packed_size
 from ...kernels.scratch import Scratch
-from ...kernels.sites import CONVERGED
 from ...kernels.smoother import Backward, begin_backward, smooth_rows
 from .means import Group, begin, conclude_means, filter_means, smooth_means
 
@@ -102,10 +101,11 @@ def _filter_alone(sweep: Sweep, prior: Vector, start: int, stop: int) -> bool:
     """Filter the series in those rows, and say whether that succeeded."""
     scratch = sweep.scratch
     scratch.sensors.y, scratch.transition.u, scratch.stalls = sweep.group.y, sweep.group.u, 0
-    if given(sweep.climb) and find_mode(sweep.climb, prior, start, stop) != CONVERGED:
-        return False
-    if given(sweep.climb) and sweep.climb.matches_moments and not propagate(sweep.climb, prior, start, stop):
-        return False
+    if given(sweep.climb):
+        if not find_mode(sweep.climb, prior, start, stop) or scratch.sensors.sites.held_back:
+            return False
+        if sweep.climb.matches_moments and not propagate(sweep.climb, prior, start, stop):
+            return False
     if given(sweep.sites):
         write_sites(sweep.sites[start * scratch.sensors.m :], scratch.sensors.sites)
     restart(scratch, prior, start, sweep.group.started != 0)

@@ -11,7 +11,7 @@ from ...inference.kernels.modes import begin_climb
 from ...kernels import status
 from ...kernels.filter import conclude, filter_rows, restart
 from ...kernels.newton import PATIENCE, newton
-from ...kernels.sites import CONVERGED, MOVING
+from ...kernels.sites import CONVERGED, FAILED
 from ...kernels.smoother import Backward, begin_backward, smooth_rows
 from ...kernels.team import Member, Team, begin_team_backward, filter_team, put_member, smooth_team, take_member
 from .sweep import Sweep
@@ -98,10 +98,10 @@ def _find_modes(sweep: Sweep, team: Team, series: Integers) -> bool:
         member = team.leader
         for w in range(LANES):
             verdict = newton(member.sites) if is_moving >> w & 1 else CONVERGED
+            if verdict == FAILED or member.sites.held_back:
+                return False
             if verdict == CONVERGED:
                 is_moving &= ~(1 << w)
-            elif verdict != MOVING:
-                return False
             member.sites.scoring, member = verdict == CONVERGED, member.next
         if not is_moving:
             return True
