@@ -19,6 +19,7 @@ Mask = NDArray[np.bool_]
 _DOUBLE = np.dtype(float)
 MOST_STATES = 2_000
 MOST_SENSORS = 100_000
+MOST_ROWS = 1_000_000_000
 
 
 def row_error(row: int, cause: str, kind: type[Exception] = ValueError) -> Exception:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
 import numpy as np
 
-from .arrays import Array, whole
+from .arrays import MOST_ROWS, Array, whole
 from .data import inputs
 from .data.dataset import Data, Dataset
 from .hints import GateLike, Labels, MethodLike, Observations, Seed, Values, VerbKeywords
@@ -215,7 +215,7 @@ def simulate(
     from .inference import simulation
 
     model = checked_model(model, rows)
-    steps = whole(np.size(times) if steps is None and times is not None else steps, "steps", 0, 1e9)
+    steps = whole(np.size(times) if steps is None and times is not None else steps, "steps", 0, MOST_ROWS)
     data = inputs.gather(np.empty(steps), model, times, u, None, rows).items[0]
     data.series.y = np.full((steps, width_of(model, data.series.rows)), np.nan)
     return Simulation(*simulation.simulate(Job(model, data.series), np.random.default_rng(rng)))

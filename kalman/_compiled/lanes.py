@@ -182,10 +182,8 @@ def load_member(typing: Any, vector: Any, at: Any, w: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = _address(context, builder, args[0], builder.mul(args[1], _WORD(LANES)), LANES * LANES)
-        first, lanes = (
-            builder.gep(builder.bitcast(first, _DOUBLE.as_pointer()), [args[2]]),
-            ir.VectorType(_DOUBLE, LANES)(None),
-        )
+        first = builder.gep(builder.bitcast(first, _DOUBLE.as_pointer()), [args[2]])
+        lanes = ir.VectorType(_DOUBLE, LANES)(None)
         for k in range(LANES):
             lanes = builder.insert_element(lanes, builder.load(builder.gep(first, [_WORD(k * LANES)])), _INT(k))
         return lanes

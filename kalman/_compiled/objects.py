@@ -81,10 +81,8 @@ def _api(name: str, result: Any, *parameters: Any) -> Any:
 
 dict_size, _dict_item = _api("PyDict_Size", _WORD, _POINTER), _api("PyDict_GetItem", _POINTER, _POINTER, _POINTER)
 _list_item, _tuple_item = (_api(f"Py{kind}_GetItem", _POINTER, _POINTER, _WORD) for kind in ("List", "Tuple"))
-_sequence_size, _clipped = (
-    _api("PySequence_Size", _WORD, _POINTER),
-    _api("PyNumber_AsSsize_t", _WORD, _POINTER, _POINTER),
-)
+_sequence_size = _api("PySequence_Size", _WORD, _POINTER)
+_clipped = _api("PyNumber_AsSsize_t", _WORD, _POINTER, _POINTER)
 
 
 @inline

@@ -97,10 +97,8 @@ def _unbox_view(view: View, array: Any, c: Any) -> Any:
             words.append(
                 builder.select(builder.icmp_signed(">", length, _WORD(1)), builder.ashr(stride, _WORD(3)), _WORD(0))
             )
-            reach, is_reversed = (
-                builder.mul(builder.sub(length, _WORD(1)), stride),
-                builder.icmp_signed("<", stride, _WORD(0)),
-            )
+            reach = builder.mul(builder.sub(length, _WORD(1)), stride)
+            is_reversed = builder.icmp_signed("<", stride, _WORD(0))
             low = builder.select(is_reversed, builder.add(low, reach), low)
             high = builder.select(is_reversed, high, builder.add(high, reach))
         first = builder.bitcast(data, c.context.get_value_type(view.element).as_pointer())

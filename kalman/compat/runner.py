@@ -158,7 +158,7 @@ class FilterpyRunner(Runner):
         method, structure = choose(job.method, True), self.structure
         if job.method in ("iterated", "laplace") or method.moments:
             raise ValueError(f"filterpy cannot do this job: it has no method like {job.method!r}")
-        is_linear = not (structure.nonlinear or self.measurement.is_nonlinear)
+        is_linear = not self.measurement.needs_linearising
         self.points: Unscented | None = None if is_linear and job.method is None else method.points
         is_plain = is_linear and job.method is None and not (self.angles.any() or structure.angles.any())
         return LINEAR if is_plain else UNSCENTED if self.points else EXTENDED

@@ -10,10 +10,10 @@ from scipy import special
 from ..angles import difference
 from ..arrays import Array, floats
 from ..inference.gates import gates_of
-from ..inference.job import Job, screened
+from ..inference.job import Job, with_verdict
 from ..pickling import register_classes
 from ..results.estimate import Estimate
-from ..results.quantities import squared_distances
+from ..results.quantities import squared_distances, standardised
 from ..results.text import Text
 from . import residuals as statistics
 from .advice import Advice
@@ -138,14 +138,14 @@ def _residuals(estimate: Any, job: Job) -> tuple[Array, Array]:
     if readout.measurement.is_gaussian:
         predicted = estimate.output("predicted_signal", True)
         errors = difference(y, predicted.mean, readout.angles)
-        return statistics.standardised(errors, readout.covariance(*predicted, True))
+        return standardised(errors, readout.covariance(*predicted, True))
     # At low counts a mode lies above the mean, which would look like a bias in the model.
     job = job._replace(method=job.method or "moments")
     filtered = Estimate(job, estimate._data)
     predicted, marginal = filtered.output("predicted_signal", True), filtered.marginal("predicted_signal")
     residuals = statistics.quantile_residuals(y, readout, marginal)
     with np.errstate(all="ignore"):
-        _, correlation = statistics.standardised(residuals, readout.covariance(*predicted, True, marginal))
+        _, correlation = standardised(residuals, readout.covariance(*predicted, True, marginal))
     diagonal = np.arange(y.shape[1])
     correlation[:, diagonal, diagonal] = np.isfinite(residuals)  # Even where y has no finite variance.
     return residuals, correlation
@@ -233,7 +233,7 @@ def _event_findings(estimate: Any, outliers: list[Event], breaks: list[Event]) -
 def diagnose(estimate: Any, truth: Any = None) -> Diagnosis:
     """Check an estimate's model against the data, and against the true states, shape (T, n), if they are known."""
     job, readout, rejected = estimate._job, estimate.readout, estimate._outcome.rejected
-    ungated, alpha = screened(job, rejected, None)._replace(smooth=False, start=None), FALSE_ALARMS / CHECKS
+    ungated, alpha = with_verdict(job, rejected, None)._replace(smooth=False, start=None), FALSE_ALARMS / CHECKS
     residuals, innovations = _innovations(estimate, ungated)
     cleaned, events = _events(estimate, ungated, alpha)
     # One wild value would fail most of the other checks, so they are made with the events allowed for.

@@ -5,6 +5,7 @@ from scipy.special import ndtri, stdtrit
 
 from ..arrays import Array
 from ..inference.predictive import Marginal, Readout
+from ..results.quantities import standardised
 
 SEED = 0x9E3779B97F4A7C15
 """Not one that simulated data are likely to share."""
@@ -12,18 +13,6 @@ NEAR_ONE = 1.2
 """A spread of residuals up to this is taken as known, and a larger one as estimated."""
 REDUNDANT = 1e-10
 """An error with less than this share of its variance left, given the others, is put down to rounding in them."""
-
-
-def standardised(errors: Array, cov: Array) -> tuple[Array, Array]:
-    """Return errors (T, k) in units of their standard deviations, and their correlation matrices.
-
-    An error that is missing, undetermined or without variance becomes NaN, and its correlations zero.
-    """
-    variances = np.diagonal(cov, axis1=1, axis2=2)
-    used = np.isfinite(errors) & np.isfinite(variances) & (variances > 0)
-    stds = np.sqrt(np.where(used, variances, 1.0))
-    correlation = np.where(used[:, :, None] & used[:, None], cov, 0.0) / stds[:, :, None] / stds[:, None]
-    return np.where(used, errors / stds, np.nan), correlation
 
 
 def whiten(errors: Array, cov: Array) -> Array:

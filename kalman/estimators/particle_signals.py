@@ -9,9 +9,9 @@ import numpy as np
 from ..arrays import Array, at
 from ..inference.mixtures import centred, moments_of
 from ..inference.predictive import Readout, normal_quantile
+from ..inference.quantiles import least_reaching, quantile_given
 from ..pickling import register_classes
 from ..results.quantities import Expected, Quantity
-from .bisection import least_reaching
 
 SCORES = np.linspace(-4.5, 4.5, 361)
 """The normal scores at which quantiles are kept. Each stands for at most 1% of the weight."""
@@ -59,16 +59,14 @@ class Summary(NamedTuple):
 
 
 def quantile_of_y(readout: Readout, signal: Summary, probability: float) -> Array:
-    """Return the least y with that probability at or below it, by bisection on the mixture over the signals."""
+    """Return the least y with that probability at or below it, in the mixture over the signals."""
     tails = probability / 2, (1 + probability) / 2
     ends = np.stack([signal.quantile(tail) for tail in tails], axis=-1)
 
     def of_sensor(sensor: Any, span: slice) -> Array:
         size = readout.sizes[:, span, None].clip(np.finfo(float).tiny)
-        given, at_ends = sensor.given(signal.quantiles[:, span], size), sensor.given(ends[:, span], size)
-        # scipy finds no quantile for counts above about 1e11, whose noise is far within a factor of two.
-        bounds = np.concatenate([at_ends.ppf(tail) for tail in tails], axis=-1)
-        bounds = np.where(np.isnan(bounds), np.tile(at_ends.mean(), 2) * [0.5, 0.5, 2, 2], bounds)
+        given = sensor.given(signal.quantiles[:, span], size)
+        bounds = np.concatenate([quantile_given(sensor, ends[:, span], size, tail) for tail in tails], axis=-1)
         low, high, discrete = bounds.min(axis=-1), bounds.max(axis=-1), readout.discrete[span]
         return least_reaching(probability, lambda y: given.cdf(y[..., None]) @ WEIGHTS, low, high, discrete)
 

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..angles import difference
-from ..arrays import Array, whole
+from ..arrays import Array
 from ..data.dataset import Data, Dataset
-from ..data.horizon import future
-from ..hints import Duration, Observations, Seed, Values
+from ..hints import Seed, Values
 from ..inference import simulation
-from ..inference.infer import REPRODUCED
+from ..inference.infer import require_reproduced
 from ..inference.job import Job, Moments, Outcome
 from ..inference.marginals import NARROW
 from ..inference.mixtures import Found, mixture
 from ..inference.origins import origins_of
 from ..inference.predictive import Marginal, Readout
+from ..inference.quantiles import least_reaching
 from ..inference.transforms import transformed
 from ..lazy import cached_property
 from ..many import batch
@@ -32,7 +32,6 @@ from ..model.model import Model
 from ..pickling import register_classes
 from ..results.estimate import Estimate
 from ..results.quantities import Expected, Innovation, Quantity, tails
-from .bisection import least_reaching
 from .clouds import Row
 from .mode_draws import draw_forecast
 from .mode_signals import ModeSignal, last_observed_variance, require_narrow, shaped_by
@@ -60,8 +59,7 @@ class _Replayed(Estimate):
 
     def _replay(self, *watchers: Any) -> Found:
         details = self._recipe.run(self._job, self._start, True, *watchers)
-        if abs(details.loglik - self._found.loglik) > REPRODUCED * (len(self) + abs(details.loglik)):
-            raise ValueError("the model's functions no longer give what they did when this estimate was made")
+        require_reproduced(self._found.loglik, details.loglik, len(self))
         return details
 
     def output(self, name: str, full: bool) -> Moments:
@@ -71,19 +69,8 @@ class _Replayed(Estimate):
     def output_mean(self, name: str) -> Array:
         return self._details.outputs[name].mean
 
-    def forecast(
-        self,
-        steps: int | None = None,
-        *,
-        times: Values | None = None,
-        dt: Duration | Values | None = None,
-        u: Observations | None = None,
-        **rows: Any,
-    ) -> Estimate:
-        """Carry all the modes, or all the members, forward. The arguments are those of `Estimate.forecast`."""
-        if not len(self):
-            raise ValueError("there is nothing to forecast from, because the series has no rows")
-        data = future(self._data, whole(steps, "steps", 0, 1e9) if times is None else steps, times, dt, u, rows)
+    def _carried(self, data: Data) -> Estimate:
+        """Carry all the modes, or all the members, forward."""
         job = self._job._replace(series=data.series, smooth=False, start=self._outcome.last)
         ahead = type(self)(self._recipe, job, data, self._found.end)
         if self.readout.is_skewed.any():
@@ -271,7 +258,7 @@ class ModesEstimate(_Replayed):
         return draw_forecast(self._recipe, self._job, start, n, rng)
 
     def _quantile(self, probability: float) -> Array:
-        """Bisect between the least and the greatest of the modes' own quantiles."""
+        """Search between the least and the greatest of the modes' own quantiles."""
         (weights, modes), centre = self._modes("signal"), self._details.outputs["signal"].mean
         each, in_degrees = [], self.readout.response(centre) if self.readout.maps else centre
         for readout, own, cov in modes:

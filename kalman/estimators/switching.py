@@ -15,7 +15,7 @@ from ..inference.laplace_smoother import LaplaceSmoother
 from ..inference.layout import backward_blueprint
 from ..inference.mixtures import Found, mixture
 from ..inference.origins import model_at
-from ..inference.passes import new_output
+from ..inference.passes import keep_output
 from ..inference.series import Series
 from ..inference.system import System, has_unknowns, needs_prior, snapshot
 from ..kernels import newton
@@ -240,18 +240,18 @@ class Switching:
 
 def _has_sites_to_revise(engines: list[Engine]) -> bool:
     """Say whether linear models take Laplace's method to log-concave likelihoods, whose posterior has one peak."""
-    families = [family for engine in engines for family in engine.channel.measurement.families]
+    measurements = [engine.channel.measurement for engine in engines]
     return not (
-        all(family.is_gaussian for family in families)
-        or any(family.has_heavy_tails or family.is_own for family in families)
-        or any(engine.functions or engine.channel.functions or engine.channel.method.moments for engine in engines)
+        all(each.is_gaussian for each in measurements)
+        or any(each.may_have_many_modes or each.needs_linearising for each in measurements)
+        or any(engine.channel.method.moments for engine in engines)
     )
 
 
 def _pass(engines: list[Engine], bank: ModeBank, smooth: bool, wanted: tuple[str, ...]) -> Found:
     """Filter or smooth once. The wanted outputs of each mode are among the extras."""
     bank.probabilities, bank.predicted_probabilities = np.empty((2, engines[0].rows, bank.count))
-    each = {name: [_keep(engine, name) for engine in engines] for name in wanted}
+    each = {name: [keep_output(engine, name, True) for engine in engines] for name in wanted}
     unmixing = _unmixing(engines, bank) if smooth else None
     _forward(engines, bank)
     for engine in engines:
@@ -292,13 +292,6 @@ def _unmixing(engines: list[Engine], bank: ModeBank) -> Unmixing:
         each.backward.signal = scratch.signal
         each.mode, each.next, unmixing.first, mode = mode, unmixing.first, each, mode.next
     return unmixing
-
-
-def _keep(engine: Engine, name: str) -> Moments:
-    """Have an engine write one of its outputs, and return where."""
-    output, moments = new_output(engine, name, engine.rows, True)
-    setattr(engine.scratch, name, output)
-    return moments
 
 
 def _mixed(each: dict[str, Any], bank: ModeBank, signal_angles: Any) -> dict[str, Moments]:

@@ -68,11 +68,9 @@ class Chain:
         self._scaled: dict[int, Any] = {}
         """For each variance that has been tried, the entries of the tables that are proportional to it, or None."""
         self.moving: Any
-        self.moving, self._has_affine, self._identity = (
-            self.slopes.any(axis=1),
-            not self.curved.all(),
-            np.eye(space.size),
-        )
+        self.moving = self.slopes.any(axis=1)
+        self._has_affine = not self.curved.all()
+        self._identity = np.eye(space.size)
 
     def _span(self, place: int) -> slice:
         return self.tables.parts[place].span if place < len(self.tables.parts) else slice(0)

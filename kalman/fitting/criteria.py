@@ -147,9 +147,7 @@ class Criteria:
         parts = [part for part in structure.parts if isinstance(original(part.dynamics), Regression)]
         if not parts or len(self.data) > 1:
             return {}
-        (mean, cov), names = (
-            passes.run(Job(self.model, self.data[0], True, self.method), ("state",)).outputs["state"],
-            structure.names,
-        )
+        mean, cov = passes.run(Job(self.model, self.data[0], True, self.method), ("state",)).outputs["state"]
+        names = structure.names
         states = [i for part in parts for i in range(part.span.start, part.span.stop)]
         return {names[i]: (float(mean[-1, i]), math.sqrt(cov[-1, i, i])) for i in states}

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data.steps import shortest_step_of
 from ..inference.hindsight import judge
-from ..inference.job import Job, has_hindsight, screened
+from ..inference.job import Job, has_hindsight, with_verdict
 from ..inference.laplace_smoother import NoModeError, SearchError
 from ..inference.series import Series
 from ..model.model import Model
@@ -104,7 +104,7 @@ def _search(parameterised: ParameterisedModel, data: list[Series], method: Any, 
 def _judged(model: Model, data: list[Series], method: Any, gate: Any) -> list[Series]:
     """Return the series less what a smoother would reject, and with the jumps that it would find."""
     jobs = [Job(model, series, True, method, gate) for series in data]
-    return [screened(job, *judge(job)).series if has_hindsight(job) else job.series for job in jobs]
+    return [with_verdict(job, *judge(job)).series if has_hindsight(job) else job.series for job in jobs]
 
 
 def _verdict(data: list[Series]) -> list[tuple[bytes, Any]]:

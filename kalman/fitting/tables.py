@@ -71,7 +71,7 @@ class Tables:
         system, rows, m = system_of(model), data[0].rows, data[0].y.shape[1]
         structure, measurement, n = system.structure, system.measurement(rows, m), system.n
         self.parts, self.spans, self.steps = structure.parts, measurement.spans, _distinct_steps(data)
-        if structure.nonlinear or measurement.is_nonlinear or "Q" in rows or (structure.rows and len(self.steps) > 1):
+        if measurement.needs_linearising or "Q" in rows or (structure.rows and len(self.steps) > 1):
             raise Inexact
         self.one, self.has_prior = 1 + int(self.steps.searchsorted(1.0)), model.prior is not None
         self.has_rows, self.diffuse = bool(structure.rows), SquareRoot.unpacked(system.start).diffuse

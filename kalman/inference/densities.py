@@ -17,6 +17,12 @@ from .callbacks import Callback, compile_hook
 
 FIRST_STEP = 0.02
 """Where the search for a step starts. It suits a signal on the scale of a logarithm."""
+AGREEMENT, ROUNDING = 3e-4, 1e-13
+"""A step is short enough if twice it gives the same curvature to this share, give or take this share of the value."""
+CLEAR = 1e-7
+"""A second difference that is a smaller share of the value has lost half its digits, so a longer step is tried."""
+SHORTEST, EXTREME = 1e-12, 1e100
+"""No step is shortened below this share of the signal, nor taken beyond a size whose square is safely a double."""
 
 
 @register_jitable
@@ -26,17 +32,18 @@ def _stencil(logpdf: Any, y: float, x: float, value: float, h: float) -> tuple[f
     far_up, far_down = logpdf(y, x + 2 * h) - value, logpdf(y, x - 2 * h) - value
     near, far = up + down, (far_up + far_down) / 4
     slope = (8 * (up - down) - (far_up - far_down)) / (12 * h)
-    return slope, (far - 4 * near) / (3 * h * h), abs(near), abs(far - near) <= 3e-4 * abs(near) + 1e-13 * abs(value)
+    is_short = abs(far - near) <= AGREEMENT * abs(near) + ROUNDING * abs(value)
+    return slope, (far - 4 * near) / (3 * h * h), abs(near), is_short
 
 
 @register_jitable
 def _differentiate(logpdf: Any, y: float, x: float, value: float, h: float) -> tuple[float, float, float]:
     """Return the slope, the weight, and a step that is short beside the density's scale but clear of rounding."""
     slope, weight, second, is_short = _stencil(logpdf, y, x, value, h)
-    while not is_short and h > 1e-12 * abs(x) + 1e-100:
+    while not is_short and h > SHORTEST * abs(x) + 1 / EXTREME:
         h /= 4
         slope, weight, second, is_short = _stencil(logpdf, y, x, value, h)
-    while second <= 1e-7 * abs(value) and h < 1e100:
+    while second <= CLEAR * abs(value) and h < EXTREME:
         longer = _stencil(logpdf, y, x, value, 4 * h)
         if not (longer[3] and math.isfinite(longer[2])):
             break
@@ -106,5 +113,8 @@ class Densities:
     def failure(self) -> Exception:
         """Return what went wrong in the last call."""
         errors = list(filter(None, map(Callback.failure, self._callbacks)))
-        self.call.step, self.call.failed = FIRST_STEP, False
+        if self.call.is_misshapen:
+            cause = f"at the mode for y = {self.call.y:g} it is not smooth (as with abs), or has no curvature"
+            errors = [ValueError(f"{cause}. Give it a rounded peak, as Huber's has, or use a ParticleFilter")]
+        self.call.step, self.call.failed, self.call.is_misshapen = FIRST_STEP, False, False
         return errors[0] if errors else ValueError(f"it failed, or was not finite and smooth, for y = {self.call.y:g}")

@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays import Array
 from . import passes
 from .deletion import deletion_nis
-from .job import Job, Moments, screened
+from .job import Job, Moments, with_verdict
 from .streaks import Streaks
 
 MOST_ROUNDS = 50
@@ -90,7 +90,7 @@ class Review:
         self.is_gated, self.is_diffuse = gate.rejects == 1, engine.layout.diffuse
         thresholds = np.where(self.is_gated[:, None], gate.thresholds, np.inf)
         self.thresholds = thresholds[range(len(thresholds)), np.add.reduceat(self.seen, self.firsts, axis=1).clip(1)]
-        self.is_exact = measurement.is_gaussian and not (measurement.is_nonlinear or measurement.structure.nonlinear)
+        self.is_exact = measurement.is_gaussian and not measurement.needs_linearising
 
     def verdict(self, failed: Any, in_streaks: Any) -> Any:
         """Return the elements of y to reject, from those that failed the filter and those that `Streaks` took out."""
@@ -125,7 +125,7 @@ class Review:
     def _excess(self, rows: Any, bounds: Any, rejected: Any) -> tuple[Array, Any]:
         """Return the deletion NIS of the series in those rows, in thresholds, and which of them could be smoothed."""
         job = self.job._replace(series=self.job.series[rows])
-        without = screened(job, rejected[:, self.sensor_of], None if self.jumps is None else self.jumps[rows])
+        without = with_verdict(job, rejected[:, self.sensor_of], None if self.jumps is None else self.jumps[rows])
         signal, is_found = self.smooth(without, bounds, len(self.sensor_of) > len(self.firsts))
         return deletion_nis(job, signal, ~rejected) / self.thresholds[rows], is_found
 

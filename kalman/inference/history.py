@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Mask
 from ..kernels import history as log
-from ..kernels.families import GAUSSIAN, OWN
+from ..kernels.families import GAUSSIAN, SITES
 from ..kernels.sensors import SensorValues
 from ..model.dynamics import Dynamics
 from ..model.model import Model
@@ -57,11 +57,21 @@ class Log:
         return [*self.closed, Block(self.start, self.history.rows[:count])]
 
 
+def is_move(rows: Array) -> Mask:
+    """Mark the rows of a log that are predictions."""
+    return np.isin(rows[:, log.KIND], (log.NEW_MOVE, log.SAME_MOVE))
+
+
+def is_reading(rows: Array) -> Mask:
+    """Mark those that are observations."""
+    return np.isin(rows[:, log.KIND], (GAUSSIAN, *SITES))
+
+
 def checked_rows(rows: Array, n: int) -> Array:
     """Return a block's rows, which may have come from a damaged file."""
     kinds = rows[:, log.KIND] if rows.shape[1] == log.VECTOR + n else np.full(1, np.nan)
     matrix_rows = (np.flatnonzero(kinds == log.NEW_MOVE)[:, None] + np.arange(1, 2 * n + 1)).ravel()
-    is_known = np.isin(kinds, [log.NEW_MOVE, log.SAME_MOVE, log.MATRIX_ROW, *range(GAUSSIAN, OWN + 1)]).all()
+    is_known = np.isin(kinds, [log.NEW_MOVE, log.SAME_MOVE, log.MATRIX_ROW, GAUSSIAN, *SITES]).all()
     if not (is_known and np.array_equal(matrix_rows, np.flatnonzero(kinds == log.MATRIX_ROW))):
         raise ValueError(f"the log is not one of {n} states")
     return rows
@@ -78,18 +88,15 @@ class _Moves(Dynamics):
 class _Scalars:
     """The measurement model of a log: one element, whose family may change from row to row."""
 
-    is_gaussian = is_nonlinear = sees_only_directions = False
+    is_gaussian = is_nonlinear = needs_linearising = sees_only_directions = False
     families = ()
 
     def __init__(self, rows: Array, own: list[Observation]) -> None:
-        self.own, column = own, {k: rows[:, k, None].copy() for k in range(log.VECTOR)}
-        self._values = SensorValues(H=rows[:, None, log.VECTOR :].copy(), offset=column[log.OFFSET], varying=True)
-        self._values.variance, self._values.size, self._values.shape = (
-            column[log.SIZE],
-            column[log.SIZE],
-            column[log.SHAPE],
-        )
-        self._values.family, self._values.what_varies = np.maximum(column[log.KIND], GAUSSIAN).astype(np.int64), ""
+        offset, size, shape = (rows[:, k, None].copy() for k in (log.OFFSET, log.SIZE, log.SHAPE))
+        self._values = SensorValues(offset=offset, variance=size, size=size, shape=shape, varying=True, what_varies="")
+        self._values.H = rows[:, None, log.VECTOR :].copy()
+        self._values.family = np.where(is_reading(rows), rows[:, log.KIND], GAUSSIAN).astype(np.int64)[:, None]
+        self.own = own
 
     def values(self, rows: Any) -> SensorValues:
         return self._values
@@ -106,7 +113,7 @@ def replay(rows: Array, first: int, start: Array, own: list[Observation], method
     )
     kept = np.flatnonzero(kinds != log.MATRIX_ROW)
     kept = kept[kept >= first]
-    steps, moves = rows[kept], np.isin(kinds[kept], (log.NEW_MOVE, log.SAME_MOVE))
+    steps, moves = rows[kept], is_move(rows[kept])
     transposed_F, root = matrices[np.cumsum(kinds == log.NEW_MOVE)[kept] * moves].swapaxes(0, 1)
     drift = np.where(moves[:, None], steps[:, log.VECTOR :], 0.0)[:, :, None]
     system = System(Model(_Moves((transposed_F.mT, root.mT @ root, drift)), Normal(1.0)))

@@ -54,7 +54,7 @@ class Job(NamedTuple):
         return engine
 
 
-def screened(job: Job, rejected: Any, jumps: Any) -> Job:
+def with_verdict(job: Job, rejected: Any, jumps: Any) -> Job:
     """Return a job with no gate, that lacks the rejected readings and has the jumps."""
     y = job.series.y if rejected is None else np.where(rejected, np.nan, job.series.y)
     return job._replace(series=dataclasses.replace(job.series, y=y, jumps=jumps), gate=None)

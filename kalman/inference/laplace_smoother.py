@@ -19,6 +19,7 @@ from ..kernels.iterated import RESOLUTION, aitken
 from ..kernels.laplace import take_series
 from ..kernels.moments import match_moments
 from ..kernels.outputs import Output
+from ..kernels.peaks import find_misshapen
 from ..kernels.sites import CONVERGED, FAILED, MOVING, Sites
 from ..pickling import register_classes
 from .engine import Engine
@@ -127,8 +128,9 @@ class LaplaceSmoother:
         if verdict == FAILED and self.engine.channel.densities:
             self.engine.scratch.t = int(np.isfinite(self.sites.value + self.sites.slope).argmin()) // self.m
             self.engine.check(status.FUNCTION_FAILED)
+        check = "your density is smooth and that " if self.engine.channel.densities else ""
         raise SearchError(
-            f"{what} did not converge. Check that the model can explain the data, or give a tighter prior"
+            f"{what} did not converge. Check that {check}the model can explain the data, or give a tighter prior"
         )
 
     def climb(self, start: Array | None = None, is_near: bool = False) -> None:
@@ -151,6 +153,14 @@ class LaplaceSmoother:
             verdict = newton.newton.call(sites.address)
         if verdict != CONVERGED:
             self._give_up(verdict, "the search for the most probable path")
+
+    def require_rounded_peaks(self) -> None:
+        """Refuse a mode that lies on a corner or a flat top of a user's density."""
+        if self.engine.channel.densities:
+            self._respond(variances=True)
+            if (site := find_misshapen.call(self.sites.address)) >= 0:
+                self.engine.scratch.t = site // self.m
+                self.engine.check(status.FUNCTION_FAILED)
 
     def require_something_determined(self) -> None:
         """Refuse a series none of whose observations has a mode."""

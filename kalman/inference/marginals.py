@@ -15,7 +15,7 @@ from ..kernels.families import POISSON
 from ..lazy import cached_property
 from . import passes
 from .engine import Engine
-from .job import SIGNALS, STATES, Job, Moments, Outcome, has_hindsight, screened
+from .job import SIGNALS, STATES, Job, Moments, Outcome, has_hindsight, with_verdict
 from .kernels.neighbours import LAGS, write_sites
 from .laplace_smoother import Approximation, LaplaceSmoother, NoModeError
 from .neighbours import FORECAST_TEMPERING, Track, determined, no_sites
@@ -172,10 +172,7 @@ class Refiltering:
 
     def __init__(self, new_engine: Callable[[bool], Engine], F: Array, H: Array) -> None:
         self.new_engine, self.engine, self.F, self.H = new_engine, new_engine(False), F, H
-        self.outputs: dict[str, Moments] = {}
-        for name in STATES + SIGNALS:
-            output, self.outputs[name] = passes.new_output(self.engine, name, len(H), name in STATES)
-            setattr(self.engine.scratch, name, output)
+        self.outputs = {name: passes.keep_output(self.engine, name, name in STATES) for name in STATES + SIGNALS}
 
     def track(self, stop: int, end: int) -> Track:
         """Solve the rows before `stop` by expectation propagation, and filter on from them to `end`."""
@@ -204,8 +201,8 @@ class Marginals:
 
     def __init__(self, job: Job, outcome: Outcome, signal: Moments, origin: "Marginals | None" = None) -> None:
         is_judged = job.gate is not None or has_hindsight(job)
-        self.job = screened(job, outcome.rejected, outcome.jumps) if is_judged else job
-        self.outcome, self.origin = outcome, origin
+        self.job = with_verdict(job, outcome.rejected, outcome.jumps) if is_judged else job
+        self.outcome, self.origin, self._is_nonlinear = outcome, origin, job.measurement.needs_linearising
         self._found: dict[str, Marginal] = {}
         self.readout = Readout(job.measurement, job.series.rows)
         self.observed = ~np.isnan(self.job.series.y) & self.readout.is_skewed & (self.readout.sizes > 0)
@@ -237,10 +234,6 @@ class Marginals:
         except NoModeError:  # Nothing at all is determined.
             return self
         return Marginals(job, outcome, outcome.outputs["signal"])
-
-    @property
-    def _is_nonlinear(self) -> bool:
-        return bool(self.job.measurement.is_nonlinear or system_of(self.job.model).structure.nonlinear)
 
     @cached_property
     def _matched(self) -> Outcome:

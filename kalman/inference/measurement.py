@@ -75,6 +75,10 @@ class Measurement:
         spans: The columns of y that each sensor has.
         m: How many columns there are in all.
         is_gaussian: Whether every sensor is.
+        has_heavy_tails: Whether any has.
+        may_have_many_modes: Whether some likelihood is not known to be log-concave.
+        is_nonlinear: Whether some sensor's H is a function.
+        needs_linearising: Whether that or some part of the dynamics is.
         sees_only_directions: Whether there are functions, all of which are those of a `Direction`.
         own: The sensors whose density is a user's.
         transforms: The sensors that transform y, each with its columns.
@@ -87,11 +91,14 @@ class Measurement:
         self.structure, self.families = structure, [family_of(sensor) for sensor in sensors]
         self.is_gaussian = all(family.is_gaussian for family in self.families)
         self.is_skewed = not all(family.is_gaussian or family.has_heavy_tails for family in self.families)
+        self.has_heavy_tails = any(family.has_heavy_tails for family in self.families)
         self.is_nonlinear = any(callable(sensor.H) for sensor in sensors)
+        self.needs_linearising = self.is_nonlinear or bool(structure.nonlinear)
         self.sees_only_directions = self.is_nonlinear and all(
             isinstance(s, Direction) for s in sensors if callable(s.H)
         )
         self.own = [sensor for sensor, family in zip(sensors, self.families, strict=True) if family.is_own]
+        self.may_have_many_modes = self.has_heavy_tails or bool(self.own)
         self.spans: list[slice] = []
         self.m, self._keywords = 0, tuple(rows)
         self._own: dict[str, Any] = {}

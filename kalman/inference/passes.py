@@ -32,6 +32,13 @@ def new_output(engine: Engine, name: str, rows: int, full: bool) -> tuple[Output
     return output, moments
 
 
+def keep_output(engine: Engine, name: str, full: bool) -> Moments:
+    """Have an engine's filter write one of its outputs, and return where."""
+    output, moments = new_output(engine, name, engine.rows, full)
+    setattr(engine.scratch, name, output)
+    return moments
+
+
 def _filter_opening(engine: Engine) -> None:
     """Filter for as long as the state is diffuse, weighing the first counts together."""
     from .history import Log
@@ -55,11 +62,8 @@ def _filter_opening(engine: Engine) -> None:
     scratch.history = UNSET
 
 
-def filter_series(engine: Engine, outputs: dict[str, Output]) -> None:
-    """Filter the series that an engine has loaded, writing those outputs."""
-    scratch = engine.scratch
-    for name, output in outputs.items():
-        setattr(scratch, name, output)
+def filter_series(engine: Engine) -> None:
+    """Filter the series that an engine has loaded."""
     if engine.layout.diffuse and not engine.channel.shape.all_gaussian:
         _filter_opening(engine)
     if not engine.layout.smooths:
@@ -71,21 +75,23 @@ def approximate(job: Job, engine: Engine, known: Any) -> Any:
     """Have the engine work on the Gaussian model that best stands for a non-Gaussian one, and return that."""
     from .laplace_smoother import LaplaceSmoother
 
-    mode, families = LaplaceSmoother(engine), engine.channel.measurement.families
-    is_nonlinear = bool(engine.functions or engine.channel.functions)
+    mode, measurement = LaplaceSmoother(engine), engine.channel.measurement
     if known is not None:
         mode.restore(known)
-    elif is_nonlinear or any(family.has_heavy_tails or family.is_own for family in families):
+    elif measurement.needs_linearising or measurement.may_have_many_modes:
         filtered = run(job._replace(smooth=False), ("state", "signal"), False).outputs
-        mode.follow(filtered["state"].mean, filtered["signal"].mean) if is_nonlinear else mode.climb_highest(
-            filtered["signal"].mean
-        )
+        if measurement.needs_linearising:
+            mode.follow(filtered["state"].mean, filtered["signal"].mean)
+        else:
+            mode.climb_highest(filtered["signal"].mean)
     else:
         mode.climb()
     if known is None:
         mode.require_something_determined()
         if engine.channel.method.moments:
             mode.propagate()
+        else:
+            mode.require_rounded_peaks()
     engine.restart()
     return mode.result()
 
@@ -126,14 +132,17 @@ def _run(job: Job, wanted: tuple[str, ...], full: bool, approximation: Any) -> O
     if gate is not None:
         gate.rejected, gate.jumps = np.zeros(job.series.y.shape, np.int64), np.zeros((rows, engine.system.n))
     approximation = approximate(job, engine, approximation) if is_joint else None
-    if job.smooth and outputs:
-        smoother, state, signal = Smoother(engine), outputs.pop("state", None), outputs.pop("signal", None)
-        for name, output in outputs.items():
+    for name, output in outputs.items():
+        if not job.smooth or name.startswith("predicted"):  # The backward pass writes the others.
             setattr(engine.scratch, name, output)
+    if job.smooth and outputs:
+        smoother = Smoother(engine)
         smoother.forward()
-        smoother.backward(state, signal)
+        smoother.backward(outputs.get("state"), outputs.get("signal"))
+    elif is_joint:
+        engine.run()
     else:
-        engine.run() if is_joint else filter_series(engine, outputs)
+        filter_series(engine)
     if len(moments) < len(wanted):  # A smoother's predictions are still the filter's.
         moments |= run(job._replace(smooth=False), tuple(set(wanted) - set(moments)), full).outputs
     engine.warn_of_stalls()

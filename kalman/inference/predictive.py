@@ -12,17 +12,18 @@ from ..arrays import Array
 from ..model.structure import arguments
 from ..observe import OWN, Family, Normal, family_of, normal_grid, own_given
 from .measurement import Measurement
+from .quantiles import least_reaching, quantile_given
 from .skew import SCORES, WEIGHTS, Skew, at_scores, tilted
 
 LARGEST_MEAN = 1e14
 """NumPy draws only counts that fit an integer. One with a larger mean, from the tail of a long forecast, is drawn at
 this mean and scaled up, which errs by a ten-millionth."""
-MOST_HALVINGS = 80
-"""They narrow any range of counts to one."""
 AT_ONCE = 1000
 """So many distribution functions are found together, which makes up for the time that scipy takes to start."""
-SETTLED = 1e-11
-"""A quantile is found once the odds at it are right to this share."""
+CLOSEST_NODES, WIDEST_NODES = 0.02, 0.4
+"""The limits, in standard deviations, on the spacing of the nodes that average y's distribution over its signal."""
+MEHLER_TERMS = 15
+"""The terms of Mehler's series fall off as the powers of a variance over their factorials."""
 
 
 def normal_quantile(probability: float) -> float:
@@ -109,12 +110,10 @@ class Readout:
         """Return a readout and signals in which each `LatLon` is a plain `Normal` of degrees, by its slopes."""
         if not self.maps:
             return self, mean, variance
-        plain, mean, variance, pairs = (
-            copy.copy(self),
-            mean.copy(),
-            variance.copy(),
-            zip(self.distributions, self.measurement.families, strict=True),
-        )
+        plain = copy.copy(self)
+        mean = mean.copy()
+        variance = variance.copy()
+        pairs = zip(self.distributions, self.measurement.families, strict=True)
         plain.distributions = [Normal() if family.transform == "map" else own for own, family in pairs]
         plain.maps, plain.sizes = [], np.array(np.broadcast_to(self.sizes, mean.shape))
         for sensor, span in self.maps:
@@ -238,7 +237,7 @@ class Readout:
             responses = np.stack([self.response(marginal.at(node)) for node in nodes], axis=-1)
             correlation = np.nan_to_num(cov / std[:, :, None] / std[:, None])
         total, previous, hermite = np.zeros_like(cov), np.ones_like(nodes), nodes
-        for k in range(1, 16):
+        for k in range(1, MEHLER_TERMS + 1):
             coefficient = np.nan_to_num(responses @ (weights * hermite))
             total += correlation**k * coefficient[:, :, None] * coefficient[:, None]
             previous, hermite = hermite, (nodes * hermite - np.sqrt(k) * previous) / np.sqrt(k + 1)
@@ -338,7 +337,7 @@ class _Mixture:
             _, spread, noise = sensor.moments(mean, variance, size)
             # The nodes must be close beside the noise, or the average would rise in steps.
             ratio = np.sqrt(np.minimum(noise, size**2 if family.has_heavy_tails else np.inf) / spread)
-        self.spacings = np.clip(0.5 * np.where(ratio > 0, ratio, 1.0).min(axis=1), 0.02, 0.4)
+        self.spacings = np.clip(0.5 * np.where(ratio > 0, ratio, 1.0).min(axis=1), CLOSEST_NODES, WIDEST_NODES)
 
     def _signals(self, rows: Any, scores: Array) -> Array:
         standard = scores if self.quantiles is None else at_scores(self.quantiles[rows], scores)
@@ -351,7 +350,7 @@ class _Mixture:
             probability, asked = np.full_like(y, np.nan), np.flatnonzero(~np.isnan(y).all(axis=1))
             # Rows that need close nodes, as in a gap, go together so that the rest do not pay for them.
             for rows in np.array_split(asked[self.spacings[asked].argsort()], 1 + len(asked) * y.shape[1] // AT_ONCE):
-                nodes, weights = normal_grid(self.spacings[rows].min(initial=0.4))
+                nodes, weights = normal_grid(self.spacings[rows].min(initial=WIDEST_NODES))
                 given = self.sensor.given(self._signals(rows, nodes), self.size[rows, :, None])
                 probability[rows] = given.cdf(y[rows, :, None]) @ weights
             return probability
@@ -359,40 +358,12 @@ class _Mixture:
     def _bound(self, tail: float) -> Array:
         """Return the quantile of y at the same quantile of the signal."""
         signal = self._signals(slice(None), np.array([normal_quantile(tail)]))[..., 0]
-        bound = self.sensor.given(signal, self.size).ppf(tail)
-        # scipy finds no quantile for counts above about 1e11, whose noise is far within a factor of two.
-        return np.where(np.isnan(bound), self.sensor.response(signal, self.size) * (2 if tail > 0.5 else 0.5), bound)
+        return quantile_given(self.sensor, signal, self.size, tail)
 
     def quantile(self, probability: float) -> Array:
         with np.errstate(all="ignore"):
             if self.family.is_gaussian:
                 quantile = self.mean + normal_quantile(probability) * np.sqrt(self.std**2 + self.size)
                 return self.sensor.inverse(quantile) if self.family.transform else quantile
-            low, high = self._bound(probability / 2) - self.family.discrete, self._bound((1 + probability) / 2)
-            if not self.family.discrete:
-                return self._false_position(probability, low, high)
-            for _ in range(MOST_HALVINGS):
-                middle = np.ceil((low + high) / 2)
-                if not (is_open := middle < high).any():
-                    break
-                enough = self.cdf(np.where(is_open, middle, np.nan)) >= probability
-                low, high = np.where(enough, low, middle), np.where(enough, middle, high)
-        return high + 0.0  # Not -0.
-
-    def _false_position(self, probability: float, far: Array, near: Array) -> Array:
-        """Find a quantile between two bounds by the Illinois method, on the logit of the probability."""
-
-        def excess(y: Array) -> Array:
-            cdf = self.cdf(y).clip(1e-300, 1 - 1e-16)
-            return np.log(cdf / (1 - cdf) * (1 - probability) / probability)
-
-        far_excess, near_excess = excess(far), excess(near)
-        for _ in range(MOST_HALVINGS):
-            guess = near - near_excess * (near - far) / (near_excess - far_excess)
-            if not (is_open := (np.abs(near_excess) > SETTLED) & np.isfinite(guess) & (guess != near)).any():
-                break
-            guess = np.where(is_open, guess, near)
-            is_crossed = (found := excess(guess)) * near_excess < 0
-            far, far_excess = np.where(is_crossed, near, far), np.where(is_crossed, near_excess, far_excess / 2)
-            near, near_excess = guess, found
-        return near
+            low, high = self._bound(probability / 2), self._bound((1 + probability) / 2)
+            return least_reaching(probability, self.cdf, low, high, self.family.discrete)

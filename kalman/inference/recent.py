@@ -11,7 +11,7 @@ from ..kernels.history import KIND, MATRIX_ROW, OFFSET, SHAPE, SIZE, VECTOR, Y
 from ..observe import Observation
 from . import passes
 from .engine import Engine
-from .history import replay
+from .history import is_move, replay
 from .job import SIGNALS, Moments
 from .laplace_smoother import LaplaceSmoother
 from .marginals import NARROW, Refiltering, blended, pins, run_off, stops, way_between
@@ -53,9 +53,9 @@ class Recent(NamedTuple):
         """Filter the log as `Marginals` does a series, and correct the last signals for the readings before them."""
         steps, m = np.vstack([self.rows[-1:], self.rows[self.rows[:, KIND] != MATRIX_ROW]]), laplace.mean.shape[1]
         engine, is_observed = self._engine("moments", False), np.isin(steps[:, KIND], families)
-        outputs = {name: passes.new_output(engine, name, engine.rows, False) for name in SIGNALS}
-        passes.filter_series(engine, {name: output for name, (output, _) in outputs.items()})
-        plain, moves = {name: moments for name, (_, moments) in outputs.items()}, np.cumsum(steps[:, KIND] < ABSENT)
+        plain = {name: passes.keep_output(engine, name, False) for name in SIGNALS}
+        passes.filter_series(engine)
+        moves = np.cumsum(is_move(steps))
         stop = stops(plain, is_observed, self.row + 1 + moves - moves[-1])[-1]
         F, H = engine.system.structure.transition(1.0)[0], steps[:, None, VECTOR:]
         track = Refiltering(partial(self._engine, "moments"), F, H).track(stop, len(steps))

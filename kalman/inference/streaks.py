@@ -75,10 +75,10 @@ class Streaks:
         self.anchor, self.belief, self.has_start = 0, self.engine.start, job.start is not None
 
     def explain(self) -> tuple[Any, Any, Array]:
-        """Return the elements of y that are rejected, those of them that were settled with a streak, and the jumps."""
-        settled = 0
-        while streak := self._next_streak(settled):
-            settled = self._settle(*streak)
+        """Return the elements of y that are rejected, those of them that came with a streak, and the jumps."""
+        explained = 0
+        while streak := self._next_streak(explained):
+            explained = self._explain_streak(*streak)
         in_streaks = self.seen & np.isnan(self.y)
         return in_streaks | (self.failed != 0), in_streaks, self.jumps
 
@@ -88,7 +88,7 @@ class Streaks:
         stop, length, checkpoints = start, SHORTEST_SCAN, [(self.anchor, self.belief)]
         while stop < len(self.y):
             last_stop, stop, length = stop, min(stop + length, len(self.y)), min(2 * length, LONGEST_SCAN)
-            self._go_on(stop)
+            self.engine.filter_until(stop)
             if streak := self._streak_in(start, last_stop, stop):
                 sensor, first = streak
                 # After the start or a gap, as many readings as there are states may have passed unchecked.
@@ -106,11 +106,7 @@ class Streaks:
         """Filter from the anchor."""
         restart.call(self.engine.scratch.address, self.belief, self.anchor, self.has_start or self.anchor > 0)
         self.gate.cost, self.gate.reopens = 0.0, reopens
-        self._go_on(stop)
-
-    def _go_on(self, stop: int) -> None:
-        while self.engine.scratch.t < stop:
-            self.engine.forward(stop)
+        self.engine.filter_until(stop)
 
     def _streak_in(self, earliest: int, start: int, stop: int) -> tuple[int, int] | None:
         """Return the sensor that is first to fail twice running, and the number of the reading at which it begins."""
@@ -122,7 +118,7 @@ class Streaks:
             found += [(rows[k], sensor, k) for k in starts[:1]]
         return min(found)[1:] if found else None
 
-    def _settle(self, sensor: int, first: int) -> int:
+    def _explain_streak(self, sensor: int, first: int) -> int:
         """Adopt the best explanation of a streak, and return the row from which to look for the next."""
         rows, span = self.readings[sensor], self.spans[sensor]
         before, after = rows[rows.searchsorted(self.anchor) : first], rows[first : first + 2 * self.longest[sensor]]
@@ -140,9 +136,9 @@ class Streaks:
         left_out = ~self._try(best, after)[1][: self.longest[sensor], span].any(axis=1)
         self._adopt(best)
         length = len(left_out) if left_out.all() else left_out.argmin()
-        settled = int(max(after[max(length - 1, 0)], best.row)) + 1
-        self.y[self.anchor : settled][self.failed[self.anchor : settled] != 0] = np.nan
-        return settled
+        explained = int(max(after[max(length - 1, 0)], best.row)) + 1
+        self.y[self.anchor : explained][self.failed[self.anchor : explained] != 0] = np.nan
+        return explained
 
     def _bad_readings(self, before: Any, after: Any, sensor: int) -> Iterator[Hypothesis]:
         """Yield the hypotheses with no jump: the gate is right, a few readings misled it, or there is a burst."""
@@ -189,7 +185,7 @@ class Streaks:
         self.gate.streak[:] = 0
         self.gate.streak[sensor], self.gate.probation[sensor] = SCATTERED * self.gate.patience[sensor], whole_state
         self.gate.reopens = True
-        self._go_on(row + 1)
+        self.engine.filter_until(row + 1)
         return self.gate.jumps[row].copy()
 
     def _adopt(self, hypothesis: Hypothesis) -> None:

@@ -37,7 +37,7 @@ MARGIN, SPARE = 2, 0.002
 many times as long, and for at least that share of the series, which costs next to nothing."""
 MOST_OVERLAP = 0.1
 """If neighbours would have more than this share of the rows in common, a team gains too little."""
-UNSETTLED = 0.02
+FEW_CHANGES = 0.02
 """If a smaller share of the rows differ from the last in their gaps, the steady state is quicker."""
 
 
@@ -68,20 +68,20 @@ def suits_a_team(engine: Engine) -> bool:
         or scratch.predicted
         or scratch.predicted_signal
     )
-    is_linear = not (engine.functions or engine.channel.functions) and engine.channel.values.angles is None
+    is_linear = not engine.channel.measurement.needs_linearising and engine.channel.values.angles is None
     is_gaussian = not sensors.sites or sensors.sites.fixed
     asks_python = engine.system.calls_python and (len(engine.dt) > 1 or engine.system.is_varying)
     return engine.system.n <= MOST_STATES and is_linear and is_gaussian and not (has_more or asks_python)
 
 
-def settles(engine: Engine) -> bool:
+def is_mostly_steady(engine: Engine) -> bool:
     """Say whether the first rows have so few gaps that the covariance is mostly steady."""
     if not engine.scratch.may_be_steady:
         return False
     some = slice(0, FEWEST_ROWS)
     gaps, steps = np.isnan(engine.channel.y[some]), engine.dt[some]
     changes = np.count_nonzero(gaps[1:] != gaps[:-1]) / gaps.shape[1] + np.count_nonzero(steps[1:] != steps[:-1])
-    return bool(changes < UNSETTLED * len(gaps))
+    return bool(changes < FEW_CHANGES * len(gaps))
 
 
 def _stds(beliefs: Array) -> Array:
@@ -118,7 +118,7 @@ class Stretches:
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self.smooths, self.n = engine, engine.layout.smooths, engine.system.n
-        self.may_pay = engine.rows >= FEWEST_ROWS and not settles(engine)
+        self.may_pay = engine.rows >= FEWEST_ROWS and not is_mostly_steady(engine)
         self._warm_up, self._team = 0, UNSET
 
     def forward(self, filter_until: Callable[[int], None]) -> bool:

@@ -146,10 +146,8 @@ def snapshot(model: Model) -> Model:
     """Return a model that later edits to a user's own parts do not reach."""
     if "_system" in vars(model) or is_constant(model):
         return model
-    dynamics, sensors = (
-        functools.reduce(operator.add, map(_as_it_is_now, model.dynamics.parts)),
-        tuple(map(_as_it_is_now, model.sensors)),
-    )
+    dynamics = functools.reduce(operator.add, map(_as_it_is_now, model.dynamics.parts))
+    sensors = tuple(map(_as_it_is_now, model.sensors))
     return with_sensors(model, sensors, dynamics=dynamics)
 
 

@@ -4,9 +4,9 @@
     a rotation θ      has the coordinates    a + log(exp(a)⁻¹ exp(θ))
 
 So in a chart, a difference from the anchor is a small rotation in the body's frame. Between operations a belief is in
-the chart about its own mean. An update moves the mean within that chart, and `settle` then changes to the chart about
+the chart about its own mean. An update moves the mean within that chart, and `reset` then changes to the chart about
 the new mean: the multiplicative filter of Lefferts, Markley and Shuster (1982). An angle's charts differ only by whole
-turns, so it needs no settling.
+turns, so it needs no reset.
 """
 
 import math
@@ -106,7 +106,7 @@ def rotate_rows(rows: Matrix, count: int, i: int, q: Quaternion) -> None:
 
 @kernel
 def step_in_chart(point: Vector, share: float, step: Vector, anchor: Vector, angles: Integers, n: int) -> None:
-    """Move a point in a chart by a share of a step. A rotation steps about the anchor's axes, as `settle` has it."""
+    """Move a point in a chart by a share of a step. A rotation steps about the anchor's axes, as `reset` has it."""
     for i in range(n):
         if not given(angles) or angles[i] < ROTATION:
             point[i] += share * step[i]
@@ -117,8 +117,8 @@ def step_in_chart(point: Vector, share: float, step: Vector, anchor: Vector, ang
 
 
 @quick_entry
-def settle(belief: Belief, anchor: Vector, angles: Integers) -> None:
-    """Take a belief from the chart about an anchor to the chart about its own mean.
+def reset(belief: Belief, anchor: Vector, angles: Integers) -> None:
+    """Take a belief from the chart about an anchor to the chart about its own mean: the multiplicative filter's reset.
 
     Its uncertainty stays as it was in the world's frame, as in the invariant filter of Barrau and Bonnabel (2017). So
     a heading that gravity cannot show never leaks into the tilt, and never comes to seem known.
@@ -130,7 +130,7 @@ def settle(belief: Belief, anchor: Vector, angles: Integers) -> None:
 
 
 @quick_entry
-def unsettle(belief: Belief, anchor: Vector, angles: Integers) -> None:
+def undo_reset(belief: Belief, anchor: Vector, angles: Integers) -> None:
     """Do the reverse."""
     into_chart(for_all_time(belief.mean), 1, anchor, angles, belief.n)
     for i in range(belief.n):

@@ -24,6 +24,12 @@ VISIBLE_CURVATURE = 1e-3
 SHRINK, MOST_SHRINKS = 0.02, 6
 PROBE = 1e-7
 """A step this much shorter than an ordinary one changes a double, and all but never a single."""
+CLEAR = 100.0
+"""A change of so many roundings is surely no rounding error."""
+NOISE, LEAST_NOISE = 8.0, 1e4 * EPSILON
+"""A second difference is noise up to so many roundings of a value, or in a long calculation up to this share of it."""
+SHORTEST = 1e-10
+"""A step that is a smaller share of its state is not shrunk again, since rounding would take most of its digits."""
 
 
 @inline
@@ -59,7 +65,7 @@ def _probe_precision(lin: Linearisation, function: Function) -> float:
     for j in range(function.inputs if _surround(lin, function, -PROBE) else 0):
         for i in range(function.outputs):
             centre, far, near = function.values[0, i], function.values[2 * j + 1, i], function.values[2 * j + 2, i]
-            if near == centre and PROBE * abs(far - centre) > 100.0 * EPSILON * _size(lin, function, i):
+            if near == centre and PROBE * abs(far - centre) > CLEAR * EPSILON * _size(lin, function, i):
                 return SINGLE
     return EPSILON
 
@@ -84,8 +90,8 @@ def _difference(lin: Linearisation, function: Function) -> float:
 @kernel
 def _shrink_curved_steps(lin: Linearisation, function: Function) -> bool:
     """Shorten each step over which some output bends visibly, and say whether there was one."""
-    shrunk, noise = False, max(1e4 * EPSILON, 8.0 * function.precision)
-    shortest = max(1e-10, 100.0 * function.precision / SHRINK)  # As a share of the state, which is rounded too.
+    shrunk, noise = False, max(LEAST_NOISE, NOISE * function.precision)
+    shortest = max(SHORTEST, CLEAR * function.precision / SHRINK)
     for j in range(function.inputs):
         for i in range(0 if _is_rotation(lin, function, j) else function.outputs):
             odd, even = odd_and_even(function, j, i)

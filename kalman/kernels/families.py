@@ -14,9 +14,12 @@ from .algebra import LOG_TWO_PI
 
 ABSENT, GAUSSIAN, POISSON, NEGATIVE_BINOMIAL, GAMMA, BINOMIAL, STUDENT, OWN = range(-1, 7)
 """What an element of a row is. `OWN` is a user's density, whose `shape` says which."""
+SITES = (POISSON, NEGATIVE_BINOMIAL, GAMMA, BINOMIAL, STUDENT, OWN)
 LARGEST_EXPONENT = 600.0
 STIRLING = 15.0
 """From here on five terms of Stirling's series are exact to rounding."""
+LARGE_COUNT, NEAR_PEAK = 1e3, 0.01
+"""For such a count so near its peak, exp d - 1 - d would cancel. Its series is then exact to rounding."""
 
 
 @inline
@@ -34,7 +37,7 @@ def is_log_concave(family: int) -> bool:
 @inline
 def _exponential(d: float, count: float) -> tuple[float, float, float]:
     """Expand count (d + 1 - exp d)."""
-    if count > 1e3 and abs(d) < 0.01:
+    if count > LARGE_COUNT and abs(d) < NEAR_PEAK:
         excess = d * d * (1 / 2 + d * (1 / 6 + d * (1 / 24 + d * (1 / 120 + d * (1 / 720 + d / 5040)))))
         return -count * excess, -count * (d + excess), count * (1.0 + d + excess)
     mean = count * math.exp(d)

@@ -6,7 +6,7 @@ from .._compiled.jit import entry, inline, kernel, quick_entry
 from .._compiled.views import Matrix, Vector, given, nothing
 from . import status
 from .algebra import copy, fill
-from .angles import settle
+from .angles import reset
 from .belief import STEADY, Belief, assign, is_steady, widen
 from .diffuse import renew
 from .families import GAUSSIAN
@@ -38,10 +38,10 @@ def _start_diffuse(scratch: Scratch) -> None:
 
 @quick_entry
 def _after_predict(scratch: Scratch) -> None:
-    """Settle the rotations, log the prediction, and add the row's jump."""
+    """Reset the rotations, log the prediction, and add the row's jump."""
     transition, n, lin = scratch.transition, scratch.belief.n, scratch.dynamics
     if given(scratch.rotations):
-        settle(scratch.belief, lin.anchor, scratch.rotations)
+        reset(scratch.belief, lin.anchor, scratch.rotations)
     if given(scratch.history):
         F, rank = transition.slots[transition.slot], transition.ranks[transition.slot]
         log_move(scratch.history, F, noise_root(transition), rank, transition.drift, n)
@@ -142,7 +142,7 @@ def step(scratch: Scratch, move: bool, observe: bool) -> int:
         elif belief.due <= 0 and status.is_done(outcome):
             collapse_if_safe(scratch.solution, belief, t >= scratch.alike_from)
     elif given(scratch.rotations):
-        settle(belief, scratch.anchor, scratch.rotations)
+        reset(belief, scratch.anchor, scratch.rotations)
     elif alike and scratch.may_be_steady and not mean_only:
         scratch.steady = _has_become_steady(scratch)
     return outcome

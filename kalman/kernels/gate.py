@@ -34,7 +34,7 @@ CANCELLATION = 4.0
 """States are barely determined if their variances add up to this many times that of the sum that a sensor reads."""
 LENIENCY = 4.0
 """The threshold is then so many times higher, since to reject a good reading by chance would lose the track."""
-SETTLED = 0.05
+STEADY_VARIANCE = 0.05
 """A prediction's variance that changes by less than this share comes from the dynamics, and not from a lack of data."""
 PARALLEL = 0.999
 """Two elements read the same thing if the squared cosine between their rows of H is above this."""
@@ -337,7 +337,7 @@ def _test(scratch: Scratch, sensor: int) -> None:
         if gate.family[i] != ABSENT:
             variance, last = variance_of(marginal, sensors.H[i]), gate.variance[i]
             noise = sensors.R[i, i] if given(sensors.R) else sensors.values.variance[t, i]
-            is_loose = variance > noise and abs(variance - last) > SETTLED * variance
+            is_loose = variance > noise and abs(variance - last) > STEADY_VARIANCE * variance
             gate.inherited[sensor] = max(gate.inherited[sensor], LENIENCY * (1.0 + last / max(noise, 1e-300)))
             noise = noise if gate.family[i] == GAUSSIAN else 0.0
             is_unchecked |= variance == math.inf or variance > UNCHECKED * (last + noise)

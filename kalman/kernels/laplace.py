@@ -21,6 +21,7 @@ from .families import ABSENT, STUDENT, is_log_concave, is_site
 from .least_squares import marginal_of
 from .moments import match_moments
 from .newton import begin, newton
+from .peaks import find_misshapen
 from .scratch import Scratch
 from .sensors import Sensors, read, update_gaussian
 from .sites import CONVERGED, FAILED, MOVING, Sites, least_weight
@@ -155,7 +156,7 @@ def _respond(scratch: Scratch, belief: Belief, count: int, variances: bool) -> N
 
 @kernel
 def _climb(scratch: Scratch, belief: Belief, count: int, from_prior: bool) -> int:
-    """Iterate to a mode, from the prior's signals or from the data's. Return `CONVERGED` or `FAILED`."""
+    """Iterate to a mode, from the prior's signals or from the data's. Return `MOVING` if that takes too long."""
     sites = scratch.sensors.sites
     for i in range(sites.count):
         sites.target[i] = sites.prior_mean[i] if from_prior and sites.prior_variance[i] < math.inf else math.nan
@@ -165,8 +166,7 @@ def _climb(scratch: Scratch, belief: Belief, count: int, from_prior: bool) -> in
         verdict = newton(sites)
         if verdict != MOVING:
             return verdict
-    scratch.stalls += 1
-    return CONVERGED
+    return MOVING
 
 
 @kernel
@@ -197,6 +197,17 @@ def _find_mode(scratch: Scratch, belief: Belief, count: int) -> int:
     return _climb(scratch, belief, count, False)
 
 
+@quick_entry
+def _has_rounded_peak(scratch: Scratch, belief: Belief, count: int, verdict: int) -> bool:
+    """Say whether a user's density has let the search end, at a rounded peak. Matched moments need none."""
+    sites = scratch.sensors.sites
+    sites.density.is_misshapen = verdict == MOVING
+    if verdict == CONVERGED and not sites.match_moments:
+        _respond(scratch, belief, count, True)
+        find_misshapen(sites)
+    return not sites.density.is_misshapen
+
+
 @kernel
 def _choose_sites(scratch: Scratch, belief: Belief) -> int:
     """Find the sites of the present row, whose elements are solved jointly."""
@@ -218,6 +229,9 @@ def _choose_sites(scratch: Scratch, belief: Belief) -> int:
             if sites.prior_variance[i] == math.inf and is_log_concave(sites.family[i]):
                 outcome = status.UNDETERMINED
     found = _find_mode(scratch, belief, count)
+    if given(sites.density) and not _has_rounded_peak(scratch, belief, count, found):
+        return status.FUNCTION_FAILED
+    scratch.stalls += found == MOVING
     if given(sensors.gate):  # The deviance is the counterpart of the NIS.
         sites.deviance = -2.0 * _height(sites)
     sites.iterations, verdict = 0, MOVING if sites.match_moments and found != FAILED else CONVERGED

@@ -29,6 +29,8 @@ WELL_CONDITIONED = 1e-2
 """With every scaled pivot above this, ending the diffuse phase costs two digits at most."""
 HARMLESS = 1e3
 """So does ending it when that widens no state by more than this factor, whatever rows are still to come."""
+RETRY = 16
+"""A phase that cannot end yet is tried again once it is older by one part in so many, so the tries cost little."""
 
 
 class LeastSquares(Struct):
@@ -172,7 +174,7 @@ def collapse_if_safe(solution: LeastSquares, belief: Belief, more_of_the_same: b
     grow by many orders of magnitude, because its coefficient is then far out and would come back with no digits.
     """
     marginal = marginalise(solution, belief, belief.n)
-    belief.rank, belief.due = solution.rank, max(marginal.d, belief.age // 16)
+    belief.rank, belief.due = solution.rank, max(marginal.d, belief.age // RETRY)
     if not is_determined(marginal):
         return False
     is_harmless = True

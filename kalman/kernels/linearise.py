@@ -10,7 +10,7 @@ import math
 from .._compiled.jit import inline, kernel, quick_entry
 from .._compiled.views import Matrix, for_all_time, given, transposed
 from .algebra import add, copy, fill, scale
-from .angles import ROTATION, ZERO, into_chart, offset_from, rotate_rows, settle
+from .angles import ROTATION, ZERO, into_chart, offset_from, reset, rotate_rows
 from .belief import Belief, assign_root, std_of
 from .differences import by_differences
 from .functions import Function, Linearisation, evaluate, evaluate_around, odd_and_even
@@ -88,10 +88,10 @@ def _by_derivatives(lin: Linearisation, function: Function, belief: Belief) -> b
 
 @kernel
 def _find_centre(lin: Linearisation, belief: Belief) -> None:
-    """Settle a copy of the belief that has been moved to the point."""
+    """Reset a copy of the belief that has been moved to the point."""
     assign_root(lin.belief, belief, lin.n)
     copy(lin.belief.mean, lin.point, lin.n)
-    settle(lin.belief, belief.mean, lin.state_angles)
+    reset(lin.belief, belief.mean, lin.state_angles)
     copy(lin.centre, lin.belief.mean, lin.n)
 
 

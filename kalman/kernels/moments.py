@@ -19,6 +19,9 @@ STRAYED = 2.0
 """The quadrature is moved when a signal has left it by so many of its widths, or has a width so many times off."""
 LEAST_SHARE = 1e-9
 """A site keeps this share of its signal's precision, where matching would give it none or less."""
+SLOW, VERY_SLOW = 8, 40
+HALF_STEP, SHORT_STEP = 0.5, 0.2
+"""An iteration that is not over after so many rounds may be cycling, so it goes on by such shares of each step."""
 
 _GRID = 0.15 * np.array(sorted(range(-24, 25), key=abs))
 _NODES, _MASSES = 2 * np.sinh(_GRID), 0.3 * np.cosh(_GRID)
@@ -52,7 +55,8 @@ def match_moments(sites: Sites) -> int:
 
     The first call, with `iterations` at zero, lays the quadrature around the Laplace posterior.
     """
-    change, damping = 0.0, 1.0 if sites.iterations < 8 else 0.5 if sites.iterations < 40 else 0.2
+    change = 0.0
+    damping = 1.0 if sites.iterations < SLOW else HALF_STEP if sites.iterations < VERY_SLOW else SHORT_STEP
     for i in range(sites.count):
         variance, weight = sites.variance[i], sites.weight[i]
         if sites.family[i] == ABSENT or not KNOWN * (sites.unit[i] + abs(sites.target[i])) ** 2 < variance < math.inf:

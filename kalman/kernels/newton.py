@@ -9,6 +9,7 @@ import math
 from .._compiled.jit import entry, inline, kernel
 from .algebra import EPSILON
 from .families import ABSENT, OWN, STUDENT, is_log_concave
+from .peaks import unit_of
 from .sites import CONVERGED, FAILED, MOVING, Sites, guess, place
 
 TOLERANCE = 1e-8
@@ -26,9 +27,16 @@ NEAR, NEARER, LEAST_CAUTION = 0.3, 0.03, 1e-6
 """The floor under a weight is lowered twice as the mode comes near, or after `PATIENCE` steps and twice that."""
 PATIENCE = 20
 SURPRISE = 10.0
-"""A first step is halved while the log-likelihood falls this far short of what its quadratic promised."""
+"""A first step is halved while the log-likelihood falls this far short of what its quadratic promised.
+
+Such steps can leap to and fro over a narrow peak of a user's density. So after `PATIENCE` of them it doubles with each,
+until one goes the whole way and the line search takes over."""
 MOST_HALVINGS = 1100
 """Enough to bring any double down to 1."""
+MOST_BACKTRACKS = 100
+"""After so many halvings in a line search, nothing is left of a step."""
+POINT_ROUNDING, SUM_ROUNDING = 10.0 * EPSILON, 500.0 * EPSILON
+"""The share of a signal, and of the terms of a log-likelihood, that rounding in a pass can account for."""
 
 
 @entry
@@ -41,20 +49,20 @@ def begin(sites: Sites, is_near: bool) -> None:
             sites.unit[i] = sites.size[i] if sites.family[i] == STUDENT else 1.0
             place(sites, i, guess(sites, i) if math.isnan(sites.target[i]) else sites.target[i])
             if sites.family[i] == OWN:
-                sites.unit[i] = 1.0 / math.sqrt(max(sites.weight[i], min(sites.slope[i] ** 2, 1.0)))
+                sites.unit[i] = unit_of(sites, i)
 
 
 @kernel
 def _approach(sites: Sites) -> None:
     """Step each site as far as its quadratic can be trusted. If all go the whole way, they are anchored."""
-    sites.anchored = True
+    sites.anchored, doublings = True, max(sites.iterations - PATIENCE, 0)
     for i in range(sites.count):
         if sites.family[i] != ABSENT:
             origin, value, slope, weight = sites.point[i], sites.value[i], sites.slope[i], sites.weight[i]
-            step = sites.step[i]
+            step, surprise = sites.step[i], SURPRISE * 2.0**doublings if sites.family[i] == OWN else SURPRISE
             sites.pull[i] = slope - weight * step
             for _ in range(MOST_HALVINGS):
-                if place(sites, i, origin + step) >= value + slope * step - 2.0 * weight * step * step - SURPRISE:
+                if place(sites, i, origin + step) >= value + slope * step - 2.0 * weight * step * step - surprise:
                     break
                 step, sites.anchored = 0.5 * step, False
 
@@ -70,12 +78,12 @@ def _search(sites: Sites, is_sure: bool) -> None:
             quadratic += sites.pull_step[i] * sites.step[i]
             before, terms, sites.target[i] = before + sites.value[i], terms + abs(sites.value[i]), sites.point[i]
     share = 2.0
-    for _ in range(100):
+    for _ in range(MOST_BACKTRACKS):
         after, share = 0.0, 0.5 * share
         for i in range(sites.count):
             if sites.family[i] != ABSENT:
                 after += place(sites, i, sites.target[i] + share * sites.step[i])
-        if is_sure or after - before - share * (linear + 0.5 * share * quadratic) >= -500.0 * EPSILON * terms:
+        if is_sure or after - before - share * (linear + 0.5 * share * quadratic) >= -SUM_ROUNDING * terms:
             break
     for i in range(sites.count):
         sites.pull[i] += share * sites.pull_step[i]
@@ -90,6 +98,8 @@ def _has_true_weight(sites: Sites, i: int) -> bool:
 @inline
 def _may_run_off(sites: Sites, i: int) -> bool:
     """Say whether an observation may have no mode. Heavy tails always have one, however little an outlier weighs."""
+    if sites.family[i] == OWN:  # Its tails are not known, but in a filter the signal's prior is.
+        return sites.fixed != 0 or sites.prior_variance[i] == math.inf
     return sites.family[i] != ABSENT and sites.family[i] != STUDENT
 
 
@@ -116,9 +126,10 @@ def newton(sites: Sites) -> int:
     for i in range(sites.count):
         if sites.family[i] != ABSENT:
             sites.step[i] = step = sites.target[i] - sites.point[i]
-            length = (abs(step) - 10.0 * EPSILON * abs(sites.point[i])) / sites.unit[i]
+            length = (abs(step) - POINT_ROUNDING * abs(sites.point[i])) / sites.unit[i]
             change = max(change, length)
-            if _may_run_off(sites, i) and sites.slope[i] * step >= 0.0:  # An outlier that is pulled back goes downhill.
+            is_pulled_back = sites.family[i] == OWN and sites.slope[i] * step < 0.0  # As from an outlier.
+            if _may_run_off(sites, i) and not is_pulled_back:
                 run = max(run, length)
             gain += _gain(sites, i, step) + 0.0 * step
             is_quadratic &= is_log_concave(sites.family[i]) or _has_true_weight(sites, i)

@@ -25,10 +25,8 @@ DROWNING, SIGNIFICANT = 100.0, 0.01
 def _ask_noises(scratch: Scratch, dt: float) -> int:
     """Put what the parts' functions give at the present mean into the step's Q."""
     transition, function, t = scratch.transition, scratch.noises, scratch.t
-    Q, mean = (
-        transition.matrices[transition.n :],
-        scratch.around[t - 1] if given(scratch.around) else scratch.belief.mean,
-    )
+    Q = transition.matrices[transition.n :]
+    mean = scratch.around[t - 1] if given(scratch.around) else scratch.belief.mean
     while given(function):
         first, size, function.t, function.dt = function.start, function.inputs, t, dt
         copy(function.points[0], mean[first:], size)

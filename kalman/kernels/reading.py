@@ -17,7 +17,7 @@ from .outputs import Output, write
 from .packing import unpack
 from .records import record
 from .scratch import Scratch
-from .sensors import Sensors, read, update_gaussian
+from .sensors import Sensors, add_noise, read, update_gaussian
 from .smoother import Backward, begin_backward, smooth_rows
 from .stream import BELIEF, RECORDED, ROW, UPDATE_ROW
 
@@ -34,12 +34,10 @@ def _load(scratch: Scratch, as_last_prior: bool) -> Belief:
 @inline
 def _output(scratch: Scratch, mean: Vector, cov: Matrix, variance: Vector, angles: Integers) -> Output:
     output = scratch.stream.output
-    output.mean, output.cov, output.variance, output.angles = (
-        for_all_time(mean),
-        for_all_time(cov),
-        for_all_time(variance),
-        angles,
-    )
+    output.mean = for_all_time(mean)
+    output.cov = for_all_time(cov)
+    output.variance = for_all_time(variance)
+    output.angles = angles
     return output
 
 
@@ -108,16 +106,6 @@ def read_width(scratch: Scratch) -> int:
     return scratch.stream.updated.m if given(scratch.stream.updated) else 0
 
 
-@inline
-def _add_noise(cov: Matrix, sensors: Sensors, t: int) -> None:
-    for i in range(sensors.m):
-        if given(sensors.R):
-            for k in range(sensors.m):
-                cov[i, k] += sensors.R[i, k]
-        else:
-            cov[i, i] += sensors.values.variance[t, i]
-
-
 @quick_entry
 def read_innovation(scratch: Scratch, mean: Vector, cov: Matrix, m: int) -> bool:
     """Write the last innovation, if its sensors are m linear Gaussian elements, and say whether they were."""
@@ -128,7 +116,7 @@ def read_innovation(scratch: Scratch, mean: Vector, cov: Matrix, m: int) -> bool
     copy(sensors.value, mean, m)
     copy(mean, sensors.y[0], m)
     subtract(mean, sensors.value, sensors.values.angles, m)
-    _add_noise(cov, sensors, scratch.t)
+    add_noise(cov, sensors, scratch.t)
     return True
 
 
@@ -141,7 +129,7 @@ def read_expectation(
     if belief.d or not is_plain or not _note(scratch, sensors, memory, scratch.t, known(NONE), own, rows):
         return False
     read_signal(scratch, sensors, memory, False, mean, cov, nothing(mean))
-    _add_noise(cov, sensors, scratch.t)
+    add_noise(cov, sensors, scratch.t)
     return not given(sensors.values.angles)
 
 

@@ -117,6 +117,18 @@ def noise_variance(values: SensorValues, t: int, i: int) -> float:
 
 
 @inline
+def add_noise(cov: Matrix, sensors: Sensors, t: int) -> None:
+    """Add row t's R to a covariance."""
+    values = sensors.values
+    for i in range(sensors.m):
+        if given(values.R):
+            for k in range(sensors.m):
+                cov[i, k] += values.R[t, i, k]
+        else:
+            cov[i, i] += values.variance[t, i]
+
+
+@inline
 def read(sensors: Sensors, t: int) -> bool:
     """Make row t the present one, and say whether it has the same elements as the last."""
     values, same, y, present = sensors.values, True, sensors.y[t], sensors.family

@@ -32,6 +32,8 @@ class Density(Struct):
     weight: float
     step: float
     failed: bool
+    is_misshapen: bool
+    """Whether it ran, but is nothing like a parabola at the mode."""
 
 
 class Sites(Struct):
@@ -100,7 +102,8 @@ class Sites(Struct):
 
 
 @kernel
-def _expand_own(sites: Sites, i: int, signal: float, derivatives: bool) -> tuple[float, float, float]:
+def expand_own(sites: Sites, i: int, signal: float, derivatives: bool) -> tuple[float, float, float]:
+    """Do as `expand` does, for a user's density."""
     density = sites.density
     density.y, density.signal, density.derivatives = sites.y[i], signal, derivatives
     if density.failed or call(density.hooks[int(sites.shape[i])], density):
@@ -113,7 +116,7 @@ def _expand_own(sites: Sites, i: int, signal: float, derivatives: bool) -> tuple
 def expand(sites: Sites, i: int, signal: float, derivatives: bool) -> tuple[float, float, float]:
     """Return an observation's log-likelihood less its constant, with its slope and minus its second derivative."""
     if sites.family[i] == OWN:
-        return _expand_own(sites, i, signal, derivatives)
+        return expand_own(sites, i, signal, derivatives)
     return families.expand(sites.family[i], sites.y[i], signal - sites.centre[i], sites.size[i], sites.shape[i])
 
 
@@ -134,12 +137,10 @@ def place(sites: Sites, i: int, point: float) -> float:
         safe = max(-weight, min(slope * slope, abs(slope) / sites.unit[i]))
     if weight < sites.caution * safe:
         weight, sites.floored = sites.caution * safe, True
-    sites.point[i], sites.value[i], sites.slope[i], sites.weight[i] = (
-        point,
-        value,
-        slope,
-        max(weight, least_weight(sites, i)),
-    )
+    sites.point[i] = point
+    sites.value[i] = value
+    sites.slope[i] = slope
+    sites.weight[i] = max(weight, least_weight(sites, i))
     return value
 
 
@@ -151,7 +152,7 @@ def guess(sites: Sites, i: int) -> float:
         return families.guess(sites.family[i], y, sites.size[i])
     best, highest = 0.0, -math.inf
     for signal in (0.0, y, math.log(abs(y) + 0.5)):
-        value = _expand_own(sites, i, signal, False)[0]
+        value = expand_own(sites, i, signal, False)[0]
         # A level that only rises towards a bound is no better for being far out.
         if value > highest + 0.5:
             best, highest = signal, value

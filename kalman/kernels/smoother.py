@@ -13,7 +13,7 @@ from .._compiled.structs import Struct
 from .._compiled.views import Matrix, Vector, as_matrix, given
 from . import status
 from .algebra import add, fill
-from .angles import settle
+from .angles import reset
 from .belief import Belief, append, assign_root, compress, is_steady, map_mean, map_root, map_undetermined
 from .exact import CANCELLED
 from .filter import write_beliefs
@@ -151,7 +151,7 @@ def smooth_rows(backward: Backward, scratch: Scratch, records: Records) -> int:
             if noises.d:
                 _map_undetermined(joint, noises, link, n, width)
         if given(scratch.rotations):
-            settle(joint, filtered_mean, scratch.rotations)
+            reset(joint, filtered_mean, scratch.rotations)
 
         like = scratch.t + 1 if steady else -1
         if given(backward.signal):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ..arrays import Array, whole
+from ..arrays import MOST_ROWS, Array, whole
 from ..data.dataset import Data, Dataset, Packed
 from ..data.foreign import of_forecast
 from ..data.futures import Futures, futures, row_times
@@ -216,9 +216,7 @@ class Estimates(RowCollection[Estimate]):
         """Draw n new series of y for each: shape (B, n, T, m), or for a long table (n, rows) and y's columns."""
         if self._whole is None:
             return self._draws("simulate", n, rng, None)
-        measurement = self._jobs.template.measurement
-        is_linear = not (measurement.is_nonlinear or measurement.structure.nonlinear)
-        is_together = is_linear and self._whole.has_marginal("signal")
+        is_together = not self._jobs.template.measurement.needs_linearising and self._whole.has_marginal("signal")
         return self._draws("simulate", n, rng, self._whole.readings if is_together else None)
 
     def _draws(self, method: str, n: int, rng: Any, together: Callable[..., tuple[Array, list[int]]] | None) -> Array:
@@ -273,7 +271,7 @@ class Estimates(RowCollection[Estimate]):
                 raise ValueError(f"{name} must have shape (steps,) or ({len(self)}, steps, ...), not {value.shape}")
 
         if self._results.lasts is not None:
-            steps = whole(steps, "steps", 0, 1e9) if times is None else steps
+            steps = whole(steps, "steps", 0, MOST_ROWS) if times is None else steps
             return self._carried(futures(self._packed, self._results.errors, steps, given, own))
 
         def ahead(position: int) -> Estimate:
@@ -292,10 +290,8 @@ class Estimates(RowCollection[Estimate]):
         starts = batch.last_beliefs(self._jobs, self._results)
         template = self._jobs.template._replace(series=ahead.whole.series, smooth=False, gate=None)
         template = template._replace(start=starts[starts[:, DIFFUSE].argmax()])
-        jobs, dataset = (
-            batch.Jobs(template, ahead.bounds, ahead.faults, starts=starts),
-            Dataset(ahead, self.keys, by=self._by),
-        )
+        jobs = batch.Jobs(template, ahead.bounds, ahead.faults, starts=starts)
+        dataset = Dataset(ahead, self.keys, by=self._by)
         forecasts = Estimates(dataset, jobs, batch.checked_run(dataset, jobs, ("state",), None))
         if not self._jobs.template.measurement.is_gaussian:
             forecasts._origin = self

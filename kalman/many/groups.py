@@ -12,21 +12,21 @@ from .._compiled.lanes import LANES, aligned
 from .._compiled.structs import UNSET
 from ..inference.engine import Engine, first_alike_rows
 from ..inference.job import STATES, Job, Moments
-from ..inference.kernels.modes import Climb
+from ..inference.kernels.laplace_smoother import Climb
 from ..inference.kernels.opening import Progress
 from ..inference.neighbours import no_sites
 from ..inference.passes import new_output
 from ..inference.smoother import BLOCK, Smoother
 from ..inference.streaks import give_hindsight
-from ..inference.stretches import FEWEST_ROWS, new_team, settles, suits_a_team
+from ..inference.stretches import FEWEST_ROWS, is_mostly_steady, new_team, suits_a_team
 from ..kernels.belief import Belief
 from ..kernels.outputs import Output
 from ..kernels.packing import HEADER, packed_size
 from ..kernels.records import Records, record_size
 from ..kernels.sites import Sites
 from ..kernels.stream import NEVER
+from .kernels.batch import Batch, Patterns, hash_patterns, run_groups
 from .kernels.means import Group
-from .kernels.sweep import Patterns, Sweep, hash_patterns, run_groups
 from .kernels.teams import Roster, run_teams
 from .parallel import cores, map_series
 
@@ -53,9 +53,9 @@ def suits(job: Job) -> bool:
         return False
     # A joint mode is steered from Python if it takes linearising or turning angles, as are some matched moments.
     has_modes = not channel.measurement.is_gaussian and (job.smooth or engine.layout.diffuse)
-    turns = any(channel.shape.heavy) and channel.values.angles is not None
-    matches = channel.method.moments and (any(channel.shape.heavy) or not job.smooth)
-    return not (has_modes and (engine.functions or channel.functions or matches or turns))
+    turns = channel.measurement.has_heavy_tails and channel.values.angles is not None
+    matches = channel.method.moments and (channel.measurement.has_heavy_tails or not job.smooth)
+    return not (has_modes and (channel.measurement.needs_linearising or matches or turns))
 
 
 def _shares_gains(engine: Engine) -> bool:
@@ -79,7 +79,7 @@ class Groups:
         outputs: Those that are wanted, by name.
         places: If series share covariances, the row of the state's at which each series' own begin. Otherwise None.
         is_uniform: Whether they all share the same.
-        lasts: If the state is wanted and they are not too large, each series' last belief as `Sweep` leaves it.
+        lasts: If the state is wanted and they are not too large, each series' last belief as `Batch` leaves it.
         rejected: If there is a gate, what it left out.
         calls_python: Whether the model has plain Python functions, for which threads would only contend.
         guesses: If they are set, the signals from which to seek each mode.
@@ -88,7 +88,7 @@ class Groups:
     paths: Any = None
     guesses: Any = None
     sites: Any = None
-    screens = False
+    marks_failures = False
 
     def __init__(
         self, job: Job, bounds: Any, skipped: Any, wanted: tuple[str, ...] = (), full: bool = True, starts: Any = None
@@ -150,9 +150,9 @@ class Groups:
         self.is_uniform = len(members) == len(lengths) and not is_new[1:].any()
         return int(room.sum())
 
-    def screen(self) -> None:
+    def mark_failures(self) -> None:
         """Have the tasks filter as `Streaks` first does, and mark in `rejected` all that fails."""
-        self.screens, self.rejected = True, np.zeros(self.job.series.y.shape, np.int64)
+        self.marks_failures, self.rejected = True, np.zeros(self.job.series.y.shape, np.int64)
 
     def keep_sites(self) -> None:
         """Have a smoother's tasks keep its `sites`, shape (rows, m, columns), and its "filtered" states under them."""
@@ -232,53 +232,50 @@ class Groups:
         """Work out the results of a range of groups."""
         engine, n = self.job.engine(self.smooths), self.n
         scratch, group = engine.scratch, self._new_group(engine)
-        sweep = Sweep(scratch=scratch, priors=self.priors, size=self.priors.shape[1], group=group, loglik=self.loglik)
-        sweep.bounds, sweep.members, sweep.edges = self.bounds, self.members, self.edges
-        sweep.blank_prior, sweep.blank_row, sweep.lasts = np.empty(sweep.size), np.empty((1, self.m)), self.lasts
-        sweep.alike_from = self.alike_from
-        sweep.sites = None if self.sites is None else self.sites.reshape(-1, self.sites.shape[2])
-        if self.screens:
+        batch = Batch(scratch=scratch, priors=self.priors, size=self.priors.shape[1], group=group, loglik=self.loglik)
+        batch.bounds, batch.members, batch.edges = self.bounds, self.members, self.edges
+        batch.blank_prior, batch.blank_row, batch.lasts = np.empty(batch.size), np.empty((1, self.m)), self.lasts
+        batch.alike_from = self.alike_from
+        batch.sites = None if self.sites is None else self.sites.reshape(-1, self.sites.shape[2])
+        if self.marks_failures:
             give_hindsight(scratch.sensors.gate, self.rejected)
         elif self.rejected is not None:
             scratch.sensors.gate.rejected = self.rejected
         if self.has_modes:
-            sweep.climb = self._new_climb(engine)
-        elif engine.layout.diffuse and not (engine.channel.shape.all_gaussian or self.screens):
+            batch.climb = self._new_climb(engine)
+        elif engine.layout.diffuse and not (engine.channel.shape.all_gaussian or self.marks_failures):
             solver = self.job.engine(smooths=True)  # It must outlive the loop, which reads its values by address.
-            sweep.opening = self._new_opening(solver)
+            batch.opening = self._new_opening(solver)
         if engine.layout.diffuse and self.places is not None:
             scratch.solution.replaced = Belief(n, engine.layout.columns, True)
         if self.smooths:
-            scratch.records, sweep.backward = self._new_records(engine), Smoother(engine).pass_back
+            scratch.records, batch.backward = self._new_records(engine), Smoother(engine).pass_back
         if self.paths is not None:
-            sweep.paths, sweep.draws, sweep.samples = self.paths, self.draws, len(self.paths)
-            sweep.backward.state, sweep.backward.mean_only = Output(angles=engine.system.angles), True
-            sweep.draws_per_row = self.draws_per_row
+            batch.paths, batch.draws, batch.samples = self.paths, self.draws, len(self.paths)
+            batch.backward.state, batch.backward.mean_only = Output(angles=engine.system.angles), True
+            batch.draws_per_row = self.draws_per_row
         for name, (mean, spread) in self.outputs.items():
             own = "state" if name == "filtered" else name
             output = new_output(engine, own, 0, self.full)[0]
             output.mean = mean
             output.cov, output.variance = (spread, UNSET) if spread.ndim == 3 else (UNSET, spread)
-            setattr(sweep.backward if self.smooths and name in ("state", "signal") else scratch, own, output)
+            setattr(batch.backward if self.smooths and name in ("state", "signal") else scratch, own, output)
             if name == "state" and self.places is not None:
-                sweep.state, sweep.covs, sweep.places = output, spread, self.places
-        if (
-            self.paths is None
-            and suits_a_team(engine)
-            and not (any(engine.channel.shape.heavy) or engine.channel.method.moments)
-        ):
-            self._run_teams(engine, sweep, task)
-        run_groups.call(sweep.address, *task)
+                batch.state, batch.covs, batch.places = output, spread, self.places
+        is_plain_climb = not (engine.channel.measurement.has_heavy_tails or engine.channel.method.moments)
+        if self.paths is None and is_plain_climb and suits_a_team(engine):
+            self._run_teams(engine, batch, task)
+        run_groups.call(batch.address, *task)
 
-    def _run_teams(self, engine: Engine, sweep: Sweep, task: tuple[int, int]) -> None:
+    def _run_teams(self, engine: Engine, batch: Batch, task: tuple[int, int]) -> None:
         """Run most of the series that are in no group, with those of like lengths together."""
         edges = self.edges[task[0] : task[1] + 1]
         series = self.members[edges[:-1][np.diff(edges) == 1]]
-        if len(series) < LANES or self.lengths[series].sum() < FEWEST_ROWS or settles(engine):
+        if len(series) < LANES or self.lengths[series].sum() < FEWEST_ROWS or is_mostly_steady(engine):
             return
         series = series[self.lengths[series].argsort(kind="stable")][len(series) % LANES :]
-        sweep.roster = roster = Roster(series=series, count=len(series), team=new_team(engine, self.longest))
-        writer = sweep.backward or engine.scratch
+        batch.roster = roster = Roster(series=series, count=len(series), team=new_team(engine, self.longest))
+        writer = batch.backward or engine.scratch
         for member in roster.team.members:
             member.state, member.signal = writer.state, writer.signal
             member.records = self._new_records(engine) if self.smooths else UNSET
@@ -289,4 +286,4 @@ class Groups:
                 climber.records, climber.sites, climber.signal = member.records, member.sites, Output()
         while roster.begun < roster.count:
             with contextlib.suppress(Diverged):
-                run_teams.call(sweep.address)
+                run_teams.call(batch.address)

@@ -1,4 +1,4 @@
-"""What a smoother settles before its last pass, for all the series at once: outliers, jumps, and which mode to seek."""
+"""What a smoother decides before its last pass, for all the series at once: outliers, jumps, and which mode to seek."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..inference.hindsight import Review, counts, owners
-from ..inference.job import Job, Moments, has_hindsight, screened
+from ..inference.job import Job, Moments, has_hindsight, with_verdict
 from ..inference.laplace_smoother import MOST_WILD, WILD, running_medians
 from ..inference.streaks import Streaks, streak_starts
 from .groups import Groups
@@ -18,7 +18,7 @@ class Verdict(NamedTuple):
     """How to run some series as `Groups`.
 
     Attributes:
-        job: That of them all. If it had hindsight, it has been `screened`.
+        job: That of them all. If it had hindsight, it is as `with_verdict` leaves it.
         is_left: Whether each series is left to be run alone.
         rejected: What a gate with hindsight left out.
         guesses: Under heavy tails, the signals that lead to each series' best mode.
@@ -86,11 +86,11 @@ def judge(verdict: Verdict, threads: bool) -> Verdict:
     job, bounds = verdict.job, verdict.bounds
     if not has_hindsight(job) or job.start is not None:
         return verdict
-    screening = verdict.filtering().groups(())
-    screening.screen()
-    is_left = ~np.isfinite(screening.run_all(threads).loglik)
-    failed: Any = screening.rejected != 0
-    in_streaks, all_jumps = np.zeros_like(failed), np.zeros((len(failed), screening.n))
+    gated = verdict.filtering().groups(())
+    gated.mark_failures()
+    is_left = ~np.isfinite(gated.run_all(threads).loglik)
+    failed: Any = gated.rejected != 0
+    in_streaks, all_jumps = np.zeros_like(failed), np.zeros((len(failed), gated.n))
     hard = [b for b in _with_streaks(job, failed, owners(bounds)).tolist() if not is_left[b]]
     spans = [slice(bounds[b], bounds[b + 1]) for b in hard]
     explained = map_series(lambda span: Streaks(job._replace(series=job.series[span])).explain(), spans, threads=False)
@@ -105,4 +105,4 @@ def judge(verdict: Verdict, threads: bool) -> Verdict:
         review.is_judged[is_left] = False
         rejected = review.verdict(failed, in_streaks)
         is_left = ~review.is_judged
-    return _with_guesses(Verdict(screened(job, rejected, jumps), bounds, is_left, rejected), threads)
+    return _with_guesses(Verdict(with_verdict(job, rejected, jumps), bounds, is_left, rejected), threads)

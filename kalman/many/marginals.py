@@ -19,9 +19,8 @@ from .groups import Groups
 def can_be_together(jobs: Jobs) -> bool:
     """Say whether the series are linear and log-concave, with nothing to judge."""
     job, measurement = jobs.template, jobs.template.measurement
-    is_nonlinear = measurement.is_nonlinear or measurement.structure.nonlinear or measurement.maps
-    has_heavy_tails = any(family.has_heavy_tails for family in measurement.families)
-    return jobs.is_compiled and job.gate is None and not (is_nonlinear or has_heavy_tails)
+    is_nonlinear = measurement.needs_linearising or measurement.maps
+    return jobs.is_compiled and job.gate is None and not (is_nonlinear or measurement.has_heavy_tails)
 
 
 def _at(moments: Moments, rows: Any) -> Moments:

@@ -107,12 +107,10 @@ class Gaussian:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         (belief, self._scalar, mean, cov), self.rotations = state[:4], tuple(state[4:])
-        self._packed, self.size, self._mean, self._cov = (
-            SquareRoot(*belief).packed(),
-            len(mean),
-            frozen(mean),
-            frozen(cov),
-        )
+        self._packed = SquareRoot(*belief).packed()
+        self.size = len(mean)
+        self._mean = frozen(mean)
+        self._cov = frozen(cov)
 
     @classmethod
     def from_quadratic(cls, a: ArrayLike, b: ArrayLike) -> "Gaussian":
@@ -248,12 +246,10 @@ class Gaussian:
         prior, seen = (other, self) if other._packed[DIFFUSE] > self._packed[DIFFUSE] else (self, other)
         y, H, R = seen._as_observation()
         values = SensorValues(H=H[None], offset=np.zeros((1, n)), R=R[None], family=np.zeros((1, n), np.int64))
-        sensors, packed, belief, solution = (
-            Sensors(n, n, n, True),
-            prior._packed.copy(),
-            Belief(n, n, True),
-            LeastSquares(n, n),
-        )
+        sensors = Sensors(n, n, n, True)
+        packed = prior._packed.copy()
+        belief = Belief(n, n, True)
+        solution = LeastSquares(n, n)
         sensors.values, sensors.y, sensors.whitening = values, y[None], Whitening(n, n)
         if update_packed.call(packed, belief.address, sensors.address, solution.address) != status.DONE:
             raise ValueError("the product is zero everywhere: the two Gaussians are certain of different values")

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Array, at
 from ..inference.errors import Failure
+from ..inference.history import is_move, is_reading
 from ..inference.job import Moments
 from ..inference.marginals import NARROW
 from ..inference.measurement import SMALL, Measurement
@@ -14,8 +15,8 @@ from ..inference.recent import Recent
 from ..inference.system import system_of
 from ..kernels import reading
 from ..kernels.arguments import REJECTED, Y
-from ..kernels.families import ABSENT, OWN
-from ..kernels.history import KIND, NEW_MOVE, SAME_MOVE
+from ..kernels.families import OWN
+from ..kernels.history import KIND
 from ..kernels.stream import LOGGED, UPDATE_ROW
 from ..lazy import cached_property
 from ..model.model import Model
@@ -36,7 +37,7 @@ def _recent(stream: Stream, feed: Feed, predicted: bool) -> Recent | None:
     if predicted:
         taken = np.count_nonzero(~np.isnan(feed.vector(Y)) & (feed.vector(REJECTED) == 0))
         later = taken or stream.row - int(stream.state[UPDATE_ROW])
-        starts = np.flatnonzero(rows[:, KIND] > ABSENT if taken else np.isin(rows[:, KIND], (NEW_MOVE, SAME_MOVE)))
+        starts = np.flatnonzero(is_reading(rows) if taken else is_move(rows))
         if later > len(starts):  # The belief has been edited since.
             return None
         rows = rows[: starts[-later]] if later else rows

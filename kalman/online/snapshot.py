@@ -255,7 +255,7 @@ def _restore_window(stream: Window, sizes: Array, numbers: Any, width: int) -> N
 def _checked_log(rows: Any, n: int, densities: int) -> Array:
     """Return a block of the log, whose observations must be possible, and of densities that it has."""
     rows = checked_rows(sized(rows, (None, None), "the log"), n)
-    sites = rows[rows[:, history.KIND] > families.GAUSSIAN]
+    sites = rows[np.isin(rows[:, history.KIND], families.SITES)]
     for family, y, size, shape in sites[:, [history.KIND, history.Y, history.SIZE, history.SHAPE]].tolist():
         if family == families.OWN:
             whole(shape, "a density's place in the log", 0, densities - 1)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..angles import wrapped
-from ..arrays import Array, Mask, whole
+from ..arrays import MOST_ROWS, Array, Mask, whole
 from ..data.dataset import Data
 from ..data.horizon import future
 from ..hints import Duration, Observations, Seed, Values
@@ -251,7 +251,7 @@ class Estimate(Rows):
         if not len(self):
             raise ValueError("there is nothing to forecast from, because the series has no rows")
         if times is None:
-            steps = whole(steps, "steps", 0, 1e9)
+            steps = whole(steps, "steps", 0, MOST_ROWS)
         return self._carried(future(self._data, steps, times, dt, u, rows))
 
     def _carried(self, data: Data) -> "Estimate":

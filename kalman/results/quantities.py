@@ -46,13 +46,22 @@ def squared_distances(errors: Array, cov: Array) -> Array:
     return distances
 
 
+def standardised(errors: Array, cov: Array) -> tuple[Array, Array]:
+    """Return errors (T, k) in units of their standard deviations, and their correlation matrices.
+
+    An error that is missing, undetermined or without variance becomes NaN, and its correlations zero.
+    """
+    variances = np.diagonal(cov, axis1=1, axis2=2)
+    used = np.isfinite(errors) & np.isfinite(variances) & (variances > 0)
+    stds = np.sqrt(np.where(used, variances, 1.0))
+    correlation = np.where(used[:, :, None] & used[:, None], cov, 0.0) / stds[:, :, None] / stds[:, None]
+    return np.where(used, errors / stds, np.nan), correlation
+
+
 def _singular_distances(errors: Array, covs: Array) -> Array:
     """Return squared distances by the pseudo-inverse of the correlations, which favours no element and no unit."""
-    std = np.sqrt(np.diagonal(covs, axis1=1, axis2=2))
-    used = ~np.isnan(errors) & np.isfinite(std) & (std > 0)
-    with np.errstate(all="ignore"):
-        scaled = np.where(used, errors / std, 0.0)
-        correlation = np.where(used[:, :, None] & used[:, None], covs / std[..., None] / std[:, None], 0.0)
+    scaled, correlation = standardised(errors, covs)
+    scaled = np.nan_to_num(scaled)
     return np.einsum("ti,tij,tj->t", scaled, np.linalg.pinv(correlation, hermitian=True), scaled)
 
 

@@ -209,11 +209,9 @@ class FilterBank:
     def __setstate__(self, saved: dict[str, Any]) -> None:
         self._stream = stream = TrackStream(checked_model(saved["model"], {}), saved["method"], saved["gate"])
         stream.keep_counters(sized(saved["counters"], (None, None), "the gates", finite=False).shape[1])
-        self._next_id, ids, n = (
-            whole(saved["next_id"], "the next id", 0, LAST_ID),
-            sized(saved["ids"], (None,), "the ids"),
-            stream.n,
-        )
+        self._next_id = whole(saved["next_id"], "the next id", 0, LAST_ID)
+        ids = sized(saved["ids"], (None,), "the ids")
+        n = stream.n
         if not (np.diff(ids, prepend=-1, append=self._next_id) > 0).all() or (ids % 1).any():
             raise ValueError("the ids must be whole numbers in order, below the next one")
         self._ids, rows = ids.astype(np.int64), np.zeros((len(ids), stream.tracks.length))

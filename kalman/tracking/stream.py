@@ -6,7 +6,7 @@ import numpy as np
 
 from .._compiled.lanes import aligned
 from ..angles import difference
-from ..arrays import Array, check_covariance, finite, floats
+from ..arrays import Array, check_covariance, cholesky_room, finite, floats
 from ..inference.measurement import noise_matrix
 from ..kernels import status
 from ..kernels.arguments import PREDICT
@@ -126,8 +126,9 @@ class TrackStream(Stream):
             self.address, self.tracks.address, feed.address, count, means, covs, values or None, {}
         )
         self._check(outcome, feed, None, None, values, {})
-        columns, work = np.ascontiguousarray(z.T), (aligned(m, max(readings, 1)), np.empty((m, m)))
-        if not kernels.write_distances.call(distances, count, readings, m, means, covs, columns, angles, *work):
+        columns, work, room = np.ascontiguousarray(z.T), aligned(m, max(readings, 1)), cholesky_room(m).build()
+        write = kernels.write_distances.call
+        if not write(distances, count, readings, m, means, covs, columns, angles, work, room.address):
             # Some readings lack an element, some tracks are sure of one, or they are rotations.
             tracks, lacking = np.nonzero(np.isnan(distances))
             distances[tracks, lacking] = squared_distances(difference(z[lacking], means[tracks], angles), covs[tracks])

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import kalman
 from kalman import Gaussian, Model, models, observe
 from kalman.many import batch, parallel
-from kalman.many.kernels.sweep import hash_patterns
+from kalman.many.kernels.batch import hash_patterns
 
 LEVEL = Model(models.Level(0.5), observe.Normal(2.0))
 CAR = Model(models.ConstantVelocity(2, 0.5), observe.Normal(4.0))

@@ -26,10 +26,10 @@ def in_teams(monkeypatch):
     """The series that teams have finished."""
     found, run = set(), groups.Groups._run_teams
 
-    def noted(self, engine, sweep, task):
-        run(self, engine, sweep, task)
-        if sweep.roster:
-            found.update(sweep.roster.series[np.isfinite(self.loglik[sweep.roster.series])].tolist())
+    def noted(self, engine, batch, task):
+        run(self, engine, batch, task)
+        if batch.roster:
+            found.update(batch.roster.series[np.isfinite(self.loglik[batch.roster.series])].tolist())
 
     monkeypatch.setattr(groups.Groups, "_run_teams", noted)
     monkeypatch.setattr(groups, "cores", lambda: 1)

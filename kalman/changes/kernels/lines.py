@@ -106,11 +106,9 @@ def whiten(lines: LineData, column: int, kind: int, first: int, stops: Integers,
                         origin = last
                 a, b, e = 1.0 - decay * level, last - origin - decay * slope, y[t] - decay * value
                 kept = decay * (1.0 - gain)
-                level, slope, value = (
-                    kept * level + gain,
-                    kept * slope + gain * (last - origin),
-                    kept * value + gain * y[t],
-                )
+                level = kept * level + gain
+                slope = kept * slope + gain * (last - origin)
+                value = kept * value + gain * y[t]
                 blur = (rounding + decay * decay * rounded) * precision * precision
                 rounded = kept * kept * rounded + gain * gain * rounding
                 a, b, e = a * precision, b * precision, e * precision

@@ -12,7 +12,7 @@ from ..._compiled.structs import Struct
 from ..._compiled.views import IntegerMatrix, Integers, Matrix, Vector, given
 from ...kernels import status
 from ...kernels.algebra import copy
-from ...kernels.angles import ANGLE, settle, unsettle, wrap
+from ...kernels.angles import ANGLE, reset, undo_reset, wrap
 from ...kernels.arguments import PREDICT
 from ...kernels.belief import Belief, assign, assign_root, compress
 from ...kernels.filter import filter_rows, step_once
@@ -109,14 +109,14 @@ def align(bank: ModeBank) -> None:
     while given(mode):
         for c in range(mode.earlier.n):
             mode.anchor[c] = element(mode, leader, c) if mode.angles[c] > ANGLE else mode.earlier.mean[c]
-        unsettle(mode.earlier, mode.anchor, mode.angles)
+        undo_reset(mode.earlier, mode.anchor, mode.angles)
         mode = mode.next
 
 
 @kernel
-def _settle_blend(bank: ModeBank, mode: Mode) -> None:
+def _reset_blend(bank: ModeBank, mode: Mode) -> None:
     if given(mode.scratch.rotations):
-        settle(bank.blend, mode.anchor, mode.angles)
+        reset(bank.blend, mode.anchor, mode.angles)
 
 
 @kernel
@@ -184,7 +184,7 @@ def _mix(bank: ModeBank, mode: Mode, may_switch: bool) -> None:
         log_predicted = weigh_origins(bank, mode)
         if log_predicted > -math.inf:
             blend(bank, mode)
-            _settle_blend(bank, mode)
+            _reset_blend(bank, mode)
             assign(scratch.belief, bank.blend)
     bank.log_predicted[mode.index], scratch.belief.loglik = log_predicted, 0.0
     scratch.may_be_steady = scratch.steady = False  # Mixing makes the covariance depend on the data.
@@ -207,7 +207,7 @@ def combine(bank: ModeBank, t: int) -> None:
     for i in range(bank.count):
         bank.weights[i] = math.exp(bank.log_probability[i])
     blend(bank, bank.smallest)
-    _settle_blend(bank, bank.smallest)
+    _reset_blend(bank, bank.smallest)
     write(bank.state, t, bank.blend, bank.blend.n, -1)
 
 

@@ -16,7 +16,7 @@ from ...kernels.least_squares import WELL_CONDITIONED, collapse_if_safe, solve
 from ...kernels.packing import DIFFUSE, DUE, LOGLIK
 from ...kernels.scratch import Scratch
 from ...kernels.stream import NEVER
-from .modes import Climb, find_mode
+from .laplace_smoother import Climb, find_mode
 
 GROWTH = 1.2
 """The rows are weighed again whenever their number has grown by this factor, so the time stays linear."""

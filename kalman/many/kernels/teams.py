@@ -7,18 +7,18 @@ from ..._compiled.jit import entry, inline, kernel, quick_entry
 from ..._compiled.lanes import LANES
 from ..._compiled.structs import Struct
 from ..._compiled.views import Integers, given, nothing
-from ...inference.kernels.modes import begin_climb
+from ...inference.kernels.laplace_smoother import begin_climb
 from ...kernels import status
 from ...kernels.filter import conclude, filter_rows, restart
 from ...kernels.newton import PATIENCE, newton
 from ...kernels.sites import CONVERGED, FAILED
 from ...kernels.smoother import Backward, begin_backward, smooth_rows
 from ...kernels.team import Member, Team, begin_team_backward, filter_team, put_member, smooth_team, take_member
-from .sweep import Sweep
+from .batch import Batch
 
 
 class Roster(Struct):
-    """Some of a sweep's series, team by team. Those of a team that fails are left with no finite log-likelihood."""
+    """Some of a batch's series, team by team. Those of a team that fails are left with no finite log-likelihood."""
 
     series: Integers
     count: int
@@ -29,27 +29,27 @@ class Roster(Struct):
 
 
 @kernel
-def _turn_to(sweep: Sweep, member: Member, b: int) -> None:
+def _turn_to(batch: Batch, member: Member, b: int) -> None:
     """Point the scratch at what belongs to the member that has series b."""
-    scratch = sweep.scratch
+    scratch = batch.scratch
     scratch.records, scratch.sensors.sites = member.records, member.sites
-    if given(sweep.alike_from):
-        scratch.alike_from = sweep.alike_from[b]
-    if given(sweep.covs):
-        sweep.state.cov = member.cov = sweep.covs[sweep.places[b] - sweep.bounds[b] :]
+    if given(batch.alike_from):
+        scratch.alike_from = batch.alike_from[b]
+    if given(batch.covs):
+        batch.state.cov = member.cov = batch.covs[batch.places[b] - batch.bounds[b] :]
 
 
 @kernel
-def _filter(sweep: Sweep, team: Team, series: Integers) -> bool:
+def _filter(batch: Batch, team: Team, series: Integers) -> bool:
     """Filter the heads and then the rest, and say whether that succeeded."""
-    scratch, bounds, steps = sweep.scratch, sweep.bounds, sweep.bounds[series[0] + 1]
+    scratch, bounds, steps = batch.scratch, batch.bounds, batch.bounds[series[0] + 1]
     for w in range(LANES):
         steps = min(steps, bounds[series[w] + 1] - bounds[series[w]] - 1)
     w, member = 0, team.leader
     while w < LANES and steps > 0:
         b = series[w]
-        _turn_to(sweep, member, b)
-        restart(scratch, sweep.priors[b], bounds[b], sweep.group.started != 0)
+        _turn_to(batch, member, b)
+        restart(scratch, batch.priors[b], bounds[b], batch.group.started != 0)
         if given(member.records):
             member.records.end = 0
         member.start, member.stop = bounds[b + 1] - steps, steps
@@ -68,13 +68,13 @@ def _filter(sweep: Sweep, team: Team, series: Integers) -> bool:
 
 
 @quick_entry
-def _smooth(sweep: Sweep, team: Team, backward: Backward, series: Integers) -> None:
-    scratch, member = sweep.scratch, team.leader
+def _smooth(batch: Batch, team: Team, backward: Backward, series: Integers) -> None:
+    scratch, member = batch.scratch, team.leader
     begin_backward(backward, scratch)
     begin_team_backward(team)
     smooth_team(team, backward, scratch, 0)
     for w in range(LANES):
-        _turn_to(sweep, member, series[w])
+        _turn_to(batch, member, series[w])
         take_member(backward.noises, team.backward.noises, w, scratch.belief.n)
         backward.signal, scratch.t = member.signal, member.start - 1
         smooth_rows(backward, scratch, member.records)
@@ -82,19 +82,19 @@ def _smooth(sweep: Sweep, team: Team, backward: Backward, series: Integers) -> N
 
 
 @quick_entry
-def _find_modes(sweep: Sweep, team: Team, series: Integers) -> bool:
+def _find_modes(batch: Batch, team: Team, series: Integers) -> bool:
     """Fix each member's sites at its mode, and say whether Newton's method got them all there in good time."""
-    climb, member, is_moving = sweep.climb, team.leader, (1 << LANES) - 1
+    climb, member, is_moving = batch.climb, team.leader, (1 << LANES) - 1
     for w in range(LANES):
-        _turn_to(sweep, member, series[w])
+        _turn_to(batch, member, series[w])
         climb.backward.signal, member.sites.scoring = member.signal, False
-        if not begin_climb(climb, sweep.priors[series[w]], sweep.bounds[series[w]], sweep.bounds[series[w] + 1]):
+        if not begin_climb(climb, batch.priors[series[w]], batch.bounds[series[w]], batch.bounds[series[w] + 1]):
             return False
         member = member.next
     for _ in range(PATIENCE):
-        if not _filter(sweep, team, series):
+        if not _filter(batch, team, series):
             return False
-        _smooth(sweep, team, climb.backward, series)
+        _smooth(batch, team, climb.backward, series)
         member = team.leader
         for w in range(LANES):
             verdict = newton(member.sites) if is_moving >> w & 1 else CONVERGED
@@ -109,24 +109,24 @@ def _find_modes(sweep: Sweep, team: Team, series: Integers) -> bool:
 
 
 @inline
-def _conclude(sweep: Sweep, team: Team, series: Integers) -> None:
-    belief = sweep.scratch.belief
+def _conclude(batch: Batch, team: Team, series: Integers) -> None:
+    belief = batch.scratch.belief
     for w in range(LANES):
         take_member(belief, team.scratch.belief, w, belief.n)
         belief.loglik, belief.nis = team.sums[w], team.sums[LANES + w]
-        last = sweep.lasts[series[w]] if given(sweep.lasts) else nothing(sweep.loglik)
-        sweep.loglik[series[w]] = conclude(sweep.scratch, last)
+        last = batch.lasts[series[w]] if given(batch.lasts) else nothing(batch.loglik)
+        batch.loglik[series[w]] = conclude(batch.scratch, last)
 
 
 @entry
-def run_teams(sweep: Sweep) -> int:
+def run_teams(batch: Batch) -> int:
     """Filter or smooth the teams that have not been begun. If one gives up, call again for the rest."""
-    roster = sweep.roster
+    roster = batch.roster
     while roster.begun < roster.count:
         series, team = roster.series[roster.begun :], roster.team
         roster.begun += LANES
-        if (not given(roster.climbers) or _find_modes(sweep, roster.climbers, series)) and _filter(sweep, team, series):
-            if given(sweep.backward):
-                _smooth(sweep, team, sweep.backward, series)
-            _conclude(sweep, team, series)
+        if (not given(roster.climbers) or _find_modes(batch, roster.climbers, series)) and _filter(batch, team, series):
+            if given(batch.backward):
+                _smooth(batch, team, batch.backward, series)
+            _conclude(batch, team, series)
     return status.DONE

@@ -11,14 +11,12 @@ from ...kernels import status
 from ...kernels.algebra import add, copy
 from ...kernels.angles import ROTATION, wrap
 from ...kernels.arguments import PREDICT, UPDATE, read_arguments
+from ...kernels.cholesky import Cholesky, factor
 from ...kernels.filter import step_once, write_beliefs
 from ...kernels.packing import pack, unpack
 from ...kernels.scratch import Scratch
-from ...kernels.sensors import Sensors, read
+from ...kernels.sensors import STALE, Sensors, add_noise, read
 from ...kernels.stream import NEVER
-
-LEAST_PIVOT = 1e-9
-"""An element that keeps less than this share of its variance, given the others, is too near singular to whiten."""
 
 
 class Tracks(Struct):
@@ -100,7 +98,7 @@ def update_tracks(
         copy(sensors.y[0], z[j], m)
         if given(Rs):
             copy(sensors.stream.brought.R[0, 0], Rs[j, 0], m * m)
-            sensors.whitening.pattern[0] = -2
+            sensors.whitening.pattern[0] = STALE
         if given(gate):
             copy(gate.counters, tracks.rows[places[j]], tracks.counters)
         outcome = step_once(scratch, False, True)
@@ -142,32 +140,10 @@ def predict_readings(
         outcome = write_beliefs(scratch, nothing(output), output, scratch.belief, -1)
         if outcome != status.DONE:
             break
-        for i in range(sensors.m):
-            if given(sensors.values.R):
-                for k in range(sensors.m):
-                    covs[j, i, k] += sensors.values.R[tracks.t, i, k]
-            else:
-                covs[j, i, i] += sensors.values.variance[tracks.t, i]
+        add_noise(covs[j], sensors, tracks.t)
     if given(lin):
         lin.every = False
     return outcome
-
-
-@inline
-def _factor(lower: Matrix, cov: Matrix, m: int) -> bool:
-    """Find the Cholesky factor of a covariance, and say whether it is well clear of singular.
-
-    `kernels.cholesky.factor` does not serve: it pivots, and the substitution in `write_distances` needs a triangle.
-    """
-    for i in range(m):
-        for k in range(i + 1):
-            rest = cov[i, k]
-            for j in range(k):
-                rest -= lower[i, j] * lower[k, j]
-            if k == i and not rest > LEAST_PIVOT * cov[i, i]:
-                return False
-            lower[i, k] = math.sqrt(rest) if k == i else rest / lower[k, k]
-    return True
 
 
 @quick_entry
@@ -181,31 +157,31 @@ def write_distances(
     z: Matrix,
     angles: Integers,
     work: Matrix,
-    lower: Matrix,
+    cholesky: Cholesky,
 ) -> bool:
     """Write each track's squared distance from each column of z, by whitening them all at once.
 
-    `work` has the shape of z, and `lower` is m by m. Say whether none is NaN, as for a singular track, a gap in z
-    or a reading of a rotation.
+    `work` has the shape of z. Say whether none is NaN, as for a singular track, a gap in z or a reading of a rotation.
     """
-    is_whole, is_flat = True, True
+    root, is_whole, is_flat = cholesky.root, True, True
     for i in range(m):
         for r in range(readings):
             is_whole &= math.isfinite(z[i, r])
         is_flat &= not (given(angles) and angles[i] == ROTATION)
     for track in range(count):
-        total, is_regular = distances[track], is_flat and _factor(lower, covs[track], m)
+        total, is_regular = distances[track], is_flat and factor(cholesky, root, covs[track], 0.0) == m
         is_whole &= is_regular
         for r in range(readings):
             total[r] = 0.0 if is_regular else math.nan
-        for i in range(m if is_regular else 0):
-            white, row, mean, weight = work[i], z[i], means[track, i], 1 / lower[i, i]
+        for k in range(m if is_regular else 0):  # Forward substitution, in the order of the pivots.
+            i = cholesky.order[k]
+            white, row, mean, weight = work[k], z[i], means[track, i], 1 / root[k, i]
             for r in range(readings):
                 white[r] = row[r] - mean
             for r in range(readings if given(angles) and angles[i] else 0):
                 white[r] = wrap(white[r])
-            for k in range(i):
-                add(white, -lower[i, k], work[k], readings)
+            for j in range(k):
+                add(white, -root[j, i], work[j], readings)
             for r in range(readings):
                 white[r] *= weight
                 total[r] += white[r] * white[r]

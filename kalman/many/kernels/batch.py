@@ -5,7 +5,7 @@ import math
 from ..._compiled.jit import entry, inline
 from ..._compiled.structs import Struct
 from ..._compiled.views import IntegerMatrix, Integers, Matrix, Stack, Vector, given, nothing
-from ...inference.kernels.modes import Climb, find_mode, propagate
+from ...inference.kernels.laplace_smoother import Climb, find_mode, propagate
 from ...inference.kernels.neighbours import write_sites
 from ...inference.kernels.opening import Progress, filter_opening
 from ...kernels import status
@@ -56,7 +56,7 @@ def hash_patterns(patterns: Patterns) -> int:
     return status.DONE
 
 
-class Sweep(Struct):
+class Batch(Struct):
     """Some series and their results. One that fails is left with no finite log-likelihood."""
 
     bounds: Integers
@@ -97,21 +97,21 @@ class Sweep(Struct):
 
 
 @inline
-def _filter_alone(sweep: Sweep, prior: Vector, start: int, stop: int) -> bool:
+def _filter_alone(batch: Batch, prior: Vector, start: int, stop: int) -> bool:
     """Filter the series in those rows, and say whether that succeeded."""
-    scratch = sweep.scratch
-    scratch.sensors.y, scratch.transition.u, scratch.stalls = sweep.group.y, sweep.group.u, 0
-    if given(sweep.climb):
-        if not find_mode(sweep.climb, prior, start, stop) or scratch.sensors.sites.held_back:
+    scratch = batch.scratch
+    scratch.sensors.y, scratch.transition.u, scratch.stalls = batch.group.y, batch.group.u, 0
+    if given(batch.climb):
+        if not find_mode(batch.climb, prior, start, stop) or scratch.sensors.sites.held_back:
             return False
-        if sweep.climb.matches_moments and not propagate(sweep.climb, prior, start, stop):
+        if batch.climb.matches_moments and not propagate(batch.climb, prior, start, stop):
             return False
-    if given(sweep.sites):
-        write_sites(sweep.sites[start * scratch.sensors.m :], scratch.sensors.sites)
-    restart(scratch, prior, start, sweep.group.started != 0)
+    if given(batch.sites):
+        write_sites(batch.sites[start * scratch.sensors.m :], scratch.sensors.sites)
+    restart(scratch, prior, start, batch.group.started != 0)
     if given(scratch.records):
         scratch.records.end = 0
-    if given(sweep.opening) and not filter_opening(sweep.opening, scratch, stop):
+    if given(batch.opening) and not filter_opening(batch.opening, scratch, stop):
         return False
     while scratch.t < stop:
         if not status.is_done(filter_rows(scratch, stop)):
@@ -120,22 +120,22 @@ def _filter_alone(sweep: Sweep, prior: Vector, start: int, stop: int) -> bool:
 
 
 @inline
-def _filter_group(sweep: Sweep, members: Integers, start: int, stop: int) -> bool:
+def _filter_group(batch: Batch, members: Integers, start: int, stop: int) -> bool:
     """Filter the blank series that has the gaps of those rows, with the group in step. Say whether that succeeded."""
-    scratch, group, sensors = sweep.scratch, sweep.group, sweep.scratch.sensors
-    sensors.y, scratch.transition.u = sweep.blank_row, nothing(group.u)
-    copy(sweep.blank_prior, sweep.priors[members[0]], sweep.size)
+    scratch, group, sensors = batch.scratch, batch.group, batch.scratch.sensors
+    sensors.y, scratch.transition.u = batch.blank_row, nothing(group.u)
+    copy(batch.blank_prior, batch.priors[members[0]], batch.size)
     for i in range(sensors.n):
-        sweep.blank_prior[HEADER + i] = 0.0
-    restart(scratch, sweep.blank_prior, start, group.started != 0)
+        batch.blank_prior[HEADER + i] = 0.0
+    restart(scratch, batch.blank_prior, start, group.started != 0)
     if given(scratch.records):
         scratch.records.end = 0
     if given(scratch.solution):
         scratch.solution.has_replaced = False
-    begin(group, sweep.priors, members, scratch.belief)
+    begin(group, batch.priors, members, scratch.belief)
     for t in range(start, stop):
         for i in range(sensors.m):
-            sweep.blank_row[0, i] = math.nan if math.isnan(group.y[t, i]) else sensors.values.offset[t, i]
+            batch.blank_row[0, i] = math.nan if math.isnan(group.y[t, i]) else sensors.values.offset[t, i]
         if filter_rows(scratch, t + 1) != status.DONE:
             return False
         filter_means(group, scratch, t - start)
@@ -144,57 +144,57 @@ def _filter_group(sweep: Sweep, members: Integers, start: int, stop: int) -> boo
 
 
 @inline
-def _smooth(sweep: Sweep, start: int, stop: int) -> bool:
+def _smooth(batch: Batch, start: int, stop: int) -> bool:
     """Smooth the rows that have just been filtered, or draw paths through them. Say whether that succeeded."""
-    scratch, backward = sweep.scratch, sweep.backward
-    for k in range(sweep.samples if given(sweep.paths) else 1):
-        if given(sweep.paths):
-            backward.state.mean, backward.draws = sweep.paths[k], sweep.draws[k][start * sweep.draws_per_row :]
+    scratch, backward = batch.scratch, batch.backward
+    for k in range(batch.samples if given(batch.paths) else 1):
+        if given(batch.paths):
+            backward.state.mean, backward.draws = batch.paths[k], batch.draws[k][start * batch.draws_per_row :]
         scratch.t = stop - 1
         begin_backward(backward, scratch)
         if smooth_rows(backward, scratch, scratch.records) != status.DONE:
             return False
-    if sweep.group.count:
-        smooth_means(sweep.group, scratch.belief, scratch.records, sweep.state.mean, stop - start)
+    if batch.group.count:
+        smooth_means(batch.group, scratch.belief, scratch.records, batch.state.mean, stop - start)
     return True
 
 
 @inline
-def _conclude(sweep: Sweep, members: Integers, rows: int) -> None:
+def _conclude(batch: Batch, members: Integers, rows: int) -> None:
     """Write the log-likelihoods of a series or a group, and their last beliefs."""
-    group, belief = sweep.group, sweep.scratch.belief
-    keeps = given(sweep.lasts) and not (group.count and belief.d)
-    loglik = conclude(sweep.scratch, sweep.lasts[members[0]] if keeps else nothing(sweep.blank_prior))
-    sweep.loglik[members[0]] = loglik
+    group, belief = batch.group, batch.scratch.belief
+    keeps = given(batch.lasts) and not (group.count and belief.d)
+    loglik = conclude(batch.scratch, batch.lasts[members[0]] if keeps else nothing(batch.blank_prior))
+    batch.loglik[members[0]] = loglik
     for w in range(group.count):
-        sweep.loglik[members[w]] = loglik - 0.5 * group.nis[w]
+        batch.loglik[members[w]] = loglik - 0.5 * group.nis[w]
         if keeps:
-            last = sweep.lasts[members[w]]
-            copy(last, sweep.lasts[members[0]], packed_size(belief.n, belief.n, 0))
+            last = batch.lasts[members[w]]
+            copy(last, batch.lasts[members[0]], packed_size(belief.n, belief.n, 0))
             for i in range(belief.n):
                 last[HEADER + i] = group.means[rows - 1, i, w]
 
 
 @entry
-def run_groups(sweep: Sweep, first: int, last: int) -> int:
+def run_groups(batch: Batch, first: int, last: int) -> int:
     """Filter or smooth the groups from `first` up to `last`."""
-    group = sweep.group
+    group = batch.group
     for k in range(first, last):
-        members, size = sweep.members[sweep.edges[k] :], sweep.edges[k + 1] - sweep.edges[k]
-        start, stop = sweep.bounds[members[0]], sweep.bounds[members[0] + 1]
-        if math.isfinite(sweep.loglik[members[0]]):  # It was in a team.
+        members, size = batch.members[batch.edges[k] :], batch.edges[k + 1] - batch.edges[k]
+        start, stop = batch.bounds[members[0]], batch.bounds[members[0] + 1]
+        if math.isfinite(batch.loglik[members[0]]):  # It was in a team.
             continue
         group.count = size if size > 1 else 0
         for w in range(group.count):
-            group.starts[w] = sweep.bounds[members[w]]
-        if given(sweep.alike_from):
-            sweep.scratch.alike_from = sweep.alike_from[members[0]]
-        if given(sweep.covs):
-            sweep.state.cov = sweep.covs[sweep.places[members[0]] - start :]
+            group.starts[w] = batch.bounds[members[w]]
+        if given(batch.alike_from):
+            batch.scratch.alike_from = batch.alike_from[members[0]]
+        if given(batch.covs):
+            batch.state.cov = batch.covs[batch.places[members[0]] - start :]
         if group.count:
-            is_filtered = _filter_group(sweep, members, start, stop)
+            is_filtered = _filter_group(batch, members, start, stop)
         else:
-            is_filtered = _filter_alone(sweep, sweep.priors[members[0]], start, stop)
-        if is_filtered and (not given(sweep.backward) or _smooth(sweep, start, stop)):
-            _conclude(sweep, members, stop - start)
+            is_filtered = _filter_alone(batch, batch.priors[members[0]], start, stop)
+        if is_filtered and (not given(batch.backward) or _smooth(batch, start, stop)):
+            _conclude(batch, members, stop - start)
     return status.DONE
