@@ -22,23 +22,19 @@ SHRINK = 0.01
 
 
 @kernel
-def _falls(sites: Sites, i: int, reach: float) -> tuple[float, float]:
-    """Return how far a log-density falls each way from its site's point. It is NaN where the function fails."""
+def _fall(sites: Sites, i: int, step: float) -> float:
+    """Return how far a log-density falls over a step from its site's point. It is NaN where the function fails."""
     had_failed = sites.density.failed
-    below = sites.value[i] - expand_own(sites, i, sites.point[i] - reach, False)[0]
-    above = sites.value[i] - expand_own(sites, i, sites.point[i] + reach, False)[0]
+    fall = sites.value[i] - expand_own(sites, i, sites.point[i] + step, False)[0]
     sites.density.failed = had_failed
-    return below, above
+    return fall
 
 
 @entry
 def unit_of(sites: Sites, i: int) -> float:
     """Return the scale on which a site's signal matters: as its derivatives say, unless the density is far narrower."""
     unit = 1.0 / math.sqrt(max(sites.weight[i], min(sites.slope[i] ** 2, 1.0)))
-    while math.isfinite(unit):
-        below, above = _falls(sites, i, SHRINK * unit)
-        if not (below > CLIFF and above > CLIFF):
-            break
+    while math.isfinite(unit) and _fall(sites, i, -SHRINK * unit) > CLIFF and _fall(sites, i, SHRINK * unit) > CLIFF:
         unit *= SHRINK
     return unit
 
@@ -48,7 +44,8 @@ def find_misshapen(sites: Sites) -> int:
     """Return the first site that stands on a corner or a flat top, or -1. It needs each signal's `variance`."""
     for i in range(sites.count):
         if sites.family[i] == OWN and sites.weight[i] * sites.variance[i] > DOMINANT:
-            below, above = _falls(sites, i, PROBE / math.sqrt(sites.weight[i]))
+            reach = PROBE / math.sqrt(sites.weight[i])
+            below, above = _fall(sites, i, -reach), _fall(sites, i, reach)
             if below + above < LEAST_FALL * PROBE**2 or (below > CLIFF and above > CLIFF):
                 sites.density.is_misshapen = True
                 return i
