@@ -69,7 +69,7 @@ set_writable: Any = np.ndarray.setflags
 
 def frozen(array: Array) -> Array:
     """Return a copy that cannot be changed."""
-    array = np.array(array, order="C")
+    array = array.copy() if type(array) is np.ndarray else np.array(array, order="C")
     set_writable(array, False)
     return array
 

@@ -81,7 +81,9 @@ def original(part: Any) -> Any:
 
 def holds_unknown(value: Any) -> bool:
     """Say whether a value is `Unknown`, or is a nest of sequences with one inside."""
-    if isinstance(value, (list, tuple)) or (isinstance(value, np.ndarray) and value.dtype == object):
+    if isinstance(value, np.ndarray):
+        return value.dtype.hasobject and any(map(holds_unknown, value))
+    if isinstance(value, (list, tuple)):
         return any(map(holds_unknown, value))
     return isinstance(value, Unknown)
 
