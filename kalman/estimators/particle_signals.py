@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import Array, at
 from ..inference.mixtures import centred, moments_of
 from ..inference.predictive import Readout, normal_quantile
-from ..inference.quantiles import least_reaching, quantile_given
+from ..inference.quantiles import cdf_given, least_reaching, quantile_given
 from ..pickling import register_classes
 from ..results.quantities import Expected, Quantity
 
@@ -65,10 +65,13 @@ def quantile_of_y(readout: Readout, signal: Summary, probability: float) -> Arra
 
     def of_sensor(sensor: Any, span: slice) -> Array:
         size = readout.sizes[:, span, None].clip(np.finfo(float).tiny)
-        given = sensor.given(signal.quantiles[:, span], size)
+
+        def cdf(y: Array) -> Array:
+            return cdf_given(sensor, signal.quantiles[:, span], size, y[..., None]) @ WEIGHTS
+
         bounds = np.concatenate([quantile_given(sensor, ends[:, span], size, tail) for tail in tails], axis=-1)
         low, high, discrete = bounds.min(axis=-1), bounds.max(axis=-1), readout.discrete[span]
-        return least_reaching(probability, lambda y: given.cdf(y[..., None]) @ WEIGHTS, low, high, discrete)
+        return least_reaching(probability, cdf, low, high, discrete)
 
     with np.errstate(all="ignore"):
         return np.hstack(list(map(of_sensor, readout.distributions, readout.measurement.spans)))

@@ -12,7 +12,7 @@ from ..arrays import Array
 from ..model.structure import arguments
 from ..observe import OWN, Family, Normal, family_of, normal_grid, own_given
 from .measurement import Measurement
-from .quantiles import least_reaching, quantile_given
+from .quantiles import cdf_given, least_reaching, quantile_given
 from .skew import SCORES, WEIGHTS, Skew, at_scores, tilted
 
 LARGEST_MEAN = 1e14
@@ -334,9 +334,12 @@ class _Mixture:
         self.quantiles = quantiles
         self.family, self.sensor, self.mean, self.std, self.size = family, sensor, mean, np.sqrt(variance), size
         with np.errstate(all="ignore"):
-            _, spread, noise = sensor.moments(mean, variance, size)
+            expected, spread, noise = sensor.moments(mean, variance, size)
             # The nodes must be close beside the noise, or the average would rise in steps.
             ratio = np.sqrt(np.minimum(noise, size**2 if family.has_heavy_tails else np.inf) / spread)
+            if family.link == "log":  # The nodes are even in the logarithm, and the moments may overflow.
+                relative_noise = np.fmax(noise / (spread + expected**2), np.finfo(float).eps)
+                ratio = np.sqrt(relative_noise / variance)
         self.spacings = np.clip(0.5 * np.where(ratio > 0, ratio, 1.0).min(axis=1), CLOSEST_NODES, WIDEST_NODES)
 
     def _signals(self, rows: Any, scores: Array) -> Array:
@@ -346,13 +349,15 @@ class _Mixture:
     def cdf(self, y: Array) -> Array:
         with np.errstate(all="ignore"):
             if self.family.is_gaussian:
-                return self.sensor.given(self.mean, self.std**2 + self.size).cdf(y)
+                return cdf_given(self.sensor, self.mean, self.std**2 + self.size, y)
             probability, asked = np.full_like(y, np.nan), np.flatnonzero(~np.isnan(y).all(axis=1))
             # Rows that need close nodes, as in a gap, go together so that the rest do not pay for them.
             for rows in np.array_split(asked[self.spacings[asked].argsort()], 1 + len(asked) * y.shape[1] // AT_ONCE):
                 nodes, weights = normal_grid(self.spacings[rows].min(initial=WIDEST_NODES))
-                given = self.sensor.given(self._signals(rows, nodes), self.size[rows, :, None])
-                probability[rows] = given.cdf(y[rows, :, None]) @ weights
+                signals = self._signals(rows, nodes)
+                probability[rows] = (
+                    cdf_given(self.sensor, signals, self.size[rows, :, None], y[rows, :, None]) @ weights
+                )
             return probability
 
     def _bound(self, tail: float) -> Array:

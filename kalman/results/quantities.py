@@ -10,6 +10,11 @@ from ..inference.kernels.distances import SINGULAR, find_distances
 from ..inference.predictive import Marginal, Readout, normal_quantile
 from ..lazy import cached_property
 
+NO_VARIANCE = 1e-14
+"""An eigenvalue of a correlation matrix that is a smaller share of the largest is rounding error."""
+RULED_OUT = 1e-5
+"""An error cannot lie so many of its elements' standard deviations along such a direction. It is 100 of its own."""
+
 
 class Source(Protocol):
     """What quantities are drawn from: an estimate, or a filter's last update."""
@@ -35,14 +40,17 @@ def tails(level: float) -> tuple[float, float]:
     return (1 - level) / 2, (1 + level) / 2
 
 
-def squared_distances(errors: Array, cov: Array) -> Array:
-    """Return the squared Mahalanobis length of each row of errors (T, m), over its elements that are not NaN."""
+def squared_distances(errors: Array, cov: Array, are_possible: bool = False) -> Array:
+    """Return the squared Mahalanobis length of each row of errors (T, m), over its elements that are not NaN.
+
+    It is infinite for one that a singular covariance rules out, unless a filter has found that they `are_possible`.
+    """
     (count, m), covs = errors.shape, np.ascontiguousarray(cov if cov.ndim == 3 else cov[None], float)
     distances, work = np.empty(count), cholesky_room(m).build()
     errors = np.ascontiguousarray(errors, float)
     if find_distances.call(distances, count, errors, covs, work.address, np.empty((m + 2, m))):
         rows = distances == SINGULAR
-        distances[rows] = _singular_distances(errors[rows], np.broadcast_to(covs, (count, m, m))[rows])
+        distances[rows] = _singular_distances(errors[rows], np.broadcast_to(covs, (count, m, m))[rows], are_possible)
     return distances
 
 
@@ -58,11 +66,14 @@ def standardised(errors: Array, cov: Array) -> tuple[Array, Array]:
     return np.where(used, errors / stds, np.nan), correlation
 
 
-def _singular_distances(errors: Array, covs: Array) -> Array:
+def _singular_distances(errors: Array, covs: Array, are_possible: bool) -> Array:
     """Return squared distances by the pseudo-inverse of the correlations, which favours no element and no unit."""
     scaled, correlation = standardised(errors, covs)
-    scaled = np.nan_to_num(scaled)
-    return np.einsum("ti,tij,tj->t", scaled, np.linalg.pinv(correlation, hermitian=True), scaled)
+    scaled = np.nan_to_num(scaled)[:, :, None]
+    solved = np.linalg.pinv(correlation, NO_VARIANCE, hermitian=True) @ scaled
+    distances = (scaled * solved).sum(axis=(1, 2))
+    unexplained = np.abs(scaled - correlation @ solved).max(axis=(1, 2))
+    return np.where(are_possible | (unexplained <= RULED_OUT * (1 + np.sqrt(distances))), distances, np.inf)
 
 
 class Quantity:
@@ -167,7 +178,7 @@ class Innovation(_OnScaleOfY):
     def nis(self) -> Any:
         """The normalised innovation squared, vᵀ S⁻¹ v, over the elements that were observed and could be predicted."""
         errors, cov = self._both[0], self.cov.reshape(len(self._both[0]), *self._both[0].shape[1:] * 2)
-        nis = squared_distances(errors, cov)
+        nis = squared_distances(errors, cov, are_possible=True)
         return nis if isinstance(self._source, Rows) else float(nis[0])
 
     def _covariance(self, moments: Moments) -> Array:

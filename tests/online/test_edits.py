@@ -659,7 +659,7 @@ def test_an_interrupted_opening_keeps_the_last_update(monkeypatch):
 def test_distance_treats_readings_that_determine_each_other_alike():
     live = kalman.Filter(Model(models.Level(0.1), observe.Normal(0.0, H=[[1.0], [1.0]]), Gaussian(0.0, 1.0)))
     readings = np.array([[0.0, 100.0], [100.0, 0.0], [3.0, 3.0], [np.nan, 2.0]])
-    assert_allclose(live.distance(readings), [50**2, 50**2, 9, 4])
+    assert_allclose(live.distance(readings), [np.inf, np.inf, 9, 4])
 
 
 def test_a_refused_reading_does_not_change_what_is_expected():
@@ -672,3 +672,11 @@ def test_a_refused_reading_does_not_change_what_is_expected():
     assert_at(live.expect(), expected.mean, expected.cov)
     live.step(None)
     assert live.innovation.mean.shape == (2,)
+
+
+def test_a_reading_that_exact_sensors_rule_out_is_infinitely_far():
+    model = Model(models.Level(1.0), observe.Normal(np.zeros((2, 2)), H=[[1.0], [3.0]]))
+    (bank := kalman.FilterBank(model)).add([[0.0]], 4.0)
+    scan, wanted = [[1.0, 3.0], [1.0, np.nan], [1.0, 3.01], [0.0, 100.0]], [0.25, 0.25, np.inf, np.inf]
+    assert kalman.Filter(model, Gaussian(0.0, 4.0)).distance(scan) == pytest.approx(wanted)
+    assert bank.distance(scan)[0] == pytest.approx(wanted)
