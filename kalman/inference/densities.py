@@ -19,8 +19,16 @@ FIRST_STEP = 0.02
 """Where the search for a step starts. It suits a signal on the scale of a logarithm."""
 AGREEMENT, ROUNDING = 3e-4, 1e-13
 """A step is short enough if twice it gives the same curvature to this share, give or take this share of the value."""
+LOPSIDED = 0.25
+"""Nor may the third difference be a larger share of the second, as it is across a change of curvature."""
 CLEAR = 1e-7
 """A second difference that is a smaller share of the value has lost half its digits, so a longer step is tried."""
+LEAST_VALUE = 0.01
+"""A value is taken as at least this large, since the logarithm of a probability near 1 has that one's rounding."""
+LARGEST_SECOND, BLURRED = 0.2, 0.03
+"""A step with a larger second difference may stride over a peak, since many densities are parabolas from afar.
+
+It stays if a shorter one gives the same curvature to the second share, but is blurred by rounding."""
 SHORTEST, EXTREME = 1e-12, 1e100
 """No step is shortened below this share of the signal, nor taken beyond a size whose square is safely a double."""
 
@@ -32,22 +40,36 @@ def _stencil(logpdf: Any, y: float, x: float, value: float, h: float) -> tuple[f
     far_up, far_down = logpdf(y, x + 2 * h) - value, logpdf(y, x - 2 * h) - value
     near, far = up + down, (far_up + far_down) / 4
     slope = (8 * (up - down) - (far_up - far_down)) / (12 * h)
-    is_short = abs(far - near) <= AGREEMENT * abs(near) + ROUNDING * abs(value)
+    third, noise = (far_up - far_down) / 2 - (up - down), ROUNDING * (abs(value) + LEAST_VALUE)
+    is_short = abs(far - near) <= AGREEMENT * abs(near) + noise and abs(third) <= LOPSIDED * abs(near) + noise
     return slope, (far - 4 * near) / (3 * h * h), abs(near), is_short
+
+
+@register_jitable
+def _shorten(logpdf: Any, y: float, x: float, value: float, h: float) -> tuple[float, float, float, float]:
+    """Return the slope, the weight and the second difference, at the first step from h down that is short, and that."""
+    slope, weight, second, is_short = _stencil(logpdf, y, x, value, h)
+    while not is_short and h > SHORTEST * abs(x) + 1 / EXTREME:
+        h /= 4
+        slope, weight, second, is_short = _stencil(logpdf, y, x, value, h)
+    return slope, weight, second, h
 
 
 @register_jitable
 def _differentiate(logpdf: Any, y: float, x: float, value: float, h: float) -> tuple[float, float, float]:
     """Return the slope, the weight, and a step that is short beside the density's scale but clear of rounding."""
-    slope, weight, second, is_short = _stencil(logpdf, y, x, value, h)
-    while not is_short and h > SHORTEST * abs(x) + 1 / EXTREME:
-        h /= 4
-        slope, weight, second, is_short = _stencil(logpdf, y, x, value, h)
-    while second <= CLEAR * abs(value) and h < EXTREME:
+    slope, weight, second, h = _shorten(logpdf, y, x, value, h)
+    largest = max(LARGEST_SECOND, 16 * CLEAR * abs(value))
+    while largest < second < math.inf and (shorter := h * math.sqrt(largest / second) / 2) > SHORTEST * abs(x):
+        _, near_weight, _, is_short = _stencil(logpdf, y, x, value, shorter)
+        if not is_short and abs(near_weight - weight) < BLURRED * abs(weight):
+            break
+        slope, weight, second, h = _shorten(logpdf, y, x, value, shorter)
+    while second <= CLEAR * (abs(value) + LEAST_VALUE) and h < EXTREME:
         longer = _stencil(logpdf, y, x, value, 4 * h)
         if not (longer[3] and math.isfinite(longer[2])):
             break
-        h, (slope, weight, second, is_short) = 4 * h, longer
+        h, (slope, weight, second, _) = 4 * h, longer
     return slope, weight, h
 
 

@@ -13,7 +13,7 @@ from ..angles import difference, displaced, wrapped
 from ..arrays import Array, row_error
 from ..kernels import newton, status
 from ..kernels.angles import ANGLE
-from ..kernels.families import ABSENT, GAUSSIAN, STUDENT
+from ..kernels.families import ABSENT, GAUSSIAN, OWN, STUDENT
 from ..kernels.iterated import MOST_ITERATIONS as MOST_LINEARISATIONS
 from ..kernels.iterated import RESOLUTION, aitken
 from ..kernels.laplace import take_series
@@ -184,8 +184,8 @@ class LaplaceSmoother:
 
     def climb_highest(self, filtered: Array) -> None:
         """Heavy tails can make many modes. Keep the better of those that the data and the filter's signals lead to."""
-        y, family = (column.reshape(filtered.shape) for column in (self.sites.y, self.sites.family))
-        robust = running_medians(y, family == STUDENT, np.zeros(self.rows, int))
+        family = self.sites.family.reshape(filtered.shape)
+        robust = running_medians(self._guesses(), (family == STUDENT) | (family == OWN), np.zeros(self.rows, int))
         found = self._climb_from(robust, filtered)
         if not found:
             self._give_up(MOVING, "the search for the most probable path")
@@ -194,8 +194,14 @@ class LaplaceSmoother:
         if (np.abs(sites.y - sites.point) > WILD * sites.size)[heavy].sum() > MOST_WILD * heavy.sum():
             # After a jump that the dynamics cannot make, both starts can lead between the two sides. So try each side.
             ends = (np.isnan(robust).argmin(axis=0), -1 - np.isnan(robust[::-1]).argmin(axis=0))
-            sides = [np.tile(robust[end, np.arange(y.shape[1])], (self.rows, 1)) for end in ends]
+            sides = [np.tile(robust[end, np.arange(self.m)], (self.rows, 1)) for end in ends]
             self.restore(max(found + self._climb_from(*sides), key=_merit)[1])
+
+    def _guesses(self) -> Array:
+        """Return a signal that explains each observation well, shape (T, m)."""
+        self.sites.target[:] = np.nan
+        newton.begin.call(self.sites.address, False)
+        return self.sites.point.reshape(self.rows, self.m)
 
     def _climb_from(self, *starts: Array) -> list[tuple[float, Approximation]]:
         """Return the evidence and the sites of the mode that each start leads to, if it does."""

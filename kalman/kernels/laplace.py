@@ -30,7 +30,9 @@ from .update import downdate_root, update_mean, update_root
 MOST_GROWTH = 10.0
 """An outlier under heavy tails adds variance to its signal, but by no more than this factor."""
 FARTHEST = 1e7
-"""In the diffuse phase a site's peak stays within so many units, or its square would drown the log-likelihood."""
+"""A site's peak stays within so many units, if its signal is so vague that it would follow it there.
+
+Otherwise its square would drown the log-likelihood, and the mean would come back with too few digits."""
 VAGUE, FAR_OUT = 4.0, 25.0
 """Newton's method starts from the prior, unless its variance or its mean is so large that an exponential takes off."""
 MOST_NEWTON_STEPS, MOST_MATCHES = 1000, 200
@@ -95,7 +97,9 @@ def _update_by_site(scratch: Scratch, belief: Belief, i: int, k: int, scoring: b
         gap = wrap(gap)
     if scoring and sites.curvature[k] < 0.0:
         weight = _outliers_weight(scratch, belief, h, k)
-    least = max(abs(slope) / (FARTHEST * sites.unit[k]) if belief.d else 0.0, least_weight(sites, k))
+    least = abs(slope) / (FARTHEST * sites.unit[k])
+    is_vague = belief.d > 0 or (sites.fixed and abs(weight) < least and least * variance_given_start(belief, h) > 1.0)
+    least = max(least if is_vague else 0.0, least_weight(sites, k))
     sites.applied[k] = weight = weight if abs(weight) > least else least
     variance = variance_given_start(belief, h) if scoring else 0.0
     total = (

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from .._compiled.jit import entry, kernel
-from .families import ABSENT
+from .families import ABSENT, OWN
 from .newton import STALLED
+from .peaks import DOMINANT
 from .sites import CONVERGED, FAILED, MOVING, Sites, expand
 
 TOLERANCE = 1e-7
@@ -60,6 +61,12 @@ def match_moments(sites: Sites) -> int:
     for i in range(sites.count):
         variance, weight = sites.variance[i], sites.weight[i]
         if sites.family[i] == ABSENT or not KNOWN * (sites.unit[i] + abs(sites.target[i])) ** 2 < variance < math.inf:
+            if sites.family[i] == OWN and variance < math.inf and weight * variance > DOMINANT:
+                sites.density.y, sites.density.is_misshapen = (
+                    sites.y[i],
+                    True,
+                )  # Only a cliff can claim to know so much.
+                return FAILED
             continue
         std, width = math.sqrt(variance), sites.grid_width[i]
         is_near = abs(sites.target[i] - sites.grid_centre[i]) < STRAYED * width

@@ -9,7 +9,7 @@ import math
 from .._compiled.jit import entry, inline, kernel
 from .algebra import EPSILON
 from .families import ABSENT, OWN, STUDENT, is_log_concave
-from .peaks import unit_of
+from .peaks import SHRINK, start_own, unit_of
 from .sites import CONVERGED, FAILED, MOVING, Sites, guess, place
 
 TOLERANCE = 1e-8
@@ -21,6 +21,8 @@ SURE_STEP = 1e-3
 """So short a step needs no line search, whose gain would be lost in rounding."""
 NO_GAIN, RUNNING = 1e-12, 0.3
 """Signals that still move by the second, while the log-posterior gains less than the first, have no mode."""
+OWN_PACE = 30.0
+"""A user's density may run so many times more slowly. A probit's steps are a tenth of a logit's by then."""
 LONGEST_RUN, LITTLE_GAIN = 40, 1e-3
 """They get there in fewer steps, unless rounding throws them back first. So then the bar doubles, up to the second."""
 NEAR, NEARER, LEAST_CAUTION = 0.3, 0.03, 1e-6
@@ -47,9 +49,10 @@ def begin(sites: Sites, is_near: bool) -> None:
     for i in range(sites.count):
         if sites.family[i] != ABSENT:
             sites.unit[i] = sites.size[i] if sites.family[i] == STUDENT else 1.0
-            place(sites, i, guess(sites, i) if math.isnan(sites.target[i]) else sites.target[i])
             if sites.family[i] == OWN:
-                sites.unit[i] = unit_of(sites, i)
+                start_own(sites, i)
+            else:
+                place(sites, i, guess(sites, i) if math.isnan(sites.target[i]) else sites.target[i])
 
 
 @kernel
@@ -119,18 +122,29 @@ def _hold_back(sites: Sites) -> None:
     sites.held_back, sites.anchored = True, False
 
 
+@kernel
+def _renew_unit(sites: Sites, i: int) -> None:
+    """Measure a user's density again as its steps become short. It may be far narrower here than where it started."""
+    unit = unit_of(sites, i)
+    if unit < SHRINK * sites.unit[i]:
+        sites.unit[i] = unit
+
+
 @entry
 def newton(sites: Sites) -> int:
     """Judge the step from the points to the targets, and unless that is the end of it, take it."""
     change, run, gain, is_quadratic = 0.0, 0.0, 0.0, True
     for i in range(sites.count):
         if sites.family[i] != ABSENT:
-            sites.step[i] = step = sites.target[i] - sites.point[i]
+            last, step = sites.step[i] if sites.iterations else 0.0, sites.target[i] - sites.point[i]
+            sites.step[i] = step
+            if sites.family[i] == OWN and abs(step) < SURE_STEP * sites.unit[i] <= abs(last):
+                _renew_unit(sites, i)
             length = (abs(step) - POINT_ROUNDING * abs(sites.point[i])) / sites.unit[i]
             change = max(change, length)
             is_pulled_back = sites.family[i] == OWN and sites.slope[i] * step < 0.0  # As from an outlier.
             if _may_run_off(sites, i) and not is_pulled_back:
-                run = max(run, length)
+                run = max(run, OWN_PACE * length if sites.family[i] == OWN else length)
             gain += _gain(sites, i, step) + 0.0 * step
             is_quadratic &= is_log_concave(sites.family[i]) or _has_true_weight(sites, i)
     if not math.isfinite(gain):

@@ -1,4 +1,4 @@
-"""A user's density whose peak is narrow, flat, or a corner that only particles can use."""
+"""A user's density in any unit, whose peak may be narrow, flat, a plateau, or a corner that only particles can use."""
 
 import math
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from oracles import stream
 from scipy import optimize
+from scipy.special import expit, log_ndtr
 
 import kalman
 from kalman import Gaussian, Model, models, observe
@@ -62,3 +63,57 @@ def test_a_narrow_peak_is_found_from_afar(width, variance, z):
     mode = optimize.brentq(lambda s: (z - s) / math.hypot(z - s, width) - s / variance, -200, 200)
     run = kalman.filter([z], Model(models.Level(1.0), sensor, Gaussian(0.0, variance)))
     assert run.mean.item() == pytest.approx(mode, abs=1e-5)
+
+
+@pytest.mark.parametrize("verb", [kalman.filter, stream, kalman.smooth])
+@pytest.mark.parametrize("std", [3.0, 100.0])
+def test_a_flat_top_does_not_leave_the_prior_as_it_was(verb, std):
+    uniform = observe.Custom(lambda y, s: 0.0 if abs(y - s) < 2 else -math.inf)
+    with pytest.raises(ValueError, match="no curvature"):
+        verb([0.7, 1.5, 0.2], Model(models.Level(0.0), uniform, Gaussian(0.0, std**2)))
+
+
+@pytest.mark.parametrize("verb", [kalman.filter, kalman.smooth])
+def test_matched_moments_take_no_cliff_for_certainty(verb):
+    one_sided = observe.Custom(lambda y, s: s - y if y >= s else -1e10)
+    with pytest.raises(ValueError, match="smooth"):
+        verb([0.7], Model(models.Level(0.0), one_sided, Gaussian(0.0, 1.0)), method="moments")
+
+
+# Each has a plateau, or is a parabola from afar. With them is whether y is in the signal's units, and some values.
+SMOOTH = {
+    "censored": (lambda y, s: log_ndtr(-s) if y <= 0 else -0.5 * (y - s) ** 2, True, [0, 1.2, 0.7, 0, 2, 1.1]),
+    "censored far from zero": (lambda y, s: log_ndtr(20 - s) if y < 20.1 else -0.5 * (y - s) ** 2, True, [20, 21, 20]),
+    "probit": (lambda y, s: log_ndtr(s if y else -s), False, [1, 1, 0, 1, 0, 1]),
+    "cloglog": (lambda y, s: np.log(-np.expm1(-np.exp(s))) if y else -np.exp(s), False, [1, 1, 1, 0, 1, 0]),
+    "lapse": (lambda y, s: np.log(0.02 + 0.96 * expit(s if y else -s)), False, [0, 1, 1, 0, 1]),
+    "mixture": (lambda y, s: np.logaddexp(-0.5 * (y - s) ** 2, -4 - 0.005 * (y - s) ** 2), True, [0.3, -0.5, 0.8]),
+    "skew normal": (lambda y, s: log_ndtr(8 * (y - s)) - 0.5 * (y - s) ** 2, True, [0.5, 1.5, 0.7]),
+    "split normal": (lambda y, s: -0.5 * (y - s) ** 2 / (9 if y > s else 1), True, [-0.7, 2.0, 0.4]),
+}
+
+
+@pytest.mark.parametrize("unit", [1e-8, 0.03, 1.0, 1e6])
+@pytest.mark.parametrize("precision", [0.0, 0.01])
+@pytest.mark.parametrize("name", SMOOTH)
+def test_a_smooth_density_has_its_mode_and_curvature_in_any_unit(name, precision, unit):
+    logpdf, has_unit, y = SMOOTH[name]
+
+    def cost(s):
+        return 0.5 * precision * s**2 - sum(logpdf(each, s) for each in y)
+
+    mode = optimize.minimize_scalar(cost, bounds=(min(y) - 2, max(y) + 2), options={"xatol": 1e-9}).x
+    curvature = (cost(mode + 1e-3) - 2 * cost(mode) + cost(mode - 1e-3)) / 1e-6
+    y_unit, prior = unit if has_unit else 1.0, Gaussian(0.0, unit**2 / precision) if precision else None
+    model = Model(models.Level(0.0), observe.Custom(lambda y, s: logpdf(y / y_unit, s / unit)), prior)
+    smoothed, filtered = (verb(np.multiply(y, y_unit), model) for verb in (kalman.smooth, kalman.filter))
+    assert (smoothed.mean[-1, 0] / unit, smoothed.std[-1, 0] / unit) == pytest.approx((mode, curvature**-0.5), abs=1e-4)
+    assert abs(filtered.mean[-1, 0] - smoothed.mean[-1, 0]) < 1.5 * smoothed.std[-1, 0]
+
+
+@pytest.mark.parametrize("unit", [1e-8, 0.03, 1.0])
+def test_a_filter_does_not_ignore_a_censored_reading(unit):
+    censored = observe.Custom(lambda y, s: log_ndtr((y - s) / unit))
+    run = kalman.filter([0.0], Model(models.Level(0.0), censored, Gaussian(0.0, unit**2)))
+    mode = optimize.minimize_scalar(lambda s: s**2 / 2 - log_ndtr(-s)).x
+    assert run.mean.item() / unit == pytest.approx(mode, abs=1e-6)
