@@ -59,17 +59,18 @@ def _shorten(logpdf: Any, y: float, x: float, value: float, h: float) -> tuple[f
 def _differentiate(logpdf: Any, y: float, x: float, value: float, h: float) -> tuple[float, float, float]:
     """Return the slope, the weight, and a step that is short beside the density's scale but clear of rounding."""
     slope, weight, second, h = _shorten(logpdf, y, x, value, h)
-    largest = max(LARGEST_SECOND, 16 * CLEAR * abs(value))
-    while largest < second < math.inf and (shorter := h * math.sqrt(largest / second) / 2) > SHORTEST * abs(x):
+    largest = max(LARGEST_SECOND, 4**2 * CLEAR * abs(value))  # The last loop must not undo the next.
+    while largest < second < math.inf:
+        shorter = h * math.sqrt(largest / second) / 2
         _, near_weight, _, is_short = _stencil(logpdf, y, x, value, shorter)
-        if not is_short and abs(near_weight - weight) < BLURRED * abs(weight):
+        if shorter < SHORTEST * abs(x) or (not is_short and abs(near_weight - weight) < BLURRED * abs(weight)):
             break
         slope, weight, second, h = _shorten(logpdf, y, x, value, shorter)
     while second <= CLEAR * (abs(value) + LEAST_VALUE) and h < EXTREME:
         longer = _stencil(logpdf, y, x, value, 4 * h)
         if not (longer[3] and math.isfinite(longer[2])):
             break
-        h, (slope, weight, second, _) = 4 * h, longer
+        h, (slope, weight, second) = 4 * h, longer[:3]
     return slope, weight, h
 
 

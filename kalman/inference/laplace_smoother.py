@@ -184,8 +184,7 @@ class LaplaceSmoother:
 
     def climb_highest(self, filtered: Array) -> None:
         """Heavy tails can make many modes. Keep the better of those that the data and the filter's signals lead to."""
-        family = self.sites.family.reshape(filtered.shape)
-        robust = running_medians(self._guesses(), (family == STUDENT) | (family == OWN), np.zeros(self.rows, int))
+        robust = self.robust_start()
         found = self._climb_from(robust, filtered)
         if not found:
             self._give_up(MOVING, "the search for the most probable path")
@@ -197,11 +196,13 @@ class LaplaceSmoother:
             sides = [np.tile(robust[end, np.arange(self.m)], (self.rows, 1)) for end in ends]
             self.restore(max(found + self._climb_from(*sides), key=_merit)[1])
 
-    def _guesses(self) -> Array:
-        """Return a signal that explains each observation well, shape (T, m)."""
-        self.sites.target[:] = np.nan
-        newton.begin.call(self.sites.address, False)
-        return self.sites.point.reshape(self.rows, self.m)
+    def robust_start(self) -> Array:
+        """Return the running medians of the signals that explain each reading that may have heavy tails."""
+        sites = self.sites
+        sites.target[:] = np.nan
+        newton.begin.call(sites.address, False)
+        guesses, family = (column.reshape(self.rows, self.m) for column in (sites.point, sites.family))
+        return running_medians(guesses, (family == STUDENT) | (family == OWN), np.zeros(self.rows, int))
 
     def _climb_from(self, *starts: Array) -> list[tuple[float, Approximation]]:
         """Return the evidence and the sites of the mode that each start leads to, if it does."""

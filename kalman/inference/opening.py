@@ -1,8 +1,11 @@
-"""The first counts of a filter that has no prior, which are weighed together.
+"""The first non-Gaussian readings of a filter that has no prior, which are weighed together.
 
 A filter expands each likelihood once, at the mode of that moment. While the state is barely determined those modes lie
 far from where it will end, and zeros alone have no mode at all. So the filter keeps its opening rows, and from time to
 time finds their joint mode and carries on from that, until the state is well determined.
+
+Under heavy tails the first reading of each season is believed, and if it is wild the later ones all seem so. There the
+joint mode is found only when outliers recur.
 """
 
 from dataclasses import dataclass
@@ -20,7 +23,7 @@ from ..kernels.stream import NEVER
 from .engine import Engine
 from .history import Log, replay
 from .kernels.opening import conclude_solution, goes_on, is_due, is_sound
-from .laplace_smoother import LaplaceSmoother
+from .laplace_smoother import LaplaceSmoother, SearchError
 
 
 @dataclass
@@ -32,6 +35,8 @@ class Opening:
         updates, solved: How many updates there have been, in all and by the last joint solution.
         until: The update at which it is to end, or zero while the state is not yet determined.
         held: How many updates were held back.
+        disputes: How many took a reading for an outlier on the word of perhaps just one other.
+        has_counts: Whether it has more to do than to watch for those.
         is_exact: Whether each count so far has been fitted exactly, so that a joint solution would change nothing.
         waiting: Whether some counts have no mode yet.
         varied: Whether those have differed, as they must to hold each other back.
@@ -45,6 +50,8 @@ class Opening:
     until: int = 0
     held: int = 0
     last_held: Array | None = None
+    disputes: int = 0
+    has_counts: bool = False
     is_exact: bool = True
     waiting: bool = False
     varied: bool = False
@@ -69,7 +76,12 @@ class Opening:
         was_sound = is_sound(scratch, outcome)
         if not is_due(self, scratch, outcome, differs, len(y)):
             return None, goes_on(self, scratch, was_sound, True)
-        better = self._solve(engine, np.concatenate([block.rows for block in history.blocks(count)]), own)
+        try:
+            better = self._solve(engine, np.concatenate([block.rows for block in history.blocks(count)]), own)
+        except SearchError:
+            if self.has_counts:
+                raise
+            return None, goes_on(self, scratch, was_sound, True)  # The filter's own mode will do until more rows come.
         return better, goes_on(self, scratch, was_sound, bool(better[DIFFUSE]))
 
     def _solve(self, engine: Engine, rows: Array, own: list[Any]) -> Array:
@@ -77,7 +89,11 @@ class Opening:
         start[DUE] = NEVER
         solver = replay(rows, self.first, start, own, engine.method, True)
         mode = LaplaceSmoother(solver)
-        mode.climb()
+        try:
+            mode.climb()
+        except SearchError:  # From the data, a reading that is wild enough drags the path too far to come back.
+            mode.take_series()
+            mode.climb(mode.robust_start())
         if solver.channel.method.moments:
             mode.propagate()
         mode.evidence()

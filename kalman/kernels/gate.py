@@ -94,6 +94,8 @@ class Gates(Struct):
     """For each sensor in this row: its NIS, how many elements had a prediction, and if one was barely determined."""
     inherited: Vector
     """If so, the largest NIS, in thresholds, that an error which passed in its last reading could cause now."""
+    is_alert: bool
+    """Whether some sensor has failed more than once running, or is on probation."""
     errors: Vector
     jump: Vector
     root: Matrix
@@ -346,7 +348,8 @@ def _test(scratch: Scratch, sensor: int) -> None:
             gate.variance[i], freedom = min(variance, 1e300), freedom + (variance < math.inf)
     gate.freedom[sensor] = freedom
     nis = _nis(scratch, sensor, 0.0) if freedom else 0.0
-    gate.cost += min(nis, gate.thresholds[sensor, freedom]) if freedom else 0.0
+    if freedom:  # Where a fill value has taken all the digits of the state, a deviance can come out negative.
+        gate.cost += min(max(nis, 0.0), gate.thresholds[sensor, freedom])
     gate.nis[sensor], gate.extrapolates[sensor] = nis, extrapolates
     if freedom == 0 or _has_passed(gate, sensor):
         if freedom or is_unchecked:
@@ -393,9 +396,11 @@ def apply_gate(scratch: Scratch) -> None:
         gate.family[i] = sensors.family[i]
     for j in range(n):
         gate.jumps[t, j] = 0.0
+    gate.is_alert = False
     for sensor in range(gate.sensors):
         if gate.watched[sensor]:
             _test(scratch, sensor)
+            gate.is_alert |= gate.streak[sensor] > SCATTERED or gate.probation[sensor] > 0
     for sensor in range(gate.sensors):
         if _has_passed(gate, sensor):
             _bear_witness(scratch, sensor)

@@ -17,11 +17,11 @@ from .algebra import dot
 from .angles import wrap
 from .belief import Belief, assign, variance_given_start, variance_of
 from .diffuse import update_diffuse
-from .families import ABSENT, STUDENT, is_log_concave, is_site
+from .families import ABSENT, OWN, STUDENT, is_log_concave, is_site
 from .least_squares import marginal_of
 from .moments import match_moments
 from .newton import begin, newton
-from .peaks import find_misshapen
+from .peaks import find_misshapen, is_in_heavy_tail
 from .scratch import Scratch
 from .sensors import Sensors, read, update_gaussian
 from .sites import CONVERGED, FAILED, MOVING, Sites, least_weight
@@ -38,6 +38,10 @@ VAGUE, FAR_OUT = 4.0, 25.0
 MOST_NEWTON_STEPS, MOST_MATCHES = 1000, 200
 SAME_HEIGHT = 1e-9
 """Two searches whose log-posteriors differ by less than this share have found the same mode."""
+OUTLYING = 5.0
+"""A reading so many scales away is an outlier. A filter that was misled by less is soon pulled back."""
+UNCONFIRMED = 0.6
+"""A prediction with less than this share of the variance that one reading leaves rests on at least two."""
 
 
 @inline
@@ -213,6 +217,24 @@ def _has_rounded_peak(scratch: Scratch, belief: Belief, count: int, verdict: int
 
 
 @kernel
+def _is_disputed(sensors: Sensors) -> bool:
+    """Say whether an outlier contradicts a prediction that may rest on one reading.
+
+    While the gate is alert to a jump, only one that is too far off to be a jump counts.
+    """
+    sites, scales = sensors.sites, FARTHEST if given(sensors.gate) and sensors.gate.is_alert else OUTLYING
+    for i in range(sites.count):
+        if sites.family[i] == STUDENT:
+            is_outlier = abs(sites.y[i] - sites.point[i]) > scales * sites.size[i]
+            variance_of_one = sites.size[i] ** 2 * sites.shape[i] / (sites.shape[i] + 1.0)
+        else:
+            is_outlier, variance_of_one = sites.family[i] == OWN and is_in_heavy_tail(sites, i), sites.unit[i] ** 2
+        if is_outlier and sites.prior_variance[i] > UNCONFIRMED * variance_of_one:
+            return True
+    return False
+
+
+@kernel
 def _choose_sites(scratch: Scratch, belief: Belief) -> int:
     """Find the sites of the present row, whose elements are solved jointly."""
     sensors, outcome = scratch.sensors, status.DONE
@@ -232,10 +254,14 @@ def _choose_sites(scratch: Scratch, belief: Belief) -> int:
                 sites.y[i] = sites.centre[i] = sites.prior_mean[i] + wrap(sites.y[i] - sites.prior_mean[i])
             if sites.prior_variance[i] == math.inf and is_log_concave(sites.family[i]):
                 outcome = status.UNDETERMINED
+            elif sites.prior_variance[i] == math.inf and outcome == status.DONE:
+                is_watched = sites.family[i] == STUDENT and sensors.n == 1  # Its gate will see a streak of outliers.
+                outcome = status.DONE if is_watched else status.UNCHECKED
     found = _find_mode(scratch, belief, count)
     if given(sites.density) and not _has_rounded_peak(scratch, belief, count, found):
         return status.FUNCTION_FAILED
     scratch.stalls += found == MOVING
+    scratch.is_disputed = _is_disputed(sensors)
     if given(sensors.gate):  # The deviance is the counterpart of the NIS.
         sites.deviance = -2.0 * _height(sites)
     sites.iterations, verdict = 0, MOVING if sites.match_moments and found != FAILED else CONVERGED
@@ -252,7 +278,7 @@ def _choose_sites(scratch: Scratch, belief: Belief) -> int:
 def update_laplace(scratch: Scratch, belief: Belief) -> int:
     """Update a belief by the present row's non-Gaussian elements."""
     sites = scratch.sensors.sites
-    sites.deviance = 0.0
+    sites.deviance, scratch.is_disputed = 0.0, False
     outcome = status.DONE if sites.fixed else _choose_sites(scratch, belief)
     if not status.is_done(outcome):
         return outcome

@@ -37,6 +37,8 @@ MOST_HALVINGS = 1100
 """Enough to bring any double down to 1."""
 MOST_BACKTRACKS = 100
 """After so many halvings in a line search, nothing is left of a step."""
+TIE_BREAK = 0.1
+"""From the data, the last reading starts with this share less weight. Two that conflict would start on a saddle."""
 POINT_ROUNDING, SUM_ROUNDING = 10.0 * EPSILON, 500.0 * EPSILON
 """The share of a signal, and of the terms of a log-likelihood, that rounding in a pass can account for."""
 
@@ -53,6 +55,8 @@ def begin(sites: Sites, is_near: bool) -> None:
                 start_own(sites, i)
             else:
                 place(sites, i, guess(sites, i) if math.isnan(sites.target[i]) else sites.target[i])
+            if sites.fixed and math.isnan(sites.target[i]) and not is_log_concave(sites.family[i]):
+                sites.weight[i] *= 1.0 - TIE_BREAK * i / sites.count
 
 
 @kernel

@@ -24,6 +24,8 @@ SHRINK, BEND = 0.1, 0.1
 """A unit shrinks by the first while, that near, the density falls by the second: 20 times what a parabola would."""
 FLAT = 1e-3
 """A site whose parabola changes by less than this over its unit stands on a plateau."""
+CONVEX = 1e-3
+"""A heavy tail curves up by at least this share of its squared slope. Student's has 1 / (df + 1)."""
 HALVINGS = 50
 """So many find the edge of a plateau to rounding."""
 
@@ -49,6 +51,12 @@ def unit_of(sites: Sites, i: int) -> float:
     while 0.0 < unit < math.inf and (_bends(sites, i, -SHRINK * unit) or _bends(sites, i, SHRINK * unit)):
         unit *= SHRINK
     return unit
+
+
+@inline
+def is_in_heavy_tail(sites: Sites, i: int) -> bool:
+    """Say whether a site's density curves up at its point, by more than the error of its derivatives."""
+    return sites.curvature[i] < -CONVEX * sites.slope[i] ** 2
 
 
 @inline
@@ -80,6 +88,10 @@ def start_own(sites: Sites, i: int) -> None:
     sites.unit[i] = unit_of(sites, i)
     if is_guessed and _is_flat(sites, i):
         _leave_plateau(sites, i)
+    elif not is_guessed and is_in_heavy_tail(sites, i):  # There the unit is just the distance from the peak.
+        place(sites, i, guess(sites, i))
+        sites.unit[i] = min(sites.unit[i], unit_of(sites, i))
+        place(sites, i, sites.target[i])
 
 
 @inline

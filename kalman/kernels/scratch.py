@@ -56,6 +56,8 @@ class Scratch(Struct):
     """The standard deviations of extra noise that enters each row."""
     stalls: int
     """How many iterated updates have not converged."""
+    is_disputed: bool
+    """Whether the last update took a reading for an outlier on the word of perhaps just one other."""
 
     state: Output
     signal: Output

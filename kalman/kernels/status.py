@@ -25,15 +25,17 @@ UNDETERMINED = 9
 """A count was the first to bear on some state, so it should be weighed again together with those that follow."""
 HELD_BACK = 10
 """Some counts have no mode yet, and were left out."""
+UNCHECKED = 11
+"""A reading that may have heavy tails was the first to bear on some state, so it was believed however wild it is."""
 
 # With these nothing was done.
-UNREADABLE = 11
+UNREADABLE = 12
 """A stream's arguments must be converted first, or are wrong."""
-FULL = 12
+FULL = 13
 """There is no room to record another step."""
 
 
 @inline
 def is_done(outcome: int) -> bool:
     """Say whether the row was taken in."""
-    return outcome in (DONE, STALLED, UNDETERMINED, HELD_BACK)
+    return outcome in (DONE, STALLED, UNDETERMINED, HELD_BACK, UNCHECKED)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._compiled.structs import UNSET
 from ..arrays import Array, square, vector
 from ..inference.engine import Engine
 from ..inference.errors import Failure
@@ -37,7 +38,7 @@ class Stream:
         feeds: The sensors that were used lately, the most recent last.
         sensors: The address of the feed to try first for the model's own sensors, or zero.
         known: For the id of another observation, the address of its feed, its values or None, and itself.
-        log: With non-Gaussian sensors, the recent steps.
+        log: With skewed sensors, or for the opening of heavy-tailed ones, the recent steps.
         densities: The users' own observations that the log refers to.
         transforms: Whether some feed transforms its readings. The kernel is never given those as they came.
         log_jacobian: What those transforms add to the kernel's log-likelihood.
@@ -130,8 +131,8 @@ class Stream:
         """Get ready to log the steps of non-Gaussian sensors."""
         if own := feed.channel.measurement.own if self.belief[DIFFUSE] or self.opening else []:
             feed.sensors.stream.first_density, self.densities = len(self.densities), [*self.densities, *own]
-        is_skewed = feed.channel.measurement.is_skewed
-        if self.log is None and is_skewed and not self.system.rotations:  # A log has no place for a change of chart.
+        is_needed = feed.channel.measurement.is_skewed or (self.belief[DIFFUSE] and self.n > 1)
+        if self.log is None and is_needed and not self.system.rotations:  # A log has no place for a change of chart.
             self.log = Log(self.engine.scratch, self.n)
 
     def feed(self, sensors: Any, rows: dict[str, Any], width: int | None, key: Any = None) -> Feed:
@@ -335,6 +336,7 @@ class Stream:
 
     def make_room(self, m: int) -> None:
         """Open another block of the log, for sensors of m elements."""
+        self._drop_spare_log()
         if self.log:
             read_loglik.call(self.address)
             self.log.open_block(self.engine.conclude()[1], max(m, 1), int(self.state[LOGGED]), self.opening is not None)
@@ -342,16 +344,30 @@ class Stream:
 
     def _after(self, outcome: int, action: int) -> None:
         """Follow the opening, if there is one."""
-        if self.log and action != PREDICT and (self.opening or outcome in (status.UNDETERMINED, status.HELD_BACK)):
+        may_open = outcome in (status.UNDETERMINED, status.HELD_BACK, status.UNCHECKED)
+        if self.log and action != PREDICT and (self.opening or may_open):
             feed, count = self.last, int(self.state[LOGGED])
             opening = self.opening or Opening.begin(
                 self.engine, feed.sensors, sum(len(b.rows) for b in self.log.blocks(count))
             )
             better, goes_on = opening.follow(self.engine, outcome, feed.vector(Y), self.log, count, self.densities)
             if better is not None:
-                self.belief[:] = better
+                self._adopt(better)
             self.set_opening(opening if goes_on else None)
+            if not goes_on:
+                self._drop_spare_log()
         self.engine.warn_of_stalls()
+
+    def _adopt(self, better: Array) -> None:
+        """Go on from the opening's joint mode."""
+        self.belief[:] = better
+
+    def _drop_spare_log(self) -> None:
+        """Stop logging if only an opening could use that, and none can come."""
+        is_skewed = any(feed.channel.measurement.is_skewed for feed in self.feeds.values())
+        if not (is_skewed or self.opening or self.belief[DIFFUSE]):
+            self.log, self.engine.scratch.history = None, UNSET
+            self.state[LOGGED] = self.state[LAST_MOVE] = 0
 
     def set_opening(self, opening: Opening | None) -> None:
         """While there is an opening, every update comes through Python."""

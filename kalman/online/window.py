@@ -7,10 +7,10 @@ import numpy as np
 from ..arrays import Array
 from ..inference.job import Moments
 from ..inference.layout import backward_blueprint
-from ..kernels.packing import DIFFUSE
+from ..kernels.packing import DIFFUSE, LOGLIK
 from ..kernels.reading import read_window
 from ..kernels.records import Records, locate, record_size
-from ..kernels.stream import RECORDED
+from ..kernels.stream import RECORDED, replace_state
 from ..model.model import Model
 from .feeds import Feed
 from .stream import Stream
@@ -34,6 +34,11 @@ class Window(Stream):
         if self.belief[DIFFUSE] and feed.channel.measurement.is_skewed:
             raise ValueError("a fixed-lag smoother needs a prior for counts: Model(..., Gaussian(mean, cov))")
         super()._take_sites(feed)
+
+    def _adopt(self, better: Array) -> None:
+        """Take it as an edit, if the state is determined, since the records of the past cannot be rewritten."""
+        if replace_state.call(self.address, better):
+            self.belief[LOGLIK] = better[LOGLIK]
 
     def keep(self, numbers: Array) -> None:
         """Make some records the only ones."""

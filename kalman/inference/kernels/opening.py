@@ -1,4 +1,4 @@
-"""When a filter with no prior weighs its first counts together, and the loop that does so for each of many series.
+"""When a filter with no prior weighs its first readings together, and the loop that does so for each of many series.
 
 Python calls `is_sound`, `is_due` and `goes_on` as they stand, with an `inference.opening.Opening` for the `Progress`.
 """
@@ -27,6 +27,10 @@ LINGER = 3
 
 With harmonics and low counts, that more than halves the filter's distance from the joint mode. Longer gains little.
 """
+WITNESSES = 5
+"""Under heavy tails it lasts so many times as long, so that two wild readings of one season are still outvoted."""
+SUSPICIOUS = 2
+"""It takes so many disputed readings to outvote a first one. Until then the filter is left to itself."""
 
 
 @inline
@@ -41,6 +45,10 @@ def is_due(opening: Any, scratch: Scratch, outcome: int, differs: bool, m: int) 
     open_directions = scratch.belief.d - scratch.solution.rank if scratch.belief.d else 0
     promising = open_directions < opening.open_directions  # It may have given the held-back counts a mode.
     opening.updates, opening.open_directions = opening.updates + 1, open_directions
+    is_disputed, scratch.is_disputed = scratch.is_disputed, False
+    opening.disputes += is_disputed
+    if outcome in (status.UNDETERMINED, status.HELD_BACK):
+        opening.has_counts = True
     if outcome == status.HELD_BACK:
         opening.held, opening.waiting = opening.held + 1, True
         if differs or (promising and opening.updates > 1):
@@ -51,6 +59,9 @@ def is_due(opening: Any, scratch: Scratch, outcome: int, differs: bool, m: int) 
         opening.is_exact = False
     if opening.is_exact or opening.updates == 1:
         return False
+    if not opening.has_counts:
+        is_cheap = opening.updates < EAGER or opening.updates >= GROWTH * opening.solved
+        return bool(is_disputed and opening.disputes >= SUSPICIOUS and is_cheap)
     if opening.updates >= GROWTH * opening.solved:
         return True
     if opening.waiting:
@@ -64,7 +75,9 @@ def goes_on(opening: Any, scratch: Scratch, was_sound: bool, is_diffuse: bool) -
     """Say whether the opening does, after an update and any joint solution."""
     if opening.waiting or (is_diffuse and not was_sound):
         return True
-    if not opening.until and scratch.belief.n > 1:  # A lone level is read directly, so its signal is never wide.
+    if not (opening.until or opening.has_counts):
+        opening.until = WITNESSES * opening.updates
+    elif not opening.until and scratch.belief.n > 1:  # A lone level is read directly, so its signal is never wide.
         opening.until = LINGER * opening.updates
     return bool(opening.updates < opening.until)
 
@@ -95,6 +108,8 @@ class Progress(Struct):
     until: int
     held: int
     last_held: int
+    disputes: int
+    has_counts: bool
     is_exact: bool
     waiting: bool
     varied: bool
@@ -111,8 +126,9 @@ def _begin(opening: Progress, scratch: Scratch) -> None:
     pack_prior(scratch, opening.start)
     opening.start[DUE] = NEVER
     opening.first, opening.open_directions = scratch.t - 1, scratch.belief.n
-    opening.updates = opening.solved = opening.until = opening.held = 0
-    opening.is_exact, opening.waiting, opening.varied = True, False, False
+    opening.updates = opening.solved = opening.until = opening.held = opening.disputes = 0
+    opening.has_counts = opening.waiting = opening.varied = False
+    opening.is_exact = True
 
 
 @kernel
