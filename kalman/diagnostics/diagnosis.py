@@ -157,8 +157,7 @@ def _innovations(estimate: Any, job: Job) -> tuple[Array, Consistency]:
         residuals, correlation = _residuals(estimate, job)
         sizes = np.linalg.matrix_rank(correlation, statistics.REDUNDANT, hermitian=True)
         if sizes.any():
-            nis = squared_distances(residuals, correlation, are_possible=True)
-            return residuals, _consistency(nis, sizes, int(sizes.sum()))
+            return residuals, _consistency(squared_distances(residuals, correlation), sizes, int(sizes.sum()))
     raise ValueError("there is nothing to diagnose, because no observation could be predicted from earlier ones")
 
 

@@ -25,10 +25,10 @@ CLEAR = 1e-7
 """A second difference that is a smaller share of the value has lost half its digits, so a longer step is tried."""
 LEAST_VALUE = 0.01
 """A value is taken as at least this large, since the logarithm of a probability near 1 has that one's rounding."""
-LARGEST_SECOND, BLURRED = 0.2, 0.03
+LARGEST_SECOND, BLURRED = 4.0, 0.1
 """A step with a larger second difference may stride over a peak, since many densities are parabolas from afar.
 
-It stays if a shorter one gives the same curvature to the second share, but is blurred by rounding."""
+It stays if a shorter one gives the same curvature to the second share. Large terms that cancel blur short steps."""
 SHORTEST, EXTREME = 1e-12, 1e100
 """No step is shortened below this share of the signal, nor taken beyond a size whose square is safely a double."""
 
@@ -62,8 +62,8 @@ def _differentiate(logpdf: Any, y: float, x: float, value: float, h: float) -> t
     largest = max(LARGEST_SECOND, 4**2 * CLEAR * abs(value))  # The last loop must not undo the next.
     while largest < second < math.inf:
         shorter = h * math.sqrt(largest / second) / 2
-        _, near_weight, _, is_short = _stencil(logpdf, y, x, value, shorter)
-        if shorter < SHORTEST * abs(x) or (not is_short and abs(near_weight - weight) < BLURRED * abs(weight)):
+        near_weight = _stencil(logpdf, y, x, value, shorter)[1]
+        if shorter < SHORTEST * abs(x) or abs(near_weight - weight) < BLURRED * abs(weight):
             break
         slope, weight, second, h = _shorten(logpdf, y, x, value, shorter)
     while second <= CLEAR * (abs(value) + LEAST_VALUE) and h < EXTREME:

@@ -5,7 +5,7 @@ far from where it will end, and zeros alone have no mode at all. So the filter k
 time finds their joint mode and carries on from that, until the state is well determined.
 
 Under heavy tails the first reading of each season is believed, and if it is wild the later ones all seem so. There the
-joint mode is found only when outliers recur.
+joint mode is found only when an outlier disputes such a reading.
 """
 
 from dataclasses import dataclass
@@ -35,8 +35,7 @@ class Opening:
         updates, solved: How many updates there have been, in all and by the last joint solution.
         until: The update at which it is to end, or zero while the state is not yet determined.
         held: How many updates were held back.
-        disputes: How many took a reading for an outlier on the word of perhaps just one other.
-        has_counts: Whether it has more to do than to watch for those.
+        has_counts: Whether there have been any. If not, it only watches for a wild first reading.
         is_exact: Whether each count so far has been fitted exactly, so that a joint solution would change nothing.
         waiting: Whether some counts have no mode yet.
         varied: Whether those have differed, as they must to hold each other back.
@@ -50,7 +49,6 @@ class Opening:
     until: int = 0
     held: int = 0
     last_held: Array | None = None
-    disputes: int = 0
     has_counts: bool = False
     is_exact: bool = True
     waiting: bool = False

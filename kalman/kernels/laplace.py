@@ -42,6 +42,14 @@ OUTLYING = 5.0
 """A reading so many scales away is an outlier. A filter that was misled by less is soon pulled back."""
 UNCONFIRMED = 0.6
 """A prediction with less than this share of the variance that one reading leaves rests on at least two."""
+MOST_WATCHED = 64
+"""With more states, to weigh the first readings again would take a filter gigabytes and many seconds."""
+
+
+@inline
+def is_watched(family: int, n: int) -> bool:
+    """Say whether a filter watches for a wild first reading. A lone level under `STUDENT` is left to its gate."""
+    return n <= MOST_WATCHED and (n > 1 or family != STUDENT)
 
 
 @inline
@@ -255,8 +263,7 @@ def _choose_sites(scratch: Scratch, belief: Belief) -> int:
             if sites.prior_variance[i] == math.inf and is_log_concave(sites.family[i]):
                 outcome = status.UNDETERMINED
             elif sites.prior_variance[i] == math.inf and outcome == status.DONE:
-                is_watched = sites.family[i] == STUDENT and sensors.n == 1  # Its gate will see a streak of outliers.
-                outcome = status.DONE if is_watched else status.UNCHECKED
+                outcome = status.UNCHECKED if is_watched(sites.family[i], sensors.n) else status.DONE
     found = _find_mode(scratch, belief, count)
     if given(sites.density) and not _has_rounded_peak(scratch, belief, count, found):
         return status.FUNCTION_FAILED

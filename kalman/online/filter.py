@@ -161,7 +161,8 @@ class Filter:
         if z.ndim > 2 or (z.shape[-1] if z.ndim else 1) != len(mean):
             raise ValueError(f"z must have shape ({len(mean)},) or (k, {len(mean)}), but has shape {z.shape}")
         readings = z.reshape(-1, len(mean))
-        distances = squared_distances(readout.errors(readings, mean[None]) if readout else readings - mean, cov)
+        errors = readout.errors(readings, mean[None]) if readout else readings - mean
+        distances = squared_distances(errors, cov, readings)
         return distances if z.ndim == 2 else float(distances[0])
 
     @property

@@ -22,6 +22,8 @@ from ..inference.system import system_of
 from ..inference.transforms import row_log_jacobians
 from ..kernels import status, stream
 from ..kernels.arguments import PREDICT, REJECTED, STEP, Y
+from ..kernels.families import STUDENT
+from ..kernels.laplace import is_watched
 from ..kernels.packing import DIFFUSE
 from ..kernels.reading import read_loglik
 from ..kernels.stream import BELIEF, LAST_MOVE, LOGGED, ROW, STARTED, TIMED
@@ -131,7 +133,7 @@ class Stream:
         """Get ready to log the steps of non-Gaussian sensors."""
         if own := feed.channel.measurement.own if self.belief[DIFFUSE] or self.opening else []:
             feed.sensors.stream.first_density, self.densities = len(self.densities), [*self.densities, *own]
-        is_needed = feed.channel.measurement.is_skewed or (self.belief[DIFFUSE] and self.n > 1)
+        is_needed = feed.channel.measurement.is_skewed or (self.belief[DIFFUSE] and is_watched(STUDENT, self.n))
         if self.log is None and is_needed and not self.system.rotations:  # A log has no place for a change of chart.
             self.log = Log(self.engine.scratch, self.n)
 

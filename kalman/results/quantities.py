@@ -14,6 +14,8 @@ NO_VARIANCE = 1e-14
 """An eigenvalue of a correlation matrix that is a smaller share of the largest is rounding error."""
 RULED_OUT = 1e-5
 """An error cannot lie so many of its elements' standard deviations along such a direction. It is 100 of its own."""
+READING_ROUNDING = 1e-14
+"""It may lie further by this share of the readings, which is what a few sums do to them."""
 
 
 class Source(Protocol):
@@ -40,17 +42,18 @@ def tails(level: float) -> tuple[float, float]:
     return (1 - level) / 2, (1 + level) / 2
 
 
-def squared_distances(errors: Array, cov: Array, are_possible: bool = False) -> Array:
+def squared_distances(errors: Array, cov: Array, readings: Array | None = None) -> Array:
     """Return the squared Mahalanobis length of each row of errors (T, m), over its elements that are not NaN.
 
-    It is infinite for one that a singular covariance rules out, unless a filter has found that they `are_possible`.
+    Given `readings` that no filter has taken yet, it is infinite for those that a singular covariance rules out.
     """
     (count, m), covs = errors.shape, np.ascontiguousarray(cov if cov.ndim == 3 else cov[None], float)
     distances, work = np.empty(count), cholesky_room(m).build()
     errors = np.ascontiguousarray(errors, float)
     if find_distances.call(distances, count, errors, covs, work.address, np.empty((m + 2, m))):
         rows = distances == SINGULAR
-        distances[rows] = _singular_distances(errors[rows], np.broadcast_to(covs, (count, m, m))[rows], are_possible)
+        rounding = np.inf if readings is None else READING_ROUNDING * np.abs(readings[rows])
+        distances[rows] = _singular_distances(errors[rows], np.broadcast_to(covs, (count, m, m))[rows], rounding)
     return distances
 
 
@@ -66,14 +69,15 @@ def standardised(errors: Array, cov: Array) -> tuple[Array, Array]:
     return np.where(used, errors / stds, np.nan), correlation
 
 
-def _singular_distances(errors: Array, covs: Array, are_possible: bool) -> Array:
+def _singular_distances(errors: Array, covs: Array, rounding: Any) -> Array:
     """Return squared distances by the pseudo-inverse of the correlations, which favours no element and no unit."""
     scaled, correlation = standardised(errors, covs)
-    scaled = np.nan_to_num(scaled)[:, :, None]
+    is_used, scaled = ~np.isnan(scaled), np.nan_to_num(scaled)[:, :, None]
     solved = np.linalg.pinv(correlation, NO_VARIANCE, hermitian=True) @ scaled
     distances = (scaled * solved).sum(axis=(1, 2))
     unexplained = np.abs(scaled - correlation @ solved).max(axis=(1, 2))
-    return np.where(are_possible | (unexplained <= RULED_OUT * (1 + np.sqrt(distances))), distances, np.inf)
+    slack = np.nansum(rounding / np.sqrt(np.where(is_used, np.diagonal(covs, axis1=1, axis2=2), np.nan)), axis=1)
+    return np.where(unexplained <= RULED_OUT * (1 + np.sqrt(distances)) + slack, distances, np.inf)
 
 
 class Quantity:
@@ -178,7 +182,7 @@ class Innovation(_OnScaleOfY):
     def nis(self) -> Any:
         """The normalised innovation squared, vᵀ S⁻¹ v, over the elements that were observed and could be predicted."""
         errors, cov = self._both[0], self.cov.reshape(len(self._both[0]), *self._both[0].shape[1:] * 2)
-        nis = squared_distances(errors, cov, are_possible=True)
+        nis = squared_distances(errors, cov)
         return nis if isinstance(self._source, Rows) else float(nis[0])
 
     def _covariance(self, moments: Moments) -> Array:

@@ -112,7 +112,7 @@ def _opening(old: dict[str, Any], sensors: tuple[Any, ...]) -> dict[str, Any]:
             rows += _observations(group, int(np.count_nonzero(source[:t] == place)), sensors, densities)
     opening = {name: old[name] for name in ("held", "last_held", "varied")}
     opening |= {"start": start, "first": 0, "open_directions": old["diffuse"], "updates": int((source >= 0).sum())}
-    opening |= {"solved": opening["updates"], "disputes": 0, "has_counts": True, "is_exact": False, "waiting": True}
+    opening |= {"solved": opening["updates"], "has_counts": True, "is_exact": False, "waiting": True}
     opening["until"] = 1  # It ends as soon as the state is determined, as it would have.
     log = [{"start": start, "rows": np.reshape(rows, (-1, history.VECTOR + n))}]
     return {"opening": opening, "log": log, "densities": densities}

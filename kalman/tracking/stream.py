@@ -131,5 +131,6 @@ class TrackStream(Stream):
         if not write(distances, count, readings, m, means, covs, columns, angles, work, room.address):
             # Some readings lack an element, some tracks are sure of one, or they are rotations.
             tracks, lacking = np.nonzero(np.isnan(distances))
-            distances[tracks, lacking] = squared_distances(difference(z[lacking], means[tracks], angles), covs[tracks])
+            errors = difference(z[lacking], means[tracks], angles)
+            distances[tracks, lacking] = squared_distances(errors, covs[tracks], z[lacking])
         return distances

@@ -105,3 +105,11 @@ def test_a_late_reading_gives_what_one_in_order_does(late):
     for t in order:
         live.step(y[t], time=t)
     assert_allclose(live.mean, kalman.filter(y[:30], SEASONAL).mean[-1], atol=1e-9)
+
+
+@pytest.mark.parametrize("verb", [kalman.filter, stream])
+def test_a_gap_in_the_first_season_does_not_end_the_watch(verb):
+    y = np.zeros(120)
+    y[2], y[3] = 50, np.nan
+    run = verb(y, Model(models.Level(0.01) + models.Seasonal(12, 0.001), observe.StudentT(4, 0.3)))
+    assert abs(run.mean[-1]).max() < 0.01

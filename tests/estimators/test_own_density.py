@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from oracles import stream
 from scipy import optimize
-from scipy.special import expit, log_ndtr
+from scipy.special import expit, gammaln, log_ndtr
 
 import kalman
 from kalman import Gaussian, Model, models, observe
@@ -117,3 +117,12 @@ def test_a_filter_does_not_ignore_a_censored_reading(unit):
     run = kalman.filter([0.0], Model(models.Level(0.0), censored, Gaussian(0.0, unit**2)))
     mode = optimize.minimize_scalar(lambda s: s**2 / 2 - log_ndtr(-s)).x
     assert run.mean.item() / unit == pytest.approx(mode, abs=1e-6)
+
+
+@pytest.mark.parametrize("verb", [kalman.filter, kalman.smooth])
+@pytest.mark.parametrize("size", [1e6, 2e9, 1e11])
+def test_large_terms_that_cancel_are_no_corner(verb, size):
+    y, by_hand = size * np.array([1.0, 1.1, 0.9, 1.05]), observe.Custom(lambda y, s: y * s - np.exp(s) - gammaln(y + 1))
+    found, wanted = (verb(y.round(), Model(models.Level(0.01), sensor)) for sensor in (by_hand, observe.Poisson()))
+    assert found.std == pytest.approx(wanted.std, rel=1e-3)
+    assert (abs(found.mean - wanted.mean) < 0.01 * wanted.std).all()

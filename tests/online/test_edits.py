@@ -680,3 +680,10 @@ def test_a_reading_that_exact_sensors_rule_out_is_infinitely_far():
     scan, wanted = [[1.0, 3.0], [1.0, np.nan], [1.0, 3.01], [0.0, 100.0]], [0.25, 0.25, np.inf, np.inf]
     assert kalman.Filter(model, Gaussian(0.0, 4.0)).distance(scan) == pytest.approx(wanted)
     assert bank.distance(scan)[0] == pytest.approx(wanted)
+
+
+def test_rounding_rules_out_no_reading():
+    sensor = observe.Normal(np.zeros((3, 3)), H=[[1, 0], [0, 1], [1, 1]])
+    live = kalman.Filter(Model(models.Linear(EYE, 0.0), sensor, Gaussian([1e9, 7.7e8], 1e-6)))
+    a, b = 1e9 + 0.001, 7.7e8 + 0.0005
+    assert live.distance([[a, b, a + b], [a, b, a + b + 0.001]]) == pytest.approx([1.25, np.inf], abs=1e-3)

@@ -29,8 +29,6 @@ With harmonics and low counts, that more than halves the filter's distance from 
 """
 WITNESSES = 5
 """Under heavy tails it lasts so many times as long, so that two wild readings of one season are still outvoted."""
-SUSPICIOUS = 2
-"""It takes so many disputed readings to outvote a first one. Until then the filter is left to itself."""
 
 
 @inline
@@ -46,9 +44,10 @@ def is_due(opening: Any, scratch: Scratch, outcome: int, differs: bool, m: int) 
     promising = open_directions < opening.open_directions  # It may have given the held-back counts a mode.
     opening.updates, opening.open_directions = opening.updates + 1, open_directions
     is_disputed, scratch.is_disputed = scratch.is_disputed, False
-    opening.disputes += is_disputed
-    if outcome in (status.UNDETERMINED, status.HELD_BACK):
-        opening.has_counts = True
+    if outcome == status.UNCHECKED and not opening.has_counts:
+        opening.until = WITNESSES * opening.updates
+    elif outcome in (status.UNDETERMINED, status.HELD_BACK) and not opening.has_counts:
+        opening.has_counts, opening.until = True, 0
     if outcome == status.HELD_BACK:
         opening.held, opening.waiting = opening.held + 1, True
         if differs or (promising and opening.updates > 1):
@@ -59,9 +58,9 @@ def is_due(opening: Any, scratch: Scratch, outcome: int, differs: bool, m: int) 
         opening.is_exact = False
     if opening.is_exact or opening.updates == 1:
         return False
-    if not opening.has_counts:
-        is_cheap = opening.updates < EAGER or opening.updates >= GROWTH * opening.solved
-        return bool(is_disputed and opening.disputes >= SUSPICIOUS and is_cheap)
+    if not opening.has_counts:  # Only a season's third reading can outvote its first, and once a cycle is enough.
+        cycle = opening.until // WITNESSES
+        return bool(is_disputed and opening.updates > 2 * cycle and opening.updates >= opening.solved + cycle)
     if opening.updates >= GROWTH * opening.solved:
         return True
     if opening.waiting:
@@ -75,9 +74,7 @@ def goes_on(opening: Any, scratch: Scratch, was_sound: bool, is_diffuse: bool) -
     """Say whether the opening does, after an update and any joint solution."""
     if opening.waiting or (is_diffuse and not was_sound):
         return True
-    if not (opening.until or opening.has_counts):
-        opening.until = WITNESSES * opening.updates
-    elif not opening.until and scratch.belief.n > 1:  # A lone level is read directly, so its signal is never wide.
+    if not opening.until and scratch.belief.n > 1:  # A lone level is read directly, so its signal is never wide.
         opening.until = LINGER * opening.updates
     return bool(opening.updates < opening.until)
 
@@ -108,7 +105,6 @@ class Progress(Struct):
     until: int
     held: int
     last_held: int
-    disputes: int
     has_counts: bool
     is_exact: bool
     waiting: bool
@@ -126,7 +122,7 @@ def _begin(opening: Progress, scratch: Scratch) -> None:
     pack_prior(scratch, opening.start)
     opening.start[DUE] = NEVER
     opening.first, opening.open_directions = scratch.t - 1, scratch.belief.n
-    opening.updates = opening.solved = opening.until = opening.held = opening.disputes = 0
+    opening.updates = opening.solved = opening.until = opening.held = 0
     opening.has_counts = opening.waiting = opening.varied = False
     opening.is_exact = True
 
