@@ -8,6 +8,7 @@ Under heavy tails the first reading of each season is believed, and if it is wil
 joint mode is found only when an outlier disputes such a reading.
 """
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,8 +23,24 @@ from ..kernels.packing import DIFFUSE, DUE, packed_size
 from ..kernels.stream import NEVER
 from .engine import Engine
 from .history import Log, replay
-from .kernels.opening import conclude_solution, goes_on, is_due, is_sound
+from .kernels.opening import conclude_solution, goes_on, is_due, is_sound, outvotes
 from .laplace_smoother import LaplaceSmoother, SearchError
+
+
+def _fit_sites(mode: LaplaceSmoother, start: Array | None) -> None:
+    mode.climb(start)
+    if mode.engine.channel.method.moments:
+        mode.propagate()
+
+
+def _fits_all(mode: LaplaceSmoother, start: Array | None) -> bool:
+    """Say whether a search ends with every reading in use. From the data, a very wild one can drag the path too far."""
+    with contextlib.suppress(SearchError):
+        _fit_sites(mode, start)
+        if not mode.held_back:
+            return True
+    mode.take_series()
+    return False
 
 
 @dataclass
@@ -74,27 +91,22 @@ class Opening:
         was_sound = is_sound(scratch, outcome)
         if not is_due(self, scratch, outcome, differs, len(y)):
             return None, goes_on(self, scratch, was_sound, True)
-        try:
-            better = self._solve(engine, np.concatenate([block.rows for block in history.blocks(count)]), own)
-        except SearchError:
-            if self.has_counts:
-                raise
-            return None, goes_on(self, scratch, was_sound, True)  # The filter's own mode will do until more rows come.
-        return better, goes_on(self, scratch, was_sound, bool(better[DIFFUSE]))
+        better = self._solve(engine, np.concatenate([block.rows for block in history.blocks(count)]), own)
+        return better, goes_on(self, scratch, was_sound, bool(scratch.belief.d if better is None else better[DIFFUSE]))
 
-    def _solve(self, engine: Engine, rows: Array, own: list[Any]) -> Array:
+    def _solve(self, engine: Engine, rows: Array, own: list[Any]) -> Array | None:
+        """Return the belief at the joint mode, unless that is sought only to outvote a reading and does not."""
         start, n = self.start.copy(), engine.system.n
-        start[DUE] = NEVER
+        start[DUE], self.solved = NEVER, self.updates
         solver = replay(rows, self.first, start, own, engine.method, True)
         mode = LaplaceSmoother(solver)
-        try:
-            mode.climb()
-        except SearchError:  # From the data, a reading that is wild enough drags the path too far to come back.
-            mode.take_series()
-            mode.climb(mode.robust_start())
-        if solver.channel.method.moments:
-            mode.propagate()
+        if self.has_counts:
+            _fit_sites(mode, None)
+        elif not (_fits_all(mode, None) or _fits_all(mode, mode.robust_start())):
+            return None
         mode.evidence()
-        self.solved, self.waiting, better = self.updates, mode.held_back, np.zeros(packed_size(n, n, n))
+        if not (self.has_counts or outvotes.call(solver.scratch.address, engine.scratch.address, start)):
+            return None
+        self.waiting, better = mode.held_back, np.zeros(packed_size(n, n, n))
         conclude_solution.call(solver.scratch.address, engine.scratch.address, start, better)
         return better

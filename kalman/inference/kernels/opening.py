@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._compiled.jit import entry, inline, kernel, quick_entry
 from ..._compiled.structs import Struct
-from ..._compiled.views import Matrix, Vector, given
+from ..._compiled.views import Matrix, Vector, given, nothing
 from ...kernels import status
 from ...kernels.families import ABSENT
 from ...kernels.filter import conclude, filter_rows, pack_prior, replace_belief, restart
@@ -29,6 +29,8 @@ With harmonics and low counts, that more than halves the filter's distance from 
 """
 WITNESSES = 5
 """Under heavy tails it lasts so many times as long, so that two wild readings of one season are still outvoted."""
+OUTVOTED = 2.0
+"""A joint mode that adds less to the log-likelihood has outvoted no reading. Even a mild outlier costs twice this."""
 
 
 @inline
@@ -77,6 +79,12 @@ def goes_on(opening: Any, scratch: Scratch, was_sound: bool, is_diffuse: bool) -
     if not opening.until and scratch.belief.n > 1:  # A lone level is read directly, so its signal is never wide.
         opening.until = LINGER * opening.updates
     return bool(opening.updates < opening.until)
+
+
+@quick_entry
+def outvotes(solver: Scratch, scratch: Scratch, start: Vector) -> bool:
+    """Say whether a solver that has filtered the opening's rows from `start` explains them better than the filter."""
+    return start[LOGLIK] + conclude(solver, nothing(start)) > conclude(scratch, nothing(start)) + OUTVOTED
 
 
 @quick_entry
@@ -136,8 +144,11 @@ def _solve(opening: Progress, scratch: Scratch) -> bool:
     solver.records.end = 0
     if not is_found or filter_rows(solver, scratch.t) != status.DONE:
         return False
-    conclude_solution(solver, scratch, opening.start, opening.better)
     opening.solved, opening.waiting = opening.updates, solver.sensors.sites.held_back
+    if not (opening.has_counts or outvotes(solver, scratch, opening.start)):
+        conclude(scratch, opening.better)
+        return True
+    conclude_solution(solver, scratch, opening.start, opening.better)
     return replace_belief(scratch, opening.better) == status.DONE
 
 
