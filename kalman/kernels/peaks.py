@@ -31,6 +31,12 @@ HALVINGS = 50
 
 
 @kernel
+def _place(sites: Sites, i: int, point: float) -> float:
+    """Do as `place` does, without compiling it again at each use."""
+    return place(sites, i, point)
+
+
+@kernel
 def _fall(sites: Sites, i: int, step: float) -> float:
     """Return how far a log-density falls below its tangent, a step from its site's point. It is NaN if that fails."""
     had_failed = sites.density.failed
@@ -75,23 +81,23 @@ def _leave_plateau(sites: Sites, i: int) -> None:
     for _ in range(HALVINGS):
         middle = 0.5 * (near + far)
         near, far = (near, middle) if _bends(sites, i, middle) else (middle, far)
-    place(sites, i, sites.point[i] + near)
+    _place(sites, i, sites.point[i] + near)
     sites.unit[i] = unit_of(sites, i)
 
 
 @entry
 def start_own(sites: Sites, i: int) -> None:
     """Place a site at its target, or at a guess if the density is not finite there, and find its unit."""
-    is_guessed = math.isnan(sites.target[i]) or not math.isfinite(place(sites, i, sites.target[i]))
+    is_guessed = math.isnan(sites.target[i]) or not math.isfinite(_place(sites, i, sites.target[i]))
     if is_guessed:
-        place(sites, i, guess(sites, i))
+        _place(sites, i, guess(sites, i))
     sites.unit[i] = unit_of(sites, i)
     if is_guessed and _is_flat(sites, i):
         _leave_plateau(sites, i)
     elif not is_guessed and is_in_heavy_tail(sites, i):  # There the unit is just the distance from the peak.
-        place(sites, i, guess(sites, i))
+        _place(sites, i, guess(sites, i))
         sites.unit[i] = min(sites.unit[i], unit_of(sites, i))
-        place(sites, i, sites.target[i])
+        _place(sites, i, sites.target[i])
 
 
 @inline
