@@ -22,6 +22,8 @@ from ..verbs import smooth
 
 MOST_PROCESSES = 8
 """Each holds a compiler in memory, and compiles the kernels that entries share for itself."""
+NOT_IMPORTED = (".__main__", ".data.cubes")
+"""These have no kernels. The first would run the command, and the second needs xarray, which is optional."""
 
 
 @functools.cache
@@ -29,7 +31,7 @@ def entries() -> list[Entry]:
     """Return every entry of the library."""
     package = sys.modules["kalman"]
     names = [module.name for module in pkgutil.walk_packages(package.__path__[:1], "kalman.")]
-    modules = [importlib.import_module(name) for name in names if "__main__" not in name]
+    modules = [importlib.import_module(name) for name in names if not name.endswith(NOT_IMPORTED)]
     return list(dict.fromkeys(each for module in modules for each in vars(module).values() if isinstance(each, Entry)))
 
 

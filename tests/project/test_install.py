@@ -175,3 +175,13 @@ def test_a_cached_sensor_does_not_call_a_users_function():
     for arguments in ([], ["after a user's"]):
         printed = subprocess.check_output([sys.executable, "-c", TWO_HOOKS, *arguments], text=True)
         assert printed == "[3.0, 4.0]\n"
+
+
+def test_compiling_needs_no_optional_library():
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["dask", "mpmath", "polars", "statsmodels", "xarray"]))
+from kalman.command import compilation
+print(len(compilation.entries()))
+"""
+    assert int(run(sys.executable, "-c", script, cwd=ROOT)[0]) > 100
