@@ -62,10 +62,8 @@ def match_moments(sites: Sites) -> int:
         variance, weight = sites.variance[i], sites.weight[i]
         if sites.family[i] == ABSENT or not KNOWN * (sites.unit[i] + abs(sites.target[i])) ** 2 < variance < math.inf:
             if sites.family[i] == OWN and variance < math.inf and weight * variance > DOMINANT:
-                sites.density.y, sites.density.is_misshapen = (
-                    sites.y[i],
-                    True,
-                )  # Only a cliff can claim to know so much.
+                # Only a cliff can claim to know so much.
+                sites.density.y, sites.density.is_misshapen = sites.y[i], True
                 return FAILED
             continue
         std, width = math.sqrt(variance), sites.grid_width[i]
