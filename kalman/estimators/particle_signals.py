@@ -10,6 +10,7 @@ from ..arrays import Array, at
 from ..inference.mixtures import centred, moments_of
 from ..inference.predictive import Readout, normal_quantile
 from ..inference.quantiles import cdf_given, least_reaching, quantile_given
+from ..observe import Family
 from ..pickling import register_classes
 from ..results.quantities import Expected, Quantity
 
@@ -63,18 +64,20 @@ def quantile_of_y(readout: Readout, signal: Summary, probability: float) -> Arra
     tails = probability / 2, (1 + probability) / 2
     ends = np.stack([signal.quantile(tail) for tail in tails], axis=-1)
 
-    def of_sensor(sensor: Any, span: slice) -> Array:
+    def of_sensor(sensor: Any, family: Family, span: slice) -> Array:
         size = readout.sizes[:, span, None].clip(np.finfo(float).tiny)
 
         def cdf(y: Array) -> Array:
             return cdf_given(sensor, signal.quantiles[:, span], size, y[..., None]) @ WEIGHTS
 
-        bounds = np.concatenate([quantile_given(sensor, ends[:, span], size, tail) for tail in tails], axis=-1)
+        bounds = np.concatenate([quantile_given(sensor, family, ends[:, span], size, tail) for tail in tails], axis=-1)
         low, high, discrete = bounds.min(axis=-1), bounds.max(axis=-1), readout.discrete[span]
         return least_reaching(probability, cdf, low, high, discrete)
 
     with np.errstate(all="ignore"):
-        return np.hstack(list(map(of_sensor, readout.distributions, readout.measurement.spans)))
+        return np.hstack(
+            list(map(of_sensor, readout.distributions, readout.measurement.families, readout.measurement.spans))
+        )
 
 
 class ParticleSignal(Quantity):

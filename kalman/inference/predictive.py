@@ -12,10 +12,10 @@ from ..arrays import Array
 from ..model.structure import arguments
 from ..observe import OWN, Family, Normal, family_of, normal_grid, own_given
 from .measurement import Measurement
-from .quantiles import cdf_given, least_reaching, quantile_given
+from .quantiles import capped, cdf_given, least_reaching, quantile_given
 from .skew import SCORES, WEIGHTS, Skew, at_scores, tilted
 
-LARGEST_MEAN = 1e14
+LARGEST_DRAWN_MEAN = 1e14
 """NumPy draws only counts that fit an integer. One with a larger mean, from the tail of a long forecast, is drawn at
 this mean and scaled up, which errs by a ten-millionth."""
 AT_ONCE = 1000
@@ -306,10 +306,8 @@ def _drawn(sensor: Any, family: Family, signal: Array, size: Array, rng: np.rand
     is_known = ~np.isnan(signal + size)
     signal, size = np.where(is_known, signal, 0.0), np.where(is_known, size, 1.0)
     with np.errstate(divide="ignore", over="ignore"):
-        drawable = (
-            np.minimum(signal, np.log(LARGEST_MEAN / size)) if family.discrete and family.link == "log" else signal
-        )
-        draws = sensor.given(drawable, size).rvs(signal.shape, rng) * np.exp(signal - drawable)
+        lowered, factor = capped(family, signal, size, LARGEST_DRAWN_MEAN)
+        draws = sensor.given(lowered, size).rvs(signal.shape, rng) * factor
     return np.where(is_known, np.round(draws) if family.discrete else draws, np.nan)
 
 
@@ -336,10 +334,11 @@ class _Mixture:
         with np.errstate(all="ignore"):
             expected, spread, noise = sensor.moments(mean, variance, size)
             # The nodes must be close beside the noise, or the average would rise in steps.
-            ratio = np.sqrt(np.minimum(noise, size**2 if family.has_heavy_tails else np.inf) / spread)
             if family.link == "log":  # The nodes are even in the logarithm, and the moments may overflow.
                 relative_noise = np.fmax(noise / (spread + expected**2), np.finfo(float).eps)
                 ratio = np.sqrt(relative_noise / variance)
+            else:
+                ratio = np.sqrt(np.minimum(noise, size**2 if family.has_heavy_tails else np.inf) / spread)
         self.spacings = np.clip(0.5 * np.where(ratio > 0, ratio, 1.0).min(axis=1), CLOSEST_NODES, WIDEST_NODES)
 
     def _signals(self, rows: Any, scores: Array) -> Array:
@@ -363,7 +362,7 @@ class _Mixture:
     def _bound(self, tail: float) -> Array:
         """Return the quantile of y at the same quantile of the signal."""
         signal = self._signals(slice(None), np.array([normal_quantile(tail)]))[..., 0]
-        return quantile_given(self.sensor, signal, self.size, tail)
+        return quantile_given(self.sensor, self.family, signal, self.size, tail)
 
     def quantile(self, probability: float) -> Array:
         with np.errstate(all="ignore"):

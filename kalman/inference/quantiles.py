@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..observe import NegativeBinomial, Poisson
+from ..observe import Family
 
 Distribution = Callable[[Array], Array]
 """A distribution function for each element of a table. It is passed NaN for those that are not asked about."""
@@ -21,11 +21,18 @@ LARGEST_MEAN = 1e9
 TINY, HUGE = np.finfo(float).tiny, np.finfo(float).max / 2
 
 
-def quantile_given(sensor: Any, signal: Array, size: Array, probability: float) -> Array:
+def capped(family: Family, signal: Array, size: Array, largest_mean: float) -> tuple[Array, Any]:
+    """Return signals at which no count has a larger mean, and the factor by which to scale counts back up."""
+    if not (family.discrete and family.link == "log"):
+        return signal, 1.0
+    lowered = np.minimum(signal, np.log(largest_mean / size))
+    return lowered, np.exp(signal - lowered)
+
+
+def quantile_given(sensor: Any, family: Family, signal: Array, size: Array, probability: float) -> Array:
     """Return the quantile of y at known signals, as a bound for `least_reaching`."""
-    is_count = isinstance(sensor, Poisson | NegativeBinomial)
-    workable = np.minimum(signal, np.log(LARGEST_MEAN / size)) if is_count else signal
-    bound = sensor.given(workable, size).ppf(probability) * (np.exp(signal - workable) if is_count else 1.0)
+    lowered, factor = capped(family, signal, size, LARGEST_MEAN)
+    bound = sensor.given(lowered, size).ppf(probability) * factor
     # What scipy still refuses has no spread to speak of, or none that a double can show.
     return np.where(np.isnan(bound), sensor.response(signal, size) * (2 if probability > 0.5 else 0.5), bound)
 
@@ -33,7 +40,7 @@ def quantile_given(sensor: Any, signal: Array, size: Array, probability: float) 
 def cdf_given(sensor: Any, signal: Array, size: Array, y: Array) -> Array:
     """Return the probability of at most y at known signals. It is a step if there is no noise, or a mean overflows."""
     cdf = sensor.given(signal, size).cdf(y)
-    is_refused = np.isnan(cdf)
+    is_refused = np.isnan(cdf) & ~np.isnan(y)
     return np.where(is_refused, np.heaviside(y - sensor.response(signal, size), 1.0), cdf) if is_refused.any() else cdf
 
 

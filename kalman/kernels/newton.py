@@ -9,7 +9,7 @@ import math
 from .._compiled.jit import entry, inline, kernel
 from .algebra import EPSILON
 from .families import ABSENT, OWN, STUDENT, is_log_concave
-from .peaks import SHRINK, start_own, unit_of
+from .peaks import renew_unit, start_own
 from .sites import CONVERGED, FAILED, MOVING, Sites, guess, place
 
 TOLERANCE = 1e-8
@@ -126,14 +126,6 @@ def _hold_back(sites: Sites) -> None:
     sites.held_back, sites.anchored = True, False
 
 
-@kernel
-def _renew_unit(sites: Sites, i: int) -> None:
-    """Measure a user's density again as its steps become short. It may be far narrower here than where it started."""
-    unit = unit_of(sites, i)
-    if unit < SHRINK * sites.unit[i]:
-        sites.unit[i] = unit
-
-
 @entry
 def newton(sites: Sites) -> int:
     """Judge the step from the points to the targets, and unless that is the end of it, take it."""
@@ -143,7 +135,7 @@ def newton(sites: Sites) -> int:
             last, step = sites.step[i] if sites.iterations else 0.0, sites.target[i] - sites.point[i]
             sites.step[i] = step
             if sites.family[i] == OWN and abs(step) < SURE_STEP * sites.unit[i] <= abs(last):
-                _renew_unit(sites, i)
+                renew_unit(sites, i)
             length = (abs(step) - POINT_ROUNDING * abs(sites.point[i])) / sites.unit[i]
             change = max(change, length)
             is_pulled_back = sites.family[i] == OWN and sites.slope[i] * step < 0.0  # As from an outlier.

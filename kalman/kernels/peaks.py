@@ -50,8 +50,8 @@ def _bends(sites: Sites, i: int, step: float) -> bool:
     return abs(_fall(sites, i, step)) > BEND
 
 
-@entry
-def unit_of(sites: Sites, i: int) -> float:
+@kernel
+def _unit_of(sites: Sites, i: int) -> float:
     """Return the scale on which a site's signal matters: as its derivatives say, unless it bends far sooner."""
     unit = 1.0 / math.sqrt(max(sites.weight[i], min(sites.slope[i] ** 2, 1.0)))
     while 0.0 < unit < math.inf and (_bends(sites, i, -SHRINK * unit) or _bends(sites, i, SHRINK * unit)):
@@ -82,7 +82,7 @@ def _leave_plateau(sites: Sites, i: int) -> None:
         middle = 0.5 * (near + far)
         near, far = (near, middle) if _bends(sites, i, middle) else (middle, far)
     _place(sites, i, sites.point[i] + near)
-    sites.unit[i] = unit_of(sites, i)
+    sites.unit[i] = _unit_of(sites, i)
 
 
 @entry
@@ -91,13 +91,21 @@ def start_own(sites: Sites, i: int) -> None:
     is_guessed = math.isnan(sites.target[i]) or not math.isfinite(_place(sites, i, sites.target[i]))
     if is_guessed:
         _place(sites, i, guess(sites, i))
-    sites.unit[i] = unit_of(sites, i)
+    sites.unit[i] = _unit_of(sites, i)
     if is_guessed and _is_flat(sites, i):
         _leave_plateau(sites, i)
     elif not is_guessed and is_in_heavy_tail(sites, i):  # There the unit is just the distance from the peak.
         _place(sites, i, guess(sites, i))
-        sites.unit[i] = min(sites.unit[i], unit_of(sites, i))
+        sites.unit[i] = min(sites.unit[i], _unit_of(sites, i))
         _place(sites, i, sites.target[i])
+
+
+@entry
+def renew_unit(sites: Sites, i: int) -> None:
+    """Measure a user's density again as its steps become short. It may be far narrower here than where it started."""
+    unit = _unit_of(sites, i)
+    if unit < SHRINK * sites.unit[i]:
+        sites.unit[i] = unit
 
 
 @inline

@@ -13,7 +13,7 @@ from ...kernels import status
 from ...kernels.families import ABSENT
 from ...kernels.filter import conclude, filter_rows, pack_prior, replace_belief, restart
 from ...kernels.least_squares import WELL_CONDITIONED, collapse_if_safe, solve
-from ...kernels.packing import DIFFUSE, DUE, LOGLIK
+from ...kernels.packing import DUE, LOGLIK
 from ...kernels.scratch import Scratch
 from ...kernels.stream import NEVER
 from .laplace_smoother import Climb, find_mode
@@ -146,7 +146,6 @@ def _solve(opening: Progress, scratch: Scratch) -> bool:
         return False
     opening.solved, opening.waiting = opening.updates, solver.sensors.sites.held_back
     if not (opening.has_counts or outvotes(solver, scratch, opening.start)):
-        conclude(scratch, opening.better)
         return True
     conclude_solution(solver, scratch, opening.start, opening.better)
     return replace_belief(scratch, opening.better) == status.DONE
@@ -189,5 +188,5 @@ def filter_opening(opening: Progress, scratch: Scratch, stop: int) -> bool:
             return False
         if solves and not _solve(opening, scratch):
             return False
-        is_open = goes_on(opening, scratch, was_sound, not solves or opening.better[DIFFUSE] > 0)
+        is_open = goes_on(opening, scratch, was_sound, not solves or scratch.belief.d > 0)
     return True
